@@ -1,0 +1,1 @@
+"""Sparring: reinforcement learning for Unity games, Gymnasium and PettingZoo."""

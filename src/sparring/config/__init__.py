@@ -1,0 +1,1 @@
+"""Typed settings: YAML and flags in, validated settings out."""

@@ -1,0 +1,1 @@
+"""Games: Unity, built-in simulations, Gymnasium and PettingZoo."""

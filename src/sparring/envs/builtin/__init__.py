@@ -1,0 +1,1 @@
+"""Vectorised simulations of Unity's example scenes."""

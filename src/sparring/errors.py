@@ -1,0 +1,29 @@
+"""Failures that a user can mend. A message says where, what, and what to do."""
+
+
+class SparringError(Exception):
+    """Base of every error that the command line prints without a traceback."""
+
+    exit_status = 1
+
+
+class ConfigError(SparringError):
+    """A setting, flag or argument is wrong."""
+
+    exit_status = 2
+
+
+class GameError(SparringError):
+    """A game cannot be started, has failed, or sends something unusable."""
+
+
+class GameClosed(GameError):
+    """The game said goodbye: Stop was pressed in the Editor, or the player quit."""
+
+
+class CheckpointError(SparringError):
+    """A checkpoint or model cannot be read or written, or does not fit the game."""
+
+
+class ExportError(SparringError):
+    """A policy cannot be written as an ONNX model that Unity runs."""

@@ -1,0 +1,1 @@
+"""Trajectories as a linked table, and the ways to index it."""

@@ -1,0 +1,1 @@
+"""ONNX models that Unity runs."""

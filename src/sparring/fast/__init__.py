@@ -1,0 +1,1 @@
+"""Accelerated acting and gradient steps, and the functions that pick them."""

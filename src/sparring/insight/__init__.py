@@ -1,0 +1,1 @@
+"""Tools that judge a trained policy."""

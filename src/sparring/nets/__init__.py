@@ -1,0 +1,1 @@
+"""Networks: encoders, memory, action heads, the policy and critics."""

@@ -1,0 +1,1 @@
+"""A training run: collecting, the loop, checkpoints and reports."""
