@@ -1,0 +1,163 @@
+"""The settings of a whole run."""
+
+from pathlib import PureWindowsPath
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.fields import (
+    Arguments,
+    Count,
+    EmptyIsMapping,
+    EngineCount,
+    EngineInteger,
+    NonNegative,
+    PathText,
+    Port,
+    PositiveCount,
+    Section,
+    did_you_mean,
+)
+from sparring.config.parameters import Parameters
+from sparring.errors import ConfigError
+
+
+def _check_inside_results(run_id: str) -> str:
+    path = PureWindowsPath(run_id)  # Knows both separators and drives, so the rule is the same everywhere.
+    if path.anchor or not path.parts or any(not part.strip(". ") for part in path.parts):
+        raise ValueError(
+            f"{run_id!r} is not a folder inside results_dir. "
+            "Give a name such as 'ball' or 'ball/seed1', and set results_dir to work elsewhere"
+        )
+    return run_id
+
+
+RunId = Annotated[PathText, AfterValidator(_check_inside_results)]
+
+
+class AgentRole(Section):
+    """Where the PettingZoo agents that match a pattern belong."""
+
+    behavior: str | None = None
+    """The behavior that controls them; null keeps the default."""
+    team: Count | None = None
+    """Their team; null keeps the default."""
+
+
+class EnvSettings(Section):
+    """Which game to play, and how to start it."""
+
+    env_path: PathText | None = None
+    """A Unity player, builtin:NAME, gym:ID or pettingzoo:MODULE; null waits for the Unity Editor."""
+    env_args: list[str] | None = None
+    """Command-line arguments for a Unity player."""
+    base_port: Port = 5005
+    """The first player's port; each further player takes the next."""
+    num_envs: PositiveCount = 1
+    """Copies of the game to run."""
+    num_areas: EngineCount = 1
+    """Training areas in each copy."""
+    timeout_wait: PositiveCount = 60
+    """Seconds to wait for a message from the game."""
+    seed: EngineInteger = -1
+    """Seed of the trainer and the games; -1 draws one."""
+    max_lifetime_restarts: EngineInteger = 10
+    """Restarts that one player is allowed in the run; -1 for no limit."""
+    restarts_rate_limit_n: EngineInteger = 1
+    """Restarts that one player is allowed in a period; -1 for no limit."""
+    restarts_rate_limit_period_s: Count = 60
+    """That period, in seconds."""
+    env_kwargs: Arguments = Field(default_factory=dict)
+    """Keyword arguments for a gym: or pettingzoo: game."""
+    subprocesses: bool = False
+    """Run each copy of a gym: or pettingzoo: game in its own process."""
+    float_image_order: Literal["auto", "chw", "hwc"] = "auto"
+    """Axis order of a Unity game's uncompressed images; auto goes by its package version."""
+    agents: Annotated[dict[str, AgentRole], EmptyIsMapping] = Field(default_factory=dict)
+    """Behavior and team of PettingZoo agents, by a glob pattern of their names."""
+
+
+class EngineSettings(Section):
+    """How Unity runs the game."""
+
+    width: EngineInteger = 84
+    """Width of the player's window, in pixels."""
+    height: EngineInteger = 84
+    """Height of the player's window, in pixels."""
+    quality_level: EngineInteger = 5
+    """Index into the project's quality settings."""
+    time_scale: NonNegative = 20.0
+    """Game seconds in one real second."""
+    target_frame_rate: EngineInteger = -1
+    """Frames a second to aim for; -1 for no limit."""
+    capture_frame_rate: EngineInteger = 60
+    """Frames in one second of game time, however long they take."""
+    no_graphics: bool = False
+    """Run every player without rendering."""
+    no_graphics_monitor: bool = False
+    """Render the first player only."""
+
+
+class CheckpointSettings(Section):
+    """Where a run is saved, and what it starts from."""
+
+    run_id: RunId = "ppo"
+    """The run's folder inside results_dir."""
+    initialize_from: RunId | None = None
+    """Another run whose weights this one starts with, at step 0."""
+    load_model: bool = False
+    """The old name of resume."""
+    resume: bool = False
+    """Continue the run from its last checkpoint."""
+    force: bool = False
+    """Start afresh although the run's folder exists."""
+    train_model: bool = False
+    """Has no effect: training is the default."""
+    inference: bool = False
+    """Act without learning."""
+    results_dir: PathText = "results"
+    """The folder that holds all runs."""
+
+
+class TorchSettings(Section):
+    """Where the networks run."""
+
+    lenient: ClassVar[bool] = True
+
+    device: str | None = None
+    """A PyTorch device such as cpu, cuda or cuda:1; null chooses one."""
+
+
+class RunSettings(Section):
+    """A whole configuration. `load_settings` has already merged each behavior over the defaults."""
+
+    default_settings: BehaviorSettings | None = None
+    """Settings of behaviors that are not listed, and the base of those that are."""
+    behaviors: Annotated[dict[str, BehaviorSettings], EmptyIsMapping] = Field(default_factory=dict)
+    """Settings by behavior name."""
+    env_settings: EnvSettings = EnvSettings()
+    """Which game to play, and how to start it."""
+    engine_settings: EngineSettings = EngineSettings()
+    """How Unity runs the game."""
+    environment_parameters: Parameters = Field(default_factory=dict)
+    """Numbers that the game reads, by name: each a constant, a sampler or a curriculum."""
+    checkpoint_settings: CheckpointSettings = CheckpointSettings()
+    """Where the run is saved, and what it starts from."""
+    torch_settings: TorchSettings = TorchSettings()
+    """Where the networks run."""
+    debug: bool = False
+    """Log in detail, and show the players' output."""
+
+    def for_behavior(self, name: str) -> BehaviorSettings:
+        """The settings of a behavior that the game reported, named without its team."""
+        if name in self.behaviors:
+            return self.behaviors[name]
+        if self.default_settings is not None:
+            return self.default_settings
+        listed = ", ".join(map(repr, self.behaviors)) or "none"
+        raise ConfigError(
+            f"The game has a behavior {name!r}, but the configuration lists {listed}."
+            f"{did_you_mean(name, self.behaviors)} "
+            "Use the game's name under `behaviors`, or add `default_settings` to cover every behavior."
+        )
