@@ -1,0 +1,46 @@
+"""The built-in scenes by name. A scene's module, and numba with it, is imported when it is opened."""
+
+import difflib
+import pkgutil
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import yaml
+
+from sparring.envs.builtin.simulation import Simulation
+from sparring.envs.protocol import Env
+from sparring.errors import ConfigError
+
+# Each class takes a random generator and the number of copies. `defaults.yaml` has an entry for each name.
+SCENES = {
+    "3DBall": "ball:Ball",
+    "3DBallHard": "ball:HardBall",
+    "Basic": "basic:Basic",
+}
+
+
+def open_builtin(name: str, *, seed: int, copies: int = 1) -> Env:
+    """Start a scene with `copies` times the agents that it has in Unity."""
+    _check_name(name)
+    if copies < 1:
+        raise ConfigError(f"builtin:{name} needs at least 1 copy of its scene, not {copies}.")
+    rng = np.random.default_rng(seed % 2**64)  # NumPy refuses negative seeds.
+    scene_class = pkgutil.resolve_name(f"{__package__}.{SCENES[name]}")
+    return Simulation(scene_class(rng, copies))
+
+
+def builtin_config(name: str) -> dict[str, Any]:
+    """The settings that train a scene when no config file is given, shaped like such a file."""
+    _check_name(name)
+    text = resources.files("sparring.envs.builtin").joinpath("defaults.yaml").read_text(encoding="utf-8")
+    return {"behaviors": {name: yaml.safe_load(text)[name]}}
+
+
+def _check_name(name: str) -> None:
+    if name in SCENES:
+        return
+    spellings = {known.lower(): known for known in SCENES}
+    likely = difflib.get_close_matches(name.lower(), spellings, n=1)
+    hint = f" Did you mean builtin:{spellings[likely[0]]}?" if likely else ""
+    raise ConfigError(f"There is no built-in scene {name!r}.{hint} The choices: {', '.join(SCENES)}.")

@@ -1,0 +1,55 @@
+# Each built-in scene's behavior settings, for runs without a config file.
+
+3DBall:
+  trainer_type: ppo
+  max_steps: 300000
+  time_horizon: 1000
+  summary_freq: 12000
+  hyperparameters: {batch_size: 64, buffer_size: 12000, learning_rate: 0.0003, beta: 0.001, lambd: 0.99}
+  network_settings: {normalize: true, hidden_units: 128, num_layers: 2}
+  reward_signals:
+    extrinsic: {gamma: 0.99}
+
+3DBallHard:
+  trainer_type: ppo
+  max_steps: 500000
+  time_horizon: 1000
+  summary_freq: 12000
+  hyperparameters: {batch_size: 120, buffer_size: 12000, learning_rate: 0.0003, beta: 0.001, lambd: 0.95}
+  network_settings: {normalize: true, hidden_units: 128, num_layers: 2}
+  reward_signals:
+    extrinsic: {gamma: 0.99}
+
+Basic:
+  trainer_type: ppo
+  max_steps: 30000
+  time_horizon: 3
+  summary_freq: 2000
+  hyperparameters: {batch_size: 32, buffer_size: 256, learning_rate: 0.0003, beta: 0.005, lambd: 0.95}
+  network_settings: {normalize: false, hidden_units: 20, num_layers: 1}
+  reward_signals:
+    extrinsic: {gamma: 0.9}
+
+GridWorld:
+  trainer_type: ppo
+  max_steps: 500000
+  time_horizon: 5
+  summary_freq: 20000
+  hyperparameters: {batch_size: 32, buffer_size: 256, learning_rate: 0.0003, beta: 0.005, lambd: 0.95}
+  network_settings: {normalize: false, hidden_units: 128, num_layers: 1, vis_encode_type: simple}
+  reward_signals:
+    extrinsic: {gamma: 0.9}
+
+Hallway:
+  trainer_type: ppo
+  max_steps: 10000000
+  time_horizon: 64
+  summary_freq: 10000
+  hyperparameters: {batch_size: 128, buffer_size: 1024, learning_rate: 0.0003, beta: 0.03, lambd: 0.95}
+  network_settings:
+    normalize: false
+    hidden_units: 128
+    num_layers: 2
+    memory: {sequence_length: 64, memory_size: 128}
+  reward_signals:
+    extrinsic: {gamma: 0.99}

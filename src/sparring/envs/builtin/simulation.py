@@ -1,0 +1,102 @@
+"""Runs a scene's rules in the order in which Unity runs an agent's."""
+
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+
+from sparring.config.parameters import Sampler
+from sparring.envs.builtin.scene import Ledger, Scene
+from sparring.spec import BehaviorSpec
+from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Report, Steps
+
+_log = logging.getLogger(__name__)
+
+
+class Simulation:
+    """A scene as an `Env`. A report holds the endings since the last, then every agent's decision.
+
+    An agent whose episode ends between decisions restarts at once and idles until the next one. As in
+    Unity, that first decision carries the reward of the idle ticks, which belongs to no action.
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self._everyone = np.arange(scene.count, dtype=np.int64)
+        self._ledger = Ledger(scene.count)
+        self._ignored_parameters: set[str] = set()
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return {self.scene.behavior: self.scene.spec}
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        known = self.scene.parameters
+        for name, sampler in parameters.items():
+            if name in known:
+                known[name].follow(sampler)
+            elif name not in self._ignored_parameters:
+                self._ignored_parameters.add(name)
+                _log.warning(
+                    "builtin:%s ignores the environment parameter %r. Its parameters: %s.",
+                    self.scene.behavior,
+                    name,
+                    ", ".join(known) or "none",
+                )
+
+    def reset(self) -> Report:
+        self._ledger = Ledger(self.scene.count)
+        self.scene.begin(self._everyone)
+        self._ledger.age += 1
+        return self._report([])
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        scene, ledger = self.scene, self._ledger
+        continuous, discrete = actions[scene.behavior]
+        # Copies, because an ending zeroes them; fixed types, so that a scene's loops compile once.
+        held = Actions(np.array(continuous, np.float64, order="C"), np.array(discrete, np.int64, order="C"))
+        endings: list[Steps] = []
+        for _ in range(scene.decision_period):
+            scene.act(held, ledger)
+            self._interrupt_overdue()
+            endings += self._restart_ended(held)
+            scene.advance(ledger)
+            endings += self._restart_ended(held)
+            ledger.age += 1
+        return self._report(endings)
+
+    def close(self) -> None:
+        """A simulation holds nothing to release."""
+
+    def _interrupt_overdue(self) -> None:
+        # Ages start at 1, so a max step of 0 never matches.
+        overdue = self._ledger.age == self.scene.max_step
+        if np.count_nonzero(overdue):
+            self._ledger.ending[overdue & (self._ledger.ending == DECIDING)] = TRUNCATED
+
+    def _restart_ended(self, held: Actions) -> list[Steps]:
+        """Restart the agents whose episodes have just ended, and return their last rows, if any."""
+        ledger = self._ledger
+        if not np.count_nonzero(ledger.ending):
+            return []
+        (agents,) = ledger.ending.nonzero()
+        rows = self._rows(agents)
+        ledger.age[agents] = 0
+        ledger.ending[agents] = DECIDING
+        held.continuous[agents] = 0
+        held.discrete[agents] = 0
+        self.scene.begin(agents)
+        return [rows]
+
+    def _report(self, endings: list[Steps]) -> Report:
+        steps = Steps.join([*endings, self._rows(self._everyone)])
+        stats, self._ledger.stats = self._ledger.stats, []
+        return Report({self.scene.behavior: steps}, stats)
+
+    def _rows(self, agents: Array) -> Steps:
+        """What these agents see now. Their gathered rewards are handed over."""
+        scene, ledger = self.scene, self._ledger
+        reward = ledger.reward[agents].astype(np.float32)
+        ledger.reward[agents] = 0
+        observations = scene.observe(agents, ledger)
+        return Steps.solo(agents.copy(), observations, reward, ledger.ending[agents], scene.masks(agents))
