@@ -1,0 +1,70 @@
+"""All of a behavior's sensors as one vector."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sparring.config.behavior import NetworkSettings
+from sparring.errors import ConfigError
+from sparring.nets.attention import EntityEncoder
+from sparring.nets.custom import custom_encoder
+from sparring.nets.images import image_encoder
+from sparring.spec import Sensor, SensorKind
+
+
+class SensorEncoder(nn.Module):
+    """Encodes each sensor and joins the results in the game's order, with the pooled entities last."""
+
+    def __init__(self, sensors: Sequence[Sensor], settings: NetworkSettings) -> None:
+        super().__init__()
+        _check_encoder_names(sensors, settings)
+        self._pooled = [
+            index
+            for index, sensor in enumerate(sensors)
+            if sensor.kind is SensorKind.ENTITIES and sensor.name not in settings.encoders
+        ]
+        self._direct = [index for index in range(len(sensors)) if index not in self._pooled]
+        built = [_encoder(sensors[index], settings) for index in self._direct]
+        self.encoders = nn.ModuleList(encoder for encoder, _ in built)
+        widths = [width for _, width in built]
+        self._is_goal = [sensors[index].goal for index in self._direct]
+        self.entities: EntityEncoder | None = None
+        if self._pooled:
+            self.entities = EntityEncoder([sensors[index].shape[1] for index in self._pooled], sum(widths))
+            widths.append(self.entities.width)
+            self._is_goal.append(any(sensors[index].goal for index in self._pooled))
+        self.width = sum(widths)
+        self.goal_width = sum(width for width, goal in zip(widths, self._is_goal, strict=True) if goal)
+
+    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
+        """The [N, width] encoding, and the [N, goal width] part of it that comes from goal signals."""
+        parts = [encoder(inputs[index]) for index, encoder in zip(self._direct, self.encoders, strict=True)]
+        if self.entities is not None:
+            parts.append(
+                self.entities([inputs[index] for index in self._pooled], _join(parts) if parts else None)
+            )
+        goals = [part for part, goal in zip(parts, self._is_goal, strict=True) if goal]
+        return _join(parts), _join(goals) if goals else None
+
+
+def _encoder(sensor: Sensor, settings: NetworkSettings) -> tuple[nn.Module, int]:
+    if sensor.name in settings.encoders:
+        return custom_encoder(sensor, settings.encoders[sensor.name])
+    if sensor.kind is SensorKind.IMAGE:
+        return image_encoder(sensor, settings.vis_encode_type, settings.hidden_units), settings.hidden_units
+    return nn.Identity(), sensor.shape[0]
+
+
+def _join(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
+
+
+def _check_encoder_names(sensors: Sequence[Sensor], settings: NetworkSettings) -> None:
+    names = [sensor.name for sensor in sensors]
+    for name in settings.encoders:
+        if name not in names:
+            raise ConfigError(
+                f"network_settings.encoders names the sensor {name!r}, which the game does not send. "
+                f"Use one of: {', '.join(map(repr, names))}."
+            )

@@ -1,0 +1,48 @@
+"""From a body's features to actions and values."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sparring.nets.layers import he_linear
+from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian
+
+_MEAN_GAIN = 0.2
+_LOGIT_GAIN = 0.1
+
+
+class ActionHeads(nn.Module):
+    """One layer for all heads: the Gaussian's means, then each branch's logits."""
+
+    def __init__(self, width: int, continuous: int, branches: tuple[int, ...]) -> None:
+        super().__init__()
+        self.continuous, self.branches = continuous, branches
+        self.output = he_linear(width, continuous + sum(branches))
+        self.output.weight.data[:continuous] *= _MEAN_GAIN
+        self.output.weight.data[continuous:] *= _LOGIT_GAIN
+        self.log_std = nn.Parameter(torch.zeros(continuous)) if continuous else None
+
+    def forward(self, features: Tensor, masks: Tensor) -> ActionDistribution:
+        """`features` is [N, width]; `masks` is [N, sum of branches], true or 1.0 where allowed."""
+        outputs = self.output(features)
+        gaussian = None
+        if self.log_std is not None:
+            mean = outputs[:, : self.continuous]
+            # Broadcast by arithmetic: Unity's older importers mishandle Expand.
+            gaussian = Gaussian(mean, mean * 0.0 + self.log_std)
+        branches, start = [], 0
+        for size in self.branches:
+            logits = outputs[:, self.continuous + start : self.continuous + start + size]
+            branches.append(Categorical.masked(logits, masks[:, start : start + size].float()))
+            start += size
+        return ActionDistribution(gaussian, branches)
+
+
+def value_heads(width: int, streams: int) -> nn.Linear:
+    """One output a reward stream, each Xavier-initialised as a layer of its own."""
+    layer = nn.Linear(width, streams)
+    bound = math.sqrt(6 / (width + 1))
+    nn.init.uniform_(layer.weight, -bound, bound)
+    nn.init.zeros_(layer.bias)
+    return layer

@@ -1,0 +1,57 @@
+"""Small building blocks, initialised as ML-Agents does so that its tuned settings carry over."""
+
+import math
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def linear(inputs: int, outputs: int, std: float) -> nn.Linear:
+    """A layer with normal weights and zero biases."""
+    layer = nn.Linear(inputs, outputs)
+    nn.init.normal_(layer.weight, std=std)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def he_linear(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
+    """A layer that scales its input's size by about `gain`."""
+    return linear(inputs, outputs, gain / math.sqrt(inputs))
+
+
+def layer_norm(features: Tensor) -> Tensor:
+    """Normalise the last axis, with no learned scale or shift."""
+    return F.layer_norm(features, features.shape[-1:])
+
+
+class SwishStack(nn.Module):
+    """`depth` layers of `width` units, each followed by Swish. A depth of 0 passes its input through."""
+
+    def __init__(self, inputs: int, width: int, depth: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(he_linear(width if index else inputs, width) for index in range(depth))
+        self.width = width if depth else inputs
+
+    def forward(self, features: Tensor) -> Tensor:
+        for layer in self.layers:
+            features = F.silu(layer(features))
+        return features
+
+
+class HyperLayer(nn.Module):
+    """A Swish layer whose weights are generated, row by row, from a goal."""
+
+    def __init__(self, inputs: int, width: int, goal_width: int) -> None:
+        super().__init__()
+        self.goal_stack = SwishStack(goal_width, width, depth=2)
+        self.generator = nn.Linear(width, inputs * width)
+        bound = 1 / math.sqrt(inputs * width)
+        nn.init.uniform_(self.generator.weight, -bound, bound)
+        nn.init.zeros_(self.generator.bias)
+        self.bias = nn.Parameter(self.generator.bias.new_zeros(width))
+        self.matrix_shape = (inputs, width)
+
+    def forward(self, features: Tensor, goal: Tensor) -> Tensor:
+        """[N, inputs] features and an [N, goal width] goal give [N, width]."""
+        weights = self.generator(layer_norm(self.goal_stack(goal))).reshape(-1, *self.matrix_shape)
+        return F.silu((features.unsqueeze(1) @ weights).squeeze(1) + self.bias)

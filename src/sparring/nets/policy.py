@@ -1,0 +1,52 @@
+"""The network that acts, and the only one that is exported."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from sparring.config.behavior import NetworkSettings
+from sparring.errors import GameError
+from sparring.nets.body import Body
+from sparring.nets.heads import ActionHeads
+from sparring.nets.inputs import Inputs
+from sparring.ops.distributions import ActionDistribution
+from sparring.spec import BehaviorSpec
+
+
+class Policy(nn.Module):
+    """Observations, masks and memory in; a distribution and memory out. It keeps no per-agent state."""
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+        super().__init__()
+        _check_usable(spec)
+        self.spec = spec
+        self.inputs = Inputs(spec.sensors, settings.normalize)
+        self.body = Body(spec.sensors, settings)
+        self.heads = ActionHeads(self.body.width, spec.continuous, spec.branches)
+        self.memory_size = self.body.memory_size
+
+    def forward(
+        self, observations: Sequence[Tensor], masks: Tensor, memory: Tensor
+    ) -> tuple[ActionDistribution, Tensor]:
+        """One step for each of N agents.
+
+        Args:
+            observations: one [N, *shape] tensor a sensor, raw; an image as bytes or as floats.
+            masks: [N, sum of branches], true or 1.0 where allowed.
+            memory: [N, memory size], zeros at the start of an episode.
+        """
+        features, memory = self.body(self.inputs(observations), memory)
+        return self.heads(features, masks), memory
+
+
+def _check_usable(spec: BehaviorSpec) -> None:
+    if not spec.sensors or any(0 in sensor.shape for sensor in spec.sensors):
+        raise GameError(
+            f"The agents observe nothing, or a sensor is empty ({spec.describe()}). "
+            "Set the observation size in Behavior Parameters, or add a sensor."
+        )
+    if not spec.components or 0 in spec.branches:
+        raise GameError(
+            f"The agents have no actions, or a branch has size 0 ({spec.describe()}). "
+            "Set the actions in Behavior Parameters."
+        )

@@ -1,0 +1,22 @@
+"""The one way in which this project compiles a loop."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar, cast
+
+import numba
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+# Enough freedom to vectorise. Full fast-math would also assume that NaN never occurs, and so hide one.
+_FLOAT_RULES = {"contract", "reassoc", "nsz"}
+
+
+def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Compile with numba at the first call, and keep the result on disk. A kernel runs without the GIL.
+
+    The disk cache notices edits to a kernel's own file only. After editing a kernel that another
+    file's kernels call, delete `__pycache__`.
+    """
+    compiler = numba.njit(cache=True, nogil=True, fastmath=_FLOAT_RULES, error_model="numpy")
+    return cast("Callable[_Arguments, _Result]", compiler(function))

@@ -1,0 +1,48 @@
+"""Returns over a linked table. `N` counts rows and `S` reward streams."""
+
+import numpy as np
+
+from sparring.ops.compiled import kernel
+from sparring.steps import Array
+
+
+@kernel
+def discounted_sum(term: Array, decay: Array, successor: Array) -> Array:
+    """Solve `total[i] = term[i] + decay[i] * total[successor[i]]` for every row.
+
+    Args:
+        term: [N, S] what each row contributes.
+        decay: [N, S] the weight each row gives to its future.
+        successor: [N] the same agent's next row, always later; -1 if it has none.
+    """
+    total = term.copy()
+    for row in range(len(term) - 1, -1, -1):
+        if successor[row] >= 0:
+            for stream in range(term.shape[1]):
+                total[row, stream] += decay[row, stream] * total[successor[row], stream]
+    return total
+
+
+def generalized_advantages(
+    reward: Array, value: Array, discount: Array, trace: Array, successor: Array
+) -> Array:
+    """[N, S] GAE: the sum of `reward + discount * value[successor] - value`, decaying by `discount * trace`.
+
+    A row without a successor only lends its value. Its own advantage is 0.
+
+    Args:
+        reward: [N, S] what each row's action earned.
+        value: [N, S] the critic's estimate at each row.
+        discount: [N, S] gamma, or 0 where the action ended the episode for good.
+        trace: [N] lambda, or 0 where the sum is cut after this row.
+        successor: [N] the same agent's next row; -1 if it has none.
+    """
+    surprise = np.where(successor[:, None] >= 0, reward + discount * value[successor] - value, 0)
+    decay = discount * trace[:, None]
+    return discounted_sum(surprise.astype(np.float32), decay.astype(np.float32), successor)
+
+
+def standardized(values: Array) -> Array:
+    """[N] values shifted to mean 0 and scaled to deviation 1. Equal values give zeros."""
+    precise = values.astype(np.float64)
+    return ((precise - precise.mean()) / (precise.std() + 1e-10)).astype(np.float32)
