@@ -1,0 +1,82 @@
+"""Log lines on the console."""
+
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from sparring.run.reporting.summary import GROUP_REWARD, REWARD, Summary
+
+PACKAGE_LOGGER = "sparring"
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+@contextmanager
+def console_logging(*, debug: bool, stream: TextIO) -> Iterator[None]:
+    """Show the package's log records on `stream` as `[INFO] message`, each flushed at once."""
+    handler = _Handler(stream)
+    handler.setFormatter(_Formatter(stream.encoding or "utf-8"))
+    logger = logging.getLogger(PACKAGE_LOGGER)
+    level, propagate = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG if debug else logging.INFO)
+    logger.propagate = False  # A library that sets up the root logger would double every line.
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+        _discard_unwritable_output(stream)
+
+
+def printable(text: str, encoding: str = "utf-8") -> str:
+    """One line that a terminal shows and does not obey: control and unencodable characters become escapes."""
+    text = _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def summary_line(summary: Summary, elapsed: float) -> str:
+    """The line that ML-Agents prints at a summary. Users' scripts parse it."""
+    parts = [printable(summary.behavior), f"Step: {summary.step}", f"Time Elapsed: {elapsed:.3f} s"]
+    reward, group_reward = summary.figures.get(REWARD), summary.figures.get(GROUP_REWARD)
+    if reward is None:
+        parts.append("No episode was completed since last summary")
+    else:
+        parts.append(f"Mean Reward: {reward.moments.mean:.3f}")
+        if group_reward is None:
+            parts.append(f"Std of Reward: {reward.moments.std:.3f}")
+        else:
+            parts.append(f"Mean Group Reward: {group_reward.moments.mean:.3f}")
+    parts.append("Training" if summary.training else "Not Training")
+    return ". ".join(parts) + "."
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, encoding: str) -> None:
+        super().__init__("[%(levelname)s] %(message)s")
+        self._encoding = encoding
+
+    def format(self, record: logging.LogRecord) -> str:
+        lines = super().format(record).expandtabs().splitlines()
+        return "\n".join(printable(line, self._encoding) for line in lines)
+
+
+class _Handler(logging.StreamHandler[TextIO]):
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        # With nobody left to read, as after `| head`, there is nobody to tell either.
+        if not isinstance(sys.exception(), OSError):
+            super().handleError(record)
+
+
+def _discard_unwritable_output(stream: TextIO) -> None:
+    """Python flushes standard output as it exits, and would turn a closed pipe into exit status 120."""
+    try:
+        stream.flush()
+    except OSError:
+        with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())

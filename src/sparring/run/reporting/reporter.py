@@ -1,0 +1,108 @@
+"""The one object that a run tells what happened."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Self
+
+from sparring.run.reporting.console import summary_line
+from sparring.run.reporting.events import EventFile
+from sparring.run.reporting.logfiles import WriteGuard
+from sparring.run.reporting.metrics_file import append_summary
+from sparring.run.reporting.summary import BehaviorRecord, Summary
+from sparring.run.reporting.timers import Timers
+from sparring.run.reporting.timers_file import TimersFile
+from sparring.steps import Array, Stat
+
+if TYPE_CHECKING:
+    from sparring.run.reporting.live import LiveView
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_FRAMES = 0.25
+
+
+class Reporter:
+    """Gathers figures and writes summaries to the console, TensorBoard and metrics.jsonl.
+
+    A context manager: leaving it stops the live view and writes run_logs/timers.json. With `live`,
+    enter it inside `console_logging`, so that log lines scroll above the view.
+    """
+
+    def __init__(self, folder: Path, timers: Timers, *, live: bool) -> None:
+        self._folder = folder
+        self._timers = timers
+        self._live = live
+        self._guard = WriteGuard()
+        self._timers_file = TimersFile(timers)
+        self._records: dict[str, BehaviorRecord] = {}
+        self._event_files: dict[str, EventFile] = {}
+        self._view: LiveView | None = None
+        self._next_frame = 0.0
+
+    def __enter__(self) -> Self:
+        if self._live:
+            from sparring.run.reporting.live import LiveView  # Only a terminal pays for importing rich.
+
+            self._view = LiveView(self._timers)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._view is not None:
+            if self._records:
+                self._view.draw(self._records.values())
+            self._view.close()
+        path = self._folder / "run_logs" / "timers.json"
+        with self._guard.writing(path):
+            self._timers_file.write(path)
+
+    def add_behavior(
+        self, name: str, folder: Path, *, step: int, max_steps: int, summary_freq: int, settings_text: str
+    ) -> None:
+        """Start reporting on a behavior, whose event file goes in `folder`. `step` is above 0 on resume."""
+        self._event_files[name] = EventFile(folder, self._guard, step=step, settings_text=settings_text)
+        self._records[name] = BehaviorRecord(name, step=step, max_steps=max_steps, summary_freq=summary_freq)
+
+    def add_episodes(self, name: str, returns: Array, lengths: Array, group_returns: Array | None) -> None:
+        """Record finished episodes.
+
+        Args:
+            returns: [E] each agent's own reward, summed over its episode.
+            lengths: [E] decisions.
+            group_returns: [G] group reward, for those agents that were in a group.
+        """
+        self._records[name].add_episodes(returns, lengths, group_returns)
+
+    def add_metrics(self, name: str, metrics: Mapping[str, float | Array]) -> None:
+        """Record values by TensorBoard tag. In the mean, each element of an array counts as one value."""
+        self._records[name].add_metrics(metrics)
+
+    def add_stats(self, stats: Sequence[Stat]) -> None:
+        """Record the game's statistics under every behavior added so far."""
+        for key, value, aggregation in stats:
+            for record in self._records.values():
+                record.tally(key, aggregation).add(value)
+
+    def advance(self, name: str, step: int, *, training: bool) -> None:
+        """Note the step count, and write a summary or draw a frame if one is due."""
+        record = self._records[name]
+        record.step = step
+        record.training = training
+        if step >= record.next_summary:
+            self._write(record.summarize())
+        if self._view is not None and perf_counter() >= self._next_frame:
+            self._view.draw(self._records.values())
+            self._next_frame = perf_counter() + _SECONDS_BETWEEN_FRAMES
+
+    def recent_reward(self, name: str) -> float | None:
+        """The mean return of the last 100 episodes, or None before the first."""
+        return self._records[name].recent_reward
+
+    def _write(self, summary: Summary) -> None:
+        self._event_files[summary.behavior].write(summary)
+        path = self._folder / "metrics.jsonl"
+        with self._guard.writing(path):
+            append_summary(path, summary)
+        self._timers_file.add(summary)
+        logger.info("%s", summary_line(summary, self._timers.elapsed))
