@@ -22,9 +22,8 @@ class WriteGuard:
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[None]:
-        """Make the folder of `path`, and absorb the block's failure to write there."""
+        """Absorb the block's failure to write `path`."""
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
             yield
         except OSError as error:
             if not self._warned:
@@ -39,6 +38,7 @@ class WriteGuard:
 
 def append_whole(path: Path, data: bytes) -> None:
     """Append all of `data` or none of it: half a record would hide the later ones from a reader."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
         size = file.tell()
         try:
