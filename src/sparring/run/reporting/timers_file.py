@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sparring.envs.unity.replies import PROTOCOL_VERSION
 from sparring.run.files import write_atomically
 from sparring.run.reporting.logfiles import WRITER_VERSION, finite_or_none
 from sparring.run.reporting.summary import Summary
@@ -82,7 +83,7 @@ def _metadata(elapsed: float) -> dict[str, str]:
         "command_line_arguments": " ".join(sys.argv),
         "mlagents_version": WRITER_VERSION,
         "mlagents_envs_version": WRITER_VERSION,
-        "communication_protocol_version": "1.5.0",
+        "communication_protocol_version": PROTOCOL_VERSION,
         "pytorch_version": version("torch"),
         "numpy_version": np.__version__,
         "end_time_seconds": str(int(now)),
