@@ -1,0 +1,97 @@
+"""Messages that ride along with the steps: engine settings, parameters, statistics and users' own."""
+
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Protocol
+from uuid import UUID
+
+from sparring.config.parameters import Constant, Gaussian, MultiRangeUniform, Sampler, Uniform
+from sparring.config.settings import EngineSettings
+from sparring.errors import GameError
+from sparring.steps import Aggregation, Stat
+
+ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
+PARAMETERS = UUID("534c891e-810f-11ea-a9d0-822485860400")
+STATS = UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
+
+_FRAME_HEAD = struct.Struct("<16si")  # channel, payload length
+_FIXED, _SAMPLED = 0, 1  # kinds of parameter
+_UNIFORM, _GAUSSIAN, _MULTI_RANGE = 0, 1, 2
+
+
+class SideChannel(Protocol):
+    """The trainer's end of a channel that a game registers with its SideChannelManager."""
+
+    @property
+    def uuid(self) -> UUID:
+        """The channel's ChannelId in the game."""
+
+    def receive(self, payload: bytes) -> None:
+        """Take one message from a game. Called during `reset` and `step`, on the caller's thread."""
+
+    def outgoing(self) -> Iterable[bytes]:
+        """Hand over the messages that are waiting, and forget them. Each goes to every game."""
+
+
+def frame(channel: UUID, payload: bytes) -> bytes:
+    return _FRAME_HEAD.pack(channel.bytes_le, len(payload)) + payload
+
+
+def read_frames(data: bytes) -> Iterator[tuple[UUID, bytes]]:
+    """Each channel and payload in the side-channel bytes of one exchange."""
+    end = 0
+    while end < len(data):
+        start = end + _FRAME_HEAD.size
+        channel, length = _FRAME_HEAD.unpack_from(data, end) if start <= len(data) else (b"", -1)
+        if not 0 <= length <= len(data) - start:
+            raise GameError(
+                f"The game's side-channel data is damaged at byte {end} of {len(data)}. "
+                "Check that it uses an unmodified com.unity.ml-agents package."
+            )
+        end = start + length
+        yield UUID(bytes_le=channel), data[start:end]
+
+
+def read_stat(payload: bytes) -> Stat:
+    key_length = int.from_bytes(payload[:4], "little")
+    try:
+        key, value, aggregation = struct.unpack_from(f"<4x{key_length}sfi", payload)
+        return Stat(key.decode(errors="replace"), value, Aggregation(aggregation))
+    except (struct.error, ValueError) as error:
+        raise GameError(
+            f"The game sent a damaged statistic ({error}). Write to that channel only through StatsRecorder."
+        ) from error
+
+
+def engine_frames(engine: EngineSettings) -> bytes:
+    payloads = (
+        struct.pack("<iii", 0, engine.width, engine.height),
+        struct.pack("<ii", 1, engine.quality_level),
+        struct.pack("<if", 2, engine.time_scale),
+        struct.pack("<ii", 3, engine.target_frame_rate),
+        struct.pack("<ii", 4, engine.capture_frame_rate),
+    )
+    return b"".join(frame(ENGINE, payload) for payload in payloads)
+
+
+def parameter_frames(parameters: Mapping[str, Sampler]) -> bytes:
+    return b"".join(frame(PARAMETERS, _string(key) + _sampler(value)) for key, value in parameters.items())
+
+
+def _string(text: str) -> bytes:
+    encoded = text.encode()
+    return struct.pack("<i", len(encoded)) + encoded
+
+
+def _sampler(sampler: Sampler) -> bytes:
+    match sampler:
+        case Constant():
+            return struct.pack("<if", _FIXED, sampler.value)
+        case Uniform():
+            arguments = struct.pack("<iff", _UNIFORM, sampler.min_value, sampler.max_value)
+        case Gaussian():
+            arguments = struct.pack("<iff", _GAUSSIAN, sampler.mean, sampler.st_dev)
+        case MultiRangeUniform():
+            bounds = [bound for interval in sampler.intervals for bound in interval]
+            arguments = struct.pack(f"<ii{len(bounds)}f", _MULTI_RANGE, len(bounds), *bounds)
+    return struct.pack("<iI", _SAMPLED, sampler.seed % 2**32) + arguments
