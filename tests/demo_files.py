@@ -12,7 +12,10 @@ _HEADER_BYTES = 33
 
 
 class Recording(NamedTuple):
-    """One agent's `T` records. In the bundled files, `action[t]` is the answer to observation `t`."""
+    """One agent's `T` records, as stored.
+
+    In the two ball recordings `action[t]` answers observation `t`. In Hallway's and GridWorld's it led to it.
+    """
 
     observations: list  # a sensor: [T, *shape] float32
     action: np.ndarray  # [T, action size]; zero where the record has none

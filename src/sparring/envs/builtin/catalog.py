@@ -17,6 +17,8 @@ SCENES = {
     "3DBall": "ball:Ball",
     "3DBallHard": "ball:HardBall",
     "Basic": "basic:Basic",
+    "GridWorld": "gridworld:GridWorld",
+    "Hallway": "hallway:Hallway",
 }
 
 

@@ -24,6 +24,10 @@ class Simulation:
         self.scene = scene
         self._everyone = np.arange(scene.count, dtype=np.int64)
         self._ledger = Ledger(scene.count)
+        self._held = Actions(  # repeated on every tick until the next decision
+            np.zeros((scene.count, scene.spec.continuous)),
+            np.zeros((scene.count, len(scene.spec.branches)), np.int64),
+        )
         self._ignored_parameters: set[str] = set()
 
     @property
@@ -51,30 +55,25 @@ class Simulation:
         return self._report([])
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
-        scene, ledger = self.scene, self._ledger
-        continuous, discrete = actions[scene.behavior]
-        # Copies, because an ending zeroes them; fixed types, so that a scene's loops compile once.
-        held = Actions(np.array(continuous, np.float64, order="C"), np.array(discrete, np.int64, order="C"))
+        scene, ledger, held = self.scene, self._ledger, self._held
+        held.continuous[...], held.discrete[...] = actions[scene.behavior]
+        # Most decisions are far from any time limit, and need not look for one on every tick.
+        limit_is_near = 0 < scene.max_step < ledger.age.max() + scene.decision_period
         endings: list[Steps] = []
         for _ in range(scene.decision_period):
             scene.act(held, ledger)
-            self._interrupt_overdue()
-            endings += self._restart_ended(held)
+            if limit_is_near:
+                ledger.ending[(ledger.age == scene.max_step) & (ledger.ending == DECIDING)] = TRUNCATED
+            endings += self._restart_ended()
             scene.advance(ledger)
-            endings += self._restart_ended(held)
+            endings += self._restart_ended()
             ledger.age += 1
         return self._report(endings)
 
     def close(self) -> None:
         """A simulation holds nothing to release."""
 
-    def _interrupt_overdue(self) -> None:
-        # Ages start at 1, so a max step of 0 never matches.
-        overdue = self._ledger.age == self.scene.max_step
-        if np.count_nonzero(overdue):
-            self._ledger.ending[overdue & (self._ledger.ending == DECIDING)] = TRUNCATED
-
-    def _restart_ended(self, held: Actions) -> list[Steps]:
+    def _restart_ended(self) -> list[Steps]:
         """Restart the agents whose episodes have just ended, and return their last rows, if any."""
         ledger = self._ledger
         if not np.count_nonzero(ledger.ending):
@@ -83,8 +82,8 @@ class Simulation:
         rows = self._rows(agents)
         ledger.age[agents] = 0
         ledger.ending[agents] = DECIDING
-        held.continuous[agents] = 0
-        held.discrete[agents] = 0
+        self._held.continuous[agents] = 0
+        self._held.discrete[agents] = 0
         self.scene.begin(agents)
         return [rows]
 
