@@ -223,7 +223,7 @@ class GAILSettings(LearnedRewardSettings):
     """A .demo file, or a folder of them."""
 
 
-class _RewardSignals(Section):
+class RewardSignals(Section):
     """Says which model validates each entry of `reward_signals`."""
 
     extrinsic: RewardSettings = RewardSettings()
@@ -317,7 +317,7 @@ class BehaviorSettings(Section):
     @field_validator("reward_signals", mode="before")
     @classmethod
     def _validate_by_name(cls, written: Mapping[str, Any] | None) -> dict[str, RewardSettings]:
-        signals = _RewardSignals.model_validate(written)
+        signals = RewardSignals.model_validate(written)
         return {name: getattr(signals, name) for name in written or ["extrinsic"]}
 
     @field_validator("even_checkpoints")

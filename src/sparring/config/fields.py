@@ -1,11 +1,11 @@
 """The base of every settings model, and the kinds of value that settings hold."""
 
-import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, NamedTuple
 
+import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
@@ -76,10 +76,10 @@ def _check_path(path: str) -> str:
 
 def _check_plain(arguments: dict[str, Any]) -> dict[str, Any]:
     try:
-        json.dumps(arguments)
-    except TypeError as error:
+        yaml.safe_dump(arguments)
+    except yaml.representer.RepresenterError as error:
         raise ValueError(
-            f"only numbers, text, booleans, lists and mappings can be saved with a run ({error})"
+            f"{error.args[-1]!r} cannot be saved with the run: use numbers, text, booleans, lists or mappings"
         ) from None
     return arguments
 

@@ -1,0 +1,147 @@
+"""Command-line flags. Only the standard library is imported here, so that `--help` is instant."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+logger = logging.getLogger(__name__)
+
+
+class Flag(NamedTuple):
+    """A flag and the setting it overrides. The settings models convert and check its value."""
+
+    name: str
+    metavar: str | None  # None for a switch.
+    help: str
+    key: str | None = None  # Where it is not the name with underscores.
+
+    @property
+    def dest(self) -> str:
+        return self.key or self.name.removeprefix("--").replace("-", "_")
+
+
+class Group(NamedTuple):
+    """A heading in `--help`, and the YAML section that its flags belong to (None for the top level)."""
+
+    title: str
+    section: str | None
+    flags: list[Flag]
+
+
+_REST = "..."
+
+_GAME = Group(
+    "game",
+    "env_settings",
+    [
+        Flag(
+            "--env",
+            "GAME",
+            "a Unity player, builtin:NAME, gym:ID or pettingzoo:MODULE (default: wait for the Unity Editor)",
+            key="env_path",
+        ),
+        Flag("--env-args", _REST, "pass everything after this flag to the Unity player"),
+        Flag("--num-envs", "N", "copies of the game to run (default: 1)"),
+        Flag("--num-areas", "N", "training areas in each copy (default: 1)"),
+        Flag("--seed", "N", "seed of the trainer and the games (default: -1, which draws one)"),
+        Flag("--base-port", "PORT", "the first player's port; each other takes the next (default: 5005)"),
+        Flag("--timeout-wait", "SECONDS", "how long to wait for a message from the game (default: 60)"),
+        Flag("--max-lifetime-restarts", "N", "restarts a player is allowed; -1 for no limit (default: 10)"),
+        Flag("--restarts-rate-limit-n", "N", "the same, within one period (default: 1)"),
+        Flag("--restarts-rate-limit-period-s", "SECONDS", "the length of that period (default: 60)"),
+        Flag("--float-image-order", "ORDER", "axes of uncompressed images: auto, chw or hwc (default: auto)"),
+    ],
+)
+_ENGINE = Group(
+    "Unity engine",
+    "engine_settings",
+    [
+        Flag("--time-scale", "X", "game seconds in one real second (default: 20)"),
+        Flag("--no-graphics", None, "run players without rendering; cameras then see nothing"),
+        Flag("--no-graphics-monitor", None, "render the first player only"),
+        Flag("--width", "PIXELS", "width of the player's window (default: 84)"),
+        Flag("--height", "PIXELS", "height of the player's window (default: 84)"),
+        Flag("--quality-level", "N", "index into the project's quality settings (default: 5)"),
+        Flag("--target-frame-rate", "N", "frames a second to aim for (default: -1, no limit)"),
+        Flag("--capture-frame-rate", "N", "frames in one second of game time (default: 60)"),
+    ],
+)
+_LOG = Group("log", None, [Flag("--debug", None, "log in detail, and show the players' output")])
+_RUN = Group(
+    "run",
+    "checkpoint_settings",
+    [
+        Flag("--run-id", "NAME", "the run's folder inside the results folder (default: ppo)"),
+        Flag("--results-dir", "FOLDER", "the folder that holds all runs (default: results)"),
+        Flag("--resume", None, "continue the run from its last checkpoint"),
+        Flag("--force", None, "start afresh although the run's folder exists"),
+        Flag("--initialize-from", "RUN_ID", "start at step 0 with another run's weights"),
+        Flag("--inference", None, "act without learning; add --resume to use the run's weights"),
+        Flag("--load", None, "the old name of --resume", key="load_model"),
+        Flag("--train", None, argparse.SUPPRESS, key="train_model"),
+    ],
+)
+_DEVICE = Group(
+    "device",
+    "torch_settings",
+    [Flag("--torch-device", "DEVICE", "where the networks run, such as cpu, cuda or cuda:1", key="device")],
+)
+_POLICY = Group(
+    "policy", None, [Flag("--deterministic", None, "take the most likely action instead of sampling")]
+)
+_GROUPS = (_GAME, _ENGINE, _LOG, _RUN, _DEVICE, _POLICY)
+_WITHOUT_EFFECT = ("torch", "tensorflow")
+
+
+def add_game_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that choose and start a game."""
+    for group in (_GAME, _ENGINE, _LOG):
+        _add_group(parser, group)
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the optional `config` argument and every flag of a training run."""
+    parser.add_argument("config", nargs="?", type=Path, help="a YAML configuration; flags override it")
+    for group in (_RUN, _POLICY, _DEVICE):
+        _add_group(parser, group)
+    add_game_flags(parser)
+    for name in _WITHOUT_EFFECT:
+        parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
+    # mlagents-learn reads --f as --force, and --float-image-order would make that prefix ambiguous.
+    parser.add_argument("--f", dest="force", action="store_true", default=None, help=argparse.SUPPRESS)
+
+
+def flag_overrides(namespace: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were typed, in the shape of the YAML file, for `load_settings`."""
+    for name in _WITHOUT_EFFECT:
+        if getattr(namespace, name, False):
+            logger.warning("--%s has no effect: training always uses PyTorch.", name)
+    overrides: dict[str, Any] = {}
+    for group in _GROUPS:
+        for flag in group.flags:
+            if (value := getattr(namespace, flag.dest, None)) is not None:
+                section = overrides.setdefault(group.section, {}) if group.section else overrides
+                section[flag.dest] = value
+    return overrides
+
+
+def flag_names() -> dict[tuple[str, ...], str]:
+    """Each flag's name, by the path of the key that it overrides."""
+    return {
+        (group.section, flag.dest) if group.section else (flag.dest,): flag.name
+        for group in _GROUPS
+        for flag in group.flags
+    }
+
+
+def _add_group(parser: argparse.ArgumentParser, group: Group) -> None:
+    arguments = parser.add_argument_group(group.title)
+    for flag in group.flags:
+        takes: dict[str, Any] = {"metavar": flag.metavar}
+        if flag.metavar is None:
+            takes = {"action": "store_true"}
+        elif flag.metavar == _REST:
+            takes = {"nargs": argparse.REMAINDER}
+        # The default is None, not the setting's own, to tell a typed flag from one left out.
+        arguments.add_argument(flag.name, dest=flag.dest, default=None, help=flag.help, **takes)

@@ -1,0 +1,182 @@
+"""From a YAML file or a mapping, and the typed flags, to the settings of a run; and back to YAML."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+import yaml
+
+from sparring.config.behavior import HYPERPARAMETERS, BehaviorSettings
+from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
+from sparring.config.flags import flag_names
+from sparring.config.review import advice, misfits
+from sparring.config.settings import RunSettings
+from sparring.config.unbuilt import unbuilt_features
+from sparring.config.validation import belongs, validate
+from sparring.config.yaml_file import Dumper, read_yaml
+from sparring.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+# Until ML-Agents 1.0 these stood directly under a behavior's name, itself at the top level.
+_FLAT_LAYOUT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "use_recurrent"}
+# Keys that ML-Agents does not have, with their defaults, by the section that holds them.
+_OWN_KEYS: dict[str | int, dict[str, Any]] = {
+    "hyperparameters": {"clip_value_loss": False},
+    "network_settings": {"encoders": {}},
+    "env_settings": {"env_kwargs": {}, "subprocesses": False, "float_image_order": "auto", "agents": {}},
+}
+
+
+def load_settings(
+    source: Path | Mapping[str, Any] | None,
+    overrides: Mapping[str, Any] = MappingProxyType({}),
+    *,
+    runnable: bool = True,
+) -> RunSettings:
+    """Resolve a configuration, or raise one ConfigError that lists its problems.
+
+    Args:
+        source: a YAML file, a mapping of the same shape, or None to train every behavior with the defaults.
+        overrides: the same shape, laid over `source`; usually from `flag_overrides`. A top-level
+            `deterministic` stands for that network setting of every behavior.
+        runnable: whether settings that training would refuse are errors. Otherwise they are warnings.
+    """
+    typed = from_mapping({key: value for key, value in overrides.items() if key != "deterministic"})
+    document = _overridden(_read(source), typed)
+    settings = _validated(document)
+    _warn(document, list(advice(settings)))
+    _refuse_what_cannot_run(settings, document, runnable)
+    settings = _choose_starting_point(settings, typed)
+    return _deterministic(settings) if overrides.get("deterministic") else settings
+
+
+def settings_yaml(settings: RunSettings) -> str:
+    """Every resolved setting, as YAML that loads to equal settings.
+
+    Keys that ML-Agents lacks are left out while at their defaults, so that it can read the file too.
+    """
+    values = settings.model_dump()
+    values["environment_parameters"] = values["environment_parameters"] or None
+    inherited = values["default_settings"]
+    values["behaviors"] = {
+        name: _without_own_defaults(behavior, (), inherited) for name, behavior in values["behaviors"].items()
+    }
+    for key in ("default_settings", "env_settings"):
+        values[key] = _without_own_defaults(values[key], (key,), None)
+    return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+
+
+def _read(source: Path | Mapping[str, Any] | None) -> Document:
+    if source is None:
+        return from_mapping({"default_settings": {}})
+    document = from_mapping(source) if isinstance(source, Mapping) else read_yaml(Path(source))
+    if "behaviors" in document.values:
+        return document
+    for name, section in document.values.items():
+        if isinstance(section, dict) and section.keys() & _FLAT_LAYOUT_KEYS and not belongs(name):
+            text = (
+                "this is the flat layout from before ML-Agents 1.0, which cannot be read yet. Move each "
+                "behavior under `behaviors`, and its keys into hyperparameters and network_settings."
+            )
+            raise _error(document, [Problem((name,), text)])
+    return document
+
+
+def _overridden(document: Document, typed: Document) -> Document:
+    flags: dict[KeyPath, Place] = {
+        path: Place(name) for path, name in flag_names().items() if path in typed.places
+    }
+    return Document(merged(document.values, typed.values), typed.places | document.places | flags)
+
+
+def _validated(document: Document) -> RunSettings:
+    values = dict(document.values)
+    errors: list[Problem] = []
+    defaults = values.get("default_settings")
+    if defaults is not None:
+        checked = validate(BehaviorSettings, defaults, ("default_settings",))
+        _warn(document, checked.ignored)
+        defaults = checked.section or defaults  # Faulty defaults are reported with everything else, below.
+    if isinstance(listed := values.get("behaviors"), dict):
+        strays = listed.keys() & (BehaviorSettings.model_fields.keys() | RunSettings.model_fields.keys())
+        errors += [Problem(("behaviors", key), f"a setting, not a behavior.{belongs(key)}") for key in strays]
+        values["behaviors"] = {
+            name: merged(_inherited(defaults, own), own) for name, own in listed.items() if name not in strays
+        }
+    run = validate(RunSettings, values)
+    _warn(document, run.ignored)
+    if run.section is None or errors:
+        raise _error(document, errors + run.errors)
+    return run.section
+
+
+def _inherited(defaults: Any, own: Any) -> Any:
+    """What a behavior starts from: the fully resolved defaults, less what its own trainer does not take."""
+    if not isinstance(defaults, BehaviorSettings):
+        return defaults
+    base = defaults.model_dump()
+    trainer = str(own.get("trainer_type")) if isinstance(own, dict) else None
+    if trainer in HYPERPARAMETERS and trainer != defaults.trainer_type:
+        # SAC's defaults differ from the others', so across that divide only written values carry over.
+        values = defaults.hyperparameters.model_dump(exclude_unset="sac" in (trainer, defaults.trainer_type))
+        known = HYPERPARAMETERS[trainer].model_fields
+        base["hyperparameters"] = {key: value for key, value in values.items() if key in known}
+    return base
+
+
+def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable: bool) -> None:
+    unbuilt, unfit = unbuilt_features(settings), list(misfits(settings.env_settings))
+    # Without an env_path, --env may still name a game that fits.
+    if (runnable and (unbuilt or unfit)) or (unfit and settings.env_settings.env_path):
+        raise _error(document, unfit + unbuilt if runnable else unfit)
+    _warn(document, [Problem(path, f"training will refuse this: {text}") for path, text in unbuilt + unfit])
+
+
+def _choose_starting_point(settings: RunSettings, typed: Document) -> RunSettings:
+    """Keep one of resume and initialize_from: resume, unless initialize_from alone was typed as a flag."""
+    start = settings.checkpoint_settings
+    changes: dict[str, Any] = {"resume": start.resume or start.load_model}
+    if changes["resume"] and start.initialize_from is not None:
+        flags = typed.values.get("checkpoint_settings") or {}
+        if flags.get("initialize_from") and not (flags.get("resume") or flags.get("load_model")):
+            logger.warning("--initialize-from was typed, so resume in the configuration is ignored.")
+            changes = {"resume": False, "load_model": False}
+        else:
+            logger.warning("Resuming, so initialize_from (%s) is ignored.", start.initialize_from)
+            changes["initialize_from"] = None
+    return settings.model_copy(update={"checkpoint_settings": start.model_copy(update=changes)})
+
+
+def _deterministic(settings: RunSettings) -> RunSettings:
+    def switched(behavior: BehaviorSettings) -> BehaviorSettings:
+        network = behavior.network_settings.model_copy(update={"deterministic": True})
+        return behavior.model_copy(update={"network_settings": network})
+
+    defaults = settings.default_settings and switched(settings.default_settings)
+    behaviors = {name: switched(behavior) for name, behavior in settings.behaviors.items()}
+    return settings.model_copy(update={"default_settings": defaults, "behaviors": behaviors})
+
+
+def _without_own_defaults(values: Any, path: KeyPath, inherited: Any) -> Any:
+    """Drop our own keys that are at their default, unless another value would then be inherited."""
+    if not isinstance(values, dict) or holds_arguments(path):
+        return values
+    inherited = inherited or {}
+    own = _OWN_KEYS.get(path[-1], {}) if path else {}
+    return {
+        key: _without_own_defaults(value, (*path, key), inherited.get(key))
+        for key, value in values.items()
+        if not (key in own and value == own[key] == inherited.get(key, value))
+    }
+
+
+def _warn(document: Document, problems: list[Problem]) -> None:
+    for line in document.describe(problems):
+        logger.warning("%s", line)
+
+
+def _error(document: Document, problems: list[Problem]) -> ConfigError:
+    return ConfigError("\n".join(document.describe(problems)))

@@ -1,0 +1,73 @@
+"""Settings that are each valid but do not go together."""
+
+from collections.abc import Iterator
+
+from sparring.config.behavior import BehaviorSettings, LearnedRewardSettings
+from sparring.config.document import KeyPath, Problem
+from sparring.config.settings import EnvSettings, RunSettings
+
+_KINDS = {"builtin": "a built-in game", "gym": "a gym: game", "pettingzoo": "a pettingzoo: game"}
+_UNITY = "a Unity game"
+# The kinds of game that read each key.
+_READ_BY = {
+    "env_args": [_UNITY],
+    "env_kwargs": [_KINDS["gym"], _KINDS["pettingzoo"]],
+    "subprocesses": [_KINDS["gym"], _KINDS["pettingzoo"]],
+    "agents": [_KINDS["pettingzoo"]],
+}
+
+
+def behavior_sections(settings: RunSettings) -> Iterator[tuple[KeyPath, BehaviorSettings]]:
+    """The defaults, if any, and each listed behavior, with its path in the file."""
+    if settings.default_settings is not None:
+        yield ("default_settings",), settings.default_settings
+    for name, behavior in settings.behaviors.items():
+        yield ("behaviors", name), behavior
+
+
+def misfits(env: EnvSettings) -> Iterator[Problem]:
+    """Keys that the chosen kind of game would ignore."""
+    prefix, colon, _ = (env.env_path or "").partition(":")
+    kind = _KINDS.get(prefix, _UNITY) if colon else _UNITY
+    chosen = f"{env.env_path!r} is {kind}" if env.env_path else "without --env the game is the Unity Editor"
+    for key, readers in _READ_BY.items():
+        if getattr(env, key) and kind not in readers:
+            yield Problem(
+                ("env_settings", key),
+                f"only for {' or '.join(readers)}, but {chosen}. Remove it or change --env.",
+            )
+    if env.num_envs > 1 and env.env_path is None:
+        yield Problem(
+            ("env_settings", "num_envs"), "the Unity Editor is a single game. Name a built player with --env."
+        )
+
+
+def advice(settings: RunSettings) -> Iterator[Problem]:
+    """What does not stop a run, but is probably not what its author meant."""
+    for path, behavior in behavior_sections(settings):
+        for key, text in _behavior_advice(behavior):
+            yield Problem((*path, *key), text)
+    for name, parameter in settings.environment_parameters.items():
+        last = len(parameter.curriculum) - 1
+        if parameter.curriculum[last].completion_criteria is not None:
+            path = ("environment_parameters", name, "curriculum", last, "completion_criteria")
+            yield Problem(path, "ignored: the last lesson never ends.")
+    if settings.checkpoint_settings.load_model:
+        yield Problem(("checkpoint_settings", "load_model"), "deprecated, and taken to mean --resume.")
+    if settings.checkpoint_settings.train_model:
+        yield Problem(("checkpoint_settings", "train_model"), "has no effect: training is the default.")
+
+
+def _behavior_advice(behavior: BehaviorSettings) -> Iterator[Problem]:
+    batch, buffer = behavior.hyperparameters.batch_size, behavior.hyperparameters.buffer_size
+    if batch > buffer:
+        yield Problem(
+            ("hyperparameters", "batch_size"),
+            f"{batch} is more than buffer_size ({buffer}), so a batch is at most the whole buffer. "
+            "Usually buffer_size is several times batch_size.",
+        )
+    for name, signal in behavior.reward_signals.items():
+        size = signal.encoding_size if isinstance(signal, LearnedRewardSettings) else None
+        if size not in (None, signal.network_settings.hidden_units):
+            path = ("reward_signals", name, "encoding_size")
+            yield Problem(path, "ignored: the signal's network_settings.hidden_units replaces it.")
