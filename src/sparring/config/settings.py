@@ -1,5 +1,6 @@
 """The settings of a whole run."""
 
+import secrets
 from pathlib import PureWindowsPath
 from typing import Annotated, ClassVar, Literal
 
@@ -76,6 +77,10 @@ class EnvSettings(Section):
     """Axis order of a Unity game's uncompressed images; auto goes by its package version."""
     agents: Annotated[dict[str, AgentRole], EmptyIsMapping] = Field(default_factory=dict)
     """Behavior and team of PettingZoo agents, by a glob pattern of their names."""
+
+    def real_seed(self) -> int:
+        """The seed that was set, or a fresh one at each call if it is -1."""
+        return secrets.randbelow(10_000) if self.seed == -1 else self.seed % 2**31
 
 
 class EngineSettings(Section):

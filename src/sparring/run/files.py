@@ -6,7 +6,9 @@ from pathlib import Path
 
 # What Windows forbids anywhere in a name or at its end, plus the escape character and a leading dot.
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]\Z|\A\.')
-_RESERVED = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs", re.IGNORECASE)
+_RESERVED = re.compile(
+    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|metrics\.jsonl|configuration\.yaml", re.I
+)
 
 
 def file_name(text: str) -> str:

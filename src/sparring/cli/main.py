@@ -1,0 +1,55 @@
+"""The `sparring` and `mlagents-learn` commands."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from sparring.cli import check, evaluate, export, train
+from sparring.errors import SparringError
+from sparring.version import __version__
+
+_COMMANDS = {"train": train, "check": check, "eval": evaluate, "export": export}
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run `sparring`, and return its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="sparring", description="Train agents for Unity games, Gymnasium and PettingZoo."
+    )
+    parser.add_argument("--version", action="version", version=f"sparring {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(command=module)
+    return _execute(parser.parse_args(arguments))
+
+
+def mlagents_learn(arguments: Sequence[str] | None = None) -> int:
+    """Run `mlagents-learn`, which is `sparring train` under the name that scripts and tutorials use."""
+    parser = argparse.ArgumentParser(
+        prog="mlagents-learn", description=f"Sparring {__version__}. {train.__doc__}"
+    )
+    train.add_arguments(parser)
+    parser.set_defaults(command=train)
+    return _execute(parser.parse_args(arguments))
+
+
+def _execute(namespace: argparse.Namespace) -> int:
+    from sparring.run.reporting.console import console_logging, printable
+
+    debug = bool(getattr(namespace, "debug", False))
+    # Training logs to standard output, as ML-Agents does. The other commands keep it for their result.
+    stream = sys.stdout if namespace.command is train else sys.stderr
+    try:
+        with console_logging(debug=debug, stream=stream):
+            namespace.command.run(namespace)
+    except SparringError as error:
+        if debug:
+            raise
+        print("[ERROR]", "\n".join(map(printable, str(error).expandtabs().splitlines())), file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    return 0

@@ -1,0 +1,45 @@
+"""From the value of `--env` to a game. Each kind of game is imported only when it is opened."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sparring.config.settings import RunSettings
+from sparring.envs.protocol import Env
+
+Factory = Callable[..., Any]  # makes a Gymnasium or PettingZoo environment
+
+
+def open_env(
+    settings: RunSettings, seed: int, log_folder: Path | None, factory: Factory | None = None
+) -> Env:
+    """Start the game that the settings name, or the one that `factory` makes."""
+    game = settings.env_settings
+    kind, _, name = (game.env_path or "").partition(":")
+    if factory is not None or kind in ("gym", "pettingzoo"):
+        from sparring.envs.python.open import open_factory, open_gym, open_pettingzoo
+
+        if factory is not None:
+            return open_factory(factory, game, seed=seed)
+        return (open_gym if kind == "gym" else open_pettingzoo)(name, game, seed=seed)
+    if kind == "builtin":
+        from sparring.envs.builtin.catalog import open_builtin
+
+        return open_builtin(name, seed=seed, copies=game.num_envs * game.num_areas)
+    from sparring.envs.unity.env import UnityEnv
+
+    return UnityEnv(game, settings.engine_settings, seed=seed, log_folder=log_folder, debug=settings.debug)
+
+
+def default_config(env: str | Factory | None) -> dict[str, Any] | None:
+    """The settings for a run that has no config file. None stands for ML-Agents' defaults."""
+    kind, _, name = env.partition(":") if isinstance(env, str) else ("", "", "")
+    if callable(env) or kind in ("gym", "pettingzoo"):
+        from sparring.envs.python.open import python_config
+
+        return python_config()
+    if kind == "builtin":
+        from sparring.envs.builtin.catalog import builtin_config
+
+        return builtin_config(name)
+    return None

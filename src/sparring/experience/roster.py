@@ -1,0 +1,138 @@
+"""Who is alive, and how each episode is going."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sparring.ops.compiled import kernel
+from sparring.steps import DECIDING, GAME_SHIFT, Array, Steps
+
+# One record a living agent. An age of 0 marks a free slot.
+_LIFE = np.dtype(
+    [
+        ("age", np.int64),  # decisions so far in this episode
+        ("birth", np.int64),  # how many episodes began before this one
+        ("last_row", np.int64),  # where its latest decision is in the table
+        ("reward", np.float64),
+        ("group_reward", np.float64),
+    ]
+)
+
+
+class Arrivals(NamedTuple):
+    """Where the N rows of one batch stand in their agents' lives."""
+
+    steps: Steps  # without the endings of agents that never acted
+    slot: Array  # [N] index of the agent's state, below `Roster.capacity`
+    life: Array  # [N] the `_LIFE` record after the row's reward and before its decision; `last_row` is -1 at birth
+
+
+class Episodes(NamedTuple):
+    """E episodes that have just ended."""
+
+    returns: Array  # [E] sum of individual rewards
+    group_returns: Array  # [E]
+    lengths: Array  # [E] decisions
+    births: Array  # [E] how many episodes began before each
+    grouped: Array  # [E] whether the agent was in a group
+
+
+class Roster:
+    """Gives each living agent a slot, and frees it when its episode ends."""
+
+    def __init__(self) -> None:
+        self._slots: dict[int, int] = {}
+        self._free: list[int] = []
+        self._lives = np.zeros(0, _LIFE)
+        self._births = 0
+
+    @property
+    def capacity(self) -> int:
+        return len(self._lives)
+
+    def admit(self, steps: Steps, first_row: int) -> tuple[Arrivals, Episodes | None]:
+        """Apply a batch in order. Its rows will be the table's from `first_row` on."""
+        agents = steps.agent.tolist()
+        known = self._slots
+        slot = np.array([known[agent] if agent in known else self._assign(agent) for agent in agents])
+        life = np.empty(len(agents), _LIFE)
+        self._births, endings = _advance(
+            self._lives, slot, steps.ending, steps.reward, steps.group_reward, first_row, self._births, life
+        )
+        if not endings:
+            return Arrivals(steps, slot, life), None
+        ended = steps.ending != DECIDING
+        for agent in set(steps.agent[ended].tolist()):
+            if not self._lives["age"][known[agent]]:
+                self._free.append(known.pop(agent))
+        acted = life["age"] > 0
+        episodes = _episodes(life[ended & acted], steps.group[ended & acted])
+        if not (kept := acted | ~ended).all():
+            steps, slot, life = steps.take(kept), slot[kept], life[kept]
+        return Arrivals(steps, slot, life), episodes
+
+    def forget(self, game: int | None = None) -> None:
+        """Drop the agents of one game, or of all: a reset or a restart sends no endings."""
+        for agent in [agent for agent in self._slots if game is None or agent >> GAME_SHIFT == game]:
+            slot = self._slots.pop(agent)
+            self._lives["age"][slot] = 0
+            self._free.append(slot)
+
+    def renumber_open_rows(self) -> Array:
+        """Return the rows that still wait for an outcome. From now on they count as rows 0, 1, 2 and so on."""
+        living = np.flatnonzero(self._lives["age"])
+        living = living[np.argsort(self._lives["last_row"][living])]
+        rows = self._lives["last_row"][living]
+        self._lives["last_row"][living] = np.arange(len(living))
+        return rows
+
+    def oldest_age(self) -> int:
+        """The most decisions that a living agent has made in its episode."""
+        return int(self._lives["age"].max(initial=0))
+
+    def _assign(self, agent: int) -> int:
+        if not self._free:
+            size = len(self._lives)
+            self._lives = np.concatenate([self._lives, np.zeros(max(size, 16), _LIFE)])
+            self._free = list(reversed(range(size, len(self._lives))))
+        self._slots[agent] = self._free.pop()
+        return self._slots[agent]
+
+
+def _episodes(life: Array, group: Array) -> Episodes | None:
+    if not len(life):
+        return None
+    return Episodes(life["reward"], life["group_reward"], life["age"], life["birth"], group != 0)
+
+
+@kernel
+def _advance(
+    lives: Array,
+    slot: Array,
+    ending: Array,
+    reward: Array,
+    group_reward: Array,
+    row: int,
+    births: int,
+    arrivals: Array,
+) -> tuple[int, int]:
+    """Update `lives` and fill `arrivals`. Returns the new count of births, and the batch's of endings."""
+    endings = 0
+    for index in range(len(slot)):
+        life = lives[slot[index]]
+        if life["age"]:
+            life["reward"] += reward[index]
+            life["group_reward"] += group_reward[index]
+        else:  # A reward that comes before any action belongs to none.
+            life["birth"], life["last_row"], life["reward"], life["group_reward"] = births, -1, 0.0, 0.0
+        arrivals[index] = life
+        if ending[index] == DECIDING:
+            births += life["age"] == 0
+            life["age"] += 1
+            life["last_row"] = row
+            row += 1
+        else:
+            row += life["age"] > 0
+            life["age"] = 0
+            endings += 1
+    return births, endings

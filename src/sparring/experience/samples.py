@@ -1,0 +1,38 @@
+"""What an on-policy gradient step reads."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sparring.experience.table import Experience
+from sparring.spec import BehaviorSpec
+from sparring.steps import Array
+
+
+class Samples(NamedTuple):
+    """A table of N rows with its targets. They mean something at transitions only."""
+
+    experience: Experience
+    active: Array  # [N, C] float32, 1.0 for the action components that count
+    advantage: Array  # [N] standardised
+    returns: Array  # [N, S]
+    values: Array  # [N, S] before the update
+    critic_memory: Array  # [N, M] before each row
+
+
+class Coefficients(NamedTuple):
+    """The scheduled hyperparameters, as they stand for one update."""
+
+    learning_rate: float
+    epsilon: float
+    beta: float
+    clip_values: bool
+
+
+def active_components(spec: BehaviorSpec, masks: Array) -> Array:
+    """[N, C] 1.0 for the components that the policy had a say in. A branch with nothing allowed is 0.0."""
+    active = np.ones((len(masks), spec.components), np.float32)
+    if spec.branches:
+        starts = np.cumsum([0, *spec.branches[:-1]])
+        active[:, spec.continuous :] = np.logical_or.reduceat(masks, starts, axis=1)
+    return active

@@ -1,0 +1,146 @@
+"""Trajectories as one linked table a behavior.
+
+A row is "this agent reported". A row with a successor is a transition: its reward, its ending and its
+next observation are read at the successor. An ending is a row with no action.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sparring.experience.roster import Arrivals
+from sparring.spec import BehaviorSpec
+from sparring.steps import TERMINATED, Actions, Array
+
+_FIRST_CAPACITY = 1024
+
+
+class Decisions(NamedTuple):
+    """What a policy made of D deciding rows."""
+
+    actions: Actions  # as the game gets them
+    continuous: Array  # [D, A] as the policy sampled and scored them
+    log_prob: Array  # [D, C]
+    memory: Array  # [D, M] for each agent's next decision
+
+
+@dataclass(frozen=True, slots=True)
+class Experience:
+    """The columns of N rows. Those that `Steps` has too mean the same here."""
+
+    agent: Array  # [N]
+    age: Array  # [N] decisions that the agent made earlier in the episode
+    successor: Array  # [N] the agent's next row, always later; -1 after an ending, or if it has not come yet
+    observations: list[Array]  # a sensor: [N, *shape]
+    masks: Array  # [N, sum of branch sizes]
+    reward: Array  # [N]
+    group_reward: Array  # [N]
+    ending: Array  # [N]
+    continuous: Array  # [N, A] as the policy sampled them
+    discrete: Array  # [N, B]
+    log_prob: Array  # [N, C] under the policy that acted
+    memory: Array  # [N, M] the policy's memory before it acted
+
+    def __len__(self) -> int:
+        return len(self.agent)
+
+    @classmethod
+    def blank(cls, spec: BehaviorSpec, memory_size: int, rows: int) -> Self:
+        return cls(
+            agent=np.zeros(rows, np.int64),
+            age=np.zeros(rows, np.int64),
+            successor=np.full(rows, -1),
+            observations=[np.zeros((rows, *sensor.shape), sensor.dtype) for sensor in spec.sensors],
+            masks=np.zeros((rows, sum(spec.branches)), np.bool_),
+            reward=np.zeros(rows, np.float32),
+            group_reward=np.zeros(rows, np.float32),
+            ending=np.zeros(rows, np.int8),
+            continuous=np.zeros((rows, spec.continuous), np.float32),
+            discrete=np.zeros((rows, len(spec.branches)), np.int64),
+            log_prob=np.zeros((rows, spec.components), np.float32),
+            memory=np.zeros((rows, memory_size), np.float32),
+        )
+
+    @classmethod
+    def rehearsal(cls, spec: BehaviorSpec, memory_size: int) -> Self:
+        """An episode of one blank step. Running code on it compiles its kernels before a game is waiting."""
+        experience = cls.blank(spec, memory_size, 2)
+        experience.successor[0], experience.age[1], experience.ending[1] = 1, 1, TERMINATED
+        return experience
+
+    def map(self, change: Callable[[Array], Array]) -> Self:
+        """Apply one function to every column."""
+        columns = {name: change(getattr(self, name)) for name in _PLAIN_COLUMNS}
+        return type(self)(observations=[change(sensor) for sensor in self.observations], **columns)
+
+    def transitions(self) -> Array:
+        """The rows whose action has an outcome."""
+        return np.flatnonzero(self.successor >= 0)
+
+    def first_rows(self) -> Array:
+        """The rows that are nobody's successor: births, and rows carried over from the last table."""
+        first = np.ones(len(self), np.bool_)
+        first[self.successor[self.successor >= 0]] = False
+        return np.flatnonzero(first)
+
+
+_PLAIN_COLUMNS = [field.name for field in fields(Experience) if field.name != "observations"]
+
+
+class Table:
+    """An `Experience` that grows."""
+
+    def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
+        self._columns = Experience.blank(spec, memory_size, _FIRST_CAPACITY)
+        self.rows = 0
+        self.transitions = 0
+
+    def view(self) -> Experience:
+        """The rows so far, not copied."""
+        return self._columns.map(lambda column: column[: self.rows])
+
+    def append(self, arrivals: Arrivals) -> None:
+        """Add a batch's rows and link each to the agent's row before."""
+        steps, start = arrivals.steps, self.rows
+        self.rows += len(steps)
+        if self.rows > len(self._columns):
+            self._move(slice(start), start, capacity=self.rows * 3 // 2)
+        columns, new = self._columns, slice(start, self.rows)
+        for column, values in zip(columns.observations, steps.observations, strict=True):
+            column[new] = values
+        columns.agent[new] = steps.agent
+        columns.age[new] = arrivals.life["age"]
+        columns.masks[new] = steps.masks
+        columns.reward[new] = steps.reward
+        columns.group_reward[new] = steps.group_reward
+        columns.ending[new] = steps.ending
+        columns.successor[new] = -1
+        previous = arrivals.life["last_row"]
+        linked = (previous >= 0).nonzero()[0]
+        columns.successor[previous[linked]] = start + linked
+        self.transitions += len(linked)
+
+    def record(self, rows: Array | slice, decisions: Decisions, memory: Array) -> None:
+        """Note what was decided at `rows`, and from which [D, M] memory."""
+        columns = self._columns
+        columns.continuous[rows] = decisions.continuous
+        columns.discrete[rows] = decisions.actions.discrete
+        columns.log_prob[rows] = decisions.log_prob
+        columns.memory[rows] = memory
+
+    def drain(self, open_rows: Array) -> Experience:
+        """Hand over all rows, and start again with copies of `open_rows`, whose outcomes are still to come."""
+        experience = self.view()
+        self._move(open_rows, len(open_rows), capacity=len(self._columns))
+        self.rows, self.transitions = len(open_rows), 0
+        return experience
+
+    def _move(self, rows: Array | slice, count: int, capacity: int) -> None:
+        def moved(column: Array) -> Array:
+            fresh = np.zeros((capacity, *column.shape[1:]), column.dtype)  # Untouched pages cost no memory.
+            fresh[:count] = column[rows]
+            return fresh
+
+        self._columns = self._columns.map(moved)

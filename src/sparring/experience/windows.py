@@ -1,0 +1,74 @@
+"""Minibatches as index matrices into the table. `W` counts windows and `L` steps a window.
+
+A window is up to `L` consecutive transitions of one episode, padded at its end with -1. Without memory, `L` is 1.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.experience.table import Experience
+from sparring.ops.compiled import kernel
+from sparring.steps import DECIDING, Array
+
+
+@kernel
+def cut_windows(successor: Array, length: int) -> Array:
+    """[W, L] windows that hold every transition once."""
+    window = np.full(len(successor), -1)
+    place = np.zeros(len(successor), np.int64)
+    count = 0
+    for row in range(len(successor)):
+        if successor[row] < 0:
+            continue
+        if window[row] < 0:
+            window[row] = count
+            count += 1
+        if place[row] + 1 < length:
+            window[successor[row]], place[successor[row]] = window[row], place[row] + 1
+    windows = np.full((count, length), -1)
+    for row in range(len(successor)):
+        if successor[row] >= 0:
+            windows[window[row], place[row]] = row
+    return windows
+
+
+def settled_steps(experience: Experience, length: int) -> int:
+    """How many transitions lie in windows that can grow no more, being full or at an episode's end."""
+    windows = cut_windows(experience.successor, length)
+    filled = (windows >= 0).sum(axis=1)
+    after = experience.successor[windows.max(axis=1)]
+    return int(filled[(filled == length) | (experience.ending[after] != DECIDING)].sum())
+
+
+def shuffled_minibatches(windows: Array, batch_size: int, epochs: int, rng: np.random.Generator) -> Array:
+    """[minibatches, W, L] for several passes. Each pass is shuffled anew and drops its remainder.
+
+    A minibatch has room for `batch_size` steps, but takes at least one window and at most all.
+    """
+    count, length = windows.shape
+    each = min(max(batch_size // length, 1), count)
+    order = [rng.permutation(count)[: count - count % each] for _ in range(epochs)]
+    return windows[np.concatenate(order)].reshape(-1, each, length)
+
+
+class Minibatch:
+    """Reads the real steps of [W, L] windows out of columns, as tensors. Padding never leaves this class."""
+
+    def __init__(self, windows: Array, device: torch.device) -> None:
+        filled = windows >= 0
+        self.rows = windows[filled]
+        self._first_rows = windows[:, 0]
+        self._device = device
+        self.filled = self.tensor(filled[:, : filled.sum(axis=1).max()])  # [W, longest window]
+
+    def steps(self, column: Array) -> Tensor:
+        """[N, ...] the column at each step, window after window."""
+        return self.tensor(column[self.rows])
+
+    def starts(self, column: Array) -> Tensor:
+        """[W, ...] the column at each window's first step."""
+        return self.tensor(column[self._first_rows])
+
+    def tensor(self, values: Array) -> Tensor:
+        return torch.from_numpy(values).to(self._device)

@@ -1,0 +1,47 @@
+"""The one place where an accelerator is picked."""
+
+import numpy as np
+import torch
+
+from sparring.errors import ConfigError
+from sparring.fast.eager import EagerActor, EagerDescent, Loss
+from sparring.fast.fused_actor import FusedActor
+from sparring.fast.fused_ppo import FusedPPO
+from sparring.fast.plain import is_plain
+from sparring.fast.protocols import Actor, Descent
+from sparring.nets.actor_critic import ActorCritic
+from sparring.nets.flat import FlatAdam
+from sparring.nets.policy import Policy
+
+
+def choose_device(policy: Policy, requested: str | None) -> torch.device:
+    """The device asked for. Otherwise CUDA if there is one, unless the fused CPU path covers the policy."""
+    if requested is None:
+        return torch.device("cuda" if not is_plain(policy) and torch.cuda.is_available() else "cpu")
+    return usable_device(requested)
+
+
+def usable_device(name: str) -> torch.device:
+    """The named device, once it has held a tensor."""
+    try:
+        torch.zeros(1, device=name).cpu()
+    except Exception as error:  # The type depends on the back end and on how PyTorch was built.
+        raise ConfigError(
+            f"PyTorch cannot use the device {name!r}: {str(error).splitlines()[0]} "
+            "Pass --torch-device cpu, or install a build of PyTorch for that device."
+        ) from error
+    return torch.device(name)
+
+
+def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> Actor:
+    """The fastest way to act with this policy."""
+    return FusedActor(policy, deterministic, rng) if _fusable(policy) else EagerActor(policy, deterministic)
+
+
+def choose_ppo_descent(network: ActorCritic, optimizer: FlatAdam, loss: Loss) -> Descent:
+    """The fastest way to minimise PPO's `loss`."""
+    return FusedPPO(network, optimizer) if _fusable(network.policy) else EagerDescent(loss, optimizer)
+
+
+def _fusable(policy: Policy) -> bool:
+    return is_plain(policy) and next(policy.parameters()).device.type == "cpu"

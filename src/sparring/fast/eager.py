@@ -1,0 +1,57 @@
+"""Plain PyTorch: it runs any network on any device, and it is what the accelerators are tested against."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from sparring.experience.samples import Coefficients, Samples
+from sparring.experience.table import Decisions
+from sparring.experience.windows import Minibatch
+from sparring.nets.flat import FlatAdam
+from sparring.nets.policy import Policy
+from sparring.steps import Actions, Array
+
+# Returns the loss to minimise, and its terms by name.
+Loss = Callable[[Samples, Minibatch, Coefficients], tuple[Tensor, dict[str, Tensor]]]
+
+
+class EagerActor:
+    """An `Actor` that calls the policy."""
+
+    def __init__(self, policy: Policy, deterministic: bool) -> None:
+        self._policy = policy
+        self._deterministic = deterministic
+        self._device = next(policy.parameters()).device
+        self.name = f"PyTorch on {self._device}"
+
+    @torch.inference_mode()
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        *sensors, allowed, before = (
+            torch.asarray(column, device=self._device, copy=None if column.flags.writeable else True)
+            for column in (*observations, masks, memory)
+        )
+        distribution, after = self._policy(sensors, allowed, before)
+        continuous, discrete = distribution.choose(self._deterministic)
+        log_prob = distribution.log_prob(continuous, discrete)
+        actions = Actions(distribution.for_game(continuous).numpy(force=True), discrete.numpy(force=True))
+        return Decisions(actions, *(part.numpy(force=True) for part in (continuous, log_prob, after)))
+
+
+class EagerDescent:
+    """A `Descent` that differentiates the learner's own loss."""
+
+    def __init__(self, loss: Loss, optimizer: FlatAdam) -> None:
+        self._loss = loss
+        self._optimizer = optimizer
+        self.name = f"PyTorch on {optimizer.values.device}"
+
+    def __call__(self, samples: Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
+        means: dict[str, Tensor] = {}
+        for windows in minibatches:
+            loss, terms = self._loss(samples, Minibatch(windows, self._optimizer.values.device), coefficients)
+            self._optimizer.descend(loss, coefficients.learning_rate)
+            means = {
+                name: means.get(name, 0) + term.detach() / len(minibatches) for name, term in terms.items()
+            }
+        return {name: mean.item() for name, mean in means.items()}

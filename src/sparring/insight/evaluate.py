@@ -1,0 +1,117 @@
+"""Scoring trained models in a game."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from sparring.config.parameters import lesson_samplers
+from sparring.config.settings import RunSettings
+from sparring.envs.catalog import Factory, open_env
+from sparring.envs.protocol import Env
+from sparring.errors import GameError
+from sparring.experience.roster import Episodes
+from sparring.fast.threads import modest_threads
+from sparring.insight.models import Model, load_models, match_model
+from sparring.run.collector import Collector
+from sparring.steps import Actions, Steps
+
+MAX_EPISODE_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Score:
+    """How one behavior did."""
+
+    mean_reward: float
+    std_reward: float
+    min_reward: float
+    max_reward: float
+    mean_group_reward: float
+    mean_length: float  # decisions
+    episodes: int
+
+
+def evaluate_models(
+    path: Path,
+    settings: RunSettings,
+    episodes: int,
+    *,
+    deterministic: bool,
+    factory: Factory | None = None,
+    import_encoders: bool = False,
+) -> dict[str, Score]:
+    """Play the models at `path` in the game that `settings` or `factory` give."""
+    seed = settings.env_settings.real_seed()
+    models = load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
+    with closing(open_env(settings, seed, None, factory)) as env, modest_threads(), torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
+        return play(env, models, episodes)
+
+
+def play(env: Env, models: list[Model], episodes: int) -> dict[str, Score]:
+    """Score each behavior on the first `episodes` episodes that *begin*.
+
+    The first that end would be the short ones: with many agents, mostly the failures.
+    """
+    trials: dict[str, _Trial] = {}
+    report = env.reset()
+    while True:
+        if report.restarted:
+            raise GameError(
+                "A player crashed and took unfinished episodes with it, which would skew the score."
+            )
+        actions = {}
+        for name, steps in report.steps.items():
+            if name not in trials:
+                trials[name] = _Trial(name, match_model(name, env.behaviors, models), episodes)
+            if (chosen := trials[name].act(steps)) is not None:
+                actions[name] = chosen
+        if trials and all(trial.complete for trial in trials.values()):
+            return {name: trial.score() for name, trial in trials.items()}
+        report = env.step(actions)
+
+
+class _Trial:
+    """One behavior's episodes."""
+
+    def __init__(self, name: str, model: Model, episodes: int) -> None:
+        self._name, self._wanted = name, episodes
+        self._collector = Collector(name, model.spec, model.actor, model.memory_size, record=False)
+        self._counted: list[tuple[float, float, int]] = []  # reward, group reward, length
+
+    @property
+    def complete(self) -> bool:
+        return len(self._counted) == self._wanted
+
+    def act(self, steps: Steps) -> Actions | None:
+        actions, ended = self._collector.act(steps)
+        if ended is not None:
+            self._count(ended)
+        if not self.complete and self._collector.roster.oldest_age() > MAX_EPISODE_STEPS:
+            raise GameError(
+                f"An episode of {self._name!r} has not ended after {MAX_EPISODE_STEPS:,} decisions, so it has no "
+                "score. Give the agent a Max Step or a time limit; if it is stuck, leave out --deterministic."
+            )
+        return actions
+
+    def score(self) -> Score:
+        rewards, group_rewards, lengths = np.array(self._counted).T
+        return Score(
+            mean_reward=float(rewards.mean()),
+            std_reward=float(rewards.std()),
+            min_reward=float(rewards.min()),
+            max_reward=float(rewards.max()),
+            mean_group_reward=float(group_rewards.mean()),
+            mean_length=float(lengths.mean()),
+            episodes=len(rewards),
+        )
+
+    def _count(self, ended: Episodes) -> None:
+        early = ended.births < self._wanted
+        self._counted += zip(
+            ended.returns[early], ended.group_returns[early], ended.lengths[early], strict=True
+        )

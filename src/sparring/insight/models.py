@@ -1,0 +1,73 @@
+"""Trained models, whether checkpoints or ONNX files, behind one face."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from sparring.errors import CheckpointError
+from sparring.experience.table import Decisions
+from sparring.export.runtime import OnnxPolicy
+from sparring.fast.choose import choose_actor
+from sparring.fast.protocols import Actor
+from sparring.run.checkpoint import find_checkpoints, read_checkpoint
+from sparring.spec import BehaviorSpec
+from sparring.steps import Array
+
+
+@dataclass(frozen=True)
+class Model:
+    """A policy that is ready to act."""
+
+    behavior: str
+    spec: BehaviorSpec
+    actor: Actor
+    memory_size: int
+
+
+def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: bool = False) -> list[Model]:
+    """The model in an `.onnx` file or a checkpoint, or those of all behaviors in a run's folder."""
+    if not path.exists():
+        raise CheckpointError(f"{path} does not exist. Name a run's folder, a checkpoint or an .onnx file.")
+    if path.suffix.lower() == ".onnx":
+        onnx = OnnxPolicy(path, seed=seed)
+        return [Model(path.stem, onnx.spec, _OnnxActor(onnx, deterministic), onnx.memory_size)]
+    models, rng = [], np.random.default_rng(seed)
+    for checkpoint in map(read_checkpoint, find_checkpoints(path)):
+        policy = checkpoint.build_policy(import_encoders=import_encoders)
+        actor = choose_actor(policy, deterministic, rng)
+        models.append(Model(checkpoint.behavior, policy.spec, actor, policy.memory_size))
+    return models
+
+
+def match_model(name: str, behaviors: Mapping[str, BehaviorSpec], models: list[Model]) -> Model:
+    """The model that plays the behavior `name`: its namesake, or the only one if the game has only one behavior."""
+    named = [model for model in models if model.behavior == name]
+    if not named and (len(models) > 1 or len(behaviors) > 1):
+        raise CheckpointError(
+            f"The game has the behaviors {list(behaviors)}, and {name!r} has no model among "
+            f"{[model.behavior for model in models]}. Name the folder of a run that trained them all."
+        )
+    model = (named or models)[0]
+    if not model.spec.fits(behaviors[name]):
+        raise CheckpointError(
+            f"The model {model.behavior!r} does not fit the behavior {name!r}.\n"
+            f"  The game has: {behaviors[name].describe()}\n  The model takes: {model.spec.describe()}\n"
+            "Use a model that was trained on this game."
+        )
+    return model
+
+
+class _OnnxActor:
+    name = "ONNX Runtime"
+
+    def __init__(self, policy: OnnxPolicy, deterministic: bool) -> None:
+        self._policy, self._deterministic = policy, deterministic
+
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        actions, memory = self._policy.act(observations, masks, memory, deterministic=self._deterministic)
+        unknown = np.empty(
+            (len(memory), 0), np.float32
+        )  # The file gives actions only, and nobody learns from it.
+        return Decisions(actions, unknown, unknown, memory)

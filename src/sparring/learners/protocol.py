@@ -1,0 +1,30 @@
+"""What a run needs of a learning algorithm."""
+
+from typing import Any, Protocol
+
+from sparring.experience.table import Experience, Table
+from sparring.nets.policy import Policy
+
+Metrics = dict[str, float]  # by TensorBoard tag
+
+
+class Learner(Protocol):
+    """Improves a policy in place. It owns the critics and optimisers, and knows nothing of games."""
+
+    @property
+    def policy(self) -> Policy: ...
+
+    @property
+    def method(self) -> str:
+        """What computes its gradients, for the log."""
+
+    def ready(self, table: Table) -> bool:
+        """Whether the table holds enough for an update. Asked after every exchange."""
+
+    def learn(self, experience: Experience, step: int) -> Metrics:
+        """Make one update. `step` counts the behavior's decisions so far, for the schedules."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """All but the policy, as tensors and plain values."""
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...

@@ -1,0 +1,49 @@
+"""Running a critic over a whole table."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.experience.table import Experience
+from sparring.nets.body import Body
+from sparring.nets.inputs import Inputs
+from sparring.nets.memory import Memory
+from sparring.steps import DECIDING, Array
+
+# Bounds on one forward pass, so that images are never all floats at once.
+_CHUNK_ROWS = 1024
+_CHUNK_VALUES = 2_000_000
+
+
+def perceive_rows(inputs: Inputs, body: Body, observations: list[Array]) -> Tensor:
+    """[N, hidden units] `body.perceive` at every row."""
+    device = next(body.parameters()).device
+    size = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // sum(sensor[0].size for sensor in observations)))
+    chunks = zip(*(torch.from_numpy(sensor).split(size) for sensor in observations), strict=True)
+    return torch.cat([body.perceive(inputs([sensor.to(device) for sensor in chunk])) for chunk in chunks])
+
+
+class CriticMemory:
+    """A critic's memory, per agent. A critic does not act, so its memory is worked out when a table is valued."""
+
+    def __init__(self, memory: Memory | None) -> None:
+        self._memory = memory
+        self._at_open_rows: dict[int, Array] = {}
+
+    def follow(self, features: Tensor, experience: Experience) -> tuple[Tensor, Array]:
+        """Pass [N, width] features through the memory. Returns its outputs and its [N, M] state before each row.
+
+        Tables must come in order: an open row reappears in the next one, and continues from its state here.
+        """
+        if self._memory is None:
+            return features, experience.memory
+        first = experience.first_rows()
+        start = np.zeros((len(first), self._memory.size), np.float32)
+        for index in np.flatnonzero(experience.age[first] > 0):
+            start[index] = self._at_open_rows.get(int(experience.agent[first[index]]), 0)
+        links = (torch.from_numpy(part).to(features.device) for part in (experience.successor, first, start))
+        outputs, states = self._memory.along_chains(features, *links)
+        before = states.numpy(force=True)
+        still_open = (experience.successor < 0) & (experience.ending == DECIDING)
+        self._at_open_rows = dict(zip(experience.agent[still_open].tolist(), before[still_open], strict=True))
+        return outputs, before

@@ -1,0 +1,78 @@
+"""Saving a behavior: checkpoints, models, and how many of them are kept."""
+
+import logging
+from pathlib import Path
+
+from sparring.errors import CheckpointError, ExportError
+from sparring.export.model import export_policy
+from sparring.nets.policy import Policy
+from sparring.run.checkpoint import Checkpoint
+from sparring.run.files import write_atomically
+from sparring.run.folder import RunFolder
+from sparring.run.reporting.status import TrainingStatus
+
+logger = logging.getLogger(__name__)
+
+
+def try_export(name: str, policy: Policy) -> bytes | None:
+    """The policy as an ONNX model. A failure is a warning: it must never end a run."""
+    try:
+        return export_policy(policy)
+    except ExportError as error:
+        logger.warning(
+            "%s cannot be exported to ONNX: %s Checkpoints are still saved; `sparring export` can try them later.",
+            name,
+            error,
+        )
+        return None
+
+
+class Archive:
+    """Writes into a run's folder."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+        self._status = TrainingStatus(folder.logs / "training_status.json")
+
+    def save(self, checkpoint: Checkpoint, policy: Policy, reward: float | None) -> None:
+        """Write the checkpoint, then the policy's model. Only then are old ones removed."""
+        name, step = checkpoint.behavior, checkpoint.step
+        path, data = self._folder.numbered(name, step, ".pt"), checkpoint.to_bytes()
+        try:
+            write_atomically(self._folder.newest_checkpoint(name), data)
+            write_atomically(path, data)
+            model = self._export(name, step, policy)
+            self._status.add_checkpoint(name, step=step, model=model, checkpoint=path, reward=reward)
+            if model is not None:
+                self._status.set_final(name, self._folder.model(name))
+            self._prune(name, step, checkpoint.settings.keep_checkpoints)
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot save {name!r} in {self._folder.path}: {error}. Earlier checkpoints are intact. "
+                "Free some disk space, or check the folder's permissions."
+            ) from error
+
+    def _export(self, name: str, step: int, policy: Policy) -> Path | None:
+        if (model := try_export(name, policy)) is None:
+            return None
+        numbered, latest = self._folder.numbered(name, step, ".onnx"), self._folder.model(name)
+        try:
+            write_atomically(numbered, model)
+            logger.info("Exported %s", numbered)
+            write_atomically(latest, model)
+            logger.info("Copied %s to %s.", numbered, latest)
+        except OSError as error:
+            logger.warning(
+                "Cannot write the model of %s: %s. `sparring export` can write it later.", name, error
+            )
+            return None
+        return numbered
+
+    def _prune(self, name: str, newest: int, keep: int) -> None:
+        # Later ones exist if the user went back to an older checkpoint. They are not ours to remove.
+        steps = [step for step in self._folder.numbered_steps(name) if step <= newest]
+        if 0 < keep < len(steps):
+            for step in steps[:-keep]:
+                for suffix in (".pt", ".onnx"):
+                    self._folder.numbered(name, step, suffix).unlink(missing_ok=True)
+            self._status.keep_checkpoints(name, steps[-keep:])

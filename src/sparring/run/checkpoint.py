@@ -1,0 +1,113 @@
+"""The checkpoint format: one file a behavior, holding only tensors and plain values."""
+
+import io
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.errors import CheckpointError
+from sparring.nets.policy import Policy
+from sparring.run.folder import NEWEST_CHECKPOINT, RunFolder
+from sparring.spec import BehaviorSpec
+
+FORMAT = "sparring-checkpoint"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A behavior's training, at one step."""
+
+    behavior: str
+    spec: BehaviorSpec
+    settings: BehaviorSettings
+    step: int
+    seed: int  # the one really used, also when it was drawn
+    policy: dict[str, Any]  # the policy's state_dict
+    learner: dict[str, Any]  # critics and optimisers
+
+    def to_bytes(self) -> bytes:
+        described = {"spec": asdict(self.spec), "settings": self.settings.model_dump(mode="json")}
+        file = io.BytesIO()
+        torch.save(_on_cpu({"format": FORMAT, "version": VERSION, **vars(self), **described}), file)
+        return file.getvalue()
+
+    def build_policy(self, *, import_encoders: bool = False) -> Policy:
+        """The saved policy, on the CPU. A file must not decide what code runs, hence `import_encoders`."""
+        for encoder in self.settings.network_settings.encoders.values():
+            if not import_encoders and encoder.module.partition(":")[0] not in sys.modules:
+                raise CheckpointError(
+                    f"The checkpoint of {self.behavior!r} uses the custom encoder {encoder.module}. If you trust "
+                    "that code, pass --import-encoders, or in Python import its module first."
+                )
+        with torch.random.fork_rng(
+            devices=[]
+        ):  # Weights that are about to be replaced should not use up a seed.
+            policy = Policy(self.spec, self.settings.network_settings)
+        try:
+            policy.load_state_dict(self.policy)
+        except RuntimeError as error:
+            raise CheckpointError(
+                f"The weights of {self.behavior!r} do not fit the network that its checkpoint describes. "
+                f"If a custom encoder has changed since training, restore it. {error}"
+            ) from error
+        return policy
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Load a checkpoint. Nothing in the file is executed."""
+    if not path.is_file():
+        raise CheckpointError(f"There is no checkpoint at {path}. Check the path.")
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # A damaged archive or pickle can fail in any way.
+        raise _damaged(path) from error
+    if not isinstance(saved, dict) or saved.pop("format", None) != FORMAT:
+        if isinstance(saved, dict) and "Policy" in saved:
+            raise CheckpointError(
+                f"{path} was written by ML-Agents, whose checkpoints cannot be read yet. "
+                "Its .onnx model works with `sparring eval`; to train, start a new run."
+            )
+        raise _damaged(path)
+    if (version := saved.pop("version", None)) != VERSION:
+        raise CheckpointError(
+            f"{path} has format version {version}; this Sparring reads {VERSION}. Upgrade it."
+        )
+    try:
+        spec, settings = (
+            BehaviorSpec.from_dict(saved["spec"]),
+            BehaviorSettings.model_validate(saved["settings"]),
+        )
+        return Checkpoint(**saved | {"spec": spec, "settings": settings})
+    except (KeyError, TypeError, ValueError) as error:
+        raise _damaged(path) from error
+
+
+def find_checkpoints(path: Path) -> list[Path]:
+    """The file itself, or the newest checkpoint of a behavior's folder, or of each behavior in a run's."""
+    if not path.is_dir():
+        return [path]
+    found = list(path.glob(NEWEST_CHECKPOINT)) or RunFolder(path).newest_checkpoints()
+    if not found:
+        raise CheckpointError(
+            f"{path} holds no {NEWEST_CHECKPOINT}. Name a run's folder, such as results/ppo."
+        )
+    return found
+
+
+def _damaged(path: Path) -> CheckpointError:
+    return CheckpointError(
+        f"{path} is damaged, or is not a Sparring checkpoint. If a numbered checkpoint lies beside it, use "
+        f"that one; to resume from it, copy it over {NEWEST_CHECKPOINT}."
+    )
+
+
+def _on_cpu(value: Any) -> Any:
+    """Copies, because saving a view would save the whole buffer behind it."""
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    return value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value

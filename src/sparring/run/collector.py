@@ -1,0 +1,76 @@
+"""Joins one behavior's agents to a policy."""
+
+import numpy as np
+
+from sparring.errors import GameError
+from sparring.experience.roster import Arrivals, Episodes, Roster
+from sparring.experience.table import Experience, Table
+from sparring.fast.protocols import Actor
+from sparring.spec import BehaviorSpec
+from sparring.steps import DECIDING, Actions, Array, Steps
+
+
+class Collector:
+    """The only owner of live per-agent state. With a table, it also records what happens."""
+
+    def __init__(
+        self, name: str, spec: BehaviorSpec, actor: Actor, memory_size: int, *, record: bool
+    ) -> None:
+        self._name, self._spec, self._actor = name, spec, actor
+        self.roster = Roster()
+        self.table = Table(spec, memory_size) if record else None
+        self._memory = np.zeros((0, memory_size), np.float32)  # by slot
+
+    def act(self, steps: Steps) -> tuple[Actions | None, Episodes | None]:
+        """Take in one batch. Returns the actions, if any agent wants one, and the episodes that ended."""
+        self._check_finite(steps)
+        first_row = 0 if self.table is None else self.table.rows
+        arrivals, episodes = self.roster.admit(steps, first_row)
+        if self.table is not None:
+            self.table.append(arrivals)
+        steps = arrivals.steps
+        deciding = (steps.ending == DECIDING).nonzero()[0]
+        if not len(deciding):
+            return None, episodes
+        everyone = len(deciding) == len(steps)
+        rows = slice(None) if everyone else deciding  # A slice copies nothing.
+        memory = self._recall(arrivals, deciding)
+        decisions = self._actor([sensor[rows] for sensor in steps.observations], steps.masks[rows], memory)
+        if memory.size:
+            self._memory[arrivals.slot[rows]] = decisions.memory
+        if self.table is not None:
+            self.table.record(
+                slice(first_row, self.table.rows) if everyone else first_row + deciding, decisions, memory
+            )
+        return decisions.actions, episodes
+
+    def drain(self) -> Experience:
+        """Everything recorded since the last call. Rows still waiting for an outcome also stay."""
+        assert self.table is not None
+        return self.table.drain(self.roster.renumber_open_rows())
+
+    def _recall(self, arrivals: Arrivals, deciding: Array) -> Array:
+        """[D, M] memories of the deciding agents: zeros at birth."""
+        size = self._memory.shape[1]
+        if not size:
+            return np.empty((len(deciding), 0), np.float32)
+        if missing := self.roster.capacity - len(self._memory):
+            self._memory = np.pad(self._memory, ((0, missing), (0, 0)))
+        memory = self._memory[arrivals.slot[deciding]]
+        memory[arrivals.life["age"][deciding] == 0] = 0
+        return memory
+
+    def _check_finite(self, steps: Steps) -> None:
+        """One NaN would otherwise spread through the normaliser and the weights without a word."""
+        if not np.isfinite(steps.reward + steps.group_reward).all():
+            raise GameError(
+                f"Behavior {self._name!r} sent a reward that is NaN or infinite. "
+                "Look for a division by zero where the game gives rewards."
+            )
+        for sensor, values in zip(self._spec.sensors, steps.observations, strict=True):
+            if sensor.dtype == "float32" and not np.isfinite(values).all():
+                row, *index = np.argwhere(~np.isfinite(values))[0].tolist()
+                raise GameError(
+                    f"Behavior {self._name!r}: sensor {sensor.name!r} sent {values[row, *index]} at index {index}. "
+                    "Look for a division by zero or a destroyed object where the game collects that observation."
+                )
