@@ -129,10 +129,10 @@ def _explain_unknown(key: str, section: type[Section]) -> str:
 
 def _hint(finding: ErrorDetails) -> str:
     """The likely slip behind a wrong value."""
-    text = str(finding["input"])
+    text = str(finding["input"] or "")
     if finding["type"] == "literal_error":
         hint = did_you_mean(text, re.findall(r"'(\w+)'", finding["ctx"]["expected"]))
-        if not hint and finding["loc"][-1] == "trainer_type":
+        if not hint and finding["loc"][-1] == "trainer_type" and re.fullmatch(r"\w+", text, re.ASCII):
             return " Trainer plugins are built on ML-Agents' own classes, so they cannot run here."
         return hint
     if finding["type"] in ("int_parsing", "float_parsing") and re.fullmatch(r"[-\d., ]+", text):

@@ -30,6 +30,8 @@ _BAD_LINES = {
     r"(<{7}|={7}|>{7})(\s|$)": "this is a merge-conflict marker. Keep one side and delete the markers.",
     r" *\t\s*[^\s#]": "this line is indented with a tab. YAML needs spaces.",
     r" *[^\S \t]\s*[^\s#]": "this line is indented with non-breaking or wide spaces. Retype them.",
+    r"[\w -]+:[^\S \t]": "the space after the colon is a non-breaking or wide one. Retype it.",
+    "```": "this is a Markdown code fence, not YAML. Delete it.",
 }
 # What to add to YAML's own complaint, by a part of it.
 _SYNTAX_HINTS = {
