@@ -73,9 +73,11 @@ class Conversation:
 
     def hear(self, request: bytes) -> Heard:
         try:
-            envelope = Envelope.FromString(request)
+            return self._read(Envelope.FromString(request))
         except (DecodeError, UnicodeDecodeError) as error:
             raise _not_ml_agents("a message that cannot be parsed") from error
+
+    def _read(self, envelope: Message) -> Heard:
         status, content = envelope.header.status, envelope.from_game
         if status == CLOSING:
             self.stage = Stage.GOODBYE
@@ -116,25 +118,24 @@ class Conversation:
         self._brains.update((brain.key, brain) for brain in introduction.brains)
 
     def _read_tick(self, tick: Message) -> Heard:
-        batches, lists = [], tick.records
-        for key in sorted(lists):  # A map's order is arbitrary, and a seeded run should repeat.
-            record_list = lists[key]
-            if record_list.records:
-                decoder, encoder = self._codecs.get(key) or self._add_codec(key, record_list.records[0])
-                batches.append(
-                    Batch(key, decoder.behavior, decoder.spec, decoder.decode(record_list), encoder)
-                )
+        batches = []
+        for entry in tick.entries[:]:
+            if record_list := entry.record_list:
+                key = entry.key
+                decoder, encoder = self._codecs.get(key) or self._add_codec(key, record_list)
+                steps = decoder.decode(record_list)
+                batches.append(Batch(key, decoder.behavior, decoder.spec, steps, encoder))
                 self.stage = Stage.RECORDS
         return Heard(batches, tick.side_channel)
 
-    def _add_codec(self, key: str, first: Message) -> tuple[RecordDecoder, replies.ActionEncoder]:
+    def _add_codec(self, key: str, record_list: bytes) -> tuple[RecordDecoder, replies.ActionEncoder]:
         if key not in self._brains:
             raise _not_ml_agents(f"agents of behavior {key!r} without their action spec")
         behavior, team = split_key(key)
         team_number = self._team_numbers.setdefault(team, len(self._team_numbers))
         id_base = self._game << GAME_SHIFT | team_number << _TEAM_SHIFT
         order = ImageOrder.of_package(self.package_version, self._float_image_order)
-        decoder = RecordDecoder(behavior, self._brains.pop(key), first, order, team, id_base)
+        decoder = RecordDecoder(behavior, self._brains.pop(key), record_list, order, team, id_base)
         legacy = parse_version(self.protocol_version) < (1, 3, 0)
         self._codecs[key] = decoder, replies.ActionEncoder(key, decoder.spec, legacy)
         return self._codecs[key]

@@ -58,7 +58,7 @@ class UnityEnv:
             )
         if env.base_port + env.num_envs > 2**16:
             raise ConfigError(
-                f"{env.num_envs} players do not fit between port {env.base_port} and 65535. Lower --base-port."
+                f"{env.num_envs} players from port {env.base_port} on would pass 65535. Lower --base-port."
             )
         self._env, self._engine, self._seed = env, engine, seed
         self._log_folder, self._debug = log_folder, debug

@@ -21,6 +21,7 @@ _classes: dict[str, Any] = message_factory.GetMessages(
 
 Envelope = _classes["sparring.unity.Envelope"]
 RecordList = _classes["sparring.unity.RecordList"]
+ScalarRecordList = _classes["sparring.unity.ScalarRecordList"]
 MergedRecordList = _classes["sparring.unity.MergedRecordList"]
 ActionList = _classes["sparring.unity.ActionList"]
 Capabilities = _classes["sparring.unity.Capabilities"]

@@ -11,44 +11,43 @@ from typing import Any
 import numpy as np
 
 from sparring.envs.unity.layout import ImageOrder, WireSensor, read_sensor, read_spec
-from sparring.envs.unity.messages import MergedRecordList, Message, RecordList
+from sparring.envs.unity.messages import MergedRecordList, Message, RecordList, ScalarRecordList
 from sparring.envs.unity.png import decode_png
 from sparring.errors import GameError
 from sparring.steps import Array, Steps
 
 
 class RecordDecoder:
-    """Decodes the records of one behavior and team, which must all be laid out like the first."""
+    """Decodes the records of one behavior and team, which must all be laid out like the first.
+
+    Records come as the bytes of a RecordList. Bytes that are not one raise protobuf's DecodeError.
+    """
 
     def __init__(
-        self,
-        behavior: str,
-        brain: Message,
-        first: Message,
-        order: ImageOrder,
-        team: int = 0,
-        id_base: int = 0,
+        self, behavior: str, brain: Message, sample: bytes, order: ImageOrder, team: int = 0, id_base: int = 0
     ) -> None:
-        """`first` is a Record. `id_base` is added to agent ids, and to group ids other than 0."""
+        """The first record of `sample` sets the layout. `id_base` is added to agent ids and group ids."""
+        first = RecordList(records=RecordList.FromString(sample).records[:1])
+        observations = first.records[0].observations if first.records else ()
         self.behavior = behavior
         self._team, self._id_base = team, id_base
-        self._sensors = [read_sensor(behavior, observation, order) for observation in first.observations]
+        self._sensors = [read_sensor(behavior, observation, order) for observation in observations]
         self.spec = read_spec(behavior, brain, self._sensors)
         self._mask_size = sum(self.spec.branches)
 
         # What each record must add to the merged lists.
-        sample = _merge(RecordList(records=[first])).observations
-        self._shapes, self._mappings = sample.shape[:], sample.channel_mapping[:]
+        merged = MergedRecordList.FromString(first.SerializeToString()).merged.observations
+        self._shapes, self._mappings = merged.shape[:], merged.channel_mapping[:]
         floats = [0 if wire.compressed else wire.size for wire in self._sensors]
         self._chunk_sizes = [4 * count for count in floats if count]
-        self._png_count = sum(wire.compressed for wire in self._sensors)
-        # Where a sensor lies among a record's floats, or among its PNGs.
+        # Where each sensor ends among a record's floats, and among its PNGs.
         self._float_ends = list(accumulate(floats))
-        self._png_ends = list(accumulate(wire.compressed for wire in self._sensors))
+        self._png_ends = list(accumulate(int(wire.compressed) for wire in self._sensors))
 
-    def decode(self, record_list: Message) -> Steps:
-        """One row a record, in order. The RecordList must not be empty."""
-        records, merged = record_list.records[:], _merge(record_list)
+    def decode(self, record_list: bytes) -> Steps:
+        """One row a record, in order."""
+        records = ScalarRecordList.FromString(record_list).records[:]
+        merged = MergedRecordList.FromString(record_list).merged
         count = len(records)
         ending = _column(records, merged, "done", np.int8)
         if merged.interrupted:
@@ -60,7 +59,7 @@ class RecordDecoder:
                 group[group != 0] += self._id_base
         return Steps(
             agent=agent,
-            observations=self._observations(records, merged.observations),
+            observations=self._observations(merged.observations, count) or self._repack(record_list),
             reward=_column(records, merged, "reward", np.float32),
             ending=ending,
             masks=self._masks(records, merged, ending),
@@ -69,22 +68,35 @@ class RecordDecoder:
             group_reward=_column(records, merged, "group_reward", np.float32),
         )
 
-    def _observations(self, records: list[Message], merged: Message) -> list[Array]:
-        count, chunks, pngs = len(records), merged.floats.values[:], merged.png[:]
+    def _observations(self, merged: Message, count: int) -> list[Array] | None:
+        """None unless the merged lists are those of `count` records like the first, with packed fields."""
+        chunks, pngs_each = merged.floats.values[:], self._png_ends[-1]
+        pngs = merged.png[:] if pngs_each else []
         if (
             merged.shape[:] != self._shapes * count
             or list(map(len, chunks)) != self._chunk_sizes * count
-            or len(pngs) != self._png_count * count
+            or len(pngs) != pngs_each * count
             or (pngs and merged.channel_mapping[:] != self._mappings * count)
         ):
-            raise GameError(f"Behavior {self.behavior!r}: {self._find_misfit(records)}")
+            return None
         floats = np.ndarray((count, self._float_ends[-1]), "<f4", bytearray().join(chunks))
         return [
-            self._images(wire, pngs[png_end - 1 :: self._png_count])
+            self._images(wire, pngs[png_end - 1 :: pngs_each])
             if wire.compressed
             else _arrange(wire, floats[:, float_end - wire.size : float_end])
             for wire, float_end, png_end in zip(self._sensors, self._float_ends, self._png_ends, strict=True)
         ]
+
+    def _repack(self, record_list: bytes) -> list[Array]:
+        """The slow way. Parsing the records in full and writing them out packs any unpacked field."""
+        parsed = RecordList.FromString(record_list)
+        merged = MergedRecordList.FromString(parsed.SerializeToString()).merged
+        if observations := self._observations(merged.observations, len(parsed.records)):
+            return observations
+        raise GameError(
+            f"Behavior {self.behavior!r}: {self._find_misfit(parsed.records)}. "
+            "All agents of a behavior need the same sensors, with the same settings, for the whole run."
+        )
 
     def _images(self, wire: WireSensor, pngs: list[bytes]) -> Array:
         try:
@@ -97,14 +109,16 @@ class RecordDecoder:
         return np.array(images, order="C")
 
     def _masks(self, records: list[Message], merged: Message, ending: Array) -> Array:
-        size, masks = self._mask_size, merged.forbidden[:]
+        size = self._mask_size
         if not size:
             return np.empty((len(records), 0), bool)
-        if not masks:
+        if not merged.forbidden:
             return np.ones((len(records), size), bool)
-        if len(masks) != len(records) or set(map(len, masks)) != {size}:
-            masks = [self._forbidden(record) for record in records]
-        allowed = np.ndarray((len(records), size), np.uint8, b"".join(masks)) == 0
+        if len(merged.forbidden) == len(records) * size:
+            forbidden = bytes(merged.forbidden[:])
+        else:  # An agent sends no mask until it first forbids something.
+            forbidden = b"".join(map(self._forbidden, records))
+        allowed = np.ndarray((len(records), size), np.uint8, forbidden) == 0
         if merged.done:
             allowed[ending != 0] = True  # An ending repeats the mask of the decision before it.
         return allowed
@@ -120,22 +134,15 @@ class RecordDecoder:
         return bytes(record.forbidden[:])
 
     def _find_misfit(self, records: list[Message]) -> str:
-        """The slow comparison, record by record, that says why the quick one failed."""
-        remedy = "All agents of a behavior need the same sensors, with the same settings, for the whole run."
         for record in records:
             if len(record.observations) != len(self._sensors):
                 sent = [observation.name for observation in record.observations]
                 known = [sensor.name for sensor in self.spec.sensors]
-                return f"agent {record.id} has sensors {sent}, but the first agent had {known}. {remedy}"
+                return f"agent {record.id} has sensors {sent}, but the first agent had {known}"
             for wire, observation in zip(self._sensors, record.observations, strict=True):
                 if problem := _misfit(wire, observation):
-                    return f"sensor {wire.sensor.name!r} of agent {record.id} {problem}. {remedy}"
-        return f"its channel mappings changed. {remedy}"
-
-
-def _merge(record_list: Message) -> Message:
-    # Writing the list out again also packs any repeated field that came unpacked.
-    return MergedRecordList.FromString(record_list.SerializeToString()).merged
+                    return f"sensor {wire.sensor.name!r} of agent {record.id} {problem}"
+        return "its channel mappings changed"
 
 
 def _column(records: list[Message], merged: Message, field: str, dtype: type[Any]) -> Array:

@@ -1,0 +1,20 @@
+import struct
+
+import pytest
+
+from sparring.envs.unity.side_channels import STATS, read_frames, read_stat
+from sparring.errors import GameError
+
+
+@pytest.mark.parametrize(
+    "rest", [b"", b"\x01", *(struct.pack("<i", n) + b"abc" for n in (-1, -20, 4, 2**31 - 1))]
+)
+def test_a_frame_with_an_impossible_length_is_refused(rest):
+    with pytest.raises(GameError, match="side-channel data is damaged"):
+        list(read_frames(STATS.bytes_le + rest))
+
+
+@pytest.mark.parametrize(("key_length", "aggregation"), [(-1, 0), (2**31 - 1, 0), (2, 0), (1, 4)])
+def test_a_damaged_statistic_is_refused(key_length, aggregation):
+    with pytest.raises(GameError, match="damaged statistic"):
+        read_stat(struct.pack("<i1sfi", key_length, b"k", 1.0, aggregation))
