@@ -1,11 +1,11 @@
 """3DBall and 3DBallHard: tilt a cube so that the ball stays on top of it."""
 
 import numpy as np
-from numba import njit
 
 from sparring.envs.builtin.ball_physics import X, Y, Z, move_balls, turn
 from sparring.envs.builtin.parameters import Parameter
 from sparring.envs.builtin.scene import FrameStack, Ledger
+from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import TERMINATED, Actions, Array
 
@@ -96,7 +96,7 @@ class HardBall(Ball):
         super()._size_balls(agents[self.radius[agents] == 0])
 
 
-@njit(cache=True)
+@kernel
 def _drop_balls(agents: Array, chance: Array, rotation: Array, position: Array) -> None:
     """Tilt the cubes and hold the balls above them. `chance` is [agents, 4], uniform in [-1, 1]."""
     for row, agent in enumerate(agents):
@@ -107,7 +107,7 @@ def _drop_balls(agents: Array, chance: Array, rotation: Array, position: Array) 
         ball[X], ball[Y], ball[Z] = START_SPREAD * chance[row, 2], START_HEIGHT, START_SPREAD * chance[row, 3]
 
 
-@njit(cache=True)
+@kernel
 def _tilt_and_judge(action: Array, rotation: Array, position: Array, reward: Array, ending: Array) -> None:
     for agent in range(len(action)):
         cube, ball = rotation[agent], position[agent]

@@ -9,9 +9,8 @@ Vectors are tuples, which compiled code keeps in registers.
 
 import math
 
-from numba import njit
-
 from sparring.envs.builtin.scene import TICK
+from sparring.ops.compiled import kernel
 from sparring.steps import Array
 
 Vector = tuple[float, float, float]
@@ -28,7 +27,7 @@ CORRECTION = 0.8  # the share of a gap or overlap that one tick closes
 MAX_PUSH_OUT = 10.0  # m/s, the engine's default
 
 
-@njit(cache=True)
+@kernel
 def turn(rotation: Array, axis: int, degrees: float) -> None:
     """Turn a [4] quaternion, in place, about its own X, Y or Z axis."""
     half = math.radians(degrees) / 2
@@ -39,7 +38,7 @@ def turn(rotation: Array, axis: int, degrees: float) -> None:
     q[j], q[k] = cos * q[j] + sin * q[k], cos * q[k] - sin * q[j]
 
 
-@njit(cache=True)
+@kernel
 def move_balls(
     rotation: Array, position: Array, velocity: Array, spin: Array, radius: Array, gravity: float
 ) -> None:
@@ -62,7 +61,7 @@ def move_balls(
             position[ball, axis], velocity[ball, axis], spin[ball, axis] = p[axis], v[axis], w[axis]
 
 
-@njit(cache=True)
+@kernel
 def _touch(v: Vector, w: Vector, normal: Vector, radius: float, parting: float) -> tuple[Vector, Vector]:
     """Velocity and spin after a contact that needs a speed of at least `parting` along its normal.
 
@@ -75,7 +74,7 @@ def _touch(v: Vector, w: Vector, normal: Vector, radius: float, parting: float) 
     return _add(_add(v, normal, push), grip, 1.0), _add(w, _cross(grip, normal), 1 / (INERTIA * radius))
 
 
-@njit(cache=True)
+@kernel
 def _nearest_surface(rotation: Array, point: Vector) -> tuple[Vector, float]:
     """The cube's outward normal at its face, edge or corner nearest to `point`, and the signed distance."""
     axis, w = _vector(rotation), rotation[W]
@@ -87,45 +86,45 @@ def _nearest_surface(rotation: Array, point: Vector) -> tuple[Vector, float]:
     return _rotate(axis, w, _scale(away, 1 / length)), length - (HALF_SIDE - half)
 
 
-@njit(cache=True)
+@kernel
 def _beyond(value: float, bound: float) -> float:
     return value - min(max(value, -bound), bound)
 
 
-@njit(cache=True)
+@kernel
 def _rotate(axis: Vector, w: float, v: Vector) -> Vector:
     """`v` turned by the quaternion (*axis, w). Negating `w` turns it back."""
     twist = _scale(_cross(axis, v), 2.0)
     return _add(_add(v, twist, w), _cross(axis, twist), 1.0)
 
 
-@njit(cache=True)
+@kernel
 def _limit(v: Vector, longest: float) -> Vector:
     length = math.sqrt(_dot(v, v))
     return _scale(v, longest / length) if length > longest else v
 
 
-@njit(cache=True)
+@kernel
 def _vector(row: Array) -> Vector:
     return row[X], row[Y], row[Z]
 
 
-@njit(cache=True)
+@kernel
 def _add(a: Vector, b: Vector, times: float) -> Vector:
     """a + b * times"""
     return a[0] + b[0] * times, a[1] + b[1] * times, a[2] + b[2] * times
 
 
-@njit(cache=True)
+@kernel
 def _scale(v: Vector, times: float) -> Vector:
     return v[0] * times, v[1] * times, v[2] * times
 
 
-@njit(cache=True)
+@kernel
 def _dot(a: Vector, b: Vector) -> float:
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
-@njit(cache=True)
+@kernel
 def _cross(a: Vector, b: Vector) -> Vector:
     return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]

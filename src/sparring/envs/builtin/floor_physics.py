@@ -6,9 +6,8 @@ the right and z is ahead; a heading is in radians, clockwise from +z. Impulses a
 
 import math
 
-from numba import njit
-
 from sparring.envs.builtin.scene import TICK
+from sparring.ops.compiled import kernel
 from sparring.steps import Array
 
 X, Z, HEADING, HEIGHT, SPEED_X, SPEED_Z, SPIN, SINKING = range(8)  # HEIGHT is the gap to the floor
@@ -23,9 +22,10 @@ FRICTION = 0.6
 FLOOR_FRICTION = 2 * FRICTION  # The engine grips a flat contact at two points, each with the whole load.
 MAX_SPIN = 7.0  # rad/s, the engine's default
 SOLVER_PASSES = 4
+SKIN = 0.001  # so that corners meet when the body lines up exactly with a box of its own width
 
 
-@njit(cache=True)
+@kernel
 def slide(body: Array, boxes: Array, gravity: float, drag: float) -> None:
     """Advance one body by a tick, in place."""
     kept = 1 - drag * TICK
@@ -33,11 +33,10 @@ def slide(body: Array, boxes: Array, gravity: float, drag: float) -> None:
     body[SPEED_Z] *= kept
     body[SINKING] = (body[SINKING] + gravity * TICK) * kept
     _rub_floor(body)
+    travel = math.hypot(body[SPEED_X], body[SPEED_Z]) * TICK
     for box in range(len(boxes)):
-        travel = math.hypot(body[SPEED_X], body[SPEED_Z]) * TICK
-        if _outside(boxes[box], body[X], body[Z])[0] < REACH + travel:
-            for _ in range(SOLVER_PASSES):
-                _collide(body, boxes[box])
+        if _outside_box(boxes[box], body[X], body[Z]) < REACH + travel:
+            _collide(body, boxes[box])
     body[SPIN] = min(max(body[SPIN], -MAX_SPIN), MAX_SPIN)
     body[X] += body[SPEED_X] * TICK
     body[Z] += body[SPEED_Z] * TICK
@@ -45,22 +44,13 @@ def slide(body: Array, boxes: Array, gravity: float, drag: float) -> None:
     body[HEIGHT] -= body[SINKING] * TICK
 
 
-@njit(cache=True)
+@kernel
 def overlaps(body: Array, box: Array) -> bool:
-    """Whether a body and a box meet, seen from above: no axis of either one separates them."""
-    x, z = box[X] - body[X], box[Z] - body[Z]
-    if abs(x) > box[HALF_X] + REACH or abs(z) > box[HALF_Z] + REACH:
-        return False
-    sin, cos = abs(math.sin(body[HEADING])), abs(math.cos(body[HEADING]))
-    right, ahead = _turned(x, z, -body[HEADING])
-    return (
-        max(abs(x) - box[HALF_X], abs(z) - box[HALF_Z]) <= HALF_SIDE * (sin + cos)
-        and abs(right) <= HALF_SIDE + box[HALF_X] * cos + box[HALF_Z] * sin
-        and abs(ahead) <= HALF_SIDE + box[HALF_X] * sin + box[HALF_Z] * cos
-    )
+    """Whether a body and a box meet, seen from above."""
+    return _outside_box(box, body[X], body[Z]) <= REACH and _separation(body, box)[0] <= 0
 
 
-@njit(cache=True)
+@kernel
 def cast(x: float, z: float, dx: float, dz: float, radius: float, box: Array) -> float:
     """How far a disc gets from (x, z) along the unit vector (dx, dz) before it meets a box; inf if never."""
     x, z = x - box[X], z - box[Z]
@@ -80,7 +70,7 @@ def cast(x: float, z: float, dx: float, dz: float, radius: float, box: Array) ->
     return max(along - math.sqrt(radius**2 - across**2), 0.0)
 
 
-@njit(cache=True)
+@kernel
 def _crossing(start: float, direction: float, half: float) -> tuple[float, float]:
     """When a moving coordinate enters and leaves [-half, half]."""
     if direction == 0:
@@ -89,7 +79,7 @@ def _crossing(start: float, direction: float, half: float) -> tuple[float, float
     return middle - span, middle + span
 
 
-@njit(cache=True)
+@kernel
 def _rub_floor(body: Array) -> None:
     """Stop the fall at the floor; friction is in proportion to the push that this takes."""
     push = max(body[SINKING] - body[HEIGHT] / TICK, 0.0)
@@ -100,34 +90,49 @@ def _rub_floor(body: Array) -> None:
         body[column] *= kept
 
 
-@njit(cache=True)
+@kernel
 def _collide(body: Array, box: Array) -> None:
     """Stop each corner, of the body or of the box, that would end this tick inside the other."""
-    for side_x, side_z in CORNERS:
-        arm_x, arm_z = _turned(side_x * HALF_SIDE, side_z * HALF_SIDE, body[HEADING])
-        vx, vz = _point_velocity(body, arm_x, arm_z)
-        x, z = body[X] + arm_x, body[Z] + arm_z
-        if _outside(box, x + vx * TICK, z + vz * TICK)[0] < 0:
-            gap, normal_x, normal_z = _outside(box, x, z)
-            _contact(body, arm_x, arm_z, normal_x, normal_z, gap)
-
-        arm_x, arm_z = box[X] + side_x * box[HALF_X] - body[X], box[Z] + side_z * box[HALF_Z] - body[Z]
-        vx, vz = _point_velocity(body, arm_x, arm_z)
-        if _outside_body(body, arm_x - vx * TICK, arm_z - vz * TICK)[0] < 0:
-            gap, normal_x, normal_z = _outside_body(body, arm_x, arm_z)
-            _contact(body, arm_x, arm_z, -normal_x, -normal_z, gap)
-
-
-@njit(cache=True)
-def _contact(body: Array, arm_x: float, arm_z: float, normal_x: float, normal_z: float, gap: float) -> None:
-    """Let the body's point at `arm` close the gap and no more. An overlap is undone without any speed."""
+    gap, normal_x, normal_z = _separation(body, box)
+    # An overlap, as after a turn next to a wall, is undone without giving the body any speed.
     body[X] -= min(gap, 0.0) * normal_x
     body[Z] -= min(gap, 0.0) * normal_z
+    for _ in range(SOLVER_PASSES):
+        for side_x, side_z in CORNERS:
+            arm_x, arm_z = _turned(side_x * HALF_SIDE, side_z * HALF_SIDE, body[HEADING])
+            vx, vz = _point_velocity(body, arm_x, arm_z)
+            x, z = body[X] + arm_x, body[Z] + arm_z
+            if _outside_box(box, x + vx * TICK, z + vz * TICK) < SKIN:
+                _contact(body, arm_x, arm_z, normal_x, normal_z, _outside_box(box, x, z))
+
+            arm_x, arm_z = box[X] + side_x * box[HALF_X] - body[X], box[Z] + side_z * box[HALF_Z] - body[Z]
+            vx, vz = _point_velocity(body, arm_x, arm_z)
+            if _outside_body(body, arm_x - vx * TICK, arm_z - vz * TICK) < SKIN:
+                _contact(body, arm_x, arm_z, normal_x, normal_z, _outside_body(body, arm_x, arm_z))
+
+
+@kernel
+def _separation(body: Array, box: Array) -> tuple[float, float, float]:
+    """The widest gap along any axis of either shape (negative: overlap), and its direction to the body."""
+    sin, cos = math.sin(body[HEADING]), math.cos(body[HEADING])
+    widest = (-math.inf, 0.0, 0.0)
+    for dx, dz in ((1.0, 0.0), (0.0, 1.0), (cos, -sin), (sin, cos)):
+        apart = (body[X] - box[X]) * dx + (body[Z] - box[Z]) * dz
+        body_reach = HALF_SIDE * (abs(dx * cos - dz * sin) + abs(dx * sin + dz * cos))
+        gap = abs(apart) - body_reach - box[HALF_X] * abs(dx) - box[HALF_Z] * abs(dz)
+        if gap > widest[0]:
+            widest = (gap, dx, dz) if apart > 0 else (gap, -dx, -dz)
+    return widest
+
+
+@kernel
+def _contact(body: Array, arm_x: float, arm_z: float, normal_x: float, normal_z: float, gap: float) -> None:
+    """Let the body's point at `arm` close the gap and no more, with friction along the surface."""
     push = _push(body, arm_x, arm_z, normal_x, normal_z, -max(gap, 0.0) / TICK, 0.0, math.inf)
     _push(body, arm_x, arm_z, normal_z, -normal_x, 0.0, -FRICTION * push, FRICTION * push)
 
 
-@njit(cache=True)
+@kernel
 def _push(
     body: Array, arm_x: float, arm_z: float, dx: float, dz: float, speed: float, least: float, most: float
 ) -> float:
@@ -141,33 +146,24 @@ def _push(
     return impulse
 
 
-@njit(cache=True)
+@kernel
 def _point_velocity(body: Array, arm_x: float, arm_z: float) -> tuple[float, float]:
     return body[SPEED_X] + body[SPIN] * arm_z, body[SPEED_Z] - body[SPIN] * arm_x
 
 
-@njit(cache=True)
-def _outside(box: Array, x: float, z: float) -> tuple[float, float, float]:
-    return _furthest_face(x - box[X], z - box[Z], box[HALF_X], box[HALF_Z])
+@kernel
+def _outside_box(box: Array, x: float, z: float) -> float:
+    """How far a point is beyond the box's faces; negative inside."""
+    return max(abs(x - box[X]) - box[HALF_X], abs(z - box[Z]) - box[HALF_Z])
 
 
-@njit(cache=True)
-def _outside_body(body: Array, arm_x: float, arm_z: float) -> tuple[float, float, float]:
+@kernel
+def _outside_body(body: Array, arm_x: float, arm_z: float) -> float:
     right, ahead = _turned(arm_x, arm_z, -body[HEADING])
-    gap, right, ahead = _furthest_face(right, ahead, HALF_SIDE, HALF_SIDE)
-    normal_x, normal_z = _turned(right, ahead, body[HEADING])
-    return gap, normal_x, normal_z
+    return max(abs(right), abs(ahead)) - HALF_SIDE
 
 
-@njit(cache=True)
-def _furthest_face(x: float, z: float, half_x: float, half_z: float) -> tuple[float, float, float]:
-    """How far a point is outside a centred rectangle (negative inside), and the normal of that face."""
-    if abs(x) - half_x > abs(z) - half_z:
-        return abs(x) - half_x, math.copysign(1.0, x), 0.0
-    return abs(z) - half_z, 0.0, math.copysign(1.0, z)
-
-
-@njit(cache=True)
+@kernel
 def _turned(x: float, z: float, clockwise: float) -> tuple[float, float]:
     sin, cos = math.sin(clockwise), math.cos(clockwise)
     return x * cos + z * sin, z * cos - x * sin

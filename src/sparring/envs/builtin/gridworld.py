@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from sparring.envs.builtin.parameters import Parameter
 from sparring.envs.builtin.scene import Ledger
 from sparring.errors import ConfigError
+from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import TERMINATED, Actions, Array
 
@@ -48,7 +48,7 @@ class GridWorld:
             )
         }
         self.size = np.zeros(self.count, np.int64)
-        self.cells = np.full((self.count, LARGEST_GRID, LARGEST_GRID), EMPTY, np.int8)  # [A, x, z]
+        self.cells = np.full((self.count, LARGEST_GRID, LARGEST_GRID), EMPTY, np.int64)  # [A, x, z]
         self.position = np.zeros((self.count, 2), np.int64)  # x, z
         self.target = np.zeros(self.count, np.int64)
         self._backdrop = np.empty((1, 3, HEIGHT, WIDTH), np.uint8)
@@ -72,8 +72,9 @@ class GridWorld:
         return [pictures, _ONE_HOT[self.target[agents]]]
 
     def masks(self, agents: Array) -> Array:
-        landing = self.position[agents, None] + MOVES  # [agents, moves, 2]
-        return ((landing >= 0) & (landing < self.size[agents, None, None])).all(axis=2)
+        allowed = np.empty((len(agents), len(MOVES)), bool)
+        _mask_edges(agents, self.size, self.position, allowed)
+        return allowed
 
     def act(self, actions: Actions, ledger: Ledger) -> None:
         _walk_and_judge(
@@ -94,7 +95,15 @@ class GridWorld:
         return size, pluses, crosses
 
 
-@njit(cache=True)
+@kernel
+def _mask_edges(agents: Array, size: Array, position: Array, allowed: Array) -> None:
+    for row, agent in enumerate(agents):
+        for move in range(len(MOVES)):
+            x, z = position[agent, 0] + MOVES[move, 0], position[agent, 1] + MOVES[move, 1]
+            allowed[row, move] = min(x, z) >= 0 and max(x, z) < size[agent]
+
+
+@kernel
 def _walk_and_judge(
     action: Array, size: Array, cells: Array, position: Array, target: Array, reward: Array, ending: Array
 ) -> None:
@@ -109,17 +118,17 @@ def _walk_and_judge(
             ending[agent] = TERMINATED
 
 
-@njit(cache=True)
+@kernel
 def _paint_grids(agents: Array, size: Array, cells: Array, position: Array, pictures: Array) -> None:
     for row, agent in enumerate(agents):
         for x in range(size[agent]):
             for z in range(size[agent]):
                 if cells[agent, x, z] != EMPTY:
-                    _paint(pictures[row], size[agent], x, z, np.int64(cells[agent, x, z]))
-        _paint(pictures[row], size[agent], position[agent, 0], position[agent, 1], np.int64(AGENT))
+                    _paint(pictures[row], size[agent], x, z, cells[agent, x, z])
+        _paint(pictures[row], size[agent], position[agent, 0], position[agent, 1], AGENT)
 
 
-@njit(cache=True)
+@kernel
 def _paint(picture: Array, size: int, x: int, z: int, shape: int) -> None:
     """Colour the pixels whose centres lie in a shape at cell (x, z); z counts from the bottom."""
     pixels = HEIGHT / size  # a cell's side

@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from sparring.envs.builtin.floor_physics import (
     BODY_SIZE,
@@ -20,6 +19,7 @@ from sparring.envs.builtin.floor_physics import (
 )
 from sparring.envs.builtin.parameters import Parameter
 from sparring.envs.builtin.scene import FrameStack, Ledger
+from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import TERMINATED, Actions, Aggregation, Array, Stat
 
@@ -109,7 +109,7 @@ class Hallway:
             ledger.stats += [Stat(_CORRECT, correct, Aggregation.SUM), Stat(_WRONG, wrong, Aggregation.SUM)]
 
 
-@njit(cache=True)
+@kernel
 def look(agents: Array, bodies: Array, rooms: Array, casts: Array) -> None:
     """Write what these agents see into `casts`, [agents, angles, CAST_SIZE] and all zero."""
     for row, agent in enumerate(agents):
@@ -125,7 +125,7 @@ def look(agents: Array, bodies: Array, rooms: Array, casts: Array) -> None:
             casts[row, ray, FRACTION] = nearest / CAST_LENGTH
 
 
-@njit(cache=True)
+@kernel
 def _steer(action: Array, bodies: Array, reward: Array) -> None:
     for agent in range(len(bodies)):
         body, choice = bodies[agent], action[agent, 0]
@@ -138,7 +138,7 @@ def _steer(action: Array, bodies: Array, reward: Array) -> None:
             body[HEADING] += TURN_A_TICK if choice == RIGHT else -TURN_A_TICK
 
 
-@njit(cache=True)
+@kernel
 def _move_and_judge(bodies: Array, rooms: Array, reward: Array, ending: Array) -> tuple[int, int]:
     """Run one tick of physics, and return how many agents reached the correct and the wrong goal."""
     correct = wrong = 0
