@@ -1,0 +1,1 @@
+"""Gymnasium and PettingZoo games as an `Env`."""

@@ -1,0 +1,45 @@
+"""A behavior's two spaces together, and the batching of what its agents report."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from sparring.envs.python.actions import Controls
+from sparring.envs.python.observations import MASK_KEY, Observer
+from sparring.spec import BehaviorSpec
+from sparring.steps import TERMINATED, TRUNCATED, Steps
+
+# Agent, observation, reward, ending, and mask or None. A plain tuple, because one is made at every step.
+Row = tuple[int, Any, float, int, Any]
+
+
+def last_row(agent: int, observation: Any, reward: float, terminated: bool) -> Row:
+    """The end of an episode. The observation is copied: a game may write the next into the same array."""
+    kept = observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
+    return agent, kept, reward, TERMINATED if terminated else TRUNCATED, None
+
+
+class Codec:
+    """Translates between a game's values and our columns."""
+
+    def __init__(self, behavior: str, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        self.spaces = observation_space, action_space
+        self.observer = Observer(behavior, observation_space)
+        self.controls = Controls(behavior, action_space)
+        self.spec = BehaviorSpec(self.observer.sensors, self.controls.continuous, self.controls.branches)
+
+    def find_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
+        return observation[MASK_KEY] if self.observer.holds_mask else info.get(MASK_KEY)
+
+    def steps(self, rows: Sequence[Row]) -> Steps:
+        agents, observations, rewards, endings, masks = zip(*rows, strict=True)
+        return Steps.solo(
+            np.array(agents, np.int64),
+            self.observer.from_rows(observations),
+            np.array(rewards, np.float32),
+            np.array(endings, np.int8),
+            self.controls.masks(masks),
+        )

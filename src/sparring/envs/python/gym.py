@@ -1,0 +1,83 @@
+"""Copies of a Gymnasium environment, stepped one after another in this process."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from sparring.config.parameters import Sampler
+from sparring.envs.python.codec import Codec, Row, last_row
+from sparring.envs.python.episodes import Starter
+from sparring.envs.python.faults import close_all, failure
+from sparring.spec import BehaviorSpec
+from sparring.steps import DECIDING, GAME_SHIFT, Actions, Report
+
+MASK_METHOD = "action_masks"
+
+
+class _Copy(NamedTuple):
+    agent: int
+    env: gymnasium.Env[Any, Any]
+    starter: Starter
+    mask_method: Callable[[], Any] | None
+
+
+class GymCopies:
+    """One agent a copy. An ending is followed, in the same report, by the next episode's first decision."""
+
+    def __init__(self, behavior: str, envs: Mapping[int, gymnasium.Env[Any, Any]], seed: int) -> None:
+        """`envs` is by copy number."""
+        self._behavior = behavior
+        first = next(iter(envs.values()))
+        self._codec = Codec(behavior, first.observation_space, first.action_space)
+        self._copies = [
+            _Copy(number << GAME_SHIFT, env, Starter(seed, number), _mask_method(env))
+            for number, env in envs.items()
+        ]
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return {self._behavior: self._codec.spec}
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        for copy in self._copies:
+            copy.starter.follow(parameters)
+
+    def reset(self) -> Report:
+        return Report({self._behavior: self._codec.steps([self._start(copy) for copy in self._copies])})
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        rows: list[Row] = []
+        chosen = self._codec.controls.to_rows(actions[self._behavior])
+        try:
+            for copy, action in zip(self._copies, chosen, strict=True):
+                observation, reward, terminated, truncated, info = copy.env.step(action)
+                if terminated or truncated:
+                    rows.append(last_row(copy.agent, observation, float(reward), terminated))
+                    rows.append(self._start(copy))
+                else:
+                    mask = self._mask(copy, observation, info)
+                    rows.append((copy.agent, observation, float(reward), DECIDING, mask))
+        except Exception as error:
+            raise failure(self._behavior, "step", error) from error
+        return Report({self._behavior: self._codec.steps(rows)})
+
+    def close(self) -> None:
+        copies, self._copies = self._copies, []
+        close_all(self._behavior, (copy.env for copy in copies))
+
+    def _start(self, copy: _Copy) -> Row:
+        try:
+            observation, info = copy.starter.reset(copy.env)
+            return copy.agent, observation, 0.0, DECIDING, self._mask(copy, observation, info)
+        except Exception as error:
+            raise failure(self._behavior, "reset", error) from error
+
+    def _mask(self, copy: _Copy, observation: Any, info: Mapping[str, Any]) -> Any:
+        mask = self._codec.find_mask(observation, info)
+        return copy.mask_method() if mask is None and copy.mask_method else mask
+
+
+def _mask_method(env: gymnasium.Env[Any, Any]) -> Callable[[], Any] | None:
+    method = env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
+    return method if callable(method) else None
