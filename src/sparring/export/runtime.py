@@ -47,7 +47,7 @@ class OnnxPolicy:
         """
         rows = len(observations[0])
         continuous, discrete = unity.ACTIONS[deterministic]
-        results = {
+        results: dict[str, Array] = {
             continuous: np.empty((rows, self.spec.continuous), np.float32),
             discrete: np.empty((rows, len(self.spec.branches)), np.int64),
             unity.MEMORY_OUT: np.empty((rows, 1, self.memory_size), np.float32),
