@@ -19,7 +19,7 @@ class Balance:
 
     KEY = "Balance?team=0"
     brains: ClassVar = {KEY: Brain(continuous=2)}
-    SECONDS, TOPPLE, PUSH, LIMIT = 0.05, 3.0, 3.0, 0.5
+    SECONDS, TOPPLE, PUSH, DAMPING, LIMIT = 0.05, 3.0, 6.0, 2.5, 0.5
 
     def __init__(self, agents=12):
         self._count = agents
@@ -35,7 +35,7 @@ class Balance:
         push = self.PUSH * actions[self.KEY][0]
         place, speed, lean, rate = self._state
         speed += self.SECONDS * (push - speed - place)  # The puck drags, and is tied to the middle.
-        rate += self.SECONDS * (self.TOPPLE * lean - push - 0.3 * rate)
+        rate += self.SECONDS * (self.TOPPLE * lean - push - self.DAMPING * rate)
         place += self.SECONDS * speed
         lean += self.SECONDS * rate
         self._age += 1

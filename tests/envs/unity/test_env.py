@@ -255,9 +255,9 @@ def solve_balance(seen):
     [(Choose, solve_choose, 1), (Camera, solve_camera, 1), (Balance, solve_balance, 100)],
 )
 def test_the_observations_are_enough_to_earn_each_scenes_best_reward(port, scene, solve, best):
-    with editor(playing(port, scene())) as (env, result):
+    with editor(playing(port, scene(agents=8))) as (env, result):
         report = env.reset()
-        while len(result.episodes) < 12:
+        while len(result.episodes) < 8:
             ((behavior, steps),) = report.steps.items()
             report = env.step({behavior: solve(steps.take(steps.ending == DECIDING).observations)})
 

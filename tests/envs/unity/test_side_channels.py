@@ -2,8 +2,9 @@ import struct
 
 import pytest
 
-from sparring.envs.unity.side_channels import STATS, read_frames, read_stat
-from sparring.errors import GameError
+from sparring.config.parameters import Uniform
+from sparring.envs.unity.side_channels import STATS, parameter_frames, read_frames, read_stat
+from sparring.errors import ConfigError, GameError
 
 
 @pytest.mark.parametrize(
@@ -18,3 +19,8 @@ def test_a_frame_with_an_impossible_length_is_refused(rest):
 def test_a_damaged_statistic_is_refused(key_length, aggregation):
     with pytest.raises(GameError, match="damaged statistic"):
         read_stat(struct.pack("<i1sfi", key_length, b"k", 1.0, aggregation))
+
+
+def test_a_parameter_beyond_float32_is_named():
+    with pytest.raises(ConfigError, match="mass is too large"):
+        parameter_frames({"mass": Uniform(max_value=1e39)})

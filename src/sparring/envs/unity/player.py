@@ -21,8 +21,8 @@ _TAIL_LINES, _TAIL_BYTES = 20, 4096
 
 def find_player(env_path: str, platform: str = sys.platform) -> Path:
     """The program that `env_path` stands for, which may be given with or without its extension."""
-    given = Path(os.path.abspath(Path(env_path.strip()).expanduser()))  # noqa: PTH100 (keeps links' names)
-    stem = re.sub(r"\.(app|exe|x86_64|x86)$", "", str(given))
+    given = os.path.abspath(os.path.expanduser(env_path.strip()))  # noqa: PTH100, PTH111 (these never raise)
+    stem = re.sub(r"\.(app|exe|x86_64|x86)$", "", given)
     if platform == "win32":
         inside = [path for path in Path(stem).glob("*.exe") if not path.name.startswith("UnityCrashHandler")]
         candidates = [Path(f"{stem}.exe"), *sorted(inside)]
@@ -35,7 +35,7 @@ def find_player(env_path: str, platform: str = sys.platform) -> Path:
         candidates = [Path(f"{stem}.x86_64"), Path(f"{stem}.x86"), Path(stem)]
         expected = f"{stem}.x86_64, {stem}.x86 or the file {stem}"
     for candidate in candidates:
-        if candidate.is_file():
+        if os.path.isfile(candidate):  # noqa: PTH113 (pathlib raises for a folder that is off limits)
             return candidate
     raise GameError(
         f"There is no Unity player at {env_path!r}: looked for {expected}. "

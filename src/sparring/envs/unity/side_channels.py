@@ -7,7 +7,7 @@ from uuid import UUID
 
 from sparring.config.parameters import Constant, Gaussian, MultiRangeUniform, Sampler, Uniform
 from sparring.config.settings import EngineSettings
-from sparring.errors import GameError
+from sparring.errors import ConfigError, GameError
 from sparring.steps import Aggregation, Stat
 
 ENGINE = UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
@@ -67,7 +67,7 @@ def engine_frames(engine: EngineSettings) -> bytes:
     payloads = (
         struct.pack("<iii", 0, engine.width, engine.height),
         struct.pack("<ii", 1, engine.quality_level),
-        struct.pack("<if", 2, engine.time_scale),
+        struct.pack("<i", 2) + _floats("time_scale", engine.time_scale),
         struct.pack("<ii", 3, engine.target_frame_rate),
         struct.pack("<ii", 4, engine.capture_frame_rate),
     )
@@ -75,7 +75,9 @@ def engine_frames(engine: EngineSettings) -> bytes:
 
 
 def parameter_frames(parameters: Mapping[str, Sampler]) -> bytes:
-    return b"".join(frame(PARAMETERS, _string(key) + _sampler(value)) for key, value in parameters.items())
+    return b"".join(
+        frame(PARAMETERS, _string(key) + _sampler(key, value)) for key, value in parameters.items()
+    )
 
 
 def _string(text: str) -> bytes:
@@ -83,15 +85,22 @@ def _string(text: str) -> bytes:
     return struct.pack("<i", len(encoded)) + encoded
 
 
-def _sampler(sampler: Sampler) -> bytes:
+def _floats(setting: str, *values: float) -> bytes:
+    try:
+        return struct.pack(f"<{len(values)}f", *values)
+    except OverflowError as error:
+        raise ConfigError(f"{setting} is too large for Unity's floats. Keep it within 3.4e38.") from error
+
+
+def _sampler(key: str, sampler: Sampler) -> bytes:
     match sampler:
         case Constant():
-            return struct.pack("<if", _FIXED, sampler.value)
+            return struct.pack("<i", _FIXED) + _floats(key, sampler.value)
         case Uniform():
-            arguments = struct.pack("<iff", _UNIFORM, sampler.min_value, sampler.max_value)
+            arguments = struct.pack("<i", _UNIFORM) + _floats(key, sampler.min_value, sampler.max_value)
         case Gaussian():
-            arguments = struct.pack("<iff", _GAUSSIAN, sampler.mean, sampler.st_dev)
+            arguments = struct.pack("<i", _GAUSSIAN) + _floats(key, sampler.mean, sampler.st_dev)
         case MultiRangeUniform():
             bounds = [bound for interval in sampler.intervals for bound in interval]
-            arguments = struct.pack(f"<ii{len(bounds)}f", _MULTI_RANGE, len(bounds), *bounds)
+            arguments = struct.pack("<ii", _MULTI_RANGE, len(bounds)) + _floats(key, *bounds)
     return struct.pack("<iI", _SAMPLED, sampler.seed % 2**32) + arguments
