@@ -1,0 +1,1 @@
+"""A Unity game as a Gymnasium or PettingZoo environment."""

@@ -1,0 +1,28 @@
+"""The fake game as the Editor or as a player, on a loopback port of the test's own."""
+
+from contextlib import closing, contextmanager
+from unittest import mock
+
+import pytest
+
+from tests.fake_unity.client import free_ports, playing
+from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+
+
+@contextmanager
+def in_editor(wrapper, scene, **arguments):
+    """Yields the environment, and what the game has seen."""
+    port = free_ports()
+    with (
+        mock.patch("sparring.envs.unity.env.EDITOR_PORT", port),
+        playing(port, scene) as result,
+        closing(wrapper(**arguments)) as env,
+    ):
+        yield env, result
+    assert not result.faults
+
+
+def player(folder):
+    if not CAN_LAUNCH:
+        pytest.skip("the fake game cannot be made into an .exe")
+    return write_player(folder)
