@@ -1,1 +1,42 @@
-"""Sparring: reinforcement learning for Unity games, Gymnasium and PettingZoo."""
+"""Sparring: reinforcement learning for Unity games, Gymnasium and PettingZoo.
+
+The names in `__all__` are the public API, and later releases keep them working. Everything in a
+submodule is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from sparring.errors import SparringError
+from sparring.version import __version__
+
+if TYPE_CHECKING:
+    from sparring.api import Agent, Score, TrainingResult, evaluate, export_onnx, load, train
+    from sparring.envs.wrappers.gym import UnityGymEnv
+    from sparring.envs.wrappers.parallel import UnityParallelEnv
+
+__all__ = [
+    "Agent",
+    "Score",
+    "SparringError",
+    "TrainingResult",
+    "UnityGymEnv",
+    "UnityParallelEnv",
+    "__version__",
+    "evaluate",
+    "export_onnx",
+    "load",
+    "train",
+]
+_HOMES = {"UnityGymEnv": "sparring.envs.wrappers.gym", "UnityParallelEnv": "sparring.envs.wrappers.parallel"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `sparring --help` and game processes do not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'sparring' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES.get(name, "sparring.api")), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -43,7 +43,9 @@ class Steps:
         return len(self.agent)
 
     @classmethod
-    def solo(cls, agent: Array, observations: list[Array], reward: Array, ending: Array, masks: Array) -> Self:
+    def solo(
+        cls, agent: Array, observations: list[Array], reward: Array, ending: Array, masks: Array
+    ) -> Self:
         """Steps of agents that have no team and no group."""
         count = len(agent)
         team, group = np.zeros(count, np.int32), np.zeros(count, np.int64)

@@ -72,7 +72,7 @@ class EnvSettings(Section):
     env_kwargs: Arguments = Field(default_factory=dict)
     """Keyword arguments for a gym: or pettingzoo: game."""
     subprocesses: bool = False
-    """Run each copy of a gym: or pettingzoo: game in its own process."""
+    """Spread the copies of a gym: or pettingzoo: game over processes, at most one a core."""
     float_image_order: Literal["auto", "chw", "hwc"] = "auto"
     """Axis order of a Unity game's uncompressed images; auto goes by its package version."""
     agents: Annotated[dict[str, AgentRole], EmptyIsMapping] = Field(default_factory=dict)

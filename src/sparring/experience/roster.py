@@ -61,13 +61,14 @@ class Roster:
         )
         if not endings:
             return Arrivals(steps, slot, life), None
-        ended = steps.ending != DECIDING
-        for agent in set(steps.agent[ended].tolist()):
+        (ended,) = steps.ending.nonzero()
+        for agent in {agents[index] for index in ended.tolist()}:
             if not self._lives["age"][known[agent]]:
                 self._free.append(known.pop(agent))
-        acted = life["age"] > 0
-        episodes = _episodes(life[ended & acted], steps.group[ended & acted])
-        if not (kept := acted | ~ended).all():
+        finished = ended[life["age"][ended] > 0]
+        episodes = _episodes(life.take(finished), steps.group[finished])
+        if len(finished) < endings:
+            kept = (life["age"] > 0) | (steps.ending == DECIDING)
             steps, slot, life = steps.take(kept), slot[kept], life[kept]
         return Arrivals(steps, slot, life), episodes
 

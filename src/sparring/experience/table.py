@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sparring.experience.roster import Arrivals
+from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
 from sparring.steps import TERMINATED, Actions, Array
 
@@ -111,16 +112,11 @@ class Table:
         for column, values in zip(columns.observations, steps.observations, strict=True):
             column[new] = values
         columns.agent[new] = steps.agent
-        columns.age[new] = arrivals.life["age"]
         columns.masks[new] = steps.masks
         columns.reward[new] = steps.reward
         columns.group_reward[new] = steps.group_reward
         columns.ending[new] = steps.ending
-        columns.successor[new] = -1
-        previous = arrivals.life["last_row"]
-        linked = (previous >= 0).nonzero()[0]
-        columns.successor[previous[linked]] = start + linked
-        self.transitions += len(linked)
+        self.transitions += _link(arrivals.life, start, columns.age, columns.successor)
 
     def record(self, rows: Array | slice, decisions: Decisions, memory: Array) -> None:
         """Note what was decided at `rows`, and from which [D, M] memory."""
@@ -144,3 +140,16 @@ class Table:
             return fresh
 
         self._columns = self._columns.map(moved)
+
+
+@kernel
+def _link(lives: Array, start: int, age: Array, successor: Array) -> int:
+    """Fill in `age` and `successor` for the rows from `start` on. Returns how many transitions they complete."""
+    completed = 0
+    for index in range(len(lives)):
+        row, previous = start + index, lives[index]["last_row"]
+        age[row], successor[row] = lives[index]["age"], -1
+        if previous >= 0:
+            successor[previous] = row
+            completed += 1
+    return completed

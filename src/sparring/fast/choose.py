@@ -7,10 +7,12 @@ from sparring.errors import ConfigError
 from sparring.fast.eager import EagerActor, EagerDescent, Loss
 from sparring.fast.fused_actor import FusedActor
 from sparring.fast.fused_ppo import FusedPPO
+from sparring.fast.lstm import fused_unroll
 from sparring.fast.plain import is_plain
 from sparring.fast.protocols import Actor, Descent
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
+from sparring.nets.memory import Memory
 from sparring.nets.policy import Policy
 
 
@@ -40,7 +42,12 @@ def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) 
 
 def choose_ppo_descent(network: ActorCritic, optimizer: FlatAdam, loss: Loss) -> Descent:
     """The fastest way to minimise PPO's `loss`."""
-    return FusedPPO(network, optimizer) if _fusable(network.policy) else EagerDescent(loss, optimizer)
+    if _fusable(network.policy):
+        return FusedPPO(network, optimizer)
+    for module in network.modules():
+        if isinstance(module, Memory) and optimizer.values.is_cpu:
+            module.unroll = fused_unroll
+    return EagerDescent(loss, optimizer)
 
 
 def _fusable(policy: Policy) -> bool:

@@ -19,7 +19,7 @@ _NEGLIGIBLE = np.float32(1e-30)
 
 
 @kernel
-def _sigmoid(value: np.float32) -> np.float32:
+def sigmoid(value: np.float32) -> np.float32:
     """Accurate to float32. Unlike the C library's `exp`, this vectorises: exp(x) = 2^k exp(x - k ln 2)."""
     exponent = min(max(-value, -_EXP_LIMIT), _EXP_LIMIT)
     power = np.floor(exponent * _LOG2_E + _HALF)
@@ -37,7 +37,7 @@ def swish(units: Array, bias: Array) -> None:
     for row in range(units.shape[0]):
         for column in range(units.shape[1]):
             value = units[row, column] + bias[column]
-            units[row, column] = value * _sigmoid(value)
+            units[row, column] = value * sigmoid(value)
 
 
 @kernel
@@ -46,7 +46,7 @@ def swish_with_slope(units: Array, bias: Array, slope: Array) -> None:
     for row in range(units.shape[0]):
         for column in range(units.shape[1]):
             value = units[row, column] + bias[column]
-            gate = _sigmoid(value)
+            gate = sigmoid(value)
             units[row, column] = value * gate
             slope[row, column] = gate + value * gate * (_ONE - gate)
 

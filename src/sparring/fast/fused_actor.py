@@ -45,7 +45,7 @@ class FusedActor:
             continuous, for_game = choose_continuous(outputs, self._log_std, noise, log_prob)
         if len(self._branches):
             uniform = self._rng.random((count, len(self._branches)))
-            masks = np.require(masks, np.bool_, ("C", "W"))
+            masks = np.ascontiguousarray(masks)
             discrete = choose_discrete(outputs, masks, self._branches, uniform, self._deterministic, log_prob)
         return Decisions(Actions(for_game, discrete), continuous, log_prob, memory)
 

@@ -30,7 +30,7 @@ class PlainInputs:
     def __call__(self, observations: list[Array]) -> Array:
         """[N, F] the sensors' values, normalised and joined."""
         # One layout, so that each kernel is compiled once.
-        parts = [np.require(values, np.float32, ("C", "W")) for values in observations]
+        parts = [np.ascontiguousarray(values, np.float32) for values in observations]
         parts = [
             values if moments is None else normalize(values, *moments)
             for values, moments in zip(parts, self._moments, strict=True)

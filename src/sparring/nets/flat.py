@@ -1,6 +1,6 @@
 """Adam over one flat buffer, which PyTorch and the fused kernels both update in place."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +32,7 @@ class FlatAdam:
             torch.zeros(size, device=device) for _ in range(4)
         )
         self.steps = 0
+        self._parameters = list(trained.values())
         values, gradients = self._by_name(self.values), self._by_name(self.gradients)
         for name, parameter in trained.items():
             parameter.data = values[name].copy_(parameter.data)
@@ -39,8 +40,10 @@ class FlatAdam:
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         """Take one step down the gradient of `loss`."""
-        self.gradients.zero_()
-        loss.backward()
+        for parameter, gradient in zip(
+            self._parameters, torch.autograd.grad(loss, self._parameters, materialize_grads=True), strict=True
+        ):
+            cast("Tensor", parameter.grad).copy_(gradient)
         steps_before = torch.full((), float(self.steps), device=self.values.device)
         adam(
             params=[self.values],

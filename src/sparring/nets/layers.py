@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -44,14 +45,24 @@ class HyperLayer(nn.Module):
     def __init__(self, inputs: int, width: int, goal_width: int) -> None:
         super().__init__()
         self.goal_stack = SwishStack(goal_width, width, depth=2)
-        self.generator = nn.Linear(width, inputs * width)
         bound = 1 / math.sqrt(inputs * width)
-        nn.init.uniform_(self.generator.weight, -bound, bound)
-        nn.init.zeros_(self.generator.bias)
-        self.bias = nn.Parameter(self.generator.bias.new_zeros(width))
+        # The transpose of nn.Linear's layout: for a few rows, BLAS is several times faster this way.
+        self.generator = nn.Parameter(torch.empty(width, inputs * width).uniform_(-bound, bound))
+        self.generator_bias = nn.Parameter(torch.zeros(inputs * width))
+        self.bias = nn.Parameter(torch.zeros(width))
         self.matrix_shape = (inputs, width)
 
     def forward(self, features: Tensor, goal: Tensor) -> Tensor:
         """[N, inputs] features and an [N, goal width] goal give [N, width]."""
-        weights = self.generator(layer_norm(self.goal_stack(goal))).reshape(-1, *self.matrix_shape)
-        return F.silu((features.unsqueeze(1) @ weights).squeeze(1) + self.bias)
+        if torch.is_grad_enabled() and not goal.requires_grad:
+            # Generating is most of the cost of training, and most games have only a few goals.
+            distinct, which = goal.unique(dim=0, return_inverse=True)
+            if 2 * len(distinct) <= min(len(goal), len(self.bias)):
+                by_goal = F.one_hot(which, len(distinct)).unsqueeze(2) * features.unsqueeze(1)
+                return F.silu(by_goal.flatten(1) @ self._weights(distinct).flatten(0, 1) + self.bias)
+        return F.silu((features.unsqueeze(1) @ self._weights(goal)).squeeze(1) + self.bias)
+
+    def _weights(self, goal: Tensor) -> Tensor:
+        """[N, inputs, width]."""
+        weights = layer_norm(self.goal_stack(goal)) @ self.generator + self.generator_bias
+        return weights.reshape(-1, *self.matrix_shape)

@@ -6,6 +6,11 @@ from torch import Tensor, nn
 _GATES = 4
 
 
+def unroll(lstm: nn.LSTM, windows: Tensor, memory: Tensor) -> Tensor:
+    """The [W, L, width] outputs for [W, L, inputs] windows that start from [W, M] memories."""
+    return lstm(windows, tuple(half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=2)))[0]
+
+
 class Memory(nn.Module):
     """An LSTM whose state is one vector: the output, then the cell."""
 
@@ -14,6 +19,7 @@ class Memory(nn.Module):
         self.size = size
         self.width = size // 2
         self.lstm = nn.LSTM(inputs, self.width, batch_first=True)
+        self.unroll = unroll  # `fast` may put a quicker one here.
         for name, parameter in self.lstm.named_parameters():
             for gate, block in enumerate(parameter.data.chunk(_GATES)):
                 if name.startswith("weight"):
@@ -37,8 +43,7 @@ class Memory(nn.Module):
         """
         padded = features.new_zeros(*filled.shape, features.shape[1])
         padded[filled] = features
-        state = tuple(half.contiguous() for half in memory.unsqueeze(0).chunk(2, dim=2))
-        return self.lstm(padded, state)[0][filled]
+        return self.unroll(self.lstm, padded, memory)[filled]
 
     def along_chains(
         self, features: Tensor, successor: Tensor, first: Tensor, memory: Tensor

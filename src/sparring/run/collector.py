@@ -6,6 +6,7 @@ from sparring.errors import GameError
 from sparring.experience.roster import Arrivals, Episodes, Roster
 from sparring.experience.table import Experience, Table
 from sparring.fast.protocols import Actor
+from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Array, Steps
 
@@ -62,15 +63,21 @@ class Collector:
 
     def _check_finite(self, steps: Steps) -> None:
         """One NaN would otherwise spread through the normaliser and the weights without a word."""
-        if not np.isfinite(steps.reward + steps.group_reward).all():
+        if not (_all_finite(steps.reward) and _all_finite(steps.group_reward)):
             raise GameError(
                 f"Behavior {self._name!r} sent a reward that is NaN or infinite. "
                 "Look for a division by zero where the game gives rewards."
             )
         for sensor, values in zip(self._spec.sensors, steps.observations, strict=True):
-            if sensor.dtype == "float32" and not np.isfinite(values).all():
+            if sensor.dtype == "float32" and not _all_finite(values):
                 row, *index = np.argwhere(~np.isfinite(values))[0].tolist()
                 raise GameError(
                     f"Behavior {self._name!r}: sensor {sensor.name!r} sent {values[row, *index]} at index {index}. "
                     "Look for a division by zero or a destroyed object where the game collects that observation."
                 )
+
+
+@kernel
+def _all_finite(values: Array) -> bool:
+    """Compiled, because on a small batch the cost of NumPy's calls is all there is."""
+    return np.isfinite(values).all()

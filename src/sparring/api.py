@@ -1,0 +1,146 @@
+"""The public functions. Use them as `sparring.train` and so on."""
+
+import os
+import secrets
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from gymnasium import Space
+
+from sparring.config.load import load_settings
+from sparring.config.settings import RunSettings
+from sparring.envs.catalog import default_config
+from sparring.errors import CheckpointError, ConfigError
+from sparring.insight.agent import Agent
+from sparring.insight.evaluate import Score, evaluate_models
+from sparring.insight.models import load_models
+from sparring.run.loop import TrainingResult, run_training
+from sparring.run.reexport import export_checkpoints
+from sparring.run.reporting.console import console_logging
+
+__all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
+
+PathLike = str | os.PathLike[str]
+Game = PathLike | Callable[..., Any] | None
+Settings = PathLike | Mapping[str, Any] | None
+
+# Stands in `env_path` for a factory, so that the settings are checked as those of a Python game.
+_FACTORY = "gym:<factory>"
+
+
+def train(
+    env: Game,
+    settings: Settings = None,
+    *,
+    run_id: str | None = None,
+    results_dir: PathLike | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    force: bool = False,
+    verbose: bool = True,
+) -> TrainingResult:
+    """Train, as `sparring train` does. Ctrl-C saves the run and returns.
+
+    Args:
+        env: what `--env` takes, or a function that makes a Gymnasium or PettingZoo environment.
+            None means the settings' `env_path`, or else the Unity Editor.
+        settings: a YAML file, or a mapping of the same shape. None means the game's default settings.
+        run_id: the run's folder inside `results_dir`. This and the next four override the settings.
+        results_dir: the folder that holds all runs.
+        seed: of the trainer and the game.
+        resume: continue the run from its last checkpoint.
+        force: start afresh, moving an earlier run with this id aside.
+        verbose: show progress on standard output. Otherwise it goes to the `sparring` logger only.
+    """
+    start = {
+        "run_id": run_id,
+        "results_dir": results_dir and os.fspath(results_dir),
+        "resume": resume,
+        "force": force,
+    }
+    given = {key: value for key, value in start.items() if value not in (None, False)}
+    with ExitStack() as stack:
+        if verbose:
+            stack.enter_context(console_logging(debug=False, stream=sys.stdout))
+        source = (
+            default_config(env if callable(env) else env and os.fspath(env)) if settings is None else settings
+        )
+        resolved = _resolve(env, source, seed, checkpoint_settings=given)
+        return run_training(
+            resolved, live=verbose and sys.stdout.isatty(), factory=env if callable(env) else None
+        )
+
+
+def evaluate(
+    model: PathLike,
+    env: Game,
+    settings: Settings = None,
+    *,
+    episodes: int = 100,
+    deterministic: bool = False,
+    seed: int | None = None,
+) -> dict[str, Score]:
+    """Score a model, as `sparring eval` does. Returns the scores by behavior name.
+
+    Args:
+        model: a run's folder, a checkpoint or an `.onnx` file.
+        env: as for `train`.
+        settings: as for `train`; only the game's settings and parameters matter.
+        episodes: how many to score for each behavior.
+        deterministic: take the most likely action instead of sampling.
+        seed: of the policy and the game.
+    """
+    if episodes < 1:
+        raise ConfigError(f"episodes must be 1 or more, got {episodes}.")
+    factory = env if callable(env) else None
+    resolved = _resolve(env, settings, seed)
+    return evaluate_models(Path(model), resolved, episodes, deterministic=deterministic, factory=factory)
+
+
+def load(
+    model: PathLike,
+    observation_space: Space[Any],
+    action_space: Space[Any],
+    *,
+    behavior: str | None = None,
+    deterministic: bool = False,
+    seed: int | None = None,
+) -> Agent:
+    """Load a policy, to act with it in a game that has these spaces.
+
+    Args:
+        model: a run's folder, a checkpoint or an `.onnx` file.
+        observation_space: one agent's.
+        action_space: one agent's.
+        behavior: which to load from a run that has several.
+        deterministic: take the most likely action instead of sampling.
+        seed: of the sampling. A policy that acts through PyTorch follows `torch.manual_seed` instead.
+    """
+    models = load_models(
+        Path(model), deterministic=deterministic, seed=secrets.randbits(31) if seed is None else seed
+    )
+    chosen = [each for each in models if behavior in (None, each.behavior)]
+    if len(chosen) != 1:
+        names = ", ".join(repr(each.behavior) for each in models)
+        raise CheckpointError(f"{os.fspath(model)} holds {names}. Pass one of them as `behavior`.")
+    return Agent(chosen[0], observation_space, action_space)
+
+
+def export_onnx(checkpoint: PathLike, output: PathLike | None = None) -> list[Path]:
+    """Write ONNX models, as `sparring export` does. Returns the files.
+
+    Args:
+        checkpoint: a `.pt` file, or the folder of a behavior or a run.
+        output: an `.onnx` file or a folder. None means where training puts the model.
+    """
+    return export_checkpoints(Path(checkpoint), None if output is None else Path(output))
+
+
+def _resolve(env: Game, settings: Settings, seed: int | None, **sections: Mapping[str, Any]) -> RunSettings:
+    game = {"env_path": _FACTORY if callable(env) else env and os.fspath(env), "seed": seed}
+    source = settings if settings is None or isinstance(settings, Mapping) else Path(settings)
+    typed = {key: value for key, value in game.items() if value is not None}
+    return load_settings(source, {"env_settings": typed, **sections})

@@ -1,0 +1,114 @@
+"""Whole runs on tiny games: each feature is shown to learn, and its absence not to."""
+
+import gymnasium
+import pytest
+import torch
+
+import sparring
+from tests.fake_unity.client import free_ports
+from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.tiny_games import Aim, Patience, Recall, Spot, quick_settings
+
+
+@pytest.fixture
+def score(tmp_path):
+    """Train, then score the exported model: what a user would ship."""
+
+    def train_and_score(game, settings, deterministic=True):
+        result = sparring.train(game, settings, results_dir=tmp_path, seed=1, force=True, verbose=False)
+        (model,) = result.models.values()
+        (found,) = sparring.evaluate(
+            model, game, settings, episodes=200, deterministic=deterministic, seed=2
+        ).values()
+        return found.mean_reward
+
+    return train_and_score
+
+
+def test_a_time_limit_is_bootstrapped_and_a_true_ending_is_not(score):
+    settings = quick_settings(8000, reward_signals={"extrinsic": {"gamma": 0.9}})
+
+    assert score(Patience, settings) == pytest.approx(0.4)
+    assert score(lambda: Patience(limit_is_an_ending=True), settings) == 1
+
+
+@pytest.mark.parametrize("hyperparameters", [{}, {"shared_critic": True}, {"clip_value_loss": True}], ids=str)
+def test_continuous_actions_are_learned_from_normalised_observations(score, hyperparameters):
+    assert (
+        score(Aim, quick_settings(8000, hyperparameters=hyperparameters, network={"normalize": True})) > 0.9
+    )
+
+
+def test_the_same_observations_are_useless_without_normalisation(score):
+    assert score(Aim, quick_settings(8000)) < 0.6
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_memory_recalls_a_cue_across_horizon_cuts(score, shared):
+    memory = {"memory": {"sequence_length": 8, "memory_size": 16}}
+    settings = quick_settings(
+        10_000, hyperparameters={"shared_critic": shared}, network=memory, time_horizon=3
+    )
+
+    assert score(Recall, settings) > 0.95
+
+
+def test_without_memory_the_cue_is_lost(score):
+    assert score(Recall, quick_settings(10_000)) < 0.65
+
+
+@pytest.mark.parametrize("encoder", ["simple", "nature_cnn", "resnet", "match3", "fully_connected"])
+def test_each_image_encoder_learns_to_see(score, encoder):
+    def game():
+        # These two are meant for small boards, and costly on anything else.
+        small = encoder in ("resnet", "match3")
+        return _Shrunk(Spot(), 2 if encoder == "resnet" else 4) if small else Spot()
+
+    hyperparameters = {"batch_size": 32, "buffer_size": 128, "learning_rate": 1e-3, "shared_critic": True}
+
+    assert (
+        score(
+            game, quick_settings(1000, hyperparameters=hyperparameters, network={"vis_encode_type": encoder})
+        )
+        > 0.9
+    )
+
+
+class _Shrunk(gymnasium.ObservationWrapper):
+    def __init__(self, game, factor):
+        super().__init__(game)
+        self.factor = factor
+        self.observation_space = gymnasium.spaces.Box(0, 255, (36 // factor, 40 // factor, 3), "uint8")
+
+    def observation(self, pixels):
+        return pixels[:: self.factor, :: self.factor]
+
+
+class Recentre(torch.nn.Module):
+    """A user's encoder that knows where `Aim`'s observations lie."""
+
+    def __init__(self, shape, centre):
+        super().__init__()
+        self.centre, self.layer = centre, torch.nn.Linear(shape[0], 8)
+
+    def forward(self, values):
+        return self.layer(values - self.centre).tanh()
+
+
+def test_a_custom_encoder_trains_and_exports(score):
+    encoders = {"observation": {"module": f"{__name__}:Recentre", "arguments": {"centre": 1800}}}
+
+    assert score(Aim, quick_settings(6000, network={"encoders": encoders})) > 0.85
+
+
+@pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
+@pytest.mark.parametrize(
+    ("scene", "steps", "players", "agents"), [("choose", 10_000, 2, 32), ("camera", 3000, 1, 16)]
+)
+def test_unity_games_are_learned_over_grpc(score, tmp_path, scene, steps, players, agents):
+    """`choose` has hybrid masked actions and agents that come and go; `camera` needs a PNG, entities and a goal."""
+    settings = quick_settings(steps, hyperparameters={"learning_rate": 2e-3})
+    arguments = ["--scene", scene, "--agents", str(agents)]
+    settings["env_settings"] = {"num_envs": players, "base_port": free_ports(players), "env_args": arguments}
+
+    assert score(write_player(tmp_path), settings) > 0.9

@@ -1,0 +1,24 @@
+import pytest
+import yaml
+
+from sparring.cli.main import main
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    """Run `sparring train` on builtin:Basic, in a fresh working directory. Returns the exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*flags, top=None, **behavior):
+        small = {
+            "hyperparameters": {"batch_size": 32, "buffer_size": 64},
+            "network_settings": {"hidden_units": 8},
+        }
+        config = {
+            "default_settings": {"max_steps": 200, "summary_freq": 100, **small, **behavior},
+            **(top or {}),
+        }
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+        return main(["train", "config.yaml", "--env", "builtin:Basic", "--seed", "1", *flags])
+
+    return run
