@@ -111,7 +111,8 @@ class WrittenSampler(Section):
 _CONSTANT: TypeAdapter[float] = TypeAdapter(Number, config={"allow_inf_nan": False})
 
 
-def _read_sampler(written: Any) -> Sampler:
+def read_sampler(written: Any) -> Sampler:
+    """A number or a sampler, as YAML spells it. Raises ValueError for anything else."""
     if isinstance(written, Sampler):
         return written
     if isinstance(written, Mapping):
@@ -154,7 +155,7 @@ class CompletionCriteria(Section):
 class Lesson(Section):
     """One stage of a curriculum."""
 
-    value: Annotated[Sampler, BeforeValidator(_read_sampler), PlainSerializer(_write_sampler)]
+    value: Annotated[Sampler, BeforeValidator(read_sampler), PlainSerializer(_write_sampler)]
     """The parameter during this lesson: a number or a sampler."""
     name: str
     """What the log calls the lesson."""
@@ -181,7 +182,7 @@ def _read_parameter(written: Any) -> Curriculum | Sampler:
     is_mapping = isinstance(written, Mapping)
     if isinstance(written, Curriculum) or (is_mapping and not written.keys() & WrittenSampler.model_fields):
         return Curriculum.model_validate(written)
-    return _read_sampler(written)
+    return read_sampler(written)
 
 
 _WRITTEN_PARAMETERS: TypeAdapter[dict[str, Curriculum | Sampler]] = TypeAdapter(

@@ -7,7 +7,6 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.utils.env_checker import check_env
 
-from sparring.config.parameters import Uniform
 from sparring.envs.wrappers.gym import UnityGymEnv
 from sparring.errors import ConfigError, GameClosed, GameError
 from sparring.steps import Stat
@@ -53,7 +52,8 @@ def test_a_seed_relaunches_the_player_with_its_settings_and_parameters(tmp_path)
     arguments = ["--agents", "1", "--report", str(tmp_path / "{port}.json")]
     with UnityGymEnv(player(tmp_path), port=port, no_graphics=True, time_scale=3, env_args=arguments) as env:
         unseeded, _ = env.reset()
-        env.set_parameters({"mass": 2, "wind": Uniform(min_value=1, max_value=4)})
+        wind = {"sampler_type": "uniform", "sampler_parameters": {"min_value": 1, "max_value": 4}}
+        env.set_parameters({"mass": 2, "wind": wind})
         seeded, _ = env.reset(seed=2**31 + 7)
     game = json.loads((tmp_path / f"{port}.json").read_text(encoding="utf-8"))
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import gymnasium
 
-from sparring.config.parameters import Sampler
 from sparring.envs.unity.side_channels import SideChannel
 from sparring.envs.wrappers import spaces
 from sparring.envs.wrappers.episode import Agent, Episode
@@ -78,7 +77,7 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
         """[sum of branch sizes] bool, true where a choice is allowed now."""
         return self._agent.allowed
 
-    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+    def set_parameters(self, parameters: Mapping[str, float | Mapping[str, Any]]) -> None:
         """Set environment parameters. The game gets them with the next `reset` or `step`."""
         self._link.set_parameters(parameters)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sparring.config.parameters import Constant, Sampler
+from sparring.config.parameters import Sampler, read_sampler
 from sparring.config.settings import EngineSettings, EnvSettings
 from sparring.envs.builtin.catalog import open_builtin
 from sparring.envs.protocol import Env
@@ -69,7 +69,7 @@ class Link:
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return self._running().behaviors
 
-    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+    def set_parameters(self, parameters: Mapping[str, float | Mapping[str, Any]]) -> None:
         samplers = {name: _sampler(name, value) for name, value in parameters.items()}
         self._parameters.update(samplers)
         self._running().set_parameters({name: self._seeded(name) for name in samplers})
@@ -126,13 +126,13 @@ class Link:
         return report
 
 
-def _sampler(name: str, value: float | Sampler) -> Sampler:
+def _sampler(name: str, value: float | Mapping[str, Any]) -> Sampler:
     try:
-        return value if isinstance(value, Sampler) else Constant(value=float(value))
+        return read_sampler(value if isinstance(value, Mapping) else float(value))
     except (TypeError, ValueError):
         raise ConfigError(
             f"The environment parameter {name!r} is {value!r}. "
-            "Give a finite number, or a sampler from sparring.config.parameters."
+            "Give a finite number, or a mapping with sampler_type and sampler_parameters."
         ) from None
 
 

@@ -7,7 +7,6 @@ from typing import Any
 from gymnasium import Space
 from pettingzoo import ParallelEnv
 
-from sparring.config.parameters import Sampler
 from sparring.envs.unity.side_channels import SideChannel
 from sparring.envs.wrappers import spaces
 from sparring.envs.wrappers.episode import Agent, Episode
@@ -83,7 +82,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         truncations = {agent.name: agent.ending == TRUNCATED for agent in agents}
         return observations, rewards, terminations, truncations, infos
 
-    def set_parameters(self, parameters: Mapping[str, float | Sampler]) -> None:
+    def set_parameters(self, parameters: Mapping[str, float | Mapping[str, Any]]) -> None:
         """Set environment parameters. The game gets them with the next `reset` or `step`."""
         self._link.set_parameters(parameters)
 
