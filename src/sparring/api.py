@@ -17,9 +17,9 @@ from sparring.errors import CheckpointError, ConfigError
 from sparring.insight.agent import Agent
 from sparring.insight.evaluate import Score, evaluate_models
 from sparring.insight.models import load_models
-from sparring.run.loop import TrainingResult, run_training
 from sparring.run.reexport import export_checkpoints
 from sparring.run.reporting.console import console_logging
+from sparring.run.training import TrainingResult, run_training
 
 __all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
 
@@ -65,9 +65,8 @@ def train(
     with ExitStack() as stack:
         if verbose:
             stack.enter_context(console_logging(debug=False, stream=sys.stdout))
-        source = (
-            default_config(env if callable(env) else env and os.fspath(env)) if settings is None else settings
-        )
+        game = env if env is None or callable(env) else os.fspath(env)
+        source = default_config(game) if settings is None else settings
         resolved = _resolve(env, source, seed, checkpoint_settings=given)
         return run_training(
             resolved, live=verbose and sys.stdout.isatty(), factory=env if callable(env) else None

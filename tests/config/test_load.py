@@ -114,13 +114,10 @@ def test_an_encoding_size_that_has_no_effect_warns(caplog):
 @pytest.mark.parametrize(
     ("written", "key"),
     [
-        ("trainer_type: sac", "trainer_type"),
-        ("trainer_type: poca", "trainer_type"),
         ("reward_signals: {curiosity: }", "reward_signals.curiosity"),
         ("reward_signals: {rnd: }", "reward_signals.rnd"),
         ("reward_signals: {gail: {demo_path: a}}", "reward_signals.gail"),
         ("behavioral_cloning: {demo_path: a}", "behavioral_cloning"),
-        ("self_play: {}", "self_play"),
         ("threaded: true", "threaded"),
     ],
 )
@@ -132,17 +129,25 @@ def test_an_unbuilt_feature_stops_training_but_only_warns_in_a_check(load, refus
     assert ["training will refuse" in message for message in caplog.messages] == [True]
 
 
-def test_a_curriculum_trains_only_with_one_lesson(load, refusal):
-    content = "environment_parameters:\n  a:\n    curriculum:\n"
-    first, last = (
-        "    - {name: a, value: 1, completion_criteria: {behavior: A}}\n",
-        "    - {name: b, value: 2}",
-    )
+@pytest.mark.parametrize(
+    ("criteria", "message"),
+    [
+        ("{behavior: Bal}", r"behavior: 'Bal' is not among the behaviors \(Ball\).*Did you mean 'Ball'"),
+        ("{behavior: Ball, measure: elo}", "measure: 'Ball' has no rating. Give it self_play"),
+        ("{behavior: Ball, measure: statistic}", "write both or neither"),
+    ],
+)
+def test_a_lesson_that_could_never_end_is_refused(refusal, criteria, message):
+    content = f"""
+    behaviors: {{Ball: }}
+    environment_parameters:
+      a:
+        curriculum:
+        - {{name: first, value: 1, completion_criteria: {criteria}}}
+        - {{name: last, value: 2}}
+    """
 
-    assert load(content + last).environment_parameters["a"].curriculum[0].value.value == 2
-    assert refusal(content + first + last).startswith(
-        "run.yaml:3: environment_parameters.a.curriculum: moving"
-    )
+    assert re.match(rf"run.yaml:5: environment_parameters.a.curriculum\[0\].*{message}", refusal(content))
 
 
 @pytest.mark.parametrize(

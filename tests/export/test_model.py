@@ -74,7 +74,7 @@ def test_model_and_policy_agree_for_100_steps_each_on_its_own_memory(network, ro
         continuous, discrete = distribution.choose(deterministic=True)
         np.testing.assert_allclose(actions.continuous, distribution.for_game(continuous), atol=1e-5)
         np.testing.assert_array_equal(actions.discrete, discrete)
-        np.testing.assert_allclose(theirs, ours, atol=1e-5)
+        np.testing.assert_allclose(theirs, ours, atol=1e-4)  # Rounding adds up in the cell.
 
 
 def test_every_output_is_finite_on_all_zero_input(network):

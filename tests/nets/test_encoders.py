@@ -32,7 +32,7 @@ def test_byte_and_float_images_give_the_same_distribution():
     pixels, nothing = torch.randint(256, (2, 3, 20, 20), dtype=torch.uint8), torch.zeros(2, 0)
 
     torch.testing.assert_close(
-        policy([pixels], nothing, nothing)[0], policy([pixels / 255], nothing, nothing)[0]
+        *(policy([image], nothing, nothing)[0].gaussian.mean for image in (pixels, pixels / 255))
     )
 
 

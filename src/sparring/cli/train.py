@@ -18,6 +18,8 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.config or default_config(arguments.env_path), flag_overrides(arguments)
     )
 
-    from sparring.run.loop import run_training  # Last, so that a mistake in the config is reported at once.
+    from sparring.run.training import (
+        run_training,  # Last, so that a mistake in the config is reported at once.
+    )
 
     run_training(settings, live=sys.stdout.isatty())

@@ -97,6 +97,8 @@ class SACHyperparameters(Section):
     """Entropy coefficient at the start of the run."""
     reward_signal_steps_per_update: Positive = 1.0
     """Steps for each gradient step of the reward models. By default as steps_per_update."""
+    n_step: Annotated[PositiveCount, Field(le=1000)] = 1
+    """Rewards summed before the critic takes over."""
 
     @model_validator(mode="after")
     def _follow_steps_per_update(self) -> Self:
@@ -174,6 +176,11 @@ class NetworkSettings(Section):
     encoders: Annotated[dict[str, EncoderSettings], EmptyIsMapping] = Field(default_factory=dict)
     """The user's own encoders, by sensor name."""
 
+    @property
+    def window(self) -> int:
+        """How many consecutive steps are trained together."""
+        return 1 if self.memory is None else self.memory.sequence_length
+
 
 class RewardSettings(Section):
     """A reward stream. The game's own, `extrinsic`, has no further keys."""
@@ -249,6 +256,8 @@ class SelfPlaySettings(Section):
     """Chance that the opponent is the current policy."""
     initial_elo: Number = 1200.0
     """Rating at the start of the run."""
+    favor_hard_opponents: bool = False
+    """Draw a snapshot more often the more the learner loses to it."""
 
     @model_validator(mode="after")
     def _follow_save_steps(self) -> Self:
@@ -306,6 +315,12 @@ class BehaviorSettings(Section):
     """Train against earlier versions of the policy."""
     behavioral_cloning: CloningSettings | None = None
     """Also imitate demonstrations directly."""
+
+    @property
+    def saves_replay(self) -> bool:
+        return (
+            isinstance(self.hyperparameters, SACHyperparameters) and self.hyperparameters.save_replay_buffer
+        )
 
     @field_validator("hyperparameters", mode="before")
     @classmethod

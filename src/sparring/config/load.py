@@ -11,7 +11,7 @@ import yaml
 from sparring.config.behavior import HYPERPARAMETERS, BehaviorSettings
 from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
 from sparring.config.flags import flag_names
-from sparring.config.review import advice, misfits
+from sparring.config.review import advice, lesson_faults, misfits
 from sparring.config.settings import RunSettings
 from sparring.config.unbuilt import unbuilt_features
 from sparring.config.validation import belongs, validate
@@ -24,7 +24,9 @@ logger = logging.getLogger(__name__)
 _FLAT_LAYOUT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "use_recurrent"}
 # Keys that ML-Agents does not have, with their defaults, by the section that holds them.
 _OWN_KEYS: dict[str | int, dict[str, Any]] = {
-    "hyperparameters": {"clip_value_loss": False},
+    "hyperparameters": {"clip_value_loss": False, "n_step": 1},
+    "self_play": {"favor_hard_opponents": False},
+    "completion_criteria": {"statistic": None},
     "network_settings": {"encoders": {}},
     "env_settings": {"env_kwargs": {}, "subprocesses": False, "float_image_order": "auto", "agents": {}},
 }
@@ -64,7 +66,7 @@ def settings_yaml(settings: RunSettings) -> str:
     values["behaviors"] = {
         name: _without_own_defaults(behavior, (), inherited) for name, behavior in values["behaviors"].items()
     }
-    for key in ("default_settings", "env_settings"):
+    for key in ("default_settings", "env_settings", "environment_parameters"):
         values[key] = _without_own_defaults(values[key], (key,), None)
     return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
@@ -128,11 +130,12 @@ def _inherited(defaults: Any, own: Any) -> Any:
 
 
 def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable: bool) -> None:
-    unbuilt, unfit = unbuilt_features(settings), list(misfits(settings.env_settings))
+    refused = [*unbuilt_features(settings), *lesson_faults(settings)]
+    unfit = list(misfits(settings.env_settings))
     # Without an env_path, --env may still name a game that fits.
-    if (runnable and (unbuilt or unfit)) or (unfit and settings.env_settings.env_path):
-        raise _error(document, unfit + unbuilt if runnable else unfit)
-    _warn(document, [Problem(path, f"training will refuse this: {text}") for path, text in unbuilt + unfit])
+    if (runnable and (refused or unfit)) or (unfit and settings.env_settings.env_path):
+        raise _error(document, unfit + refused if runnable else unfit)
+    _warn(document, [Problem(path, f"training will refuse this: {text}") for path, text in refused + unfit])
 
 
 def _choose_starting_point(settings: RunSettings, typed: Document) -> RunSettings:
@@ -162,6 +165,8 @@ def _deterministic(settings: RunSettings) -> RunSettings:
 
 def _without_own_defaults(values: Any, path: KeyPath, inherited: Any) -> Any:
     """Drop our own keys that are at their default, unless another value would then be inherited."""
+    if isinstance(values, list):
+        return [_without_own_defaults(item, (*path, index), None) for index, item in enumerate(values)]
     if not isinstance(values, dict) or holds_arguments(path):
         return values
     inherited = inherited or {}

@@ -133,8 +133,10 @@ class CompletionCriteria(Section):
 
     behavior: str
     """The behavior that is judged."""
-    measure: Literal["reward", "progress"] = "reward"
-    """Its mean episode reward, or its share of max_steps."""
+    measure: Literal["reward", "progress", "group_reward", "elo", "statistic"] = "reward"
+    """Its mean episode reward, its share of max_steps, its mean group reward, its rating, or a statistic."""
+    statistic: str | None = None
+    """The key under which the game records the statistic."""
     min_lesson_length: Count = 0
     """Episodes to finish first, which are also the ones averaged."""
     signal_smoothing: bool = True
@@ -150,6 +152,14 @@ class CompletionCriteria(Section):
         if info.data.get("measure") == "progress" and not 0 <= threshold <= 1:
             raise ValueError(f"progress is a share of max_steps, from 0 to 1, got {threshold:g}")
         return threshold
+
+    @model_validator(mode="after")
+    def _check_statistic(self) -> Self:
+        if (self.measure == "statistic") != (self.statistic is not None):
+            raise ValueError(
+                "`measure: statistic` and `statistic: <the game's key>` go together; write both or neither"
+            )
+        return self
 
 
 class Lesson(Section):
@@ -176,6 +186,10 @@ class Curriculum(Section):
             if lesson.completion_criteria is None:
                 raise ValueError(f"lesson {lesson.name!r} is not the last, so it needs completion_criteria")
         return lessons
+
+    def criteria(self) -> list[CompletionCriteria]:
+        """Those of every lesson but the last, which never ends."""
+        return [lesson.completion_criteria for lesson in self.curriculum[:-1] if lesson.completion_criteria]
 
 
 def _read_parameter(written: Any) -> Curriculum | Sampler:

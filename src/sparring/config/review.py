@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from sparring.config.behavior import BehaviorSettings, LearnedRewardSettings
 from sparring.config.document import KeyPath, Problem
+from sparring.config.fields import did_you_mean
 from sparring.config.settings import EnvSettings, RunSettings
 
 _KINDS = {"builtin": "a built-in game", "gym": "a gym: game", "pettingzoo": "a pettingzoo: game"}
@@ -40,6 +41,26 @@ def misfits(env: EnvSettings) -> Iterator[Problem]:
         yield Problem(
             ("env_settings", "num_envs"), "the Unity Editor is a single game. Name a built player with --env."
         )
+
+
+def lesson_faults(settings: RunSettings) -> Iterator[Problem]:
+    """Lessons that could never end."""
+    for name, parameter in settings.environment_parameters.items():
+        for index, criteria in enumerate(parameter.criteria()):
+            path = ("environment_parameters", name, "curriculum", index, "completion_criteria")
+            behavior = settings.behaviors.get(criteria.behavior, settings.default_settings)
+            if behavior is None:
+                hint, listed = (
+                    did_you_mean(criteria.behavior, settings.behaviors),
+                    ", ".join(settings.behaviors),
+                )
+                text = f"{criteria.behavior!r} is not among the behaviors ({listed or 'none'}).{hint}"
+                yield Problem(
+                    (*path, "behavior"), f"{text} Name the one whose results should end this lesson."
+                )
+            elif criteria.measure == "elo" and behavior.self_play is None:
+                text = f"{criteria.behavior!r} has no rating. Give it self_play, or choose another measure."
+                yield Problem((*path, "measure"), text)
 
 
 def advice(settings: RunSettings) -> Iterator[Problem]:

@@ -9,28 +9,19 @@ from sparring.config.settings import RunSettings
 
 # The key, whether a behavior uses the feature, the feature's name, and what to do instead.
 _UNBUILT: list[tuple[KeyPath, Callable[[BehaviorSettings], bool], str, str]] = [
-    (("trainer_type",), lambda b: b.trainer_type == "sac", "SAC", "Use ppo"),
-    (("trainer_type",), lambda b: b.trainer_type == "poca", "POCA", "Use ppo"),
     (("reward_signals", "curiosity"), lambda b: "curiosity" in b.reward_signals, "curiosity", "Remove it"),
     (("reward_signals", "rnd"), lambda b: "rnd" in b.reward_signals, "RND", "Remove it"),
     (("reward_signals", "gail"), lambda b: "gail" in b.reward_signals, "GAIL", "Remove it"),
     (("behavioral_cloning",), lambda b: b.behavioral_cloning is not None, "cloning", "Remove it"),
-    (("self_play",), lambda b: b.self_play is not None, "self-play", "Remove it"),
     (("threaded",), lambda b: b.threaded, "learning in a thread", "Set it to false"),
 ]
 
 
 def unbuilt_features(settings: RunSettings) -> list[Problem]:
     """Every use of a feature that training would have to ignore."""
-    uses = [
-        ((*path, *key), feature, remedy)
+    return [
+        Problem((*path, *key), f"{feature} is not available yet. {remedy}.")
         for path, behavior in behavior_sections(settings)
         for key, is_used, feature, remedy in _UNBUILT
         if is_used(behavior)
     ]
-    uses += [
-        (("environment_parameters", name, "curriculum"), "moving between lessons", "Keep one lesson")
-        for name, parameter in settings.environment_parameters.items()
-        if len(parameter.curriculum) > 1
-    ]
-    return [Problem(path, f"{feature} is not available yet. {remedy}.") for path, feature, remedy in uses]

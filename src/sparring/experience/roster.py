@@ -13,6 +13,7 @@ _LIFE = np.dtype(
         ("age", np.int64),  # decisions so far in this episode
         ("birth", np.int64),  # how many episodes began before this one
         ("last_row", np.int64),  # where its latest decision is in the table
+        ("group", np.int64),
         ("reward", np.float64),
         ("group_reward", np.float64),
     ]
@@ -34,7 +35,8 @@ class Episodes(NamedTuple):
     group_returns: Array  # [E]
     lengths: Array  # [E] decisions
     births: Array  # [E] how many episodes began before each
-    grouped: Array  # [E] whether the agent was in a group
+    steps: Steps  # the batch that ended them
+    rows: Array  # [E] where their endings are in it
 
 
 class Roster:
@@ -44,7 +46,7 @@ class Roster:
         self._slots: dict[int, int] = {}
         self._free: list[int] = []
         self._lives = np.zeros(0, _LIFE)
-        self._births = 0
+        self._births = self._births_before_batch = 0
 
     @property
     def capacity(self) -> int:
@@ -56,9 +58,9 @@ class Roster:
         known = self._slots
         slot = np.array([known[agent] if agent in known else self._assign(agent) for agent in agents])
         life = np.empty(len(agents), _LIFE)
-        self._births, endings = _advance(
-            self._lives, slot, steps.ending, steps.reward, steps.group_reward, first_row, self._births, life
-        )
+        self._births_before_batch = self._births
+        records = steps.ending, steps.group, steps.reward, steps.group_reward
+        self._births, endings = _advance(self._lives, slot, *records, first_row, self._births, life)
         if not endings:
             return Arrivals(steps, slot, life), None
         (ended,) = steps.ending.nonzero()
@@ -66,7 +68,7 @@ class Roster:
             if not self._lives["age"][known[agent]]:
                 self._free.append(known.pop(agent))
         finished = ended[life["age"][ended] > 0]
-        episodes = _episodes(life.take(finished), steps.group[finished])
+        episodes = _episodes(life.take(finished), steps, finished)
         if len(finished) < endings:
             kept = (life["age"] > 0) | (steps.ending == DECIDING)
             steps, slot, life = steps.take(kept), slot[kept], life[kept]
@@ -87,6 +89,13 @@ class Roster:
         self._lives["last_row"][living] = np.arange(len(living))
         return rows
 
+    def groups_in_play(self) -> Array:
+        """The groups in which some member has lived through the last batch."""
+        lives = self._lives
+        return lives["group"][
+            (lives["age"] > 0) & (lives["birth"] < self._births_before_batch) & (lives["group"] != 0)
+        ]
+
     def oldest_age(self) -> int:
         """The most decisions that a living agent has made in its episode."""
         return int(self._lives["age"].max(initial=0))
@@ -100,10 +109,10 @@ class Roster:
         return self._slots[agent]
 
 
-def _episodes(life: Array, group: Array) -> Episodes | None:
+def _episodes(life: Array, steps: Steps, rows: Array) -> Episodes | None:
     if not len(life):
         return None
-    return Episodes(life["reward"], life["group_reward"], life["age"], life["birth"], group != 0)
+    return Episodes(life["reward"], life["group_reward"], life["age"], life["birth"], steps, rows)
 
 
 @kernel
@@ -111,6 +120,7 @@ def _advance(
     lives: Array,
     slot: Array,
     ending: Array,
+    group: Array,
     reward: Array,
     group_reward: Array,
     row: int,
@@ -130,7 +140,7 @@ def _advance(
         if ending[index] == DECIDING:
             births += life["age"] == 0
             life["age"] += 1
-            life["last_row"] = row
+            life["last_row"], life["group"] = row, group[index]
             row += 1
         else:
             row += life["age"] > 0

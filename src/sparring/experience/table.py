@@ -13,9 +13,7 @@ import numpy as np
 from sparring.experience.roster import Arrivals
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
-from sparring.steps import TERMINATED, Actions, Array
-
-_FIRST_CAPACITY = 1024
+from sparring.steps import DECIDING, TERMINATED, Actions, Array
 
 
 class Decisions(NamedTuple):
@@ -32,6 +30,8 @@ class Experience:
     """The columns of N rows. Those that `Steps` has too mean the same here."""
 
     agent: Array  # [N]
+    group: Array  # [N]
+    exchange: Array  # [N] the number of the batch that the row came in, counted across tables
     age: Array  # [N] decisions that the agent made earlier in the episode
     successor: Array  # [N] the agent's next row, always later; -1 after an ending, or if it has not come yet
     observations: list[Array]  # a sensor: [N, *shape]
@@ -51,6 +51,8 @@ class Experience:
     def blank(cls, spec: BehaviorSpec, memory_size: int, rows: int) -> Self:
         return cls(
             agent=np.zeros(rows, np.int64),
+            group=np.zeros(rows, np.int64),
+            exchange=np.zeros(rows, np.int64),
             age=np.zeros(rows, np.int64),
             successor=np.full(rows, -1),
             observations=[np.zeros((rows, *sensor.shape), sensor.dtype) for sensor in spec.sensors],
@@ -76,6 +78,15 @@ class Experience:
         columns = {name: change(getattr(self, name)) for name in _PLAIN_COLUMNS}
         return type(self)(observations=[change(sensor) for sensor in self.observations], **columns)
 
+    def columns(self) -> dict[str, Array]:
+        """Every column by name, each sensor as one of its own."""
+        sensors = {f"observations {index}": sensor for index, sensor in enumerate(self.observations)}
+        return {name: getattr(self, name) for name in _PLAIN_COLUMNS} | sensors
+
+    def open_rows(self) -> Array:
+        """The decisions whose outcome has not come."""
+        return np.flatnonzero((self.successor < 0) & (self.ending == DECIDING))
+
     def transitions(self) -> Array:
         """The rows whose action has an outcome."""
         return np.flatnonzero(self.successor >= 0)
@@ -94,9 +105,10 @@ class Table:
     """An `Experience` that grows."""
 
     def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
-        self._columns = Experience.blank(spec, memory_size, _FIRST_CAPACITY)
+        self._columns = Experience.blank(spec, memory_size, 0)
         self.rows = 0
         self.transitions = 0
+        self._exchanges = 0
 
     def view(self) -> Experience:
         """The rows so far, not copied."""
@@ -112,6 +124,9 @@ class Table:
         for column, values in zip(columns.observations, steps.observations, strict=True):
             column[new] = values
         columns.agent[new] = steps.agent
+        columns.group[new] = steps.group
+        columns.exchange[new] = self._exchanges
+        self._exchanges += 1
         columns.masks[new] = steps.masks
         columns.reward[new] = steps.reward
         columns.group_reward[new] = steps.group_reward
@@ -129,7 +144,7 @@ class Table:
     def drain(self, open_rows: Array) -> Experience:
         """Hand over all rows, and start again with copies of `open_rows`, whose outcomes are still to come."""
         experience = self.view()
-        self._move(open_rows, len(open_rows), capacity=len(self._columns))
+        self._move(open_rows, len(open_rows), capacity=self.rows * 5 // 4)
         self.rows, self.transitions = len(open_rows), 0
         return experience
 

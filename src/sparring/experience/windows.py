@@ -41,14 +41,21 @@ def settled_steps(experience: Experience, length: int) -> int:
     return int(filled[(filled == length) | (experience.ending[after] != DECIDING)].sum())
 
 
-def shuffled_minibatches(windows: Array, batch_size: int, epochs: int, rng: np.random.Generator) -> Array:
+def shuffled_minibatches(
+    windows: Array, batch_size: int, epochs: int, rng: np.random.Generator, company: Array | None = None
+) -> Array:
     """[minibatches, W, L] for several passes. Each pass is shuffled anew and drops its remainder.
 
     A minibatch has room for `batch_size` steps, but takes at least one window and at most all.
+    Windows that have the same [W] `company` number stay side by side.
     """
     count, length = windows.shape
     each = min(max(batch_size // length, 1), count)
-    order = [rng.permutation(count)[: count - count % each] for _ in range(epochs)]
+    if company is None:
+        passes = [rng.permutation(count) for _ in range(epochs)]
+    else:
+        passes = [rng.permutation(company.max() + 1)[company].argsort(kind="stable") for _ in range(epochs)]
+    order = [shuffled[: count - count % each] for shuffled in passes]
     return windows[np.concatenate(order)].reshape(-1, each, length)
 
 

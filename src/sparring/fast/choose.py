@@ -2,14 +2,16 @@
 
 import numpy as np
 import torch
+from torch import nn
 
 from sparring.errors import ConfigError
+from sparring.experience.samples import Samples
 from sparring.fast.eager import EagerActor, EagerDescent, Loss
 from sparring.fast.fused_actor import FusedActor
 from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.lstm import fused_unroll
 from sparring.fast.plain import is_plain
-from sparring.fast.protocols import Actor, Descent
+from sparring.fast.protocols import Actor, Descent, SamplesT_contra
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
 from sparring.nets.memory import Memory
@@ -40,14 +42,26 @@ def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) 
     return FusedActor(policy, deterministic, rng) if _fusable(policy) else EagerActor(policy, deterministic)
 
 
-def choose_ppo_descent(network: ActorCritic, optimizer: FlatAdam, loss: Loss) -> Descent:
+def choose_ppo_descent(network: ActorCritic, optimizer: FlatAdam, loss: Loss[Samples]) -> Descent[Samples]:
     """The fastest way to minimise PPO's `loss`."""
-    if _fusable(network.policy):
-        return FusedPPO(network, optimizer)
-    for module in network.modules():
-        if isinstance(module, Memory) and optimizer.values.is_cpu:
-            module.unroll = fused_unroll
+    return (
+        FusedPPO(network, optimizer) if _fusable(network.policy) else choose_descent(network, optimizer, loss)
+    )
+
+
+def choose_descent(
+    network: nn.Module, optimizer: FlatAdam, loss: Loss[SamplesT_contra]
+) -> Descent[SamplesT_contra]:
+    """The fastest way to minimise any `loss`."""
+    choose_unroll(network)
     return EagerDescent(loss, optimizer)
+
+
+def choose_unroll(network: nn.Module) -> None:
+    """Give each memory in the network the fastest way through a window."""
+    for module in network.modules():
+        if isinstance(module, Memory) and next(module.parameters()).is_cpu:
+            module.unroll = fused_unroll
 
 
 def _fusable(policy: Policy) -> bool:

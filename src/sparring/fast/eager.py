@@ -1,19 +1,21 @@
 """Plain PyTorch: it runs any network on any device, and it is what the accelerators are tested against."""
 
 from collections.abc import Callable
+from typing import Generic
 
 import torch
 from torch import Tensor
 
-from sparring.experience.samples import Coefficients, Samples
+from sparring.experience.samples import Coefficients
 from sparring.experience.table import Decisions
 from sparring.experience.windows import Minibatch
+from sparring.fast.protocols import SamplesT_contra
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
 from sparring.steps import Actions, Array
 
 # Returns the loss to minimise, and its terms by name.
-Loss = Callable[[Samples, Minibatch, Coefficients], tuple[Tensor, dict[str, Tensor]]]
+Loss = Callable[[SamplesT_contra, Minibatch, Coefficients], tuple[Tensor, dict[str, Tensor]]]
 
 
 class EagerActor:
@@ -38,15 +40,17 @@ class EagerActor:
         return Decisions(actions, *(part.numpy(force=True) for part in (continuous, log_prob, after)))
 
 
-class EagerDescent:
+class EagerDescent(Generic[SamplesT_contra]):
     """A `Descent` that differentiates the learner's own loss."""
 
-    def __init__(self, loss: Loss, optimizer: FlatAdam) -> None:
+    def __init__(self, loss: Loss[SamplesT_contra], optimizer: FlatAdam) -> None:
         self._loss = loss
         self._optimizer = optimizer
         self.name = f"PyTorch on {optimizer.values.device}"
 
-    def __call__(self, samples: Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
+    def __call__(
+        self, samples: SamplesT_contra, minibatches: Array, coefficients: Coefficients
+    ) -> dict[str, float]:
         means: dict[str, Tensor] = {}
         for windows in minibatches:
             loss, terms = self._loss(samples, Minibatch(windows, self._optimizer.values.device), coefficients)

@@ -5,7 +5,7 @@ from torch import nn
 
 from sparring.experience.table import Decisions
 from sparring.fast.elementwise import swish
-from sparring.fast.head_kernels import choose_continuous, choose_discrete
+from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
 from sparring.fast.plain import PlainInputs
 from sparring.nets.policy import Policy
 from sparring.steps import Actions, Array
@@ -21,6 +21,8 @@ class FusedActor:
         self._layers = [_views(layer) for layer in policy.body.stack.layers]
         self._heads = _views(policy.heads.output)
         self._log_std = None if policy.heads.log_std is None else policy.heads.log_std.detach().numpy()
+        self._spread = None if policy.heads.spread is None else _views(policy.heads.spread)
+        self._continuous = policy.spec.continuous
         self._branches = np.array(policy.spec.branches, np.int64)
         self._components = policy.spec.components
         self._deterministic = deterministic
@@ -39,15 +41,23 @@ class FusedActor:
         continuous = for_game = outputs[:, :0]
         discrete = np.empty((count, 0), np.int64)
         if self._log_std is not None:
-            noise = self._rng.standard_normal((count, len(self._log_std)), np.float32)
-            if self._deterministic:
-                noise[:] = 0
-            continuous, for_game = choose_continuous(outputs, self._log_std, noise, log_prob)
+            continuous, for_game = choose_continuous(outputs, self._log_std, self._noise(count), log_prob)
+        elif self._spread is not None:
+            spread = units.dot(self._spread[0]) + self._spread[1]
+            continuous, for_game = choose_squashed(outputs, spread, self._noise(count), log_prob)
         if len(self._branches):
             uniform = self._rng.random((count, len(self._branches)))
             masks = np.ascontiguousarray(masks)
             discrete = choose_discrete(outputs, masks, self._branches, uniform, self._deterministic, log_prob)
         return Decisions(Actions(for_game, discrete), continuous, log_prob, memory)
+
+    def _noise(self, count: int) -> Array:
+        shape = count, self._continuous
+        return (
+            np.zeros(shape, np.float32)
+            if self._deterministic
+            else self._rng.standard_normal(shape, np.float32)
+        )
 
 
 def _views(layer: nn.Module) -> tuple[Array, Array]:

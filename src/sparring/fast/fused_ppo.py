@@ -46,8 +46,8 @@ class FusedPPO:
 
     def __call__(self, samples: Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
         rows, optimizer = samples.experience, self._optimizer
-        columns = self._inputs(rows.observations), rows.masks, rows.continuous, rows.discrete, rows.log_prob
-        columns += samples.active, samples.advantage, samples.returns, samples.values
+        columns = [self._inputs(rows.observations), rows.masks, rows.continuous, rows.discrete, rows.log_prob]
+        columns += [samples.active, samples.advantage, samples.returns, samples.values]
         targets = Targets(*map(np.ascontiguousarray, columns))
         buffers = optimizer.values, optimizer.gradients, optimizer.means, optimizer.squares
         state = tuple(buffer.numpy() for buffer in buffers)
@@ -130,7 +130,7 @@ def _descend(
             )
             terms[0] += abs(gaussian[0] + choices[0]) / len(minibatches)
             terms[2] += (gaussian[1] + choices[1]) / len(minibatches)
-            head_backward(values, gradients, tower.action_heads, top, d_outputs, d_top, np.bool_(False))
+            head_backward(values, gradients, tower.action_heads, top, d_outputs, d_top, not tower.acts)
         if tower.judges:
             head_forward(values, tower.value_heads, top, estimates)
             clip = rates.epsilon if rates.clip_values else np.inf

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparring.nets.heads import LOG_STD_RANGE
 from sparring.ops.compiled import kernel
 from sparring.ops.distributions import ACTION_RANGE, HALF_LOG_TAU
 from sparring.steps import Array
@@ -70,6 +71,20 @@ def choose_continuous(outputs: Array, log_std: Array, noise: Array, log_prob: Ar
             sampled[row, column] = value
             for_game[row, column] = min(max(value, -ACTION_RANGE), ACTION_RANGE) / ACTION_RANGE
             log_prob[row, column] = -0.5 * noise[row, column] ** 2 - log_std[column] - HALF_LOG_TAU
+    return sampled, for_game
+
+
+@kernel
+def choose_squashed(outputs: Array, spread: Array, noise: Array, log_prob: Array) -> tuple[Array, Array]:
+    """As `choose_continuous`, for a squashed Gaussian whose [N, A] log-deviations are not yet clamped."""
+    sampled, for_game = np.empty_like(noise), np.empty_like(noise)
+    for row in range(noise.shape[0]):
+        for column in range(noise.shape[1]):
+            log_std = min(max(spread[row, column], LOG_STD_RANGE[0]), LOG_STD_RANGE[1])
+            value = outputs[row, column] + math.exp(log_std) * noise[row, column]
+            sampled[row, column], for_game[row, column] = value, math.tanh(value)
+            log_slope = 2 * (math.log(2) - abs(value) - math.log1p(math.exp(-2 * abs(value))))
+            log_prob[row, column] = -0.5 * noise[row, column] ** 2 - log_std - HALF_LOG_TAU - log_slope
     return sampled, for_game
 
 

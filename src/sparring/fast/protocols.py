@@ -1,10 +1,13 @@
 """The two seams at which an accelerator can stand in for PyTorch."""
 
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from sparring.experience.samples import Coefficients, Samples
+from sparring.experience.samples import Coefficients
 from sparring.experience.table import Decisions
 from sparring.steps import Array
+
+# What a learner has worked out about a table, such as `Samples`.
+SamplesT_contra = TypeVar("SamplesT_contra", contravariant=True)
 
 
 class Actor(Protocol):
@@ -16,10 +19,12 @@ class Actor(Protocol):
         """Decide for D agents, given their columns of `Steps` and their [D, M] memories."""
 
 
-class Descent(Protocol):
+class Descent(Protocol[SamplesT_contra]):
     """Takes the gradient steps of one update."""
 
     name: str
 
-    def __call__(self, samples: Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
+    def __call__(
+        self, samples: SamplesT_contra, minibatches: Array, coefficients: Coefficients
+    ) -> dict[str, float]:
         """Step once for each of the [minibatches, W, L] windows. Returns the mean of each term of the loss."""

@@ -67,7 +67,6 @@ class _OnnxActor:
 
     def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
         actions, memory = self._policy.act(observations, masks, memory, deterministic=self._deterministic)
-        unknown = np.empty(
-            (len(memory), 0), np.float32
-        )  # The file gives actions only, and nobody learns from it.
+        # The file gives actions only, and nobody learns from it.
+        unknown = np.empty((len(memory), 0), np.float32)
         return Decisions(actions, unknown, unknown, memory)

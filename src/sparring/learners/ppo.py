@@ -9,15 +9,14 @@ from torch import Tensor
 from sparring.config.behavior import BehaviorSettings, PPOHyperparameters
 from sparring.experience.samples import Coefficients, Samples, active_components
 from sparring.experience.table import Experience, Table
-from sparring.experience.windows import Minibatch, cut_windows, settled_steps, shuffled_minibatches
+from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_device, choose_ppo_descent
+from sparring.learners import on_policy
 from sparring.learners.protocol import Metrics
-from sparring.learners.valuation import CriticMemory, perceive_rows
+from sparring.learners.valuation import CriticMemory, over_rows
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
-from sparring.ops.losses import clipped_policy_loss, value_loss
-from sparring.ops.returns import generalized_advantages, standardized
-from sparring.ops.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLOOR, scheduled
+from sparring.ops.losses import value_loss
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
 
@@ -25,13 +24,14 @@ from sparring.spec import BehaviorSpec
 class PPO:
     """A `Learner`."""
 
+    replay = None
+
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
     ) -> None:
         assert isinstance(settings.hyperparameters, PPOHyperparameters)
         self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
-        memory = settings.network_settings.memory
-        self._window = 1 if memory is None else memory.sequence_length
+        self._window = settings.network_settings.window
         self._streams = RewardStreams(settings.reward_signals)
         self.network = ActorCritic(
             spec, settings.network_settings, len(self._streams), self._hyper.shared_critic
@@ -44,13 +44,10 @@ class PPO:
         self.method = self._descent.name
         rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
         no_minibatches = cut_windows(rehearsal.successor, self._window)[None][:0]
-        self._descent(self.samples(rehearsal), no_minibatches, self._coefficients(0))
+        self._descent(self.samples(rehearsal), no_minibatches, on_policy.coefficients_at(0, settings))
 
     def ready(self, table: Table) -> bool:
-        # Counting finished windows only: with many agents, a buffer would fill long before any of them
-        # had taken sequence_length steps, and memory would never learn to span that far.
-        wanted = self._hyper.buffer_size
-        return table.transitions >= wanted and settled_steps(table.view(), self._window) >= wanted
+        return on_policy.buffer_is_full(table, self._hyper.buffer_size, self._window)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
         transitions = experience.transitions()
@@ -58,43 +55,31 @@ class PPO:
         samples = self.samples(experience)
         windows = cut_windows(experience.successor, self._window)
         minibatches = shuffled_minibatches(windows, self._hyper.batch_size, self._hyper.num_epoch, self._rng)
-        coefficients = self._coefficients(step)
+        coefficients = on_policy.coefficients_at(step, self._settings)
         terms = self._descent(samples, minibatches, coefficients)
-        estimates = zip(self._streams.names, samples.values[transitions].mean(axis=0).tolist(), strict=True)
-        return {
-            "Losses/Policy Loss": terms["policy"],
-            "Losses/Value Loss": terms["value"],
-            "Policy/Entropy": terms["entropy"],
-            "Policy/Learning Rate": coefficients.learning_rate,
-            "Policy/Epsilon": coefficients.epsilon,
-            "Policy/Beta": coefficients.beta,
-            **{f"Policy/{name.capitalize()} Value Estimate": value for name, value in estimates},
-        }
+        estimates = self._streams.tags("Policy/{} Value Estimate", samples.values[transitions])
+        return on_policy.update_metrics(terms, coefficients) | estimates
 
     @torch.no_grad()
-    def samples(self, experience: Experience) -> Samples:
-        """Value every row, then work out each stream's advantages and returns."""
-        features = perceive_rows(self.policy.inputs, self.network.critic_body, experience.observations)
-        features, critic_memory = self._critic_memory.follow(features, experience)
+    def samples(self, table: Experience) -> Samples:
+        """Value every row, then work out each stream's returns and the advantages."""
+        features = over_rows(self.network.critic_body.perceive, self.policy, table.observations)
+        features, critic_memory = self._critic_memory.follow(features, table)
         values = self.network.critic.heads(features).numpy(force=True)
-        at_horizon = (experience.age + 1) % self._settings.time_horizon == 0
-        advantages = generalized_advantages(
-            self._streams.rewards(experience),
-            values,
-            self._streams.discounts(experience),
-            np.where(at_horizon, 0.0, self._hyper.lambd),
-            experience.successor,
+        transitions = table.transitions()
+        pay = self._streams.for_agents(table, transitions)
+        returns = on_policy.lambda_returns(
+            table, values, pay, table.successor, self._hyper.lambd, self._settings.time_horizon
         )
-        transitions, advantage = experience.transitions(), np.zeros(len(experience), np.float32)
-        advantage[transitions] = standardized(advantages[transitions].mean(axis=1))
-        active = active_components(self.policy.spec, experience.masks)
-        return Samples(experience, active, advantage, advantages + values, values, critic_memory)
+        advantage = on_policy.policy_advantage(returns, values, transitions)
+        active = active_components(self.policy.spec, table.masks)
+        return Samples(table, active, advantage, returns, values, critic_memory)
 
     def loss(
         self, samples: Samples, batch: Minibatch, coefficients: Coefficients
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """`policy + value / 2 - beta * entropy` on one minibatch, and those terms."""
-        rows, active = samples.experience, batch.steps(samples.active)
+        rows = samples.experience
         distribution, values = self.network(
             [batch.steps(sensor) for sensor in rows.observations],
             batch.steps(rows.masks),
@@ -102,13 +87,9 @@ class PPO:
             batch.starts(samples.critic_memory),
             batch.filled,
         )
-        log_prob = distribution.log_prob(batch.steps(rows.continuous), batch.steps(rows.discrete))
-        policy = clipped_policy_loss(
-            log_prob, batch.steps(rows.log_prob), batch.steps(samples.advantage), active, coefficients.epsilon
-        )
+        policy, entropy = on_policy.actor_terms(distribution, samples, batch, coefficients.epsilon)
         clip = coefficients.epsilon if coefficients.clip_values else None
         value = value_loss(values, batch.steps(samples.values), batch.steps(samples.returns), clip)
-        entropy = (distribution.entropy() * active).sum(dim=1).mean()
         total = policy + 0.5 * value - coefficients.beta * entropy
         return total, {"policy": policy.abs(), "value": value, "entropy": entropy}
 
@@ -118,12 +99,3 @@ class PPO:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.critic.load_state_dict(state["critic"])
         self.optimizer.load_state_dict(state["optimizer"])
-
-    def _coefficients(self, step: int) -> Coefficients:
-        hyper, progress = self._hyper, step / self._settings.max_steps
-        return Coefficients(
-            scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress),
-            scheduled(hyper.epsilon_schedule, hyper.epsilon, EPSILON_FLOOR, progress),
-            scheduled(hyper.beta_schedule, hyper.beta, BETA_FLOOR, progress),
-            hyper.clip_value_loss,
-        )

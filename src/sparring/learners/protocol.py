@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from sparring.experience.replay import Replay
 from sparring.experience.table import Experience, Table
 from sparring.nets.policy import Policy
 
@@ -17,6 +18,10 @@ class Learner(Protocol):
     @property
     def method(self) -> str:
         """What computes its gradients, for the log."""
+
+    @property
+    def replay(self) -> Replay | None:
+        """The experience that it keeps, if any. That is too large for `state_dict`."""
 
     def ready(self, table: Table) -> bool:
         """Whether the table holds enough for an update. Asked after every exchange."""

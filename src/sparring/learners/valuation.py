@@ -1,26 +1,27 @@
 """Running a critic over a whole table."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from sparring.experience.table import Experience
-from sparring.nets.body import Body
-from sparring.nets.inputs import Inputs
 from sparring.nets.memory import Memory
-from sparring.steps import DECIDING, Array
+from sparring.nets.policy import Policy
+from sparring.steps import Array
 
 # Bounds on one forward pass, so that images are never all floats at once.
 _CHUNK_ROWS = 1024
 _CHUNK_VALUES = 2_000_000
 
 
-def perceive_rows(inputs: Inputs, body: Body, observations: list[Array]) -> Tensor:
-    """[N, hidden units] `body.perceive` at every row."""
-    device = next(body.parameters()).device
+def over_rows(encode: Callable[[list[Tensor]], Tensor], policy: Policy, observations: list[Array]) -> Tensor:
+    """[N, width] the result of `encode` for every row, on the inputs as the policy scales them."""
+    device = next(policy.parameters()).device
     size = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // sum(sensor[0].size for sensor in observations)))
     chunks = zip(*(torch.from_numpy(sensor).split(size) for sensor in observations), strict=True)
-    return torch.cat([body.perceive(inputs([sensor.to(device) for sensor in chunk])) for chunk in chunks])
+    return torch.cat([encode(policy.inputs([sensor.to(device) for sensor in chunk])) for chunk in chunks])
 
 
 class CriticMemory:
@@ -44,6 +45,6 @@ class CriticMemory:
         links = (torch.from_numpy(part).to(features.device) for part in (experience.successor, first, start))
         outputs, states = self._memory.along_chains(features, *links)
         before = states.numpy(force=True)
-        still_open = (experience.successor < 0) & (experience.ending == DECIDING)
+        still_open = experience.open_rows()
         self._at_open_rows = dict(zip(experience.agent[still_open].tolist(), before[still_open], strict=True))
         return outputs, before

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from sparring.nets.layers import layer_norm, linear
 
-_HEADS = 4
+HEADS = 4
 _ENTITY_WIDTH = 128
 # A game sends no count: a row whose sum of squares is below this is padding.
 _PADDING_BELOW = 0.01
@@ -34,7 +34,7 @@ class AttentionPool(nn.Module):
         count = entities.shape[1]
         entities = layer_norm(entities)
         query, key, value = (  # each [N, heads, E, width / heads]
-            layer(entities).reshape(-1, count, _HEADS, self.width // _HEADS).transpose(1, 2)
+            layer(entities).reshape(-1, count, HEADS, self.width // HEADS).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )
         # ML-Agents scales by the whole width, not by a head's.

@@ -14,12 +14,12 @@ from sparring.spec import Sensor
 class Body(nn.Module):
     """Sensor encoders, hidden layers (the last generated from the goal, if there is one), then memory."""
 
-    def __init__(self, sensors: Sequence[Sensor], settings: NetworkSettings) -> None:
+    def __init__(self, sensors: Sequence[Sensor], settings: NetworkSettings, extra_inputs: int = 0) -> None:
         super().__init__()
         hidden, depth = settings.hidden_units, max(settings.num_layers, 1)
         self.encoder = SensorEncoder(sensors, settings)
         conditioned = settings.goal_conditioning_type == "hyper" and self.encoder.goal_width > 0
-        self.stack = SwishStack(self.encoder.width, hidden, depth - conditioned)
+        self.stack = SwishStack(self.encoder.width + extra_inputs, hidden, depth - conditioned)
         self.hyper = HyperLayer(self.stack.width, hidden, self.encoder.goal_width) if conditioned else None
         self.memory = None if settings.memory is None else Memory(hidden, settings.memory.memory_size)
         self.width = hidden if self.memory is None else self.memory.width
@@ -37,6 +37,9 @@ class Body(nn.Module):
 
     def perceive(self, inputs: Sequence[Tensor]) -> Tensor:
         """[N, hidden units] features of each step alone, before memory."""
-        encoding, goal = self.encoder(inputs)
+        return self.digest(*self.encoder(inputs))
+
+    def digest(self, encoding: Tensor, goal: Tensor | None) -> Tensor:
+        """The hidden layers alone. Any `extra_inputs` stand after the sensors' encoding."""
         features = self.stack(encoding)
         return features if self.hyper is None else self.hyper(features, goal)

@@ -6,31 +6,40 @@ import torch
 from torch import Tensor, nn
 
 from sparring.nets.layers import he_linear
-from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian
+from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian, SquashedGaussian
 
+LOG_STD_RANGE = -20.0, 2.0
 _MEAN_GAIN = 0.2
 _LOGIT_GAIN = 0.1
 
 
 class ActionHeads(nn.Module):
-    """One layer for all heads: the Gaussian's means, then each branch's logits."""
+    """One layer for all heads: the Gaussian's means, then each branch's logits.
 
-    def __init__(self, width: int, continuous: int, branches: tuple[int, ...]) -> None:
+    The Gaussian's spread is a free parameter or, if it is `squashed`, a second layer's output.
+    """
+
+    def __init__(self, width: int, continuous: int, branches: tuple[int, ...], squashed: bool) -> None:
         super().__init__()
         self.continuous, self.branches = continuous, branches
         self.output = he_linear(width, continuous + sum(branches))
         self.output.weight.data[:continuous] *= _MEAN_GAIN
         self.output.weight.data[continuous:] *= _LOGIT_GAIN
-        self.log_std = nn.Parameter(torch.zeros(continuous)) if continuous else None
+        self.log_std = nn.Parameter(torch.zeros(continuous)) if continuous and not squashed else None
+        self.spread = he_linear(width, continuous, _MEAN_GAIN) if continuous and squashed else None
 
     def forward(self, features: Tensor, masks: Tensor) -> ActionDistribution:
         """`features` is [N, width]; `masks` is [N, sum of branches], true or 1.0 where allowed."""
         outputs = self.output(features)
-        gaussian = None
+        gaussian: Gaussian | None = None
         if self.log_std is not None:
             mean = outputs[:, : self.continuous]
             # Broadcast by arithmetic: Unity's older importers mishandle Expand.
             gaussian = Gaussian(mean, mean * 0.0 + self.log_std)
+        elif self.spread is not None:
+            gaussian = SquashedGaussian(
+                outputs[:, : self.continuous], self.spread(features).clamp(*LOG_STD_RANGE)
+            )
         branches, start = [], 0
         for size in self.branches:
             logits = outputs[:, self.continuous + start : self.continuous + start + size]
@@ -39,10 +48,10 @@ class ActionHeads(nn.Module):
         return ActionDistribution(gaussian, branches)
 
 
-def value_heads(width: int, streams: int) -> nn.Linear:
-    """One output a reward stream, each Xavier-initialised as a layer of its own."""
-    layer = nn.Linear(width, streams)
-    bound = math.sqrt(6 / (width + 1))
+def value_heads(width: int, streams: int, each: int = 1) -> nn.Linear:
+    """`each` outputs for every reward stream, Xavier-initialised as if a stream had a layer of its own."""
+    layer = nn.Linear(width, streams * each)
+    bound = math.sqrt(6 / (width + each))
     nn.init.uniform_(layer.weight, -bound, bound)
     nn.init.zeros_(layer.bias)
     return layer

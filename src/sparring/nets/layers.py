@@ -28,9 +28,11 @@ def layer_norm(features: Tensor) -> Tensor:
 class SwishStack(nn.Module):
     """`depth` layers of `width` units, each followed by Swish. A depth of 0 passes its input through."""
 
-    def __init__(self, inputs: int, width: int, depth: int) -> None:
+    def __init__(self, inputs: int, width: int, depth: int, gain: float = 1.0) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(he_linear(width if index else inputs, width) for index in range(depth))
+        self.layers = nn.ModuleList(
+            he_linear(width if index else inputs, width, gain) for index in range(depth)
+        )
         self.width = width if depth else inputs
 
     def forward(self, features: Tensor) -> Tensor:

@@ -16,13 +16,13 @@ from sparring.spec import BehaviorSpec
 class Policy(nn.Module):
     """Observations, masks and memory in; a distribution and memory out. It keeps no per-agent state."""
 
-    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, *, squashed: bool = False) -> None:
         super().__init__()
         _check_usable(spec)
         self.spec = spec
         self.inputs = Inputs(spec.sensors, settings.normalize)
         self.body = Body(spec.sensors, settings)
-        self.heads = ActionHeads(self.body.width, spec.continuous, spec.branches)
+        self.heads = ActionHeads(self.body.width, spec.continuous, spec.branches, squashed)
         self.memory_size = self.body.memory_size
 
     def forward(
@@ -37,6 +37,12 @@ class Policy(nn.Module):
         """
         features, memory = self.body(self.inputs(observations), memory)
         return self.heads(features, masks), memory
+
+    def over_windows(
+        self, inputs: Sequence[Tensor], masks: Tensor, memory: Tensor, filled: Tensor
+    ) -> ActionDistribution:
+        """The distributions at the steps of windows, given the result of `self.inputs`; see `Memory.over_windows`."""
+        return self.heads(self.body.over_windows(inputs, memory, filled), masks)
 
 
 def _check_usable(spec: BehaviorSpec) -> None:

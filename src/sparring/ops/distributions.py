@@ -4,10 +4,12 @@ They are written out because `torch.distributions` triples the cost of acting.
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 # A sample is clipped to this and divided by it on its way to the game. It is scored unclipped.
@@ -16,7 +18,8 @@ ACTION_RANGE = 3.0
 FORBIDDEN_LOGIT = -1e8
 
 
-class Gaussian(NamedTuple):
+@dataclass(slots=True)
+class Gaussian:
     """Independent normal values."""
 
     mean: Tensor  # [N, A]
@@ -39,6 +42,17 @@ class Gaussian(NamedTuple):
     def for_game(self, value: Tensor) -> Tensor:
         """Map a sample into [-1, 1]."""
         return value.clamp(-ACTION_RANGE, ACTION_RANGE) / ACTION_RANGE
+
+
+class SquashedGaussian(Gaussian):
+    """SAC's: the game gets `tanh` of the sample, and log-probabilities are those of that action."""
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1.
+        return super().log_prob(value) - 2 * (math.log(2) - value - F.softplus(-2 * value))
+
+    def for_game(self, value: Tensor) -> Tensor:
+        return value.tanh()
 
 
 class Categorical(NamedTuple):

@@ -46,3 +46,27 @@ def standardized(values: Array) -> Array:
     """[N] values shifted to mean 0 and scaled to deviation 1. Equal values give zeros."""
     precise = values.astype(np.float64)
     return ((precise - precise.mean()) / (precise.std() + 1e-10)).astype(np.float32)
+
+
+def n_step_returns(reward: Array, discount: Array, real: Array, length: int) -> tuple[Array, Array, Array]:
+    """Sum up to `n` rewards from each of the first `length` steps of W chains, stopping where a chain does.
+
+    Args:
+        reward: [W, length + n - 1, S], 0 at padding.
+        discount: the same shape: gamma, or 0 where the episode ends for good.
+        real: [W, length + n - 1] false at the padding, which comes last.
+        length: how many steps of each chain to answer for.
+
+    Returns:
+        For the R real steps among those, chain after chain: the [R, S] discounted sums, the [R, S] weights of
+        the values that follow, and the [R] places in the chains where those values are to be read.
+    """
+    earned, weight = np.zeros_like(reward[:, :length]), np.ones_like(reward[:, :length])
+    landing = np.tile(np.arange(length), (len(reward), 1))
+    for ahead in range(real.shape[1] - length + 1):
+        steps = slice(ahead, ahead + length)
+        earned += weight * reward[:, steps]
+        weight *= np.where(real[:, steps, None], discount[:, steps], np.float32(1))
+        landing += real[:, steps]
+    asked = real[:, :length]
+    return earned[asked], weight[asked], landing[asked]

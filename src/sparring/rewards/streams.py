@@ -1,4 +1,4 @@
-"""A behavior's reward streams, side by side."""
+"""A behavior's reward streams, side by side. `R` counts the transitions asked about."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -13,15 +13,18 @@ from sparring.steps import TERMINATED, Array
 class RewardSource(Protocol):
     """Where one stream's rewards come from."""
 
-    def reward(self, experience: Experience) -> Array:
-        """[N] what each row's action earned, unscaled. Rows without a successor may hold anything finite."""
+    def reward(self, table: Experience, rows: Array, score: Array) -> Array:
+        """[R] what the action at each of the `rows` earned, unscaled. `score` is what the game paid for it."""
 
 
 class Extrinsic:
-    """The game's own score: the agent's reward plus its group's."""
+    """The game's own score."""
 
-    def reward(self, experience: Experience) -> Array:
-        return (experience.reward + experience.group_reward)[experience.successor]
+    def reward(self, table: Experience, rows: Array, score: Array) -> Array:
+        return score
+
+
+_SOURCES = {"extrinsic": Extrinsic}
 
 
 class RewardStreams:
@@ -36,13 +39,18 @@ class RewardStreams:
     def __len__(self) -> int:
         return len(self.names)
 
-    def rewards(self, experience: Experience) -> Array:
-        """[N, S] each row's rewards, times their strengths."""
-        return np.stack([source.reward(experience) for source in self._sources], axis=1) * self._strength
+    def for_agents(self, table: Experience, rows: Array) -> tuple[Array, Array]:
+        """`for_outcomes` of agents that each learn alone: they are paid their own reward and their group's."""
+        after = table.successor[rows]
+        score = table.reward[after] + table.group_reward[after]
+        return self.for_outcomes(table, rows, score, table.ending[after] == TERMINATED)
 
-    def discounts(self, experience: Experience) -> Array:
-        """[N, S] gamma, or 0 where the row's action ended the episode. An interruption keeps gamma."""
-        return self._gamma * (experience.ending[experience.successor] != TERMINATED)[:, None]
+    def for_outcomes(self, table: Experience, rows: Array, score: Array, over: Array) -> tuple[Array, Array]:
+        """[R, S] rewards times their strengths, and [R, S] discounts: gamma, or 0 where all is `over`."""
+        rewards = np.stack([source.reward(table, rows, score) for source in self._sources], axis=1)
+        return rewards * self._strength, self._gamma * ~over[:, None]
 
-
-_SOURCES = {"extrinsic": Extrinsic}
+    def tags(self, pattern: str, values: Array) -> dict[str, float]:
+        """Each stream's mean of [R, S] values, under a tag such as `Policy/{} Value`."""
+        means = values.mean(axis=0).tolist()
+        return {pattern.format(name.capitalize()): mean for name, mean in zip(self.names, means, strict=True)}

@@ -3,13 +3,18 @@
 import logging
 from pathlib import Path
 
+from sparring.config.load import settings_yaml
+from sparring.config.settings import RunSettings
 from sparring.errors import CheckpointError, ExportError
 from sparring.export.model import export_policy
+from sparring.learners.protocol import Learner
 from sparring.nets.policy import Policy
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.files import write_atomically
 from sparring.run.folder import RunFolder
+from sparring.run.replay_file import save_replay
 from sparring.run.reporting.status import TrainingStatus
+from sparring.run.snapshots import SnapshotPool
 
 logger = logging.getLogger(__name__)
 
@@ -34,14 +39,30 @@ class Archive:
         self._folder = folder
         self._status = TrainingStatus(folder.logs / "training_status.json")
 
-    def save(self, checkpoint: Checkpoint, policy: Policy, reward: float | None) -> None:
+    def save_configuration(self, settings: RunSettings) -> None:
+        try:
+            write_atomically(self._folder.configuration, settings_yaml(settings).encode())
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot write {self._folder.configuration}: {error}. "
+                "Free some disk space, or choose another --results-dir."
+            ) from error
+
+    def save(
+        self, checkpoint: Checkpoint, learner: Learner, reward: float | None, pool: SnapshotPool | None
+    ) -> None:
         """Write the checkpoint, then the policy's model. Only then are old ones removed."""
         name, step = checkpoint.behavior, checkpoint.step
         path, data = self._folder.numbered(name, step, ".pt"), checkpoint.to_bytes()
         try:
             write_atomically(self._folder.newest_checkpoint(name), data)
             write_atomically(path, data)
-            model = self._export(name, step, policy)
+            model = self._export(name, step, learner.policy)
+            self._status.note(
+                name, {} if pool is None else {"elo": pool.current.rating, "snapshots": pool.win_rates()}
+            )
+            for parameter, lesson in checkpoint.lessons.items():
+                self._status.note(parameter, {"lesson_num": lesson})
             self._status.add_checkpoint(name, step=step, model=model, checkpoint=path, reward=reward)
             if model is not None:
                 self._status.set_final(name, self._folder.model(name))
@@ -51,6 +72,8 @@ class Archive:
                 f"Cannot save {name!r} in {self._folder.path}: {error}. Earlier checkpoints are intact. "
                 "Free some disk space, or check the folder's permissions."
             ) from error
+        if learner.replay is not None and checkpoint.settings.saves_replay:
+            save_replay(learner.replay, self._folder.replay(name))
 
     def _export(self, name: str, step: int, policy: Policy) -> Path | None:
         if (model := try_export(name, policy)) is None:

@@ -29,6 +29,8 @@ class Checkpoint:
     seed: int  # the one really used, also when it was drawn
     policy: dict[str, Any]  # the policy's state_dict
     learner: dict[str, Any]  # critics and optimisers
+    lessons: dict[str, int]  # each environment parameter's, for the whole run
+    self_play: dict[str, Any]  # whose turn it is, snapshots, opponents and ratings; empty without self-play
 
     def to_bytes(self) -> bytes:
         described = {"spec": asdict(self.spec), "settings": self.settings.model_dump(mode="json")}
@@ -44,10 +46,11 @@ class Checkpoint:
                     f"The checkpoint of {self.behavior!r} uses the custom encoder {encoder.module}. If you trust "
                     "that code, pass --import-encoders, or in Python import its module first."
                 )
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # Weights that are about to be replaced should not use up a seed.
-            policy = Policy(self.spec, self.settings.network_settings)
+        # Weights that are about to be replaced should not use up a seed.
+        with torch.random.fork_rng(devices=[]):
+            policy = Policy(
+                self.spec, self.settings.network_settings, squashed=self.settings.trainer_type == "sac"
+            )
         try:
             policy.load_state_dict(self.policy)
         except RuntimeError as error:
@@ -78,11 +81,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} has format version {version}; this Sparring reads {VERSION}. Upgrade it."
         )
     try:
-        spec, settings = (
-            BehaviorSpec.from_dict(saved["spec"]),
-            BehaviorSettings.model_validate(saved["settings"]),
-        )
-        return Checkpoint(**saved | {"spec": spec, "settings": settings})
+        saved["spec"] = BehaviorSpec.from_dict(saved["spec"])
+        saved["settings"] = BehaviorSettings.model_validate(saved["settings"])
+        return Checkpoint(**saved)
     except (KeyError, TypeError, ValueError) as error:
         raise _damaged(path) from error
 
@@ -110,4 +111,6 @@ def _on_cpu(value: Any) -> Any:
     """Copies, because saving a view would save the whole buffer behind it."""
     if isinstance(value, dict):
         return {key: _on_cpu(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_on_cpu(item) for item in value]
     return value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value

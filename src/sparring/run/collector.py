@@ -19,6 +19,7 @@ class Collector:
     ) -> None:
         self._name, self._spec, self._actor = name, spec, actor
         self.roster = Roster()
+        self.decisions = 0
         self.table = Table(spec, memory_size) if record else None
         self._memory = np.zeros((0, memory_size), np.float32)  # by slot
 
@@ -33,6 +34,7 @@ class Collector:
         deciding = (steps.ending == DECIDING).nonzero()[0]
         if not len(deciding):
             return None, episodes
+        self.decisions += len(deciding)
         everyone = len(deciding) == len(steps)
         rows = slice(None) if everyone else deciding  # A slice copies nothing.
         memory = self._recall(arrivals, deciding)
@@ -80,4 +82,4 @@ class Collector:
 @kernel
 def _all_finite(values: Array) -> bool:
     """Compiled, because on a small batch the cost of NumPy's calls is all there is."""
-    return np.isfinite(values).all()
+    return bool(np.isfinite(values).all())

@@ -2,6 +2,7 @@
 
 import logging
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,18 +12,24 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError, GameError
 from sparring.fast.choose import choose_actor
+from sparring.learners.poca import POCA
 from sparring.learners.ppo import PPO
 from sparring.learners.protocol import Learner
+from sparring.learners.sac import SAC
 from sparring.run.archive import try_export
+from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.folder import RunFolder
+from sparring.run.league import League
+from sparring.run.opponents import Opponents
+from sparring.run.replay_file import load_replay
 from sparring.run.restore import restore, starting_checkpoint
 from sparring.run.trainee import Trainee
 from sparring.spec import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
-_LEARNERS = {"ppo": PPO}
+_LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
 
 
 @dataclass(frozen=True)
@@ -35,41 +42,52 @@ class Run:
     source: RunFolder | None  # the run that `initialize_from` names
 
 
-def enrol(name: str, spec: BehaviorSpec, run: Run) -> Trainee:
-    """Build the behavior's learner and collector, load its weights if it has any, and try the export."""
+def enrol(name: str, spec: BehaviorSpec, run: Run, league: League) -> Trainee:
+    """Build the behavior's learner and collector, load what it has saved, and try the export."""
     settings = run.settings.for_behavior(name)
+    logger.info("Preparing %s: %s.", name, spec.describe())
+    try:
+        return _enrol(name, spec, settings, run, league)
+    except (ConfigError, GameError) as error:
+        raise type(error)(f"Behavior {name!r}: {error}") from error
+
+
+def _enrol(name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, league: League) -> Trainee:
     # Seeded by name, so that a behavior does not depend on which others came first.
     rng = np.random.default_rng([run.seed, zlib.crc32(name.encode())])
     torch.manual_seed(int(rng.integers(2**63)))
-    logger.info("Preparing %s: %s.", name, spec.describe())
-    try:
-        learner: Learner = _LEARNERS[settings.trainer_type](
-            spec, settings, run.settings.torch_settings.device, rng
-        )
-    except (ConfigError, GameError) as error:
-        raise type(error)(f"Behavior {name!r}: {error}") from error
-    step = _load_weights(name, learner, settings, run)
+    learner = _LEARNERS[settings.trainer_type](spec, settings, run.settings.torch_settings.device, rng)
+    resumed = _load_weights(name, learner, settings, run)
+    step = 0 if resumed is None else resumed.step
     actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)
-    training = not run.settings.checkpoint_settings.inference
-    if training and step > settings.max_steps:
-        logger.warning(
-            "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
-        )
-        training = False
+    inference = run.settings.checkpoint_settings.inference
+    training = not inference and step <= settings.max_steps
     if training:
         logger.info("%s acts with %s and learns with %s.", name, actor.name, learner.method)
         try_export(name, learner.policy)  # Better to hear of a failure now than after a night's training.
+        if learner.replay is not None:
+            learner.replay.reserve()
+            if resumed is not None and settings.saves_replay:
+                load_replay(learner.replay, run.folder.replay(name))
+    elif not inference:
+        logger.warning(
+            "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
+        )
+    if settings.self_play is not None and not inference:
+        league.behaviors[name] = Opponents(name, learner.policy, settings, step, rng)
+        if resumed is not None and resumed.self_play:
+            league.behaviors[name].load_state_dict(resumed.self_play["opponents"])
     collector = Collector(name, spec, actor, learner.policy.memory_size, record=training)
-    return Trainee(name, settings, learner, collector, step=step, seed=run.seed)
+    return Trainee(name, settings, learner, collector, step)
 
 
-def _load_weights(name: str, learner: Learner, settings: BehaviorSettings, run: Run) -> int:
-    """Returns the step to go on from."""
+def _load_weights(name: str, learner: Learner, settings: BehaviorSettings, run: Run) -> Checkpoint | None:
+    """Returns the checkpoint if the behavior resumes from it."""
     start = run.settings.checkpoint_settings
     if start.resume and (own := run.folder.newest_checkpoint(name)).exists():
-        step = restore(learner, settings, own).step
-        logger.info("Resuming %s from step %d.", name, step)
-        return step
+        checkpoint = restore(learner, settings, own)
+        logger.info("Resuming %s from step %d.", name, checkpoint.step)
+        return checkpoint
     if (path := starting_checkpoint(name, settings, run.source)) is not None:
         restore(learner, settings, path)
         logger.info("Initializing %s from %s, at step 0.", name, path)
@@ -79,4 +97,4 @@ def _load_weights(name: str, learner: Learner, settings: BehaviorSettings, run: 
         logger.warning(
             "%s acts with untrained weights. Add --resume or --initialize-from to load some.", name
         )
-    return 0
+    return None

@@ -38,6 +38,9 @@ class RunFolder:
     def newest_checkpoint(self, name: str) -> Path:
         return self.behavior(name) / NEWEST_CHECKPOINT
 
+    def replay(self, name: str) -> Path:
+        return self.behavior(name) / "last_replay_buffer.pt"
+
     def numbered(self, name: str, step: int, suffix: str) -> Path:
         return self.behavior(name) / f"{file_name(name)}-{step}{suffix}"
 

@@ -23,9 +23,8 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # No other may handle signals.
-            heeded = [
-                number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN
-            ]  # as by nohup
+            # A signal that is ignored, as under nohup, stays so.
+            heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
             self._earlier = {number: signal.signal(number, self._handle) for number in heeded}
         return self
 

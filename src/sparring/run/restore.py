@@ -1,6 +1,7 @@
 """Starting a behavior from a checkpoint: `--resume`, `--initialize-from` and `init_path`."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from sparring.learners.protocol import Learner
 from sparring.nets.policy import Policy
 from sparring.run.checkpoint import Checkpoint, read_checkpoint
 from sparring.run.folder import RunFolder
+from sparring.run.league import League
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +22,17 @@ def starting_checkpoint(name: str, settings: BehaviorSettings, source: RunFolder
         return None if source is None else source.newest_checkpoint(name)
     path = Path(settings.init_path)
     return source.behavior(name) / path if source is not None and len(path.parts) == 1 else path
+
+
+def shared_progress(paths: Sequence[Path]) -> tuple[dict[str, int], League]:
+    """The lessons and the league's turn. A run's checkpoints were saved at different times: the furthest counts."""
+    lessons: dict[str, int] = {}
+    league = League()
+    for checkpoint in map(read_checkpoint, paths):
+        lessons |= {name: max(number, lessons.get(name, 0)) for name, number in checkpoint.lessons.items()}
+        if checkpoint.self_play and checkpoint.self_play["league"]["changes"] >= league.changes:
+            league.load_state_dict(checkpoint.self_play["league"])
+    return lessons, league
 
 
 def restore(learner: Learner, settings: BehaviorSettings, path: Path) -> Checkpoint:
@@ -49,7 +62,10 @@ def _check_policy_fits(
             "Restore the agent's sensors and actions, or start afresh with a new --run-id."
         )
     if _layout(policy.state_dict()) != _layout(checkpoint.policy):
-        now, then = (each.network_settings.model_dump() for each in (settings, checkpoint.settings))
+        now, then = (
+            {"trainer_type": each.trainer_type, **dict(each.network_settings)}
+            for each in (settings, checkpoint.settings)
+        )
         changes = [f"{key} was {then[key]} and is now {now[key]}" for key in now if now[key] != then[key]]
         raise CheckpointError(
             f"{path} does not fit the network: {'; '.join(changes) or 'a goal signal or an encoder has changed'}. "

@@ -1,40 +1,36 @@
 """One behavior during a run."""
 
-import logging
+from typing import Any
 
 import yaml
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.errors import CheckpointError, SparringError
+from sparring.errors import SparringError
 from sparring.experience.roster import Episodes
 from sparring.learners.protocol import Learner
-from sparring.run.archive import Archive
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.folder import RunFolder
+from sparring.run.league import League
 from sparring.run.reporting.reporter import Reporter
+from sparring.run.reporting.summary import ELO
 from sparring.steps import Actions, Steps
-
-logger = logging.getLogger(__name__)
 
 
 class Trainee:
     """Ties a behavior's collector to its learner, counts its steps, and knows when to update and to save."""
 
     def __init__(
-        self,
-        name: str,
-        settings: BehaviorSettings,
-        learner: Learner,
-        collector: Collector,
-        *,
-        step: int,
-        seed: int,
+        self, name: str, settings: BehaviorSettings, learner: Learner, collector: Collector, step: int
     ) -> None:
-        self.name, self.step, self.collector = name, step, collector
-        self._settings, self._learner, self._seed = settings, learner, seed
-        self._last_save = step
-        self._unsaved = False
+        self.name, self.settings, self.learner, self.collector = name, settings, learner, collector
+        self._first_step = self._last_save = step
+        self.unsaved = False
+
+    @property
+    def step(self) -> int:
+        """Decisions so far, leaving out those of self-play opponents."""
+        return self._first_step + self.collector.decisions
 
     @property
     def training(self) -> bool:
@@ -42,65 +38,64 @@ class Trainee:
         return self.collector.table is not None
 
     def introduce(self, reporter: Reporter, folder: RunFolder) -> None:
-        settings = self._settings
         reporter.add_behavior(
             self.name,
             folder.behavior(self.name),
             step=self.step,
-            max_steps=settings.max_steps,
-            summary_freq=settings.summary_freq,
-            settings_text=yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False),
+            max_steps=self.settings.max_steps,
+            summary_freq=self.settings.summary_freq,
+            settings_text=yaml.safe_dump(self.settings.model_dump(mode="json"), sort_keys=False),
         )
 
-    def act(self, steps: Steps, reporter: Reporter) -> Actions | None:
+    def act(self, steps: Steps, league: League, reporter: Reporter) -> tuple[Actions | None, Episodes | None]:
         """Answer one batch, and report the episodes that it ends."""
-        actions, episodes = self.collector.act(steps)
-        if actions is not None:
-            self.step += len(actions.discrete)
-            self._unsaved |= self.training
+        if self.name in league.behaviors:
+            actions, episodes = league.act(self.name, steps, self.collector)
+        else:
+            actions, episodes = self.collector.act(steps)
+        self.unsaved |= self.training
         if episodes is not None:
-            self._report(episodes, reporter)
-        return actions
+            self._report(episodes, league.rating(self.name), reporter)
+        return actions, episodes
 
     def learn(self, reporter: Reporter) -> bool:
         """Make an update if there is enough experience for one. Returns whether there was."""
-        if self.collector.table is None or not self._learner.ready(self.collector.table):
+        if self.collector.table is None or not self.learner.ready(self.collector.table):
             return False
-        reporter.add_metrics(self.name, self._learner.learn(self.collector.drain(), self.step))
-        if not all(weights.isfinite().all() for weights in self._learner.policy.parameters()):
-            self._unsaved = False  # These weights must not replace good ones.
+        reporter.add_metrics(self.name, self.learner.learn(self.collector.drain(), self.step))
+        # A sum is finite only if all its terms are, and costs far less than asking each.
+        if not all(weights.data.sum().isfinite() for weights in self.learner.policy.parameters()):
+            self.unsaved = False  # These weights must not replace good ones.
             raise SparringError(
                 f"The weights of {self.name!r} became NaN or infinite at step {self.step}, and were not saved. "
                 "Lower learning_rate, set normalize: true, or scale down very large rewards."
             )
         return True
 
-    def save_if_due(self, archive: Archive, reporter: Reporter) -> bool:
-        """Save at each `checkpoint_interval`, and stop learning past `max_steps`. Returns whether it saved."""
-        interval, finished = self._settings.checkpoint_interval, self.step > self._settings.max_steps
-        if not self.training or not (finished or self.step // interval > self._last_save // interval):
+    def reach_milestone(self) -> bool:
+        """Whether a save is due: at each `checkpoint_interval`, and past `max_steps`, where learning stops."""
+        step, interval = self.step, self.settings.checkpoint_interval
+        finished = step > self.settings.max_steps
+        if not self.training or not (finished or step // interval > self._last_save // interval):
             return False
+        self._last_save = step
         if finished:
             self.collector.table = None
-        try:
-            self.save(archive, reporter)
-        except CheckpointError as error:  # The disk may have room again by the next save.
-            logger.warning("%s", error)
         return True
 
-    def save(self, archive: Archive, reporter: Reporter) -> None:
-        """Write a checkpoint and a model, unless nothing was trained since the last."""
-        if not self._unsaved:
-            return
-        self._last_save, policy = self.step, self._learner.policy
-        state = policy.state_dict(), self._learner.state_dict()
-        checkpoint = Checkpoint(self.name, policy.spec, self._settings, self.step, self._seed, *state)
-        archive.save(checkpoint, policy, reporter.recent_reward(self.name))
-        self._unsaved = False
+    def checkpoint(self, seed: int, lessons: dict[str, int], league: League) -> Checkpoint:
+        policy, self_play = self.learner.policy, dict[str, Any]()
+        if self.name in league.behaviors:
+            self_play = {"league": league.state_dict(), "opponents": league.behaviors[self.name].state_dict()}
+        state = policy.state_dict(), self.learner.state_dict()
+        return Checkpoint(self.name, policy.spec, self.settings, self.step, seed, *state, lessons, self_play)
 
-    def _report(self, episodes: Episodes, reporter: Reporter) -> None:
-        in_groups = episodes.group_returns[episodes.grouped] if episodes.grouped.any() else None
+    def _report(self, episodes: Episodes, elo: float | None, reporter: Reporter) -> None:
+        grouped = episodes.steps.group[episodes.rows].nonzero()[0]
+        in_groups = episodes.group_returns[grouped] if len(grouped) else None
         reporter.add_episodes(self.name, episodes.returns, episodes.lengths, in_groups)
-        if (extrinsic := self._settings.reward_signals.get("extrinsic")) is not None:
+        if (extrinsic := self.settings.reward_signals.get("extrinsic")) is not None:
             earned = (episodes.returns + episodes.group_returns) * extrinsic.strength
             reporter.add_metrics(self.name, {"Policy/Extrinsic Reward": earned})
+        if elo is not None:
+            reporter.add_metrics(self.name, {ELO: elo})

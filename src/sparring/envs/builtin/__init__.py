@@ -1,1 +1,1 @@
-"""Vectorised simulations of Unity's example scenes."""
+"""Vectorised simulations of Unity's example scenes, and two team games of our own."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from sparring.envs.builtin.matches import Matches
 from sparring.envs.builtin.simulation import Simulation
 from sparring.envs.protocol import Env
 from sparring.errors import ConfigError
@@ -20,16 +21,18 @@ SCENES = {
     "GridWorld": "gridworld:GridWorld",
     "Hallway": "hallway:Hallway",
 }
+TEAM_GAMES = {"Drawbridge": "drawbridge:Drawbridge", "Sumo": "sumo:Sumo"}
+_ALL = SCENES | TEAM_GAMES
 
 
 def open_builtin(name: str, *, seed: int, copies: int = 1) -> Env:
-    """Start a scene with `copies` times the agents that it has in Unity."""
+    """Start a scene with `copies` times its usual number of agents."""
     _check_name(name)
     if copies < 1:
         raise ConfigError(f"builtin:{name} needs at least 1 copy of its scene, not {copies}.")
     rng = np.random.default_rng(seed % 2**64)  # NumPy refuses negative seeds.
-    scene_class = pkgutil.resolve_name(f"{__package__}.{SCENES[name]}")
-    return Simulation(scene_class(rng, copies))
+    rules = pkgutil.resolve_name(f"{__package__}.{_ALL[name]}")(rng, copies)
+    return Simulation(rules) if name in SCENES else Matches(rules)
 
 
 def builtin_config(name: str) -> dict[str, Any]:
@@ -40,9 +43,9 @@ def builtin_config(name: str) -> dict[str, Any]:
 
 
 def _check_name(name: str) -> None:
-    if name in SCENES:
+    if name in _ALL:
         return
-    spellings = {known.lower(): known for known in SCENES}
+    spellings = {known.lower(): known for known in _ALL}
     likely = difflib.get_close_matches(name.lower(), spellings, n=1)
     hint = f" Did you mean builtin:{spellings[likely[0]]}?" if likely else ""
-    raise ConfigError(f"There is no built-in scene {name!r}.{hint} The choices: {', '.join(SCENES)}.")
+    raise ConfigError(f"There is no built-in scene {name!r}.{hint} The choices: {', '.join(_ALL)}.")

@@ -53,3 +53,20 @@ Hallway:
     memory: {sequence_length: 64, memory_size: 128}
   reward_signals:
     extrinsic: {gamma: 0.99}
+
+Drawbridge:
+  trainer_type: poca
+  max_steps: 60000
+  summary_freq: 5000
+  hyperparameters: {batch_size: 256, buffer_size: 1536, learning_rate: 0.002}
+  network_settings: {hidden_units: 32}
+  reward_signals:
+    extrinsic: {gamma: 0.95}
+
+Sumo:
+  trainer_type: ppo
+  max_steps: 500000
+  summary_freq: 25000
+  hyperparameters: {batch_size: 256, buffer_size: 2048, learning_rate: 0.001, beta: 0.001}
+  network_settings: {normalize: true, hidden_units: 64}
+  self_play: {save_steps: 25000, swap_steps: 2000, window: 20}

@@ -1,9 +1,14 @@
 """A number in a scene that a config's `environment_parameters` can set."""
 
+import logging
+from collections.abc import Mapping
+
 import numpy as np
 
 from sparring.config.parameters import Sampler
 from sparring.errors import ConfigError
+
+_log = logging.getLogger(__name__)
 
 
 class Parameter:
@@ -32,3 +37,24 @@ class Parameter:
             )
         self.value = value
         return value
+
+
+class ParameterSetter:
+    """Hands samplers to a scene's parameters, and warns once of each name that it lacks."""
+
+    def __init__(self, scene: str, known: Mapping[str, Parameter]) -> None:
+        self._scene, self._known = scene, known
+        self._ignored: set[str] = set()
+
+    def apply(self, samplers: Mapping[str, Sampler]) -> None:
+        for name, sampler in samplers.items():
+            if name in self._known:
+                self._known[name].follow(sampler)
+            elif name not in self._ignored:
+                self._ignored.add(name)
+                _log.warning(
+                    "builtin:%s ignores the environment parameter %r. Its parameters: %s.",
+                    self._scene,
+                    name,
+                    ", ".join(self._known) or "none",
+                )

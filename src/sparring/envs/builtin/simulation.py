@@ -1,16 +1,14 @@
 """Runs a scene's rules in the order in which Unity runs an agent's."""
 
-import logging
 from collections.abc import Mapping
 
 import numpy as np
 
 from sparring.config.parameters import Sampler
+from sparring.envs.builtin.parameters import ParameterSetter
 from sparring.envs.builtin.scene import Ledger, Scene
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Report, Steps
-
-_log = logging.getLogger(__name__)
 
 
 class Simulation:
@@ -28,25 +26,14 @@ class Simulation:
             np.zeros((scene.count, scene.spec.continuous)),
             np.zeros((scene.count, len(scene.spec.branches)), np.int64),
         )
-        self._ignored_parameters: set[str] = set()
+        self._setter = ParameterSetter(scene.behavior, scene.parameters)
 
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return {self.scene.behavior: self.scene.spec}
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        known = self.scene.parameters
-        for name, sampler in parameters.items():
-            if name in known:
-                known[name].follow(sampler)
-            elif name not in self._ignored_parameters:
-                self._ignored_parameters.add(name)
-                _log.warning(
-                    "builtin:%s ignores the environment parameter %r. Its parameters: %s.",
-                    self.scene.behavior,
-                    name,
-                    ", ".join(known) or "none",
-                )
+        self._setter.apply(parameters)
 
     def reset(self) -> Report:
         self._ledger = Ledger(self.scene.count)

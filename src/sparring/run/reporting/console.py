@@ -4,11 +4,11 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TextIO
+from typing import Any, TextIO
 
-from sparring.run.reporting.summary import GROUP_REWARD, REWARD, Summary
+from sparring.run.reporting.summary import ELO, GROUP_REWARD, REWARD, Summary
 
 PACKAGE_LOGGER = "sparring"
 
@@ -53,7 +53,21 @@ def summary_line(summary: Summary, elapsed: float) -> str:
         else:
             parts.append(f"Mean Group Reward: {group_reward.moments.mean:.3f}")
     parts.append("Training" if summary.training else "Not Training")
+    if (elo := summary.figures.get(ELO)) is not None:
+        parts.append(f"ELO: {elo.value:.3f}")
     return ". ".join(parts) + "."
+
+
+def win_rate_table(behavior: str, lines: Sequence[Mapping[str, Any]]) -> str:
+    """The learners' record against each snapshot of a behavior."""
+    rows = [
+        f"Results against the snapshots of {printable(behavior)}:",
+        "      step      elo     won   drawn    lost   rate",
+    ]
+    for line in lines:
+        rate = "" if line["win_rate"] is None else f"{line['win_rate']:7.0%}"
+        rows.append("{step:10} {elo:8.1f} {wins:7} {draws:7} {losses:7}".format(**line) + rate)
+    return "\n".join(rows)
 
 
 class _Formatter(logging.Formatter):

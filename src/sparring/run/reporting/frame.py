@@ -68,10 +68,11 @@ class Trend:
 
 @dataclass(frozen=True)
 class Frame:
-    """Two lines a behavior and one for the time, for rich to draw."""
+    """Two lines a behavior, any notes, and one line for the time, for rich to draw."""
 
     rows: Sequence[tuple[BehaviorRecord, Trend]]
     seconds: Mapping[str, float]
+    notes: Sequence[str] = ()
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         # Old Windows consoles wrap a line that touches the last column.
@@ -81,6 +82,7 @@ class Frame:
         for record, trend in self.rows:
             name = printable(record.name, options.encoding)
             lines += [_progress_line(name, record, width, glyphs), _reward_line(record, trend, width, glyphs)]
+        lines += [Text(printable(note, options.encoding)) for note in self.notes]
         for line in [*lines, _time_line(self.seconds, width)]:
             line.truncate(width, overflow="crop")
             yield line

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from time import perf_counter
 
@@ -36,7 +36,7 @@ class LiveView:
                 handler.stream = sys.stdout
                 self._undo.callback(setattr, handler, "stream", terminal)
 
-    def draw(self, records: Iterable[BehaviorRecord]) -> None:
+    def draw(self, records: Iterable[BehaviorRecord], notes: Sequence[str] = ()) -> None:
         if not self._live.is_started:
             return
         now = perf_counter()
@@ -44,7 +44,7 @@ class LiveView:
         for record, trend in rows:
             trend.add(now, record.step, record.recent_reward)
         try:
-            self._live.update(Frame(rows, self._timers.seconds), refresh=True)
+            self._live.update(Frame(rows, self._timers.seconds, notes), refresh=True)
         except OSError:  # The terminal is gone, as when a connection drops.
             self.close()
 

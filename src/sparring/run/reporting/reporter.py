@@ -40,6 +40,8 @@ class Reporter:
         self._event_files: dict[str, EventFile] = {}
         self._view: LiveView | None = None
         self._next_frame = 0.0
+        self.levels: Mapping[str, float] = {}  # by tag; every summary of every behavior repeats them
+        self.notes: Sequence[str] = ()  # lines for the live view
 
     def __enter__(self) -> Self:
         if self._live:
@@ -51,7 +53,7 @@ class Reporter:
     def __exit__(self, *exception: object) -> None:
         if self._view is not None:
             if self._records:
-                self._view.draw(self._records.values())
+                self._view.draw(self._records.values(), self.notes)
             self._view.close()
         path = self._folder / "run_logs" / "timers.json"
         with self._guard.writing(path):
@@ -90,9 +92,10 @@ class Reporter:
         record.step = step
         record.training = training
         if step >= record.next_summary:
+            record.add_metrics(self.levels)
             self._write(record.summarize())
         if self._view is not None and perf_counter() >= self._next_frame:
-            self._view.draw(self._records.values())
+            self._view.draw(self._records.values(), self.notes)
             self._next_frame = perf_counter() + _SECONDS_BETWEEN_FRAMES
 
     def recent_reward(self, name: str) -> float | None:

@@ -27,6 +27,10 @@ class TrainingStatus:
             stats_format_version="0.3.0", mlagents_version=WRITER_VERSION, torch_version=version("torch")
         )
 
+    def note(self, section: str, values: JsonObject) -> None:
+        """Set keys under a behavior or a parameter. They are written with the next change."""
+        self._section(section).update(values)
+
     def add_checkpoint(
         self, behavior: str, *, step: int, model: Path | None, checkpoint: Path, reward: float | None
     ) -> None:

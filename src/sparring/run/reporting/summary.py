@@ -13,6 +13,7 @@ from sparring.steps import Aggregation, Array
 
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
+ELO = "Self-play/ELO"
 EPISODE_LENGTH = "Environment/Episode Length"
 
 RECENT_EPISODES = 100

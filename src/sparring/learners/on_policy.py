@@ -1,0 +1,82 @@
+"""What PPO and POCA share: when to update, the advantage estimate, the actor's loss and the schedules."""
+
+import numpy as np
+from torch import Tensor
+
+from sparring.config.behavior import BehaviorSettings, OnPolicyHyperparameters
+from sparring.experience.samples import Coefficients, Samples
+from sparring.experience.table import Experience, Table
+from sparring.experience.windows import Minibatch, settled_steps
+from sparring.learners.protocol import Metrics
+from sparring.ops.distributions import ActionDistribution
+from sparring.ops.losses import clipped_policy_loss
+from sparring.ops.returns import generalized_advantages, standardized
+from sparring.ops.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLOOR, scheduled
+from sparring.steps import Array
+
+
+def buffer_is_full(table: Table, buffer_size: int, window: int) -> bool:
+    """Only finished windows count. Otherwise many agents would fill the buffer long before any of them
+    had taken `sequence_length` steps, and memory would never learn to span that far.
+    """
+    return table.transitions >= buffer_size and settled_steps(table.view(), window) >= buffer_size
+
+
+def lambda_returns(
+    table: Experience, values: Array, pay: tuple[Array, Array], outcome: Array, lambd: float, horizon: int
+) -> Array:
+    """[N, S] returns, cut every `horizon` steps of an episode.
+
+    Args:
+        table: of N rows.
+        values: [N, S] the critic's.
+        pay: the rewards and discounts of the table's transitions, from `RewardStreams`.
+        outcome: [N] where each transition's future is read, and -1 for other rows.
+        lambd: how far to trust rewards over the critic.
+        horizon: the `time_horizon`.
+    """
+    rewards, discounts = np.zeros((2, *values.shape), np.float32)
+    rewards[outcome >= 0], discounts[outcome >= 0] = pay
+    trace = np.where((table.age + 1) % horizon == 0, 0.0, lambd)
+    return values + generalized_advantages(rewards, values, discounts, trace, outcome)
+
+
+def policy_advantage(returns: Array, expected: Array, transitions: Array) -> Array:
+    """[N] the streams' mean surprise, standardised over the transitions."""
+    advantage = np.zeros(len(returns), np.float32)
+    advantage[transitions] = standardized((returns - expected)[transitions].mean(axis=1))
+    return advantage
+
+
+def actor_terms(
+    distribution: ActionDistribution, samples: Samples, batch: Minibatch, epsilon: float
+) -> tuple[Tensor, Tensor]:
+    """The clipped policy loss and the mean entropy of a minibatch."""
+    rows, active = samples.experience, batch.steps(samples.active)
+    log_prob = distribution.log_prob(batch.steps(rows.continuous), batch.steps(rows.discrete))
+    policy = clipped_policy_loss(
+        log_prob, batch.steps(rows.log_prob), batch.steps(samples.advantage), active, epsilon
+    )
+    return policy, (distribution.entropy() * active).sum(dim=1).mean()
+
+
+def coefficients_at(step: int, settings: BehaviorSettings) -> Coefficients:
+    hyper, progress = settings.hyperparameters, step / settings.max_steps
+    assert isinstance(hyper, OnPolicyHyperparameters)
+    return Coefficients(
+        scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress),
+        scheduled(hyper.epsilon_schedule, hyper.epsilon, EPSILON_FLOOR, progress),
+        scheduled(hyper.beta_schedule, hyper.beta, BETA_FLOOR, progress),
+        hyper.clip_value_loss,
+    )
+
+
+def update_metrics(terms: dict[str, float], coefficients: Coefficients) -> Metrics:
+    return {
+        "Losses/Policy Loss": terms["policy"],
+        "Losses/Value Loss": terms["value"],
+        "Policy/Entropy": terms["entropy"],
+        "Policy/Learning Rate": coefficients.learning_rate,
+        "Policy/Epsilon": coefficients.epsilon,
+        "Policy/Beta": coefficients.beta,
+    }

@@ -1,0 +1,166 @@
+"""MA-POCA (Cohen et al., 2021): PPO's actor, judged against a counterfactual baseline over its group."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sparring.config.behavior import BehaviorSettings, POCAHyperparameters
+from sparring.experience.groups import Groups, GroupTracker, is_over
+from sparring.experience.samples import Coefficients, Samples, active_components
+from sparring.experience.table import Experience, Table
+from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
+from sparring.fast.choose import choose_descent, choose_device
+from sparring.learners import on_policy
+from sparring.learners.protocol import Metrics
+from sparring.learners.valuation import CriticMemory, over_rows
+from sparring.nets.flat import FlatAdam
+from sparring.nets.group_critic import GroupCritic
+from sparring.nets.policy import Policy
+from sparring.ops.losses import value_loss
+from sparring.rewards.streams import RewardStreams
+from sparring.spec import BehaviorSpec
+from sparring.steps import Array
+
+_MEMBERS_AT_ONCE = 8192  # bounds the attention's memory while a table is valued
+
+
+class GroupSamples(NamedTuple):
+    """`Samples`, and what the baseline adds to them."""
+
+    samples: Samples
+    groups: Groups
+    baselines: Array  # [N, S] before the update
+    baseline_memory: Array  # [N, M] before each row
+
+
+class POCA:
+    """A `Learner`."""
+
+    replay = None
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
+    ) -> None:
+        assert isinstance(settings.hyperparameters, POCAHyperparameters)
+        self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
+        self._window = settings.network_settings.window
+        self._streams = RewardStreams(settings.reward_signals)
+        self.policy = Policy(spec, settings.network_settings)
+        self.critic = GroupCritic(spec, settings.network_settings, len(self._streams))
+        self.network = nn.ModuleDict({"policy": self.policy, "critic": self.critic})
+        self.network.to(choose_device(self.policy, device))
+        self.optimizer = FlatAdam(self.network)
+        self._tracker = GroupTracker()
+        self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
+        self._descent = choose_descent(self.network, self.optimizer, self.loss)
+        self.method = self._descent.name
+
+    def ready(self, table: Table) -> bool:
+        return on_policy.buffer_is_full(table, self._hyper.buffer_size, self._window)
+
+    def learn(self, experience: Experience, step: int) -> Metrics:
+        transitions = experience.transitions()
+        self.policy.inputs.observe(experience.observations, transitions)
+        found = self.samples(experience)
+        windows = cut_windows(experience.successor, self._window)
+        # Groupmates stay together, so that a minibatch encodes each of them once for all.
+        minibatches = shuffled_minibatches(
+            windows,
+            self._hyper.batch_size,
+            self._hyper.num_epoch,
+            self._rng,
+            found.groups.moment[windows[:, 0]],
+        )
+        coefficients = on_policy.coefficients_at(step, self._settings)
+        terms = self._descent(found, minibatches, coefficients)
+        return {
+            **on_policy.update_metrics(terms, coefficients),
+            "Losses/Baseline Loss": terms["baseline"],
+            **self._streams.tags("Policy/{} Value Estimate", found.samples.values[transitions]),
+            **self._streams.tags("Policy/{} Baseline Estimate", found.baselines[transitions]),
+        }
+
+    @torch.no_grad()
+    def samples(self, table: Experience) -> GroupSamples:
+        """Judge every row. The returns bootstrap from the value; the advantage is taken against the baseline."""
+        groups = self._tracker.groups(table)
+        self.critic.most_members.clamp_(min=groups.members.shape[1])
+        value_features, baseline_features, members = self._table_features(table, groups)
+        value_features, value_memory = self._value_memory.follow(value_features, table)
+        baseline_features, baseline_memory = self._baseline_memory.follow(baseline_features, table)
+        values, baselines = (
+            self.critic.judge(features, members).numpy(force=True)
+            for features in (value_features, baseline_features)
+        )
+        transitions = table.transitions()
+        over = is_over(table, groups)[groups.outcome[transitions]]
+        pay = self._streams.for_outcomes(table, transitions, groups.score[transitions], over)
+        returns = on_policy.lambda_returns(
+            table, values, pay, groups.outcome, self._hyper.lambd, self._settings.time_horizon
+        )
+        advantage = on_policy.policy_advantage(returns, baselines, transitions)
+        active = active_components(self.policy.spec, table.masks)
+        samples = Samples(table, active, advantage, returns, values, value_memory)
+        return GroupSamples(samples, groups, baselines, baseline_memory)
+
+    def loss(
+        self, found: GroupSamples, batch: Minibatch, coefficients: Coefficients
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        """`policy + (value + baseline / 2) / 2 - beta * entropy` on one minibatch, and those terms."""
+        samples, rows, epsilon = found.samples, found.samples.experience, coefficients.epsilon
+        inputs = self.policy.inputs([batch.steps(sensor) for sensor in rows.observations])
+        distribution = self.policy.over_windows(
+            inputs, batch.steps(rows.masks), batch.starts(rows.memory), batch.filled
+        )
+        policy, entropy = on_policy.actor_terms(distribution, samples, batch, epsilon)
+        values, baselines = self.estimates(found, batch)
+        returns = batch.steps(samples.returns)
+        value = value_loss(
+            values, batch.steps(samples.values), returns, epsilon if coefficients.clip_values else None
+        )
+        baseline = value_loss(baselines, batch.steps(found.baselines), returns, epsilon)
+        total = policy + 0.5 * (value + 0.5 * baseline) - coefficients.beta * entropy
+        return total, {"policy": policy.abs(), "value": value, "baseline": baseline, "entropy": entropy}
+
+    def estimates(self, found: GroupSamples, batch: Minibatch) -> tuple[Tensor, Tensor]:
+        """[N, S] values and baselines at a minibatch's steps."""
+        table, groups, critic = found.samples.experience, found.groups, self.critic
+        moments, moment = np.unique(groups.moment[batch.rows], return_inverse=True)
+        present = groups.members[moments]
+        needed = np.unique(present[present >= 0])
+        members = batch.tensor(np.where(present >= 0, np.searchsorted(needed, present), -1))
+        inputs = self.policy.inputs([batch.tensor(sensor[needed]) for sensor in table.observations])
+        actions = batch.tensor(table.continuous[needed]), batch.tensor(table.discrete[needed])
+        seeing, acting = critic.embed(critic.encode(inputs), *actions)
+
+        at_steps, own = batch.tensor(moment), batch.tensor(np.searchsorted(needed, batch.rows))
+        value = critic.value_features(seeing, members)[at_steps]
+        baseline = critic.baseline_features(seeing, acting, members[at_steps], own)
+        if critic.memory is not None:
+            value = critic.memory.over_windows(value, batch.starts(found.samples.critic_memory), batch.filled)
+            baseline = critic.memory.over_windows(baseline, batch.starts(found.baseline_memory), batch.filled)
+        return critic.judge(value, members[at_steps]), critic.judge(baseline, members[at_steps])
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"critic": self.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.critic.load_state_dict(state["critic"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+    def _table_features(self, table: Experience, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
+        """The value's and the baseline's [N, hidden units] features before memory, and each row's [N, G] members."""
+        critic, encoding = self.critic, over_rows(self.critic.encode, self.policy, table.observations)
+        columns = table.continuous, table.discrete, groups.members, groups.moment, np.arange(len(table))
+        continuous, discrete, members, moment, rows = (
+            torch.from_numpy(column).to(encoding.device) for column in columns
+        )
+        seeing, acting = critic.embed(encoding, continuous, discrete)
+        size = max(_MEMBERS_AT_ONCE // members.shape[1], 1)
+        value = torch.cat([critic.value_features(seeing, part) for part in members.split(size)])
+        baseline = [
+            critic.baseline_features(seeing, acting, members[moment[own]], own) for own in rows.split(size)
+        ]
+        return value[moment], torch.cat(baseline), members[moment]

@@ -1,0 +1,182 @@
+"""Moving environment parameters through their lessons."""
+
+import logging
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from sparring.config.fields import did_you_mean
+from sparring.config.parameters import CompletionCriteria, Curriculum, Sampler, lesson_samplers
+from sparring.experience.roster import Episodes
+from sparring.steps import Aggregation, Stat
+
+logger = logging.getLogger(__name__)
+
+_SMOOTHING = 0.25  # the share of the earlier measure that stays
+
+
+class Standing(NamedTuple):
+    """How far a behavior is."""
+
+    progress: float  # step / max_steps
+    elo: float | None
+
+
+class _Record:
+    """A behavior's last episodes in this lesson."""
+
+    def __init__(self, length: int) -> None:
+        self.rewards: deque[float] = deque(maxlen=length)
+        self.group_rewards: deque[float] = deque(maxlen=length)
+        self.means: dict[str, float] = {}  # by measure; kept because they are read after every exchange
+
+    def add(self, episodes: Episodes) -> None:
+        self.rewards.extend(episodes.returns.tolist())
+        self.group_rewards.extend(episodes.group_returns.tolist())
+        self.means = {"reward": fmean(self.rewards), "group_reward": fmean(self.group_rewards)}
+
+
+@dataclass
+class _Statistic:
+    """What the game recorded under one key during a behavior's last episodes."""
+
+    episodes: deque[tuple[float, float]]  # the sum and count of the values that came with each
+    pending: tuple[float, int] = (0.0, 0)
+    latest: Stat | None = None
+    value: float | None = None
+
+    def add(self, stat: Stat) -> None:
+        self.pending, self.latest = (self.pending[0] + stat.value, self.pending[1] + 1), stat
+
+    def end_episodes(self, count: int) -> None:
+        self.episodes.extend([(self.pending[0] / count, self.pending[1] / count)] * count)
+        self.pending = 0.0, 0
+        if self.latest is None:
+            return
+        total, values = map(sum, zip(*self.episodes, strict=True))
+        if self.latest.aggregation == Aggregation.MOST_RECENT:
+            self.value = self.latest.value
+        elif self.latest.aggregation == Aggregation.SUM:
+            self.value = total / len(self.episodes)
+        else:
+            self.value = total / values if values else None
+
+
+class Lessons:
+    """Which lesson each parameter is in, and the measures that end them."""
+
+    def __init__(self, parameters: Mapping[str, Curriculum], seed: int, numbers: Mapping[str, int]) -> None:
+        self._parameters, self._seed = parameters, seed
+        # A resumed run's curriculum may have been shortened.
+        self.numbers = {
+            name: min(numbers.get(name, 0), len(each.curriculum) - 1) for name, each in parameters.items()
+        }
+        self._all_criteria = [
+            (name, criteria) for name, each in parameters.items() for criteria in each.criteria()
+        ]
+        self._smoothed = dict.fromkeys(parameters, 0.0)
+        self._measured: dict[str, float | None] = {}
+        self._keys_seen: set[str] = set()
+        self._start_lesson()
+
+    @property
+    def remain(self) -> bool:
+        """Whether any parameter has a lesson still to come."""
+        return bool(self._current)
+
+    def samplers(self) -> dict[str, Sampler]:
+        return lesson_samplers(self._parameters, self._seed, self.numbers)
+
+    def add_stats(self, stats: Sequence[Stat]) -> None:
+        for stat in stats if self._statistics else ():
+            self._keys_seen.add(stat.key)
+            for (_, key), statistic in self._statistics.items():
+                if key == stat.key:
+                    statistic.add(stat)
+
+    def add_episodes(self, behavior: str, episodes: Episodes) -> None:
+        if behavior in self._records:
+            self._records[behavior].add(episodes)
+            for (judged, _), statistic in self._statistics.items():
+                if judged == behavior:
+                    statistic.end_episodes(len(episodes.returns))
+
+    def advance(self, standings: Mapping[str, Standing]) -> list[CompletionCriteria]:
+        """End each lesson whose criteria are met. Returns those criteria."""
+        passed = {
+            name: criteria
+            for name, criteria in self._current.items()
+            if self._test(name, criteria, standings)
+        }
+        for name in passed:
+            self.numbers[name] += 1
+            logger.info("Parameter '%s' is in lesson '%s'.", name, self._lesson_name(name))
+        if passed:
+            self._start_lesson()
+        return list(passed.values())
+
+    def describe(self) -> list[str]:
+        """A line for each parameter with a lesson to come: how far off that is."""
+        lines = []
+        for name, criteria in self._current.items():
+            measured, held = self._measured.get(name), len(self._records[criteria.behavior].rewards)
+            what = criteria.statistic or criteria.measure.replace("_", " ")
+            place = f"{self.numbers[name] + 1}/{len(self._parameters[name].curriculum)}"
+            line = f"{name}: {self._lesson_name(name)} ({place})"
+            line += f", {what} {'-' if measured is None else f'{measured:.4g}'} of {criteria.threshold:g}"
+            needed = criteria.min_lesson_length
+            lines.append(line + (f", episodes {held} of {needed}" if held < needed else ""))
+        return lines
+
+    def unknown_names(self, behaviors: Sequence[str]) -> list[str]:
+        """A message for each behavior or statistic that a lesson waits for and the game has not sent."""
+        problems = []
+        for name, criteria in self._all_criteria:
+            for kind, wanted, known in (
+                ("behavior", criteria.behavior, behaviors),
+                ("statistic", criteria.statistic, sorted(self._keys_seen)),
+            ):
+                if wanted is not None and wanted not in known:
+                    problems.append(
+                        f"A lesson of {name!r} waits for the {kind} {wanted!r}, which the game has not sent, so it "
+                        f"cannot end.{did_you_mean(wanted, known)} So far it has sent: {', '.join(known) or 'none'}."
+                    )
+        return list(dict.fromkeys(problems))
+
+    def _start_lesson(self) -> None:
+        """Episodes played under earlier parameters say nothing about the new ones."""
+        self._current = {
+            name: criteria[self.numbers[name]]
+            for name, each in self._parameters.items()
+            if self.numbers[name] < len(criteria := each.criteria())
+        }
+        lengths: dict[str, int] = {}
+        for _, each in self._all_criteria:
+            lengths[each.behavior] = max(lengths.get(each.behavior, 1), each.min_lesson_length)
+        self._records = {behavior: _Record(length) for behavior, length in lengths.items()}
+        self._statistics = {
+            (each.behavior, each.statistic): _Statistic(deque(maxlen=lengths[each.behavior]))
+            for _, each in self._all_criteria
+            if each.statistic is not None
+        }
+        self._measured.clear()
+
+    def _test(self, name: str, criteria: CompletionCriteria, standings: Mapping[str, Standing]) -> bool:
+        measured = self._measured[name] = self._measure(criteria, standings)
+        if measured is None or len(self._records[criteria.behavior].rewards) < criteria.min_lesson_length:
+            return False
+        if criteria.signal_smoothing and criteria.measure in ("reward", "group_reward"):
+            measured = self._smoothed[name] = _SMOOTHING * self._smoothed[name] + (1 - _SMOOTHING) * measured
+        return measured > criteria.threshold
+
+    def _measure(self, criteria: CompletionCriteria, standings: Mapping[str, Standing]) -> float | None:
+        if (standing := standings.get(criteria.behavior)) is None:
+            return None
+        if criteria.statistic is not None:
+            return self._statistics[criteria.behavior, criteria.statistic].value
+        return (self._records[criteria.behavior].means | standing._asdict()).get(criteria.measure)
+
+    def _lesson_name(self, name: str) -> str:
+        return self._parameters[name].curriculum[self.numbers[name]].name

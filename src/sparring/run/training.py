@@ -1,0 +1,76 @@
+"""A run from start to end: what is opened around the loop, and how it stops."""
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from sparring.config.settings import RunSettings
+from sparring.envs.catalog import Factory, open_env
+from sparring.errors import GameClosed
+from sparring.fast.choose import usable_device
+from sparring.fast.threads import modest_threads
+from sparring.run.enrol import Run
+from sparring.run.folder import RunFolder, claim_folder
+from sparring.run.interrupts import Interrupts
+from sparring.run.loop import Loop
+from sparring.run.reporting.reporter import Reporter
+from sparring.run.reporting.timers import Timers
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """What a run left behind. The mappings are by behavior name."""
+
+    folder: Path
+    steps: dict[str, int]
+    rewards: dict[str, float | None]  # mean of the last 100 episodes; None if none ended
+    models: dict[str, Path]  # the ONNX files
+    interrupted: bool  # stopped by Ctrl-C, a signal or the game, before max_steps
+
+
+def run_training(settings: RunSettings, *, live: bool, factory: Factory | None = None) -> TrainingResult:
+    """Train until every behavior has passed its `max_steps`. However the run ends, it is saved."""
+    timers = Timers()
+    if settings.torch_settings.device is not None:
+        usable_device(settings.torch_settings.device)
+    run = Run(settings, settings.env_settings.real_seed(), *claim_folder(settings.checkpoint_settings))
+    logger.info("Results go to %s. The seed is %d.", run.folder.path, run.seed)
+    # Watching a trained agent must not add to the curves of its training.
+    reports = (
+        RunFolder(run.folder.logs / "inference") if settings.checkpoint_settings.inference else run.folder
+    )
+    with (
+        Interrupts() as interrupts,
+        closing(open_env(settings, run.seed, run.folder.logs, factory)) as env,
+        modest_threads(),
+        Reporter(reports.path, timers, live=live) as reporter,
+    ):
+        loop = Loop(run, env, reporter, reports, timers)
+        interrupted = _play_and_save(loop, interrupts)
+    return TrainingResult(
+        run.folder.path,
+        steps={name: trainee.step for name, trainee in loop.trainees.items()},
+        rewards={name: reporter.recent_reward(name) for name in loop.trainees},
+        models={name: run.folder.model(name) for name in loop.trainees if run.folder.model(name).exists()},
+        interrupted=interrupted,
+    )
+
+
+def _play_and_save(loop: Loop, interrupts: Interrupts) -> bool:
+    """Returns whether the run was cut short."""
+    try:
+        loop.play(interrupts)
+        return False
+    except KeyboardInterrupt:
+        logger.info("Interrupted.")
+    except GameClosed as error:
+        if not loop.trainees:
+            raise
+        logger.info("%s", error)
+    finally:
+        interrupts.hold()
+        loop.finish()
+    return True
