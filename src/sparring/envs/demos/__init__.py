@@ -1,0 +1,1 @@
+"""Recorded play, in the `.demo` format of ML-Agents."""
