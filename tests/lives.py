@@ -7,8 +7,8 @@ import torch
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.fast.choose import choose_actor
-from sparring.learners.ppo import PPO
 from sparring.run.collector import Collector
+from sparring.run.enrol import LEARNERS
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Steps
 
@@ -51,7 +51,8 @@ class Life:
 class RandomLives:
     """Agents that skip exchanges, end either way, restart in the same batch, and end without ever acting."""
 
-    def __init__(self, spec, seed, agents=6, death=0.12):
+    def __init__(self, spec, seed, agents=6, death=0.12, groups=0):
+        self.groups = groups
         self.spec, self.rng, self.agents, self.death = spec, np.random.default_rng(seed), agents, death
         self.lives, self._living = [], {}
 
@@ -64,6 +65,9 @@ class RandomLives:
             else:
                 rows.append((agent, DECIDING))
         steps = random_steps(self.spec, self.rng, *zip(*rows, strict=True))
+        if self.groups:  # The agents that fall on 0 have none.
+            steps.group[:] = steps.agent % (self.groups + 1)
+            steps.group_reward[:] = self.rng.normal(size=len(rows)) * (steps.group != 0)
         for index, (agent, ending) in enumerate(rows):
             if agent not in self._living and ending == DECIDING:
                 self.lives.append(self._living.setdefault(agent, Life()))
@@ -74,15 +78,18 @@ class RandomLives:
         return steps
 
 
-def make_ppo(spec, seed=0, *, hyperparameters=None, network=None, **settings):
-    """A small PPO learner, and a collector that acts with its policy."""
+def make_learner(spec, seed=0, *, hyperparameters=None, network=None, **settings):
+    """A small learner, by default PPO, and a collector that acts with its policy."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     settings |= {
         "hyperparameters": hyperparameters or {},
         "network_settings": {"hidden_units": 16, **(network or {})},
     }
-    learner = PPO(spec, BehaviorSettings.model_validate(settings), "cpu", rng)
+    behavior = BehaviorSettings.model_validate(settings)
+    learner = LEARNERS[behavior.trainer_type](spec, behavior, "cpu", rng)
+    if learner.replay is not None:
+        learner.replay.reserve()
     actor = choose_actor(learner.policy, False, rng)
     return learner, Collector("Test", spec, actor, learner.policy.memory_size, record=True)
 

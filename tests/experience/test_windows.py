@@ -3,12 +3,12 @@ import pytest
 
 from sparring.experience.windows import cut_windows, settled_steps, shuffled_minibatches
 from sparring.steps import TERMINATED
-from tests.lives import HYBRID, RandomLives, collect, make_ppo, random_steps
+from tests.lives import HYBRID, RandomLives, collect, make_learner, random_steps
 
 
 @pytest.mark.parametrize("length", [1, 3, 64])
 def test_windows_hold_each_transition_once_as_consecutive_steps_of_one_episode(length):
-    rows = collect(make_ppo(HYBRID)[1], RandomLives(HYBRID, length), 200)
+    rows = collect(make_learner(HYBRID)[1], RandomLives(HYBRID, length), 200)
 
     windows = cut_windows(rows.successor, length)
 
@@ -20,7 +20,7 @@ def test_windows_hold_each_transition_once_as_consecutive_steps_of_one_episode(l
 
 
 def test_only_full_or_ended_windows_are_settled():
-    collector, rng = make_ppo(HYBRID)[1], np.random.default_rng(0)
+    collector, rng = make_learner(HYBRID)[1], np.random.default_rng(0)
     for _ in range(7):
         collector.act(random_steps(HYBRID, rng, [0, 1]))
     assert settled_steps(collector.table.view(), 4) == 4 + 4

@@ -15,7 +15,7 @@ from sparring.fast.lstm import fused_unroll
 from sparring.nets.flat import FlatAdam
 from sparring.nets.memory import unroll
 from sparring.spec import BehaviorSpec, Sensor
-from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_ppo, random_steps
+from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, random_steps
 
 CONTINUOUS = BehaviorSpec((Sensor("a", (7,)),), continuous=3)
 DISCRETE = BehaviorSpec((Sensor("a", (1,)),), branches=(4,))
@@ -23,7 +23,7 @@ DISCRETE = BehaviorSpec((Sensor("a", (1,)),), branches=(4,))
 
 def stirred(spec, **settings):
     """A learner some way from the policy that gathered its samples, so that every clip comes into play."""
-    learner, collector = make_ppo(spec, **settings)
+    learner, collector = make_learner(spec, **settings)
     rows = collect(collector, RandomLives(spec, 0), 60)
     learner.policy.inputs.observe(rows.observations, rows.transitions())
     samples = learner.samples(rows)
@@ -85,7 +85,7 @@ def test_swish_and_its_slope_are_accurate_over_the_whole_range():
 
 @pytest.mark.parametrize("spec", [HYBRID, CONTINUOUS, DISCRETE])
 def test_the_fused_actor_decides_as_the_policy_does_also_after_an_update(spec):
-    learner, collector = make_ppo(spec, hyperparameters={"learning_rate": 0.05}, network={"normalize": True})
+    learner, collector = make_learner(spec, hyperparameters={"learning_rate": 0.05}, network={"normalize": True})
     fused = FusedActor(learner.policy, True, np.random.default_rng(0))
     learner.learn(collect(collector, RandomLives(spec, 0), 30), step=0)
     steps = random_steps(spec, np.random.default_rng(1), range(50))
@@ -101,7 +101,7 @@ def test_the_fused_actor_decides_as_the_policy_does_also_after_an_update(spec):
 
 def test_the_fused_actor_samples_the_policys_distribution_and_never_a_masked_action():
     spec = BehaviorSpec((Sensor("a", (2,)),), continuous=1, branches=(1400,))
-    heads = (policy := make_ppo(spec)[0].policy).heads
+    heads = (policy := make_learner(spec)[0].policy).heads
     choices, shares = [0, 700, 1398], torch.tensor([0.2, 0.3, 0.5])
     heads.output.bias.data[0], heads.log_std.data[0], heads.output.bias.data[1:] = 0.7, np.log(0.5), 1e4
     heads.output.bias.data[1:][choices] = shares.log()
@@ -134,7 +134,7 @@ def test_the_fused_lstm_has_pytorchs_outputs_and_gradients(windows, steps, width
 
 
 def test_plain_networks_get_the_fused_path_by_default_and_others_pytorch():
-    plain, other, rng = make_ppo(HYBRID)[0], make_ppo(EVERYTHING)[0], np.random.default_rng(0)
+    plain, other, rng = make_learner(HYBRID)[0], make_learner(EVERYTHING)[0], np.random.default_rng(0)
 
     assert (plain.method, type(choose_actor(plain.policy, False, rng))) == (FusedPPO.name, FusedActor)
     assert (other.method, type(choose_actor(other.policy, False, rng))) == ("PyTorch on cpu", EagerActor)

@@ -5,7 +5,7 @@ import torch
 from sparring.experience.samples import Coefficients
 from sparring.experience.windows import Minibatch, cut_windows
 from sparring.steps import TERMINATED
-from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_ppo, random_steps
+from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, random_steps
 
 CPU = torch.device("cpu")
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 5}}
@@ -20,7 +20,7 @@ NETWORKS = {
 
 def learner_for(name, **settings):
     spec, network, shared = NETWORKS[name]
-    return spec, *make_ppo(
+    return spec, *make_learner(
         spec, hyperparameters={"shared_critic": shared, "lambd": 0.8}, network=network, **settings
     )
 
@@ -116,7 +116,7 @@ def test_every_parameter_changes_in_an_update(name):
 
 
 def test_65_samples_with_equal_advantages_in_batches_of_64_keep_the_weights_finite():
-    learner, collector = make_ppo(HYBRID, hyperparameters={"batch_size": 64}, network={"normalize": True})
+    learner, collector = make_learner(HYBRID, hyperparameters={"batch_size": 64}, network={"normalize": True})
     same = random_steps(HYBRID, np.random.default_rng(0), [0]).take(np.zeros(65, int))
     same.agent[:] = range(65)
     collector.act(same)
@@ -130,7 +130,7 @@ def test_65_samples_with_equal_advantages_in_batches_of_64_keep_the_weights_fini
 
 
 def test_the_normaliser_counts_each_decision_once():
-    learner, collector = make_ppo(HYBRID, network={"normalize": True})
+    learner, collector = make_learner(HYBRID, network={"normalize": True})
     game = RandomLives(HYBRID, 5)
     for _ in range(3):
         learner.learn(collect(collector, game, 20), step=0)
@@ -142,7 +142,7 @@ def test_the_normaliser_counts_each_decision_once():
 
 
 def test_with_memory_a_crowd_does_not_trigger_an_update_before_a_window_is_full():
-    learner, collector = make_ppo(HYBRID, hyperparameters={"buffer_size": 100}, network=MEMORY)
+    learner, collector = make_learner(HYBRID, hyperparameters={"buffer_size": 100}, network=MEMORY)
     rng, ready = np.random.default_rng(0), []
     for _ in range(6):
         collector.act(random_steps(HYBRID, rng, range(200)))

@@ -22,3 +22,18 @@ def train(tmp_path, monkeypatch):
         return main(["train", "config.yaml", "--env", "builtin:Basic", "--seed", "1", *flags])
 
     return run
+
+
+@pytest.fixture
+def play(tmp_path, monkeypatch):
+    """Train on a `ShapedGame` with a tiny network. Keyword arguments go under `default_settings`."""
+
+    def run(game, top=None, resume=False, **behavior):
+        small = {
+            "hyperparameters": {"batch_size": 16, "buffer_size": 32},
+            "network_settings": {"hidden_units": 8},
+        }
+        settings = {"default_settings": {"max_steps": 200, "summary_freq": 50, **small, **behavior}}
+        return game.train(monkeypatch, tmp_path, settings | (top or {}), resume=resume)
+
+    return run

@@ -6,7 +6,7 @@ import torch
 
 from sparring.errors import GameError
 from sparring.steps import DECIDING, GAME_SHIFT, TERMINATED, TRUNCATED
-from tests.lives import HYBRID, RandomLives, make_ppo, random_steps
+from tests.lives import HYBRID, RandomLives, make_learner, random_steps
 
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 4}}
 A, B = 10, 20
@@ -17,7 +17,7 @@ def tell(collector, agents, endings=None, rewards=None):
 
 
 def test_a_batch_with_only_one_ending_gets_no_actions_and_leaves_the_other_agent_alone():
-    learner, collector = make_ppo(HYBRID, network=MEMORY)
+    learner, collector = make_learner(HYBRID, network=MEMORY)
     tell(collector, [A, B])
     tell(collector, [A, B], rewards=[1, 2])
 
@@ -36,7 +36,7 @@ def test_a_batch_with_only_one_ending_gets_no_actions_and_leaves_the_other_agent
 
 
 def test_a_reward_on_a_first_decision_goes_to_no_action_and_no_episode():
-    learner, collector = make_ppo(HYBRID, reward_signals={"extrinsic": {"gamma": 0.0}})
+    learner, collector = make_learner(HYBRID, reward_signals={"extrinsic": {"gamma": 0.0}})
     tell(collector, [A], rewards=[100])
 
     _, first = tell(collector, [A, A], [TERMINATED, DECIDING], [1, 200])
@@ -48,7 +48,7 @@ def test_a_reward_on_a_first_decision_goes_to_no_action_and_no_episode():
 
 
 def test_100000_passing_agents_leave_nothing_behind_and_only_those_that_acted_count():
-    _, collector = make_ppo(HYBRID, network=MEMORY)
+    _, collector = make_learner(HYBRID, network=MEMORY)
     episodes, sizes = 0, []
     tracemalloc.start()
     for first in range(0, 100_000, 1000):
@@ -67,7 +67,7 @@ def test_100000_passing_agents_leave_nothing_behind_and_only_those_that_acted_co
 
 @pytest.mark.parametrize("seed", range(5))
 def test_tables_and_episodes_hold_exactly_what_happened_to_each_agent(seed):
-    game, (_, collector) = RandomLives(HYBRID, seed), make_ppo(HYBRID)
+    game, (_, collector) = RandomLives(HYBRID, seed), make_learner(HYBRID)
     links, episodes = [], {}
     for exchange in range(1, 801):  # One table is long enough to outgrow its first capacity.
         steps = game.next_steps()
@@ -93,7 +93,7 @@ def test_tables_and_episodes_hold_exactly_what_happened_to_each_agent(seed):
 
 
 def test_an_open_row_keeps_its_action_in_the_next_table():
-    _, collector = make_ppo(HYBRID)
+    _, collector = make_learner(HYBRID)
     tell(collector, [A, B])
     actions, _ = tell(collector, [B])
     first = collector.drain()
@@ -108,7 +108,7 @@ def test_an_open_row_keeps_its_action_in_the_next_table():
 
 
 def test_the_agents_of_a_restarted_game_begin_anew_and_the_others_go_on():
-    _, collector = make_ppo(HYBRID, network=MEMORY)
+    _, collector = make_learner(HYBRID, network=MEMORY)
     agents = [A, 1 << GAME_SHIFT | A]
     tell(collector, agents)
 
@@ -121,7 +121,7 @@ def test_the_agents_of_a_restarted_game_begin_anew_and_the_others_go_on():
 
 
 def test_a_value_that_is_not_finite_is_refused_with_its_place():
-    _, collector = make_ppo(HYBRID)
+    _, collector = make_learner(HYBRID)
     steps = random_steps(HYBRID, np.random.default_rng(0), [A, B])
     steps.observations[1][1, 1] = np.nan
 

@@ -29,7 +29,7 @@ from sparring.spec import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
-_LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
+LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def _enrol(name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, 
     # Seeded by name, so that a behavior does not depend on which others came first.
     rng = np.random.default_rng([run.seed, zlib.crc32(name.encode())])
     torch.manual_seed(int(rng.integers(2**63)))
-    learner = _LEARNERS[settings.trainer_type](spec, settings, run.settings.torch_settings.device, rng)
+    learner = LEARNERS[settings.trainer_type](spec, settings, run.settings.torch_settings.device, rng)
     resumed = _load_weights(name, learner, settings, run)
     step = 0 if resumed is None else resumed.step
     actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)

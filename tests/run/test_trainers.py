@@ -1,0 +1,56 @@
+"""What a run does with each kind of trainer."""
+
+import logging
+
+import pytest
+import torch
+
+import sparring
+from sparring.run.checkpoint import read_checkpoint
+from tests.lives import EVERYTHING, HYBRID
+from tests.shaped_game import ShapedGame, Side
+
+SAC = {"batch_size": 16, "buffer_size": 400, "steps_per_update": 20}
+MEMORY = {"hidden_units": 8, "normalize": True, "memory": {"sequence_length": 4, "memory_size": 4}}
+
+
+def saved(result, name="A"):
+    return read_checkpoint(result.folder / name / "checkpoint.pt")
+
+
+def test_behaviors_with_different_trainers_learn_in_one_run(play):
+    game = ShapedGame(Side("A", HYBRID), Side("B", HYBRID, 2), Side("C", HYBRID, grouped=True))
+    others = {"B": {"trainer_type": "sac", "hyperparameters": SAC}, "C": {"trainer_type": "poca"}}
+
+    result = play(game, {"behaviors": others})
+
+    assert result.steps == {"A": 404, "B": 202, "C": 404} and len(result.models) == 3
+    optimizers = {"A": "optimizer", "B": "policy optimizer", "C": "optimizer"}
+    assert all(saved(result, name).learner[key]["steps"] for name, key in optimizers.items())
+
+
+@pytest.mark.parametrize(("trainer", "hyperparameters"), [("sac", SAC), ("poca", {"buffer_size": 64})])
+def test_a_resume_restores_the_whole_learner_and_its_checkpoint_exports(play, caplog, trainer, hyperparameters):
+    game = ShapedGame(Side("A", EVERYTHING, grouped=trainer == "poca"))
+    settings = {"trainer_type": trainer, "hyperparameters": {"batch_size": 16, **hyperparameters}}
+    before = saved(play(game, network_settings=MEMORY, **settings))
+
+    result = play(game, resume=True, max_steps=204, network_settings=MEMORY, **settings)
+
+    assert saved(result).step == 208 and not caplog.messages
+    torch.testing.assert_close(saved(result).learner, before.learner)
+    model = result.models["A"].read_bytes()
+    assert sparring.export_onnx(result.folder)[0].read_bytes() == model
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_sac_goes_on_learning_at_once_with_a_saved_replay_and_warms_up_again_without(play, caplog, keep):
+    settings = {"trainer_type": "sac", "hyperparameters": SAC | {"buffer_init_steps": 100, "save_replay_buffer": keep}}
+    before = saved(play(ShapedGame(Side("A", HYBRID)), **settings))
+    caplog.set_level(logging.INFO, "sparring")
+
+    after = saved(play(ShapedGame(Side("A", HYBRID)), resume=True, max_steps=260, **settings))
+
+    updates = [each.learner["policy optimizer"]["steps"] for each in (before, after)]
+    assert updates[0] > 0 and updates[1] - updates[0] == 2 * keep
+    assert ("Loaded 244 steps of replay" in caplog.text) == keep
