@@ -4,11 +4,18 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from sparring.cli import check, evaluate, export, train
+from sparring.cli import check, evaluate, export, inspect, record, train
 from sparring.errors import SparringError
 from sparring.version import __version__
 
-_COMMANDS = {"train": train, "check": check, "eval": evaluate, "export": export}
+_COMMANDS = {
+    "train": train,
+    "check": check,
+    "eval": evaluate,
+    "export": export,
+    "record": record,
+    "inspect": inspect,
+}
 _INTERRUPTED = 130
 
 

@@ -29,13 +29,13 @@ class Recorded(NamedTuple):
 def clear_episodes():
     """The recorded episodes that show the cue and reach a goal without coming near anything else."""
     demo = read_demo("ExpertHallway")
-    casts = demo.observations[0].reshape(-1, 3, 5, 7)[:, -1]
+    casts = demo.steps.observations[0].reshape(-1, 3, 5, 7)[:, -1]
     # In this old recording, an ending already shows the next episode's start.
-    starts = [0, *np.flatnonzero(demo.done)]
+    starts = [0, *np.flatnonzero(demo.steps.ending)]
     for start, end in itertools.pairwise(starts):
         seen = casts[start:end]
         if distances(seen).min() > 0.6 and seen[..., [O_CUE, X_CUE]].sum() >= 3:
-            yield Recorded(seen, demo.action[start + 1 : end + 1, 0], demo.reward[end])
+            yield Recorded(seen, demo.discrete[start + 1 : end + 1, 0], demo.steps.reward[end])
 
 
 def distances(casts):

@@ -20,7 +20,7 @@ def balance(steps, fresh):
 def predict_recording():
     """[T - 1, 8] each record from the one before. The spin and the cube's rotation are never corrected."""
     demo, env = read_demo("Expert3DBall"), open_builtin("3DBall", seed=0)
-    recorded, scene = demo.observations[0].astype(float), env.scene
+    recorded, scene = demo.steps.observations[0].astype(float), env.scene
     reset(env)
     # A start turns about x, then z, so y * w = -x * z; and the quaternion has length 1.
     z, x = recorded[0, TILT]
@@ -28,7 +28,7 @@ def predict_recording():
     w = np.sqrt((rest + np.sqrt(rest**2 - 4 * (x * z) ** 2)) / 2)
     scene.rotation[:] = x, -x * z / w, z, w
     predicted = []
-    for state, action in zip(recorded[:-1], demo.action, strict=False):
+    for state, action in zip(recorded[:-1], demo.continuous, strict=False):
         scene.position[:], scene.velocity[:] = state[POSITION], state[VELOCITY]
         predicted.append(step(env, continuous([action] * scene.count)).observations[0][0])
     return recorded, np.array(predicted)

@@ -17,12 +17,13 @@ def test_walking_straight_earns_the_goal_less_a_hundredth_a_step(move, reward, d
 def test_the_recorded_actions_give_the_recorded_observations_and_rewards():
     demo, env = read_demo("ExpertBasic"), open_builtin("Basic", seed=0)
     reset(env)
-    for t in range(1, len(demo.done)):
-        steps = step(env, discrete(demo.action[t - 1]))
+    for t in range(1, len(demo.steps)):
+        steps = step(env, discrete(demo.discrete[t - 1]))
 
         # In this old recording, an ending already shows the next episode's start.
-        np.testing.assert_array_equal(deciding(steps).observations[0][0], demo.observations[0][t])
-        assert (steps.reward[0], bool(steps.ending[0])) == (pytest.approx(demo.reward[t]), demo.done[t])
+        np.testing.assert_array_equal(deciding(steps).observations[0][0], demo.steps.observations[0][t])
+        assert steps.reward[0] == pytest.approx(demo.steps.reward[t])
+        assert steps.ending[0] == demo.steps.ending[t]
 
 
 def test_unitys_model_earns_the_best_return():

@@ -81,13 +81,13 @@ def test_moves_off_the_grid_are_masked_and_go_nowhere():
 
 def test_the_recordings_pictures_are_reproduced_and_its_actions_move_the_same_way():
     demo, scene = read_demo("ExpertGridWorld"), open_builtin("GridWorld", seed=0).scene
-    recorded = (demo.observations[0] * 255).round().astype(np.uint8).transpose(0, 3, 1, 2)
+    recorded = (demo.steps.observations[0] * 255).round().astype(np.uint8)
     scene.begin(np.array([0]))
     drawn = []
     for t, picture in enumerate(recorded):
         (plus,), (cross,), (own,) = read_cells(picture)
-        if t and not demo.done[t - 1 : t + 1].any():  # An ending's record has lost its action.
-            assert own == tuple(scene.position[0] + MOVES[int(demo.action[t, 0])])
+        if t and not demo.steps.ending[t - 1 : t + 1].any():  # An ending's record may have lost its action.
+            assert own == tuple(scene.position[0] + MOVES[demo.discrete[t, 0]])
         scene.cells[0], scene.position[0] = EMPTY, own
         scene.cells[0][plus], scene.cells[0][cross] = PLUS, CROSS
         drawn.append(scene.observe(np.array([0]), Ledger(9))[0][0])

@@ -84,7 +84,7 @@ def test_frames_stack_oldest_first_as_in_the_recording():
     reports = [reset(env), *(step(env, discrete([RIGHT] * 16)) for _ in range(3))]
     ours = np.array([steps.observations[0][0] for steps in reports])
 
-    for stacks in (ours.reshape(4, 3, 35), demo.observations[0][:4].reshape(4, 3, 35)):
+    for stacks in (ours.reshape(4, 3, 35), demo.steps.observations[0][:4].reshape(4, 3, 35)):
         assert not stacks[0, :2].any()
         np.testing.assert_array_equal(stacks[1:, :2], stacks[:-1, 1:])
     np.testing.assert_allclose(reports[3].observations[1][0] * 3000, [7, 13, 19], rtol=1e-6)

@@ -35,7 +35,7 @@ class DemoFile:
 def find_demos(path: Path) -> list[Path]:
     """The file itself, or the `.demo` files directly inside a folder, by name."""
     try:
-        files = sorted(filter(_is_demo, path.iterdir())) if path.is_dir() else [path]
+        files = sorted(filter(is_demo, path.iterdir())) if path.is_dir() else [path]
         found = bool(files) and files[0].is_file()
     except OSError as error:
         raise _unreadable(path, error) from error
@@ -80,7 +80,7 @@ def delimited(message: Message) -> bytes:
     return bytes([*prefix, length]) + body
 
 
-def _is_demo(path: Path) -> bool:
+def is_demo(path: Path) -> bool:
     """macOS leaves a hidden "._name.demo" beside a file that it copies to another system."""
     return path.suffix.lower() == SUFFIX and not path.name.startswith("._") and path.is_file()
 

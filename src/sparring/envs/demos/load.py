@@ -76,12 +76,11 @@ def _read_all(path: Path, live: BehaviorSpec | None, floats: FloatOrder) -> list
 
 def _misfit(path: Path, recorded: BehaviorSpec, wanted: BehaviorSpec, first_file: Path | None) -> DemoError:
     if first_file:
-        other, remedy = first_file.name, "Keep the recordings of each behavior in a folder of their own."
+        other = first_file.name
+        remedy = "Keep the recordings of each behavior in a folder of their own."
     else:
-        other, remedy = (
-            "the game",
-            "Record it again, or restore the sensors and actions that it was made with.",
-        )
+        other = "the game"
+        remedy = "Record it again, or restore the sensors and actions that it was made with."
     return DemoError(
         f"{path} does not fit {other}.\n  The recording has: {recorded.describe()}\n"
         f"  But {other} has: {wanted.describe()}\n{remedy}"

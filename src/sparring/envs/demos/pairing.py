@@ -40,9 +40,8 @@ def arrange(recording: Recording, pairing: Pairing = "auto") -> Rows:
 
     # The last row has no outcome, so it is never linked.
     answer = record[:-1] + (not shifted)
-    linked = ~ends[:-1] & np.append(recording.has_action, False)[answer]
-    if not shifted and _loses_last_actions(recording):
-        linked &= ~ends[1:]
+    known = recording.has_action if shifted else recording.has_action & ~_lost_actions(recording)
+    linked = ~ends[:-1] & np.append(known, False)[answer]
     answer = np.append(np.where(linked, answer, -1), -1)
 
     kept = ~ends | np.append(False, linked)  # An ending that no action leads to is of no use.
@@ -62,10 +61,15 @@ def _split_endings(recording: Recording) -> tuple[Array, Array]:
     return record, np.where(is_copy, DECIDING, ending[record]).astype(np.int8)
 
 
-def _loses_last_actions(recording: Recording) -> bool:
-    """Before package 1.4, an ending repeats the action of the record before it, instead of holding its own."""
+def _lost_actions(recording: Recording) -> Array:
+    """[T] the endings that repeat the action of the record before them, instead of holding their own.
+
+    Some packages before 1.4 do that at every ending, and others only after an episode's first decision.
+    """
+    ends = recording.steps.ending != DECIDING
     if not recording.legacy_actions or _predates_teams(recording):
-        return False
+        return np.zeros_like(ends)
     actions = np.hstack([recording.continuous, recording.discrete])
-    repeats = (actions[1:] == actions[:-1]).all(axis=1)
-    return bool(repeats[recording.steps.ending[1:] != DECIDING].all())
+    repeats = np.append(True, (actions[1:] == actions[:-1]).all(axis=1))
+    after_first_decision = np.append([False, False], ends)[:-2]
+    return ends & repeats & (after_first_decision | repeats[ends].all())

@@ -1,7 +1,7 @@
 """One `.demo` file as columns, record for record. `T` counts its records."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -55,19 +55,15 @@ def open_decoder(
         as_declared = _decoder(file, ImageOrder(shape_channels_first=True, floats_channels_first=False))
         channels_first = live is not None and not fits(decoder.spec, live) and fits(as_declared.spec, live)
         limits.check_decoded_size(file.path, decoder.spec, len(file.steps))
-        return _decoder(
-            file, ImageOrder(channels_first, _floats_channels_first(file, channels_first, floats))
-        )
+        order = ImageOrder(channels_first, _floats_channels_first(file, channels_first, floats))
+        return _decoder(file, order)
     except (DecodeError, GameError) as error:
         raise _unusable(file, error) from error
 
 
 def fits(recorded: BehaviorSpec, live: BehaviorSpec) -> bool:
     """Like `BehaviorSpec.fits`, but the empty vectors of old recordings do not count."""
-    first, second = (
-        [sensor.shape for sensor in spec.sensors if all(sensor.shape)] for spec in (recorded, live)
-    )
-    return first == second and (recorded.continuous, recorded.branches) == (live.continuous, live.branches)
+    return _without_empty_sensors(recorded).fits(_without_empty_sensors(live))
 
 
 def decode_file(file: DemoFile, decoder: RecordDecoder) -> Recording:
@@ -81,6 +77,10 @@ def decode_file(file: DemoFile, decoder: RecordDecoder) -> Recording:
     _check_values(file.path, spec, steps, continuous, discrete)
     columns = continuous, discrete.astype(np.int64), has_action
     return Recording(file.path, file.brain.key, spec, steps, *columns, legacy, file.cut_short)
+
+
+def _without_empty_sensors(spec: BehaviorSpec) -> BehaviorSpec:
+    return replace(spec, sensors=tuple(sensor for sensor in spec.sensors if all(sensor.shape)))
 
 
 def _decoder(file: DemoFile, order: ImageOrder) -> RecordDecoder:

@@ -12,8 +12,8 @@ from sparring.spec import BehaviorSpec, Sensor
 MAX_SENSOR_VALUES = 1 << 26  # 4096 x 4096 x 4
 MAX_ACTIONS = 1 << 20
 
-_PNG = 1  # Observation.compression
-_GOAL = 1  # Observation.purpose
+PNG = 1  # Observation.compression
+GOAL = 1  # Observation.purpose
 _CHANNELS_FIRST = {(1, 2, 2): True, (2, 2, 1): False}  # by Observation.dimension_properties
 _ENTITY_LIST = (4, 1)
 
@@ -75,8 +75,8 @@ def read_sensor(behavior: str, observation: Message, order: ImageOrder) -> WireS
     is_image = len(shape) == 3
     if is_image and not _CHANNELS_FIRST.get(properties, order.shape_channels_first):
         shape = (shape[2], shape[0], shape[1])
-    dtype: Literal["float32", "uint8"] = "uint8" if observation.compression == _PNG else "float32"
-    sensor = Sensor(observation.name, shape, dtype, goal=observation.purpose == _GOAL)
+    dtype: Literal["float32", "uint8"] = "uint8" if observation.compression == PNG else "float32"
+    sensor = Sensor(observation.name, shape, dtype, goal=observation.purpose == GOAL)
     channels_last = is_image and not order.floats_channels_first
     return WireSensor(sensor, declared, tuple(observation.channel_mapping), channels_last)
 
@@ -124,6 +124,6 @@ def _unsupported(shape: tuple[int, ...], properties: tuple[int, ...], compressio
         return "Only vectors, entity lists (BufferSensor) and images can be trained on: send one of those."
     if shape != (0,) and (min(shape) < 1 or math.prod(shape) > MAX_SENSOR_VALUES):
         return f"Give it from 1 to {MAX_SENSOR_VALUES:,} values."
-    if compression and (compression != _PNG or len(shape) != 3):
+    if compression and (compression != PNG or len(shape) != 3):
         return "Only images can be compressed, and only as PNG: set its compression type to None."
     return None

@@ -9,6 +9,8 @@ from PIL.PngImagePlugin import PngImageFile
 
 from sparring.steps import Array
 
+_MAX_PLANES = 4096
+_MAX_PLANES_PER_CHANNEL = 12  # Unity's own sensors send at most 3.
 _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CHUNK_HEAD = struct.Struct(">I4s")  # length, type
 _CHUNK_OVERHEAD = _CHUNK_HEAD.size + 4  # and a checksum
@@ -22,6 +24,9 @@ def decode_png(data: bytes, shape: tuple[int, ...], mapping: Sequence[int]) -> A
         mapping: for each plane its channel, or -1 to drop it. Empty if the sensor sends none.
     """
     channels, height, width = shape
+    # The padding and the checks below allocate by the mapping's length and by the declared channels.
+    if mapping and not channels <= len(mapping) <= min(_MAX_PLANES, _MAX_PLANES_PER_CHANNEL * channels):
+        raise ValueError(f"its channel mapping has {len(mapping):,} planes for {channels:,} channels")
     most_planes = len(mapping) or channels + 2
     files = list(_split(data))
     if not files or 3 * len(files) > most_planes or (not mapping and 3 * len(files) < channels):

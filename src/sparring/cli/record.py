@@ -1,0 +1,60 @@
+"""Record a trained run or an ONNX model as a .demo file."""
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from sparring.cli.arguments import add_import_encoders, positive_integer
+from sparring.config.flags import add_game_flags, flag_overrides
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a run's folder, a checkpoint or an .onnx file")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help="a .demo file, or a folder that gets one for each behavior",
+    )
+    parser.add_argument(
+        "--episodes", type=positive_integer, default=100, metavar="N", help="for each behavior (default: 100)"
+    )
+    parser.add_argument("--force", action="store_true", dest="overwrite", help="replace a file that exists")
+    parser.add_argument(
+        "--deterministic",
+        action="store_true",
+        dest="greedy",
+        help="take the most likely action instead of sampling",
+    )
+    parser.add_argument(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="take the game's settings and parameters from this YAML file, such as a run's configuration.yaml",
+    )
+    add_import_encoders(parser)
+    add_game_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from sparring.config.load import load_settings
+    from sparring.insight.record import record_models
+    from sparring.run.reporting.console import printable
+
+    settings = load_settings(arguments.config, flag_overrides(arguments))
+    with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
+        recorded = record_models(
+            arguments.model,
+            settings,
+            arguments.episodes,
+            arguments.output,
+            deterministic=arguments.greedy,
+            overwrite=arguments.overwrite,
+            import_encoders=arguments.import_encoders,
+        )
+    for name, each in recorded.items():
+        line = f"{name}: {each.score.episodes} episodes, mean reward {each.score.mean_reward:.3f}, in {each.path}"
+        print(printable(line, sys.stdout.encoding))
