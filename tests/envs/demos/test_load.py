@@ -1,3 +1,4 @@
+import zlib
 from dataclasses import replace
 from operator import setitem
 
@@ -264,3 +265,15 @@ def test_damaged_bytes_give_a_sound_table_or_our_error_and_allocate_little(path,
         assert len(rows) and (table.ending[rows] == DECIDING).all()
         assert (np.diff(table.agent)[rows] == 0).all() and (np.diff(table.age)[rows] == 1).all()
         assert all(np.isfinite(column).all() for column in table.columns().values())
+
+
+def test_a_png_with_a_sound_checksum_over_an_empty_profile_is_refused(path):
+    def add_profile(header, brain, steps):
+        (eye,) = steps[0].record.observations
+        chunk = bytes(4) + b"iCCP" + zlib.crc32(b"iCCP").to_bytes(4)
+        eye.png = eye.png[:-12] + chunk + eye.png[-12:]  # before the end marker
+
+    rewrite(write_demo(path, BehaviorSpec((Sensor("eye", (3, 4, 5), "uint8"),), 1)), add_profile)
+
+    with pytest.raises(DemoError, match="PNG file is damaged"):
+        load_demonstrations(path)

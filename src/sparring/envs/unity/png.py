@@ -67,7 +67,7 @@ def _planes(file: bytes, height: int, width: int) -> Array:
         image = PngImageFile(io.BytesIO(file))
         if image.size == (width, height):
             return np.asarray(image if image.mode == "RGB" else image.convert("RGB")).transpose(2, 0, 1)
-    except (OSError, SyntaxError, ValueError, struct.error) as error:
+    except (OSError, SyntaxError, ValueError, IndexError, struct.error) as error:
         raise ValueError(f"its PNG file is damaged ({error})") from error
     raise ValueError(f"its PNG is {image.width} x {image.height}, not the declared {width} x {height}")
 
