@@ -7,8 +7,8 @@ import torch
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.fast.choose import choose_actor
+from sparring.learners.catalog import build_learner
 from sparring.run.collector import Collector
-from sparring.run.enrol import LEARNERS
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Steps
 
@@ -87,7 +87,7 @@ def make_learner(spec, seed=0, *, hyperparameters=None, network=None, **settings
         "network_settings": {"hidden_units": 16, **(network or {})},
     }
     behavior = BehaviorSettings.model_validate(settings)
-    learner = LEARNERS[behavior.trainer_type](spec, behavior, "cpu", rng)
+    learner = build_learner(spec, behavior, "cpu", rng)
     if learner.replay is not None:
         learner.replay.reserve()
     actor = choose_actor(learner.policy, False, rng)

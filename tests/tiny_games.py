@@ -88,3 +88,8 @@ def quick_settings(max_steps, *, hyperparameters=None, network=None, copies=16, 
     hyper = {"batch_size": 64, "buffer_size": 256, "learning_rate": 3e-3, **(hyperparameters or {})}
     behavior |= {"hyperparameters": hyper, "network_settings": {"hidden_units": 32, **(network or {})}}
     return {"env_settings": {"num_envs": copies}, "default_settings": {"max_steps": max_steps, **behavior}}
+
+
+def recall_script(seen):
+    """Solves `Recall`, given the episode's observations so far."""
+    return [], [int(seen[0][0] > 0)]

@@ -19,6 +19,7 @@ from sparring.insight.evaluate import Score, evaluate_models
 from sparring.insight.models import load_models
 from sparring.run.reexport import export_checkpoints
 from sparring.run.reporting.console import console_logging
+from sparring.run.restore import with_saved_networks
 from sparring.run.training import TrainingResult, run_training
 
 __all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
@@ -68,6 +69,7 @@ def train(
         game = env if env is None or callable(env) else os.fspath(env)
         source = default_config(game) if settings is None else settings
         resolved = _resolve(env, source, seed, checkpoint_settings=given)
+        resolved = with_saved_networks(resolved) if settings is None else resolved
         return run_training(
             resolved, live=verbose and sys.stdout.isatty(), factory=env if callable(env) else None
         )

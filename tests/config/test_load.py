@@ -111,20 +111,10 @@ def test_an_encoding_size_that_has_no_effect_warns(caplog):
     assert "rnd.encoding_size: ignored" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("written", "key"),
-    [
-        ("reward_signals: {curiosity: }", "reward_signals.curiosity"),
-        ("reward_signals: {rnd: }", "reward_signals.rnd"),
-        ("reward_signals: {gail: {demo_path: a}}", "reward_signals.gail"),
-        ("behavioral_cloning: {demo_path: a}", "behavioral_cloning"),
-        ("threaded: true", "threaded"),
-    ],
-)
-def test_an_unbuilt_feature_stops_training_but_only_warns_in_a_check(load, refusal, caplog, written, key):
-    content = f"default_settings:\n  {written}\nbehaviors: {{A: , B: }}"
+def test_an_unbuilt_feature_stops_training_but_only_warns_in_a_check(load, refusal, caplog):
+    content = "default_settings:\n  threaded: true\nbehaviors: {A: , B: }"
 
-    assert re.fullmatch(rf"run.yaml:2: default_settings.{key}: .* not available yet\. .*", refusal(content))
+    assert re.fullmatch(r"run.yaml:2: default_settings.threaded: .* not available yet\. .*", refusal(content))
     load(content, runnable=False)
     assert ["training will refuse" in message for message in caplog.messages] == [True]
 

@@ -63,13 +63,12 @@ def test_targets_equal_a_slow_loop_that_bootstraps_from_the_true_next_observatio
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_parameter_changes_in_an_update_and_the_target_follows_by_tau(name):
-    learner, collector, game = make_sac(name, tau=0.25, steps_per_update=1)
-    table = collect(collector, game, 30)
-    learner._unspent_steps = 1 - len(table.transitions())  # so that exactly one update is due
+    learner, collector, game = make_sac(name, tau=0.25)
+    learner.replay.add(collect(collector, game, 30))
     parts = torch.nn.ModuleList([learner.policy, learner.critics, learner.alphas, learner.target])
     before = copy.deepcopy(parts)
 
-    metrics = learner.learn(table, step=0)
+    metrics = learner.update(learning_rate=1e-3)
 
     pairs = zip(parts.named_parameters(), before.parameters(), strict=True)
     assert [key for (key, new), old in pairs if torch.equal(new, old)] == []
@@ -104,7 +103,7 @@ def test_after_the_initial_steps_there_is_one_update_for_every_steps_per_update(
             learner.learn(table, step=0)
             learned_from += len(table.transitions()) * (len(learner.replay) >= 60)
 
-    assert learner.state_dict()["policy optimizer"]["steps"] == learned_from // steps_per_update > 0
+    assert learner.updates == learned_from // steps_per_update > 0
 
 
 @pytest.mark.parametrize(("log_std", "direction"), [(0.0, -1), (-8.0, 1)])

@@ -176,7 +176,7 @@ def test_a_changed_critic_starts_afresh_with_a_warning_and_the_policy_is_kept(tr
 
     train("--resume", max_steps=300, hyperparameters=FROZEN | {"shared_critic": True})
 
-    assert "Only the policy is taken" in capsys.readouterr().out
+    assert "these start afresh" in capsys.readouterr().out
     assert saved().step == 301 and same_weights(before, saved())
 
 

@@ -5,32 +5,14 @@ import json
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from pathlib import Path
 
-from sparring.cli.arguments import add_import_encoders, positive_integer
-from sparring.config.flags import add_game_flags, flag_overrides
+from sparring.cli.arguments import add_play_arguments
+from sparring.config.flags import flag_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="a run's folder, a checkpoint or an .onnx file")
-    parser.add_argument(
-        "--episodes", type=positive_integer, default=100, metavar="N", help="for each behavior (default: 100)"
-    )
+    add_play_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print only a JSON object of scores by behavior")
-    parser.add_argument(
-        "--deterministic",
-        action="store_true",
-        dest="greedy",
-        help="take the most likely action instead of sampling",
-    )
-    parser.add_argument(
-        "--config",
-        type=Path,
-        metavar="FILE",
-        help="take the game's settings and parameters from this YAML file, such as a run's configuration.yaml",
-    )
-    add_import_encoders(parser)
-    add_game_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -4,12 +4,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from sparring.cli import check, evaluate, export, inspect, record, train
+from sparring.cli import check, evaluate, export, imitate, inspect, record, train
 from sparring.errors import SparringError
 from sparring.version import __version__
 
 _COMMANDS = {
     "train": train,
+    "imitate": imitate,
     "check": check,
     "eval": evaluate,
     "export": export,
@@ -48,7 +49,7 @@ def _execute(namespace: argparse.Namespace) -> int:
 
     debug = bool(getattr(namespace, "debug", False))
     # Training logs to standard output, as ML-Agents does. The other commands keep it for their result.
-    stream = sys.stdout if namespace.command is train else sys.stderr
+    stream = sys.stdout if namespace.command in (train, imitate) else sys.stderr
     try:
         with console_logging(debug=debug, stream=stream):
             namespace.command.run(namespace)

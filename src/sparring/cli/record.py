@@ -5,12 +5,12 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from sparring.cli.arguments import add_import_encoders, positive_integer
-from sparring.config.flags import add_game_flags, flag_overrides
+from sparring.cli.arguments import add_play_arguments
+from sparring.config.flags import flag_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="a run's folder, a checkpoint or an .onnx file")
+    add_play_arguments(parser)
     parser.add_argument(
         "-o",
         "--output",
@@ -19,24 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a .demo file, or a folder that gets one for each behavior",
     )
-    parser.add_argument(
-        "--episodes", type=positive_integer, default=100, metavar="N", help="for each behavior (default: 100)"
-    )
     parser.add_argument("--force", action="store_true", dest="overwrite", help="replace a file that exists")
-    parser.add_argument(
-        "--deterministic",
-        action="store_true",
-        dest="greedy",
-        help="take the most likely action instead of sampling",
-    )
-    parser.add_argument(
-        "--config",
-        type=Path,
-        metavar="FILE",
-        help="take the game's settings and parameters from this YAML file, such as a run's configuration.yaml",
-    )
-    add_import_encoders(parser)
-    add_game_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:

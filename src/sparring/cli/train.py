@@ -18,8 +18,8 @@ def run(arguments: argparse.Namespace) -> None:
         arguments.config or default_config(arguments.env_path), flag_overrides(arguments)
     )
 
-    from sparring.run.training import (
-        run_training,  # Last, so that a mistake in the config is reported at once.
-    )
+    # Only now, so that a mistake in the config is reported without waiting for PyTorch.
+    from sparring.run.restore import with_saved_networks
+    from sparring.run.training import run_training
 
-    run_training(settings, live=sys.stdout.isatty())
+    run_training(settings if arguments.config else with_saved_networks(settings), live=sys.stdout.isatty())

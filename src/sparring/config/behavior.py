@@ -21,6 +21,8 @@ from sparring.config.fields import (
 
 Schedule = Literal["linear", "constant"]
 TrainerType = Literal["ppo", "sac", "poca"]
+Pairing = Literal["auto", "next", "same"]
+FloatOrder = Literal["auto", "chw", "hwc"]
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
 
@@ -219,15 +221,24 @@ class RNDSettings(LearnedRewardSettings):
     """Adam's step size for the reward model."""
 
 
-class GAILSettings(LearnedRewardSettings):
+class DemoSettings(Section):
+    """Which demonstrations to read, and how."""
+
+    demo_path: PathText
+    """A .demo file, or a folder of them."""
+    demo_pairing: Pairing = "auto"
+    """Which record holds the action taken after an observation: the next, the same, or auto to tell from the file."""
+    demo_image_order: FloatOrder = "auto"
+    """Axis order of uncompressed images, where the file does not settle it."""
+
+
+class GAILSettings(DemoSettings, LearnedRewardSettings):
     """Reward for resembling demonstrations."""
 
     use_actions: bool = False
     """Show the discriminator actions as well as observations."""
     use_vail: bool = False
     """Put a variational bottleneck in the discriminator."""
-    demo_path: PathText
-    """A .demo file, or a folder of them."""
 
 
 class RewardSignals(Section):
@@ -265,13 +276,11 @@ class SelfPlaySettings(Section):
         return self
 
 
-class CloningSettings(Section):
+class CloningSettings(DemoSettings):
     """Supervised learning from demonstrations, beside the trainer's own updates."""
 
     lenient: ClassVar[bool] = True
 
-    demo_path: PathText
-    """A .demo file, or a folder of them."""
     steps: Count = 0
     """Steps over which cloning fades out; 0 keeps it on."""
     strength: NonNegative = 1.0

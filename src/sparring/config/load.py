@@ -26,6 +26,8 @@ _FLAT_LAYOUT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "us
 _OWN_KEYS: dict[str | int, dict[str, Any]] = {
     "hyperparameters": {"clip_value_loss": False, "n_step": 1},
     "self_play": {"favor_hard_opponents": False},
+    "gail": {"demo_pairing": "auto", "demo_image_order": "auto"},
+    "behavioral_cloning": {"demo_pairing": "auto", "demo_image_order": "auto"},
     "completion_criteria": {"statistic": None},
     "network_settings": {"encoders": {}},
     "env_settings": {"env_kwargs": {}, "subprocesses": False, "float_image_order": "auto", "agents": {}},

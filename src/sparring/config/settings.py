@@ -2,11 +2,11 @@
 
 import secrets
 from pathlib import PureWindowsPath
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
 
-from sparring.config.behavior import BehaviorSettings
+from sparring.config.behavior import BehaviorSettings, FloatOrder
 from sparring.config.fields import (
     Arguments,
     Count,
@@ -73,7 +73,7 @@ class EnvSettings(Section):
     """Keyword arguments for a gym: or pettingzoo: game."""
     subprocesses: bool = False
     """Spread the copies of a gym: or pettingzoo: game over processes, at most one a core."""
-    float_image_order: Literal["auto", "chw", "hwc"] = "auto"
+    float_image_order: FloatOrder = "auto"
     """Axis order of a Unity game's uncompressed images; auto goes by its package version."""
     agents: Annotated[dict[str, AgentRole], EmptyIsMapping] = Field(default_factory=dict)
     """Behavior and team of PettingZoo agents, by a glob pattern of their names."""

@@ -15,6 +15,7 @@ class Samples(NamedTuple):
     experience: Experience
     active: Array  # [N, C] float32, 1.0 for the action components that count
     advantage: Array  # [N] standardised
+    rewards: Array  # [transitions, S]
     returns: Array  # [N, S]
     values: Array  # [N, S] before the update
     critic_memory: Array  # [N, M] before each row

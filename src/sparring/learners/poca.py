@@ -46,12 +46,13 @@ class POCA:
         assert isinstance(settings.hyperparameters, POCAHyperparameters)
         self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
         self._window = settings.network_settings.window
-        self._streams = RewardStreams(settings.reward_signals)
         self.policy = Policy(spec, settings.network_settings)
-        self.critic = GroupCritic(spec, settings.network_settings, len(self._streams))
+        self.critic = GroupCritic(spec, settings.network_settings, len(settings.reward_signals))
         self.network = nn.ModuleDict({"policy": self.policy, "critic": self.critic})
         self.network.to(choose_device(self.policy, device))
         self.optimizer = FlatAdam(self.network)
+        self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
+        self.updates = 0
         self._tracker = GroupTracker()
         self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
         self._descent = choose_descent(self.network, self.optimizer, self.loss)
@@ -63,6 +64,7 @@ class POCA:
     def learn(self, experience: Experience, step: int) -> Metrics:
         transitions = experience.transitions()
         self.policy.inputs.observe(experience.observations, transitions)
+        self.streams.observe(experience, transitions)
         found = self.samples(experience)
         windows = cut_windows(experience.successor, self._window)
         # Groupmates stay together, so that a minibatch encodes each of them once for all.
@@ -75,11 +77,14 @@ class POCA:
         )
         coefficients = on_policy.coefficients_at(step, self._settings)
         terms = self._descent(found, minibatches, coefficients)
+        self.updates += 1
         return {
             **on_policy.update_metrics(terms, coefficients),
             "Losses/Baseline Loss": terms["baseline"],
-            **self._streams.tags("Policy/{} Value Estimate", found.samples.values[transitions]),
-            **self._streams.tags("Policy/{} Baseline Estimate", found.baselines[transitions]),
+            **self.streams.tags("Policy/{} Value Estimate", found.samples.values[transitions]),
+            **self.streams.tags("Policy/{} Baseline Estimate", found.baselines[transitions]),
+            **self.streams.episode_rewards(experience, found.samples.rewards),
+            **self.streams.learn(experience, minibatches),
         }
 
     @torch.no_grad()
@@ -96,13 +101,13 @@ class POCA:
         )
         transitions = table.transitions()
         over = is_over(table, groups)[groups.outcome[transitions]]
-        pay = self._streams.for_outcomes(table, transitions, groups.score[transitions], over)
+        pay = self.streams.for_outcomes(table, transitions, groups.score[transitions], over)
         returns = on_policy.lambda_returns(
             table, values, pay, groups.outcome, self._hyper.lambd, self._settings.time_horizon
         )
         advantage = on_policy.policy_advantage(returns, baselines, transitions)
         active = active_components(self.policy.spec, table.masks)
-        samples = Samples(table, active, advantage, returns, values, value_memory)
+        samples = Samples(table, active, advantage, pay[0], returns, values, value_memory)
         return GroupSamples(samples, groups, baselines, baseline_memory)
 
     def loss(
@@ -144,11 +149,13 @@ class POCA:
         return critic.judge(value, members[at_steps]), critic.judge(baseline, members[at_steps])
 
     def state_dict(self) -> dict[str, Any]:
-        return {"critic": self.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
+        own = {"critic": self.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return own | self.streams.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.critic.load_state_dict(state["critic"])
         self.optimizer.load_state_dict(state["optimizer"])
+        self.streams.load_state_dict(state)
 
     def _table_features(self, table: Experience, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
         """The value's and the baseline's [N, hidden units] features before memory, and each row's [N, G] members."""

@@ -32,13 +32,14 @@ class PPO:
         assert isinstance(settings.hyperparameters, PPOHyperparameters)
         self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
         self._window = settings.network_settings.window
-        self._streams = RewardStreams(settings.reward_signals)
         self.network = ActorCritic(
-            spec, settings.network_settings, len(self._streams), self._hyper.shared_critic
+            spec, settings.network_settings, len(settings.reward_signals), self._hyper.shared_critic
         )
         self.policy = self.network.policy
         self.network.to(choose_device(self.policy, device))
         self.optimizer = FlatAdam(self.network)
+        self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
+        self.updates = 0
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
         self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss)
         self.method = self._descent.name
@@ -52,13 +53,19 @@ class PPO:
     def learn(self, experience: Experience, step: int) -> Metrics:
         transitions = experience.transitions()
         self.policy.inputs.observe(experience.observations, transitions)
+        self.streams.observe(experience, transitions)
         samples = self.samples(experience)
         windows = cut_windows(experience.successor, self._window)
         minibatches = shuffled_minibatches(windows, self._hyper.batch_size, self._hyper.num_epoch, self._rng)
         coefficients = on_policy.coefficients_at(step, self._settings)
         terms = self._descent(samples, minibatches, coefficients)
-        estimates = self._streams.tags("Policy/{} Value Estimate", samples.values[transitions])
-        return on_policy.update_metrics(terms, coefficients) | estimates
+        self.updates += 1
+        return {
+            **on_policy.update_metrics(terms, coefficients),
+            **self.streams.tags("Policy/{} Value Estimate", samples.values[transitions]),
+            **self.streams.episode_rewards(experience, samples.rewards),
+            **self.streams.learn(experience, minibatches),
+        }
 
     @torch.no_grad()
     def samples(self, table: Experience) -> Samples:
@@ -67,13 +74,13 @@ class PPO:
         features, critic_memory = self._critic_memory.follow(features, table)
         values = self.network.critic.heads(features).numpy(force=True)
         transitions = table.transitions()
-        pay = self._streams.for_agents(table, transitions)
+        pay = self.streams.for_agents(table, transitions)
         returns = on_policy.lambda_returns(
             table, values, pay, table.successor, self._hyper.lambd, self._settings.time_horizon
         )
         advantage = on_policy.policy_advantage(returns, values, transitions)
         active = active_components(self.policy.spec, table.masks)
-        return Samples(table, active, advantage, returns, values, critic_memory)
+        return Samples(table, active, advantage, pay[0], returns, values, critic_memory)
 
     def loss(
         self, samples: Samples, batch: Minibatch, coefficients: Coefficients
@@ -94,8 +101,10 @@ class PPO:
         return total, {"policy": policy.abs(), "value": value, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Any]:
-        return {"critic": self.network.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
+        own = {"critic": self.network.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return own | self.streams.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.critic.load_state_dict(state["critic"])
         self.optimizer.load_state_dict(state["optimizer"])
+        self.streams.load_state_dict(state)

@@ -23,13 +23,17 @@ class Learner(Protocol):
     def replay(self) -> Replay | None:
         """The experience that it keeps, if any. That is too large for `state_dict`."""
 
+    @property
+    def updates(self) -> int:
+        """How many it has made since it was built. One call of `learn` may make none, or several."""
+
     def ready(self, table: Table) -> bool:
         """Whether the table holds enough for an update. Asked after every exchange."""
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        """Make one update. `step` counts the behavior's decisions so far, for the schedules."""
+        """Take in a drained table. `step` counts the behavior's decisions so far, for the schedules."""
 
     def state_dict(self) -> dict[str, Any]:
-        """All but the policy, as tensors and plain values."""
+        """All but the policy, as tensors and plain values. A reward model is under its stream's name."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...

@@ -36,9 +36,8 @@ class SAC:
         assert isinstance(settings.hyperparameters, SACHyperparameters)
         self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
         self._window = settings.network_settings.window
-        self._streams = RewardStreams(settings.reward_signals)
         self.policy = Policy(spec, settings.network_settings, squashed=True)
-        self.critics = SoftCritics(spec, settings.network_settings, len(self._streams))
+        self.critics = SoftCritics(spec, settings.network_settings, len(settings.reward_signals))
         self.target = copy.deepcopy(self.critics.value).requires_grad_(False)
         parts = bool(spec.continuous) + len(spec.branches)
         self.alphas = nn.ParameterDict({"log": torch.full((parts,), math.log(self._hyper.init_entcoef))})
@@ -48,30 +47,36 @@ class SAC:
         self._optimizers = {name: FlatAdam(module) for name, module in trained.items()}
         self.replay = Replay(spec, self.policy.memory_size, self._hyper.buffer_size)
         self.method = f"PyTorch on {self._device}"
-        self._unspent_steps = 0.0
+        self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
+        self.updates = 0
+        self._unspent_steps = self._unspent_reward_steps = 0.0
 
     def ready(self, table: Table) -> bool:
         return table.transitions >= self._hyper.steps_per_update - self._unspent_steps
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        hyper, transitions = self._hyper, experience.transitions()
-        self.policy.inputs.observe(experience.observations, transitions)
-        self.replay.add(experience)
+        hyper, steps = self._hyper, len(experience.transitions())
+        metrics = self._store(experience)
         # By what is stored and not by the step, so that a resume without its replay warms up again.
         if len(self.replay) < min(max(hyper.buffer_init_steps, hyper.batch_size), hyper.buffer_size):
-            return {}
-        updates, self._unspent_steps = divmod(self._unspent_steps + len(transitions), hyper.steps_per_update)
+            return metrics
+        updates, self._unspent_steps = divmod(self._unspent_steps + steps, hyper.steps_per_update)
         progress = step / self._settings.max_steps
         rate = scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
-        metrics: Metrics = {}
         for _ in range(int(updates)):
-            losses, figures = self.losses(self._sample())
-            # The policy's loss runs through the critics, so they must not move before it has its gradient.
-            for name, optimizer in self._optimizers.items():
-                optimizer.descend(losses[name], rate)
-            self._move_target()
-            metrics = {tag: metrics.get(tag, 0.0) + figure / updates for tag, figure in figures.items()}
-        return metrics | {"Policy/Learning Rate": rate}
+            figures = self.update(rate)
+            metrics |= {tag: metrics.get(tag, 0.0) + figure / updates for tag, figure in figures.items()}
+        return metrics | self._train_reward_models(steps) | {"Policy/Learning Rate": rate}
+
+    def update(self, learning_rate: float) -> Metrics:
+        """One gradient step of every network."""
+        losses, figures = self.losses(self._sample())
+        # The policy's loss runs through the critics, so they must not move before it has its gradient.
+        for name, optimizer in self._optimizers.items():
+            optimizer.descend(losses[name], learning_rate)
+        self._move_target()
+        self.updates += 1
+        return figures
 
     def losses(self, chains: Array) -> tuple[dict[str, Tensor], Metrics]:
         """Each optimiser's loss, and figures to report, on [W, L + n_step] chains of replayed rows."""
@@ -100,7 +105,7 @@ class SAC:
             "Losses/Q1 Loss": q1.item(),
             "Losses/Q2 Loss": q2.item(),
             "Policy/Entropy": now.entropy.sum(dim=1).mean().item(),
-            **self._streams.tags("Policy/{} Value", value.numpy(force=True)),
+            **self.streams.tags("Policy/{} Value", value.numpy(force=True)),
             **_alpha_tags(alpha.tolist(), spec),
         }
         losses = {"policy": policy_loss, "critics": q1 + q2 + value_loss, "alphas": log_alpha @ surplus}
@@ -110,8 +115,8 @@ class SAC:
     def q_targets(self, chains: Array) -> Tensor:
         """[N, S] up to `n_step` rewards, then the target's value of the row that they lead to."""
         rows, steps = self.replay.rows, _transitions(chains)
-        rewards, discounts = np.zeros((2, *steps.shape, len(self._streams)), np.float32)
-        rewards[steps >= 0], discounts[steps >= 0] = self._streams.for_agents(rows, steps[steps >= 0])
+        rewards, discounts = np.zeros((2, *steps.shape, len(self.streams)), np.float32)
+        rewards[steps >= 0], discounts[steps >= 0] = self.streams.for_agents(rows, steps[steps >= 0])
         earned, weight, landing = n_step_returns(rewards, discounts, steps >= 0, self._window)
         window = (steps[:, : self._window] >= 0).nonzero()[0]
         if self.policy.memory_size:  # The target has to live through the window too.
@@ -122,15 +127,34 @@ class SAC:
         return torch.from_numpy(earned + weight * future).to(self._device)
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._saved_parts().items()}
+        return {
+            name: part.state_dict() for name, part in self._saved_parts().items()
+        } | self.streams.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, part in self._saved_parts().items():
             part.load_state_dict(state[name])
+        self.streams.load_state_dict(state)
 
     def _saved_parts(self) -> dict[str, nn.Module | FlatAdam]:
         optimizers = {f"{name} optimizer": optimizer for name, optimizer in self._optimizers.items()}
         return {"critics": self.critics, "target": self.target, "alphas": self.alphas, **optimizers}
+
+    def _store(self, experience: Experience) -> Metrics:
+        """Rewards are worked out afresh whenever a step is replayed. These ones are only for the report."""
+        transitions = experience.transitions()
+        self.policy.inputs.observe(experience.observations, transitions)
+        self.replay.add(experience)
+        if not self.streams.models:
+            return {}
+        self.streams.observe(experience, transitions)
+        return self.streams.episode_rewards(experience, self.streams.for_agents(experience, transitions)[0])
+
+    def _train_reward_models(self, steps: int) -> Metrics:
+        owed, each = self._unspent_reward_steps + steps, self._hyper.reward_signal_steps_per_update
+        updates, self._unspent_reward_steps = divmod(owed, each)
+        draws = (self.replay.sample(self._hyper.batch_size, 1, self._rng) for _ in range(int(updates)))
+        return self.streams.learn(self.replay.rows, draws)
 
     def _sample(self) -> Array:
         windows = max(min(self._hyper.batch_size, self._hyper.buffer_size) // self._window, 1)

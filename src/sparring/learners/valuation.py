@@ -7,19 +7,16 @@ import torch
 from torch import Tensor
 
 from sparring.experience.table import Experience
+from sparring.nets.inputs import rows_at_once
 from sparring.nets.memory import Memory
 from sparring.nets.policy import Policy
 from sparring.steps import Array
-
-# Bounds on one forward pass, so that images are never all floats at once.
-_CHUNK_ROWS = 1024
-_CHUNK_VALUES = 2_000_000
 
 
 def over_rows(encode: Callable[[list[Tensor]], Tensor], policy: Policy, observations: list[Array]) -> Tensor:
     """[N, width] the result of `encode` for every row, on the inputs as the policy scales them."""
     device = next(policy.parameters()).device
-    size = max(1, min(_CHUNK_ROWS, _CHUNK_VALUES // sum(sensor[0].size for sensor in observations)))
+    size = rows_at_once(observations)
     chunks = zip(*(torch.from_numpy(sensor).split(size) for sensor in observations), strict=True)
     return torch.cat([encode(policy.inputs([sensor.to(device) for sensor in chunk])) for chunk in chunks])
 

@@ -1,6 +1,6 @@
 """Adam over one flat buffer, which PyTorch and the fused kernels both update in place."""
 
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,37 +13,36 @@ _ALIGNMENT = 16  # floats in a cache line
 
 
 class FlatAdam:
-    """Makes a module's trainable parameters and their gradients views of flat buffers, in order.
+    """Makes a module's trainable parameters views of one flat buffer, in order.
 
     Move the module to its device first. Afterwards, change its parameters in place only.
     `torch.optim.Adam` would do the same sums, but building one imports PyTorch's compiler: seconds and
     over 100 MB.
     """
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, *, shared: bool = False) -> None:
+        """`shared` says that the module is part of another `FlatAdam`'s, whose buffer both then update."""
         trained = {name: value for name, value in module.named_parameters() if value.requires_grad}
         self._spans: dict[str, tuple[int, torch.Size]] = {}
         size = 0
         for name, parameter in trained.items():
             self._spans[name] = size, parameter.shape
             size += -(-parameter.numel() // _ALIGNMENT) * _ALIGNMENT
-        device = next(module.parameters()).device
-        self.values, self.gradients, self.means, self.squares = (
-            torch.zeros(size, device=device) for _ in range(4)
-        )
-        self.steps = 0
         self._parameters = list(trained.values())
-        values, gradients = self._by_name(self.values), self._by_name(self.gradients)
-        for name, parameter in trained.items():
-            parameter.data = values[name].copy_(parameter.data)
-            parameter.grad = gradients[name]
+        first = self._parameters[0].data
+        self.values = first.as_strided((size,), (1,)) if shared else first.new_zeros(size)
+        self.gradients, self.means, self.squares = (first.new_zeros(size) for _ in range(3))
+        self.steps = 0
+        self._gradient_views = list(self._by_name(self.gradients).values())
+        for parameter, view in zip(self._parameters, self._by_name(self.values).values(), strict=True):
+            assert not shared or parameter.data_ptr() == view.data_ptr()
+            parameter.data = view.copy_(parameter.data)
 
     def descend(self, loss: Tensor, learning_rate: float) -> None:
         """Take one step down the gradient of `loss`."""
-        for parameter, gradient in zip(
-            self._parameters, torch.autograd.grad(loss, self._parameters, materialize_grads=True), strict=True
-        ):
-            cast("Tensor", parameter.grad).copy_(gradient)
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        for view, gradient in zip(self._gradient_views, gradients, strict=True):
+            view.copy_(gradient)
         steps_before = torch.full((), float(self.steps), device=self.values.device)
         adam(
             params=[self.values],

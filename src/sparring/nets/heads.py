@@ -6,9 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from sparring.nets.layers import he_linear
-from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian, SquashedGaussian
+from sparring.ops.distributions import (
+    ACTION_RANGE,
+    ActionDistribution,
+    Categorical,
+    Gaussian,
+    SquashedGaussian,
+)
 
 LOG_STD_RANGE = -20.0, 2.0
+_LEAST_SPREAD = 0.05  # With less, a policy that is trained further can hardly explore.
 _MEAN_GAIN = 0.2
 _LOGIT_GAIN = 0.1
 
@@ -46,6 +53,20 @@ class ActionHeads(nn.Module):
             branches.append(Categorical.masked(logits, masks[:, start : start + size].float()))
             start += size
         return ActionDistribution(gaussian, branches)
+
+    @torch.no_grad()
+    def set_spread(self, deviation: float) -> None:
+        """Make sampled actions scatter by about this much in the game's scale, whatever is observed."""
+        deviation = max(deviation, _LEAST_SPREAD)
+        if self.log_std is not None:
+            self.log_std.fill_(math.log(deviation * ACTION_RANGE))
+        elif self.spread is not None:
+            self.spread.weight.zero_()
+            self.spread.bias.fill_(math.log(deviation))
+
+    def for_game(self, continuous: Tensor) -> Tensor:
+        """[N, A] stored samples, as the game got them."""
+        return (Gaussian if self.spread is None else SquashedGaussian).for_game(continuous)
 
 
 def value_heads(width: int, streams: int, each: int = 1) -> nn.Linear:

@@ -11,6 +11,12 @@ from sparring.spec import Sensor, SensorKind
 from sparring.steps import Array
 
 NORMALIZED_LIMIT = 5.0
+_MOST_ROWS, _MOST_VALUES = 1024, 2_000_000
+
+
+def rows_at_once(observations: Sequence[Array]) -> int:
+    """How many rows to put through a network in one pass, so that images are never all floats at once."""
+    return max(1, min(_MOST_ROWS, _MOST_VALUES // sum(sensor[0].size for sensor in observations)))
 
 
 class Normalizer(nn.Module):

@@ -39,9 +39,15 @@ class Gaussian:
         """[N, A] shares that add up to the mean entropy of the values, which `beta` is tuned against."""
         return (self.log_std + (0.5 + HALF_LOG_TAU)) / self.mean.shape[1]
 
-    def for_game(self, value: Tensor) -> Tensor:
+    @staticmethod
+    def for_game(value: Tensor) -> Tensor:
         """Map a sample into [-1, 1]."""
         return value.clamp(-ACTION_RANGE, ACTION_RANGE) / ACTION_RANGE
+
+    @staticmethod
+    def in_game_scale(value: Tensor) -> Tensor:
+        """As `for_game`, without a clip that would stop gradients."""
+        return value / ACTION_RANGE
 
 
 class SquashedGaussian(Gaussian):
@@ -51,8 +57,11 @@ class SquashedGaussian(Gaussian):
         # log(1 - tanh(x)^2), in a form that stays finite where tanh rounds to 1.
         return super().log_prob(value) - 2 * (math.log(2) - value - F.softplus(-2 * value))
 
-    def for_game(self, value: Tensor) -> Tensor:
+    @staticmethod
+    def for_game(value: Tensor) -> Tensor:
         return value.tanh()
+
+    in_game_scale = for_game
 
 
 class Categorical(NamedTuple):

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from sparring.ops.distributions import ActionDistribution
+
 
 def clipped_policy_loss(
     log_prob: Tensor, old_log_prob: Tensor, advantage: Tensor, active: Tensor, epsilon: float
@@ -31,3 +33,20 @@ def value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float | N
         held = old_value + (value - old_value).clamp(-clip, clip)
         error = torch.maximum(error, (held - target).square())
     return error.mean()
+
+
+def cloning_loss(distribution: ActionDistribution, continuous: Tensor, discrete: Tensor) -> Tensor:
+    """Mean squared error of a *sampled* action, which also narrows the spread, plus mean cross-entropy.
+
+    Args:
+        distribution: the policy's at N rows.
+        continuous: [N, A] demonstrated, in the game's scale.
+        discrete: [N, B] demonstrated.
+    """
+    gaussian, branches = distribution
+    loss = continuous.new_zeros(())
+    if gaussian is not None:
+        loss = loss + (gaussian.in_game_scale(gaussian.sample()) - continuous).square().mean()
+    for index, branch in enumerate(branches):
+        loss = loss - branch.log_prob(discrete[:, index : index + 1]).mean() / len(branches)
+    return loss

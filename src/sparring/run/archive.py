@@ -2,19 +2,19 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from sparring.config.load import settings_yaml
 from sparring.config.settings import RunSettings
 from sparring.errors import CheckpointError, ExportError
+from sparring.experience.replay import Replay
 from sparring.export.model import export_policy
-from sparring.learners.protocol import Learner
 from sparring.nets.policy import Policy
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.files import write_atomically
 from sparring.run.folder import RunFolder
 from sparring.run.replay_file import save_replay
 from sparring.run.reporting.status import TrainingStatus
-from sparring.run.snapshots import SnapshotPool
 
 logger = logging.getLogger(__name__)
 
@@ -49,18 +49,22 @@ class Archive:
             ) from error
 
     def save(
-        self, checkpoint: Checkpoint, learner: Learner, reward: float | None, pool: SnapshotPool | None
+        self,
+        checkpoint: Checkpoint,
+        policy: Policy,
+        notes: dict[str, Any],
+        *,
+        reward: float | None = None,
+        replay: Replay | None = None,
     ) -> None:
-        """Write the checkpoint, then the policy's model. Only then are old ones removed."""
+        """Write the checkpoint, the policy's model, and `notes` for the status file. Only then are old ones removed."""
         name, step = checkpoint.behavior, checkpoint.step
         path, data = self._folder.numbered(name, step, ".pt"), checkpoint.to_bytes()
         try:
             write_atomically(self._folder.newest_checkpoint(name), data)
             write_atomically(path, data)
-            model = self._export(name, step, learner.policy)
-            self._status.note(
-                name, {} if pool is None else {"elo": pool.current.rating, "snapshots": pool.win_rates()}
-            )
+            model = self._export(name, step, policy)
+            self._status.note(name, notes)
             for parameter, lesson in checkpoint.lessons.items():
                 self._status.note(parameter, {"lesson_num": lesson})
             self._status.add_checkpoint(name, step=step, model=model, checkpoint=path, reward=reward)
@@ -72,8 +76,8 @@ class Archive:
                 f"Cannot save {name!r} in {self._folder.path}: {error}. Earlier checkpoints are intact. "
                 "Free some disk space, or check the folder's permissions."
             ) from error
-        if learner.replay is not None and checkpoint.settings.saves_replay:
-            save_replay(learner.replay, self._folder.replay(name))
+        if replay is not None and checkpoint.settings.saves_replay:
+            save_replay(replay, self._folder.replay(name))
 
     def _export(self, name: str, step: int, policy: Policy) -> Path | None:
         if (model := try_export(name, policy)) is None:

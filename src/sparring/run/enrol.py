@@ -1,66 +1,49 @@
 """Setting a behavior up when the game first reports it."""
 
 import logging
-import zlib
-from collections.abc import Callable
-from dataclasses import dataclass
 
-import numpy as np
-import torch
-
-from sparring.config.behavior import BehaviorSettings
-from sparring.config.settings import RunSettings
+from sparring.config.behavior import BehaviorSettings, RewardSettings
 from sparring.errors import ConfigError, GameError
 from sparring.fast.choose import choose_actor
-from sparring.learners.poca import POCA
-from sparring.learners.ppo import PPO
-from sparring.learners.protocol import Learner
-from sparring.learners.sac import SAC
+from sparring.learners.catalog import build_learner
 from sparring.run.archive import try_export
-from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
-from sparring.run.folder import RunFolder
 from sparring.run.league import League
 from sparring.run.opponents import Opponents
 from sparring.run.replay_file import load_replay
-from sparring.run.restore import restore, starting_checkpoint
+from sparring.run.restore import load_start, restore_learner
+from sparring.run.start import Run, seed_behavior
 from sparring.run.trainee import Trainee
 from sparring.spec import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
-LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
 
+def enrol(name: str, spec: BehaviorSpec, run: Run, league: League, *, alone: bool) -> Trainee:
+    """Build the behavior's learner and collector, load what it has saved, and try the export.
 
-@dataclass(frozen=True)
-class Run:
-    """What is fixed before the game starts."""
-
-    settings: RunSettings
-    seed: int
-    folder: RunFolder
-    source: RunFolder | None  # the run that `initialize_from` names
-
-
-def enrol(name: str, spec: BehaviorSpec, run: Run, league: League) -> Trainee:
-    """Build the behavior's learner and collector, load what it has saved, and try the export."""
+    `alone` says that the game has shown no other behavior.
+    """
     settings = run.settings.for_behavior(name)
     logger.info("Preparing %s: %s.", name, spec.describe())
     try:
-        return _enrol(name, spec, settings, run, league)
+        return _enrol(name, spec, settings, run, league, alone)
     except (ConfigError, GameError) as error:
         raise type(error)(f"Behavior {name!r}: {error}") from error
 
 
-def _enrol(name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, league: League) -> Trainee:
-    # Seeded by name, so that a behavior does not depend on which others came first.
-    rng = np.random.default_rng([run.seed, zlib.crc32(name.encode())])
-    torch.manual_seed(int(rng.integers(2**63)))
-    learner = LEARNERS[settings.trainer_type](spec, settings, run.settings.torch_settings.device, rng)
-    resumed = _load_weights(name, learner, settings, run)
+def _enrol(
+    name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, league: League, alone: bool
+) -> Trainee:
+    rng, inference = seed_behavior(name, run.seed), run.settings.checkpoint_settings.inference
+    built = _for_acting(settings) if inference else settings
+    learner = build_learner(spec, built, run.settings.torch_settings.device, rng)
+    start = load_start(name, learner.policy, settings, run, alone=alone)
+    if start is not None and not inference:
+        restore_learner(learner, settings, start.checkpoint)
+    resumed = start.checkpoint if start is not None and start.resumed else None
     step = 0 if resumed is None else resumed.step
     actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)
-    inference = run.settings.checkpoint_settings.inference
     training = not inference and step <= settings.max_steps
     if training:
         logger.info("%s acts with %s and learns with %s.", name, actor.name, learner.method)
@@ -81,20 +64,8 @@ def _enrol(name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, 
     return Trainee(name, settings, learner, collector, step)
 
 
-def _load_weights(name: str, learner: Learner, settings: BehaviorSettings, run: Run) -> Checkpoint | None:
-    """Returns the checkpoint if the behavior resumes from it."""
-    start = run.settings.checkpoint_settings
-    if start.resume and (own := run.folder.newest_checkpoint(name)).exists():
-        checkpoint = restore(learner, settings, own)
-        logger.info("Resuming %s from step %d.", name, checkpoint.step)
-        return checkpoint
-    if (path := starting_checkpoint(name, settings, run.source)) is not None:
-        restore(learner, settings, path)
-        logger.info("Initializing %s from %s, at step 0.", name, path)
-    elif start.resume:
-        logger.warning("%s has no checkpoint in %s, so it starts afresh.", name, run.folder.path)
-    elif start.inference:
-        logger.warning(
-            "%s acts with untrained weights. Add --resume or --initialize-from to load some.", name
-        )
-    return None
+def _for_acting(settings: BehaviorSettings) -> BehaviorSettings:
+    """Watching an agent needs no reward models and no demonstrations."""
+    return settings.model_copy(
+        update={"reward_signals": {"extrinsic": RewardSettings()}, "behavioral_cloning": None}
+    )

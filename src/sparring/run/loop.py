@@ -8,13 +8,14 @@ from sparring.errors import CheckpointError
 from sparring.run.advice import Advisor
 from sparring.run.archive import Archive
 from sparring.run.curriculum import Lessons, Standing
-from sparring.run.enrol import Run, enrol
+from sparring.run.enrol import enrol
 from sparring.run.folder import RunFolder
 from sparring.run.interrupts import Interrupts
 from sparring.run.reporting.console import win_rate_table
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
 from sparring.run.restore import shared_progress
+from sparring.run.start import Run
 from sparring.run.trainee import Trainee
 from sparring.steps import Actions, Report
 
@@ -70,10 +71,11 @@ class Loop:
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
 
     def _enrol(self, name: str) -> None:
-        trainee = enrol(name, self._env.behaviors[name], self._run, self._league)
+        behaviors = self._env.behaviors
+        trainee = enrol(name, behaviors[name], self._run, self._league, alone=len(behaviors) == 1)
         if trainee.training and not any(other.training for other in self.trainees.values()):
             self._archive.save_configuration(self._run.settings)
-        trainee.introduce(self._reporter, self._reports)
+        self._reporter.add_behavior(name, self._reports.behavior(name), trainee.settings, step=trainee.step)
         self.trainees[name] = trainee
         self._timers.lap("startup")
 
@@ -110,8 +112,9 @@ class Loop:
         if trainee.unsaved:
             checkpoint = trainee.checkpoint(self._run.seed, self._lessons.numbers, self._league)
             opponents = self._league.behaviors.get(trainee.name)
-            pool = None if opponents is None else opponents.pool
-            self._archive.save(checkpoint, trainee.learner, self._reporter.recent_reward(trainee.name), pool)
+            notes = {} if opponents is None else opponents.pool.standing()
+            reward, learner = self._reporter.recent_reward(trainee.name), trainee.learner
+            self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=learner.replay)
             trainee.unsaved = False
 
     def _advance_lessons(self) -> bool:

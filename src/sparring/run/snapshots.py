@@ -72,6 +72,10 @@ class SnapshotPool:
             lines.append({"step": each.step, "elo": each.rating, **record, "win_rate": rate})
         return lines
 
+    def standing(self) -> dict[str, Any]:
+        """For `training_status.json`."""
+        return {"elo": self.current.rating, "snapshots": self.win_rates()}
+
     def state_dict(self) -> dict[str, Any]:
         return {"current": vars(self.current), "past": [vars(snapshot) for snapshot in self.past]}
 

@@ -2,15 +2,12 @@
 
 from typing import Any
 
-import yaml
-
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import SparringError
 from sparring.experience.roster import Episodes
 from sparring.learners.protocol import Learner
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
-from sparring.run.folder import RunFolder
 from sparring.run.league import League
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.summary import ELO
@@ -36,16 +33,6 @@ class Trainee:
     def training(self) -> bool:
         """False in inference and past `max_steps`, where the behavior only acts."""
         return self.collector.table is not None
-
-    def introduce(self, reporter: Reporter, folder: RunFolder) -> None:
-        reporter.add_behavior(
-            self.name,
-            folder.behavior(self.name),
-            step=self.step,
-            max_steps=self.settings.max_steps,
-            summary_freq=self.settings.summary_freq,
-            settings_text=yaml.safe_dump(self.settings.model_dump(mode="json"), sort_keys=False),
-        )
 
     def act(self, steps: Steps, league: League, reporter: Reporter) -> tuple[Actions | None, Episodes | None]:
         """Answer one batch, and report the episodes that it ends."""

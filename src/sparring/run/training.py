@@ -8,14 +8,13 @@ from pathlib import Path
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory, open_env
 from sparring.errors import GameClosed
-from sparring.fast.choose import usable_device
 from sparring.fast.threads import modest_threads
-from sparring.run.enrol import Run
-from sparring.run.folder import RunFolder, claim_folder
+from sparring.run.folder import RunFolder
 from sparring.run.interrupts import Interrupts
 from sparring.run.loop import Loop
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
+from sparring.run.start import Run
 
 logger = logging.getLogger(__name__)
 
@@ -34,10 +33,7 @@ class TrainingResult:
 def run_training(settings: RunSettings, *, live: bool, factory: Factory | None = None) -> TrainingResult:
     """Train until every behavior has passed its `max_steps`. However the run ends, it is saved."""
     timers = Timers()
-    if settings.torch_settings.device is not None:
-        usable_device(settings.torch_settings.device)
-    run = Run(settings, settings.env_settings.real_seed(), *claim_folder(settings.checkpoint_settings))
-    logger.info("Results go to %s. The seed is %d.", run.folder.path, run.seed)
+    run = Run.begin(settings)
     # Watching a trained agent must not add to the curves of its training.
     reports = (
         RunFolder(run.folder.logs / "inference") if settings.checkpoint_settings.inference else run.folder

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.envs.builtin.catalog import SCENES, builtin_config, open_builtin
+from sparring.envs.builtin.catalog import SCENES, TEAM_GAMES, builtin_config, open_builtin
 from sparring.errors import ConfigError
 from tests.envs.builtin.playing import reset
 from tests.reference_data import reference
@@ -28,9 +28,9 @@ def test_sensors_have_the_order_and_shapes_of_the_inputs_of_unitys_model(name):
     assert [list(sensor.shape) for sensor in open_builtin(name, seed=0).behaviors[name].sensors] == shapes
 
 
-@pytest.mark.parametrize("name", SCENES)
+@pytest.mark.parametrize("name", SCENES | TEAM_GAMES)
 def test_every_scene_has_valid_default_settings(name):
-    assert BehaviorSettings.model_validate(builtin_config(name)["behaviors"][name]).trainer_type == "ppo"
+    assert BehaviorSettings.model_validate(builtin_config(name)["behaviors"][name]).max_steps > 1000
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_a_seed_gives_the_same_reports_and_none_is_written_to_later(name):
     np.testing.assert_equal(columns(list(random_reports(name, 7, 60))), columns(as_sent))
 
 
-@pytest.mark.parametrize("name", sorted(set(SCENES) - {"Basic"}))
+@pytest.mark.parametrize("name", sorted(set(SCENES) - {"Basic", "Maze"}))
 def test_another_seed_gives_another_start(name):
     first, second = (reset(open_builtin(name, seed=seed)).observations[0] for seed in (1, -1))
 

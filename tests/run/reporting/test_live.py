@@ -5,6 +5,7 @@ from contextlib import contextmanager, redirect_stdout
 
 import pytest
 
+from sparring.config.behavior import BehaviorSettings
 from sparring.run.reporting import reporter as reporter_module
 from sparring.run.reporting.console import console_logging
 from sparring.run.reporting.reporter import Reporter
@@ -40,7 +41,7 @@ def reporting(run, terminal, *, live=True):
         console_logging(debug=False, stream=terminal),
         Reporter(run, Timers(), live=live) as reporter,
     ):
-        reporter.add_behavior("[/b]:cat:", run, step=0, max_steps=200, summary_freq=100, settings_text="")
+        reporter.add_behavior("[/b]:cat:", run, BehaviorSettings(max_steps=200, summary_freq=100), step=0)
         yield reporter
 
 

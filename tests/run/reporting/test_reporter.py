@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
+from sparring.config.behavior import BehaviorSettings
 from sparring.run.reporting import summary
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
@@ -26,7 +27,9 @@ def reporter(tmp_path, caplog):
 
 
 def add(reporter, run, name="Ball", step=0):
-    reporter.add_behavior(name, run / name, step=step, max_steps=999, summary_freq=100, settings_text="a: é")
+    reporter.add_behavior(
+        name, run / name, BehaviorSettings(max_steps=999, summary_freq=100, init_path="é"), step=step
+    )
 
 
 def finish(reporter, *returns, group=None, name="Ball"):
@@ -120,7 +123,7 @@ def test_tensorboard_finds_the_same_tags_as_in_a_real_run(reporter, tmp_path):
         assert set(ours.Tags()[kind]) == set(real.Tags()[kind]) != set()
     [text] = real.PluginTagToContent("text")
     assert list(ours.PluginTagToContent("text")) == [text]
-    assert ours.Tensors(text)[0].tensor_proto.string_val == ["    a: é".encode()]
+    assert "\n    init_path: é\n".encode() in ours.Tensors(text)[0].tensor_proto.string_val[0]
 
 
 def test_game_statistics_go_under_every_behavior_by_their_aggregation(reporter, tmp_path):
@@ -240,13 +243,14 @@ def test_an_unwritable_folder_warns_once_and_the_console_goes_on(tmp_path, caplo
 
 FILLING_DISK = """
 import resource, sys, pathlib, numpy as np
+from sparring.config.behavior import BehaviorSettings
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
 run = pathlib.Path(sys.argv[1])
 unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
 with Reporter(run, Timers(), live=False) as reporter:
     resource.setrlimit(resource.RLIMIT_FSIZE, (20, unlimited[1]))  # Writes stop in mid-record.
-    reporter.add_behavior("Ball", run / "Ball", step=0, max_steps=9, summary_freq=1, settings_text="a: 1")
+    reporter.add_behavior("Ball", run / "Ball", BehaviorSettings(max_steps=9, summary_freq=1), step=0)
     for step in [1, 2, 3, 4]:
         if step == 3:
             resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)

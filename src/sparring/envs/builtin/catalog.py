@@ -20,6 +20,7 @@ SCENES = {
     "Basic": "basic:Basic",
     "GridWorld": "gridworld:GridWorld",
     "Hallway": "hallway:Hallway",
+    "Maze": "maze:Maze",
 }
 TEAM_GAMES = {"Drawbridge": "drawbridge:Drawbridge", "Sumo": "sumo:Sumo"}
 _ALL = SCENES | TEAM_GAMES

@@ -70,3 +70,13 @@ Sumo:
   hyperparameters: {batch_size: 256, buffer_size: 2048, learning_rate: 0.001, beta: 0.001}
   network_settings: {normalize: true, hidden_units: 64}
   self_play: {save_steps: 25000, swap_steps: 2000, window: 20}
+
+Maze:
+  trainer_type: ppo
+  max_steps: 200000
+  summary_freq: 10000
+  hyperparameters: {batch_size: 128, buffer_size: 1024, learning_rate: 0.001, beta: 0.01}
+  network_settings: {hidden_units: 64}
+  reward_signals:
+    extrinsic: {gamma: 0.97}
+    curiosity: {gamma: 0.95, strength: 0.1, network_settings: {hidden_units: 32}}

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from sparring.config.behavior import DemoSettings, FloatOrder, Pairing
 from sparring.envs.demos import limits
 from sparring.envs.demos.framing import find_demos, read_file
 from sparring.envs.demos.limits import DemoError
-from sparring.envs.demos.pairing import Pairing, Rows, arrange
-from sparring.envs.demos.recording import FloatOrder, Recording, decode_file, fits, open_decoder
+from sparring.envs.demos.pairing import Rows, arrange
+from sparring.envs.demos.recording import Recording, decode_file, fits, open_decoder
 from sparring.experience.table import Experience
 from sparring.spec import BehaviorSpec
 from sparring.steps import Array
@@ -56,6 +57,12 @@ def load_demonstrations(
         start += len(rows.record)
     _allow_recorded_actions(table, spec)
     return Demonstrations(recordings[0].name, spec, table)
+
+
+def configured_demonstrations(settings: DemoSettings, live: BehaviorSpec) -> Experience:
+    """The table of the recordings that a config names."""
+    path, pairing, order = Path(settings.demo_path), settings.demo_pairing, settings.demo_image_order
+    return load_demonstrations(path, live=live, pairing=pairing, float_image_order=order).table
 
 
 def _read_all(path: Path, live: BehaviorSpec | None, floats: FloatOrder) -> list[Recording]:

@@ -4,10 +4,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from sparring.config.behavior import Pairing
 from sparring.envs.demos.recording import Recording
 from sparring.steps import DECIDING, Array
-
-Pairing = Literal["auto", "next", "same"]
 
 
 class Rows(NamedTuple):

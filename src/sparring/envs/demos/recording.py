@@ -3,11 +3,11 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
+from sparring.config.behavior import FloatOrder
 from sparring.envs.demos import limits
 from sparring.envs.demos.framing import DemoFile
 from sparring.envs.demos.limits import DemoError
@@ -17,8 +17,6 @@ from sparring.envs.unity.records import RecordDecoder
 from sparring.errors import GameError
 from sparring.spec import BehaviorSpec, SensorKind
 from sparring.steps import Array, Steps
-
-FloatOrder = Literal["auto", "chw", "hwc"]
 
 _BATCH_BYTES = 16 << 20  # decoded at a time
 _SAMPLE_RECORDS = 8
@@ -111,7 +109,8 @@ def _floats_channels_first(file: DemoFile, shape_channels_first: bool, floats: F
     first, last = (sum(_roughness(reading[index]) for index in doubtful) for reading in readings)
     log.warning(
         f"{file.path} does not say how its uncompressed images are laid out. Reading them as "
-        f"{'chw' if first <= last else 'hwc'}, which gives the smoother pictures; float_image_order overrides that."
+        f"{'chw' if first <= last else 'hwc'}, which gives the smoother pictures. "
+        "To choose, set demo_image_order, or pass --float-image-order to `sparring imitate`."
     )
     return first <= last
 

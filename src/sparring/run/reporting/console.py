@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
-from sparring.run.reporting.summary import ELO, GROUP_REWARD, REWARD, Summary
+from sparring.run.reporting.summary import ELO, GROUP_REWARD, HELD_OUT_LOSS, REWARD, Summary
 
 PACKAGE_LOGGER = "sparring"
 
@@ -44,7 +44,9 @@ def summary_line(summary: Summary, elapsed: float) -> str:
     """The line that ML-Agents prints at a summary. Users' scripts parse it."""
     parts = [printable(summary.behavior), f"Step: {summary.step}", f"Time Elapsed: {elapsed:.3f} s"]
     reward, group_reward = summary.figures.get(REWARD), summary.figures.get(GROUP_REWARD)
-    if reward is None:
+    if (held_out := summary.figures.get(HELD_OUT_LOSS)) is not None:
+        parts.append(f"Held-out Loss: {held_out.value:.4f}")
+    elif reward is None:
         parts.append("No episode was completed since last summary")
     else:
         parts.append(f"Mean Reward: {reward.moments.mean:.3f}")

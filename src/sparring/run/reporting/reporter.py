@@ -6,6 +6,9 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Self
 
+import yaml
+
+from sparring.config.behavior import BehaviorSettings
 from sparring.run.reporting.console import summary_line
 from sparring.run.reporting.events import EventFile
 from sparring.run.reporting.logfiles import WriteGuard
@@ -59,12 +62,13 @@ class Reporter:
         with self._guard.writing(path):
             self._timers_file.write(path)
 
-    def add_behavior(
-        self, name: str, folder: Path, *, step: int, max_steps: int, summary_freq: int, settings_text: str
-    ) -> None:
+    def add_behavior(self, name: str, folder: Path, settings: BehaviorSettings, *, step: int) -> None:
         """Start reporting on a behavior, whose event file goes in `folder`. `step` is above 0 on resume."""
-        self._event_files[name] = EventFile(folder, self._guard, step=step, settings_text=settings_text)
-        self._records[name] = BehaviorRecord(name, step=step, max_steps=max_steps, summary_freq=summary_freq)
+        text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        self._event_files[name] = EventFile(folder, self._guard, step=step, settings_text=text)
+        self._records[name] = BehaviorRecord(
+            name, step=step, max_steps=settings.max_steps, summary_freq=settings.summary_freq
+        )
 
     def add_episodes(self, name: str, returns: Array, lengths: Array, group_returns: Array | None) -> None:
         """Record finished episodes.

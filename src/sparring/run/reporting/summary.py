@@ -14,6 +14,7 @@ from sparring.steps import Aggregation, Array
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 ELO = "Self-play/ELO"
+HELD_OUT_LOSS = "Imitation/Held-out Loss"
 EPISODE_LENGTH = "Environment/Episode Length"
 
 RECENT_EPISODES = 100

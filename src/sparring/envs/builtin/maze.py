@@ -1,0 +1,61 @@
+"""Maze, a game of sparse reward: 1 for reaching the far corner, through six rooms, and nothing before that."""
+
+import numpy as np
+
+from sparring.envs.builtin.parameters import Parameter
+from sparring.envs.builtin.scene import Ledger
+from sparring.spec import BehaviorSpec, Sensor
+from sparring.steps import TERMINATED, Actions, Array
+
+AGENTS = 16
+PLAN = np.array(
+    [
+        list("###############"),
+        list("#S...#....#...#"),
+        list("#....#........#"),
+        list("#.........#...#"),
+        list("#....#....#...#"),
+        list("############.##"),
+        list("#....#....#...#"),
+        list("#.........#...#"),
+        list("#....#........#"),
+        list("#G...#....#...#"),
+        list("###############"),
+    ]
+)
+MOVES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])  # (row, column): up, down, left, right
+
+_START = np.argwhere(PLAN == "S")[0]
+_ROWS, _COLUMNS = (np.eye(size, dtype=np.float32) for size in PLAN.shape)
+
+
+class Maze:
+    behavior = "Maze"
+    # The agent's row and its column, each one-hot.
+    spec = BehaviorSpec((Sensor("Maze", (sum(PLAN.shape),)),), branches=(len(MOVES),))
+    decision_period = 1
+    max_step = 100
+
+    def __init__(self, rng: np.random.Generator, copies: int) -> None:
+        self.count = AGENTS * copies
+        self.parameters: dict[str, Parameter] = {}
+        self.place = np.tile(_START, (self.count, 1))
+
+    def begin(self, agents: Array) -> None:
+        self.place[agents] = _START
+
+    def observe(self, agents: Array, ledger: Ledger) -> list[Array]:
+        rows, columns = self.place[agents].T
+        return [np.concatenate([_ROWS[rows], _COLUMNS[columns]], axis=1)]
+
+    def masks(self, agents: Array) -> Array:
+        return np.ones((len(agents), len(MOVES)), bool)
+
+    def act(self, actions: Actions, ledger: Ledger) -> None:
+        ahead = self.place + MOVES[actions.discrete[:, 0]]
+        found = PLAN[ahead[:, 0], ahead[:, 1]]
+        self.place = np.where(found[:, None] == "#", self.place, ahead)
+        ledger.reward[found == "G"], ledger.ending[found == "G"] = 1, TERMINATED
+
+    def advance(self, ledger: Ledger) -> None:
+        """Nothing moves by itself."""

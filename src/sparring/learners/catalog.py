@@ -1,0 +1,22 @@
+"""From a behavior's settings to its learner."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.learners.cloning import Cloning
+from sparring.learners.poca import POCA
+from sparring.learners.ppo import PPO
+from sparring.learners.protocol import Learner
+from sparring.learners.sac import SAC
+from sparring.spec import BehaviorSpec
+
+_LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
+
+
+def build_learner(
+    spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
+) -> Learner:
+    learner = _LEARNERS[settings.trainer_type](spec, settings, device, rng)
+    return learner if settings.behavioral_cloning is None else Cloning(learner, settings, rng)

@@ -1,0 +1,109 @@
+"""A run without a game: `sparring imitate`."""
+
+import logging
+from dataclasses import asdict
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.settings import RunSettings
+from sparring.envs.demos.load import Demonstrations
+from sparring.errors import ConfigError
+from sparring.fast.threads import modest_threads
+from sparring.learners.cloning import LOSS
+from sparring.learners.imitation import Errors, Imitation
+from sparring.run.archive import Archive, try_export
+from sparring.run.checkpoint import Checkpoint
+from sparring.run.interrupts import Interrupts
+from sparring.run.reporting.reporter import Reporter
+from sparring.run.reporting.summary import HELD_OUT_LOSS
+from sparring.run.reporting.timers import Timers
+from sparring.run.restore import load_start
+from sparring.run.start import Run, seed_behavior
+
+logger = logging.getLogger(__name__)
+
+
+def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavior: str | None) -> None:
+    """Train until the held-out loss stops falling or `max_steps` demonstrated steps are used, then save the best."""
+    if settings.checkpoint_settings.inference:
+        raise ConfigError("--inference needs a game. Use `sparring eval` or `sparring train --inference`.")
+    name = behavior or _behavior_name(demonstrations.name, settings)
+    own, timers, run = settings.for_behavior(name), Timers(), Run.begin(settings)
+    spec, archive = demonstrations.spec, Archive(run.folder)
+    logger.info("Preparing %s: %s.", name, spec.describe())
+    with (
+        Interrupts() as interrupts,
+        modest_threads(),
+        Reporter(run.folder.path, timers, live=False) as reporter,
+    ):
+        rng = seed_behavior(name, run.seed)
+        imitation = Imitation(spec, demonstrations.table, own, settings.torch_settings.device, rng)
+        start = load_start(name, imitation.policy, own, run, alone=True)
+        if start is not None and start.resumed and start.checkpoint.learner:
+            raise ConfigError(
+                f"{run.folder.path} was trained in a game, and resuming it here would drop its critic. "
+                "Use --initialize-from with a new --run-id."
+            )
+        step = start.checkpoint.step if start is not None and start.resumed else 0
+        try_export(name, imitation.policy)
+        archive.save_configuration(settings)
+        reporter.add_behavior(name, run.folder.behavior(name), own, step=step)
+        imitation.begin()
+        timers.lap("startup")
+        step = _train(name, imitation, own, step, reporter, interrupts)
+        timers.lap("learning")
+        errors = imitation.keep_best()
+        checkpoint = Checkpoint(name, spec, own, step, run.seed, imitation.policy.state_dict(), {}, {}, {})
+        archive.save(checkpoint, imitation.policy, {"held_out": asdict(errors)})
+        timers.lap("saving")
+    logger.info("%s", _verdict(imitation, errors))
+
+
+def _train(
+    name: str,
+    imitation: Imitation,
+    settings: BehaviorSettings,
+    step: int,
+    reporter: Reporter,
+    interrupts: Interrupts,
+) -> int:
+    """Returns the step reached. An interruption may strike anywhere, since only the best weights are saved."""
+    try:
+        while step <= settings.max_steps and not imitation.stalled:
+            steps, loss, errors = imitation.train_round()
+            step += steps
+            figures = {
+                LOSS: loss,
+                HELD_OUT_LOSS: errors.loss,
+                "Imitation/Held-out Action Error": errors.action_error,
+                "Imitation/Held-out Accuracy": errors.accuracy,
+            }
+            reporter.add_metrics(name, {tag: value for tag, value in figures.items() if value is not None})
+            reporter.advance(name, step, training=True)
+        if not imitation.stalled:
+            logger.info("Stopped at max_steps. The held-out loss may fall further if you raise it.")
+    except KeyboardInterrupt:
+        logger.info("Interrupted.")
+    interrupts.hold()
+    return step
+
+
+def _behavior_name(recorded: str, settings: RunSettings) -> str:
+    """The config's only behavior, or else the recording's."""
+    if len(settings.behaviors) == 1:
+        return next(iter(settings.behaviors))
+    if recorded not in settings.behaviors and settings.default_settings is None:
+        raise ConfigError(
+            f"The recording is of {recorded!r}, and the configuration lists {list(settings.behaviors)}. "
+            "Choose one with --behavior."
+        )
+    return recorded
+
+
+def _verdict(imitation: Imitation, errors: Errors) -> str:
+    blind_error, blind_accuracy = imitation.blind_errors()
+    parts = []
+    if errors.action_error is not None:
+        parts.append(f"action error {errors.action_error:.3f} (a constant guess: {blind_error:.3f})")
+    if errors.accuracy is not None:
+        parts.append(f"accuracy {errors.accuracy:.1%} (a constant guess: {blind_accuracy:.1%})")
+    return f"Held-out error, on {imitation.split.description}: {', '.join(parts)}."
