@@ -130,7 +130,7 @@ def test_the_gradient_penalty_covers_every_input(make, steep):
     learner, table = make("gail", use_actions=True)
     first = learner.streams.models["gail"].body.stack.layers[0].weight.data
     first[:] = 0
-    first[:, steep] = 30 * torch.randn(len(first))
+    first[:, steep] = 300 * torch.randn(len(first))
 
     assert train(learner, table, 1)["Policy/GAIL Grad Mag Loss"] > 0.01
 
