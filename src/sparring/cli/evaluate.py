@@ -12,7 +12,11 @@ from sparring.config.flags import add_game_flags, flag_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="a run's folder, a checkpoint or an .onnx file")
+    parser.add_argument(
+        "model",
+        type=Path,
+        help="a run's folder, a checkpoint or an .onnx file; in StarCraft II also baseline:random or baseline:scripted",
+    )
     parser.add_argument(
         "--episodes", type=positive_integer, default=100, metavar="N", help="for each behavior (default: 100)"
     )

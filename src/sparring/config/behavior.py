@@ -154,6 +154,20 @@ class EncoderSettings(Section):
         return path
 
 
+class Convolution(Section):
+    """One layer of the encoder of feature layers."""
+
+    channels: Annotated[PositiveCount, Field(le=1024)]
+    """Planes that it gives."""
+    size: Literal[1, 3, 5, 7, 9]
+    """Taps along each side of its kernel."""
+    dilation: Annotated[PositiveCount, Field(le=128)] = 1
+    """Pixels from one tap to the next."""
+
+
+FULLY_CONV = [Convolution(channels=16, size=5), Convolution(channels=32, size=3)]
+
+
 class NetworkSettings(Section):
     """The shape of a network."""
 
@@ -175,6 +189,8 @@ class NetworkSettings(Section):
     """Take the most likely action instead of sampling, in training too."""
     encoders: Annotated[dict[str, EncoderSettings], EmptyIsMapping] = Field(default_factory=dict)
     """The user's own encoders, by sensor name."""
+    convolutions: Annotated[list[Convolution], Field(min_length=1, max_length=64)] = FULLY_CONV
+    """The encoder of feature layers."""
 
     @property
     def window(self) -> int:
@@ -299,6 +315,8 @@ class BehaviorSettings(Section):
     """Reward streams by name: extrinsic (the default), curiosity, rnd, gail."""
     init_path: PathText | None = None
     """A checkpoint to take the first weights from."""
+    frozen: bool = False
+    """Act with the loaded weights and never learn, while other behaviors do."""
     keep_checkpoints: Integer = 5
     """Numbered checkpoints kept; 0 or less keeps all."""
     even_checkpoints: bool = False

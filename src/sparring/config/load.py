@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from sparring.config.behavior import HYPERPARAMETERS, BehaviorSettings
+from sparring.config.behavior import FULLY_CONV, HYPERPARAMETERS, BehaviorSettings
 from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
 from sparring.config.flags import flag_names
 from sparring.config.review import advice, lesson_faults, misfits
@@ -27,8 +27,15 @@ _OWN_KEYS: dict[str | int, dict[str, Any]] = {
     "hyperparameters": {"clip_value_loss": False, "n_step": 1},
     "self_play": {"favor_hard_opponents": False},
     "completion_criteria": {"statistic": None},
-    "network_settings": {"encoders": {}},
-    "env_settings": {"env_kwargs": {}, "subprocesses": False, "float_image_order": "auto", "agents": {}},
+    "network_settings": {"encoders": {}, "convolutions": [layer.model_dump() for layer in FULLY_CONV]},
+    "env_settings": {
+        "env_kwargs": {},
+        "subprocesses": False,
+        "float_image_order": "auto",
+        "agents": {},
+        "starcraft": None,
+    },
+    "default_settings": {"frozen": False},  # and any behavior
 }
 
 
@@ -64,7 +71,8 @@ def settings_yaml(settings: RunSettings) -> str:
     values["environment_parameters"] = values["environment_parameters"] or None
     inherited = values["default_settings"]
     values["behaviors"] = {
-        name: _without_own_defaults(behavior, (), inherited) for name, behavior in values["behaviors"].items()
+        name: _without_own_defaults(behavior, ("default_settings",), inherited)
+        for name, behavior in values["behaviors"].items()
     }
     for key in ("default_settings", "env_settings", "environment_parameters"):
         values[key] = _without_own_defaults(values[key], (key,), None)

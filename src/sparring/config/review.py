@@ -6,15 +6,17 @@ from sparring.config.behavior import BehaviorSettings, LearnedRewardSettings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import did_you_mean
 from sparring.config.settings import EnvSettings, RunSettings
+from sparring.config.starcraft import is_starcraft
 
 _KINDS = {"builtin": "a built-in game", "gym": "a gym: game", "pettingzoo": "a pettingzoo: game"}
-_UNITY = "a Unity game"
+_UNITY, _STARCRAFT = "a Unity game", "a StarCraft II game"
 # The kinds of game that read each key.
 _READ_BY = {
     "env_args": [_UNITY],
     "env_kwargs": [_KINDS["gym"], _KINDS["pettingzoo"]],
     "subprocesses": [_KINDS["gym"], _KINDS["pettingzoo"]],
     "agents": [_KINDS["pettingzoo"]],
+    "starcraft": [_STARCRAFT],
 }
 
 
@@ -30,6 +32,8 @@ def misfits(env: EnvSettings) -> Iterator[Problem]:
     """Keys that the chosen kind of game would ignore."""
     prefix, colon, _ = (env.env_path or "").partition(":")
     kind = _KINDS.get(prefix, _UNITY) if colon else _UNITY
+    if is_starcraft(env.env_path):
+        kind = _STARCRAFT
     chosen = f"{env.env_path!r} is {kind}" if env.env_path else "without --env the game is the Unity Editor"
     for key, readers in _READ_BY.items():
         if getattr(env, key) and kind not in readers:

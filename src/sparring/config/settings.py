@@ -21,6 +21,7 @@ from sparring.config.fields import (
     did_you_mean,
 )
 from sparring.config.parameters import Parameters
+from sparring.config.starcraft import StarCraftSettings
 from sparring.errors import ConfigError
 
 
@@ -50,7 +51,7 @@ class EnvSettings(Section):
     """Which game to play, and how to start it."""
 
     env_path: PathText | None = None
-    """A Unity player, builtin:NAME, gym:ID or pettingzoo:MODULE; null waits for the Unity Editor."""
+    """A Unity player, builtin:NAME, gym:ID, pettingzoo:MODULE or sc2:MAP; null waits for the Unity Editor."""
     env_args: list[str] | None = None
     """Command-line arguments for a Unity player."""
     base_port: Port = 5005
@@ -77,6 +78,8 @@ class EnvSettings(Section):
     """Axis order of a Unity game's uncompressed images; auto goes by its package version."""
     agents: Annotated[dict[str, AgentRole], EmptyIsMapping] = Field(default_factory=dict)
     """Behavior and team of PettingZoo agents, by a glob pattern of their names."""
+    starcraft: StarCraftSettings | None = None
+    """How StarCraft II or one of its simulated mini-games is played; null means the defaults."""
 
     def real_seed(self) -> int:
         """The seed that was set, or a fresh one at each call if it is -1."""

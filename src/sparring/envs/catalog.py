@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.config.settings import RunSettings
+from sparring.config.starcraft import is_starcraft
 from sparring.envs.protocol import Env
 
 Factory = Callable[..., Any]  # makes a Gymnasium or PettingZoo environment
@@ -22,6 +23,10 @@ def open_env(
         if factory is not None:
             return open_factory(factory, game, seed=seed)
         return (open_gym if kind == "gym" else open_pettingzoo)(name, game, seed=seed)
+    if is_starcraft(game.env_path):
+        from sparring.envs.starcraft.catalog import open_real, open_simulated
+
+        return (open_real if kind == "sc2" else open_simulated)(name, game, seed)
     if kind == "builtin":
         from sparring.envs.builtin.catalog import open_builtin
 
@@ -38,6 +43,10 @@ def default_config(env: str | Factory | None) -> dict[str, Any] | None:
         from sparring.envs.python.open import python_config
 
         return python_config()
+    if is_starcraft(env):
+        from sparring.envs.starcraft.catalog import starcraft_config
+
+        return starcraft_config()
     if kind == "builtin":
         from sparring.envs.builtin.catalog import builtin_config
 

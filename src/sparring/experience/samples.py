@@ -29,10 +29,16 @@ class Coefficients(NamedTuple):
     clip_values: bool
 
 
-def active_components(spec: BehaviorSpec, masks: Array) -> Array:
-    """[N, C] 1.0 for the components that the policy had a say in. A branch with nothing allowed is 0.0."""
+def active_components(spec: BehaviorSpec, masks: Array, discrete: Array) -> Array:
+    """[N, C] 1.0 for the components that the policy had a say in, given its [N, B] choices.
+
+    A branch with nothing allowed is 0.0, and so is an argument that the chosen function does not take.
+    """
     active = np.ones((len(masks), spec.components), np.float32)
     if spec.branches:
         starts = np.cumsum([0, *spec.branches[:-1]])
         active[:, spec.continuous :] = np.logical_or.reduceat(masks, starts, axis=1)
+    if spec.arguments:
+        takes = np.array([np.isin(range(len(spec.branches)), (0, *taken)) for taken in spec.arguments])
+        active[:, spec.continuous :] *= takes[discrete[:, 0]] * active[:, [spec.continuous]]
     return active

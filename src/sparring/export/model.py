@@ -24,6 +24,8 @@ _TRACED_BATCHES = (2, 3)
 
 def export_policy(policy: Policy) -> bytes:
     """The contents of a checked .onnx file. Changes neither the policy nor any global random state."""
+    if policy.spec.screen is not None:
+        raise ExportError("A policy that reads feature layers has no ONNX form. Use its checkpoint instead.")
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             with _DetachedCopies():

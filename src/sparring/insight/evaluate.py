@@ -9,12 +9,13 @@ import torch
 
 from sparring.config.parameters import lesson_samplers
 from sparring.config.settings import RunSettings
+from sparring.config.starcraft import is_starcraft
 from sparring.envs.catalog import Factory, open_env
 from sparring.envs.protocol import Env
-from sparring.errors import GameError
+from sparring.errors import ConfigError, GameError
 from sparring.experience.roster import Episodes
 from sparring.fast.threads import modest_threads
-from sparring.insight.models import Model, load_models, match_model
+from sparring.insight.models import BASELINES, Model, baseline_models, load_models, match_model
 from sparring.run.collector import Collector
 from sparring.steps import Actions, Steps
 
@@ -43,13 +44,25 @@ def evaluate_models(
     factory: Factory | None = None,
     import_encoders: bool = False,
 ) -> dict[str, Score]:
-    """Play the models at `path` in the game that `settings` or `factory` give."""
+    """Play the models at `path`, or one of the `BASELINES`, in the game that `settings` or `factory` give."""
     seed = settings.env_settings.real_seed()
+    if str(path) in BASELINES:
+        return _evaluate_baseline(str(path), settings, seed, episodes)
     models = load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
     with closing(open_env(settings, seed, None, factory)) as env, modest_threads(), torch.random.fork_rng([]):
         torch.manual_seed(seed)
         env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
         return play(env, models, episodes)
+
+
+def _evaluate_baseline(which: str, settings: RunSettings, seed: int, episodes: int) -> dict[str, Score]:
+    game = settings.env_settings.env_path or ""
+    if not is_starcraft(game):
+        raise ConfigError(
+            f"{which} plays StarCraft II only. Pass such a game, as in --env builtin:MoveToBeacon."
+        )
+    with closing(open_env(settings, seed, None)) as env:
+        return play(env, baseline_models(which, game, env.behaviors, seed), episodes)
 
 
 def play(env: Env, models: list[Model], episodes: int) -> dict[str, Score]:

@@ -1,11 +1,12 @@
 """Trained models, whether checkpoints or ONNX files, behind one face."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from sparring.envs.starcraft.baselines import RandomPlayer, ScriptedPlayer
 from sparring.errors import CheckpointError
 from sparring.experience.table import Decisions
 from sparring.export.runtime import OnnxPolicy
@@ -13,7 +14,9 @@ from sparring.fast.choose import choose_actor
 from sparring.fast.protocols import Actor
 from sparring.run.checkpoint import find_checkpoints, read_checkpoint
 from sparring.spec import BehaviorSpec
-from sparring.steps import Array
+from sparring.steps import Actions, Array
+
+BASELINES = RANDOM, SCRIPTED = "baseline:random", "baseline:scripted"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,18 @@ def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: 
     return models
 
 
+def baseline_models(
+    which: str, env_path: str, behaviors: Mapping[str, BehaviorSpec], seed: int
+) -> list[Model]:
+    """One of the `BASELINES`, for each behavior of a StarCraft II game."""
+    rng, map_name = np.random.default_rng(seed), env_path.partition(":")[2]
+    models = []
+    for name, spec in behaviors.items():
+        player = RandomPlayer(spec, rng) if which == RANDOM else ScriptedPlayer(name, spec, map_name, rng)
+        models.append(Model(name, spec, _BaselineActor(player), 0))
+    return models
+
+
 def match_model(name: str, behaviors: Mapping[str, BehaviorSpec], models: list[Model]) -> Model:
     """The model that plays the behavior `name`: its namesake, or the only one if the game has only one behavior."""
     named = [model for model in models if model.behavior == name]
@@ -57,6 +72,17 @@ def match_model(name: str, behaviors: Mapping[str, BehaviorSpec], models: list[M
             "Use a model that was trained on this game."
         )
     return model
+
+
+class _BaselineActor:
+    name = "a baseline"
+
+    def __init__(self, player: Callable[[Array, Array], Array]) -> None:
+        self._player = player
+
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        nothing = np.empty((len(masks), 0), np.float32)
+        return Decisions(Actions(nothing, self._player(observations[0], masks)), nothing, nothing, memory)
 
 
 class _OnnxActor:

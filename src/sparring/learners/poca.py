@@ -101,7 +101,7 @@ class POCA:
             table, values, pay, groups.outcome, self._hyper.lambd, self._settings.time_horizon
         )
         advantage = on_policy.policy_advantage(returns, baselines, transitions)
-        active = active_components(self.policy.spec, table.masks)
+        active = active_components(self.policy.spec, table.masks, table.discrete)
         samples = Samples(table, active, advantage, returns, values, value_memory)
         return GroupSamples(samples, groups, baselines, baseline_memory)
 

@@ -72,7 +72,7 @@ class PPO:
             table, values, pay, table.successor, self._hyper.lambd, self._settings.time_horizon
         )
         advantage = on_policy.policy_advantage(returns, values, transitions)
-        active = active_components(self.policy.spec, table.masks)
+        active = active_components(self.policy.spec, table.masks, table.discrete)
         return Samples(table, active, advantage, returns, values, critic_memory)
 
     def loss(

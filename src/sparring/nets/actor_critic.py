@@ -53,8 +53,9 @@ class ActorCritic(nn.Module):
             filled: [W, L] true at the real steps.
         """
         inputs = self.policy.inputs(observations)
-        features = self.policy.body.over_windows(inputs, memory, filled)
-        distribution = self.policy.heads(features, masks)
+        planes = self.policy.body.encoder.planes(inputs)
+        features = self.policy.body.over_windows(inputs, memory, filled, planes)
+        distribution = self.policy.heads(features, masks, planes)
         if self.critic.body is not None:
             features = self.critic.body.over_windows(inputs, critic_memory, filled)
         return distribution, self.critic.heads(features)

@@ -25,19 +25,23 @@ class Body(nn.Module):
         self.width = hidden if self.memory is None else self.memory.width
         self.memory_size = 0 if self.memory is None else self.memory.size
 
-    def forward(self, inputs: Sequence[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, inputs: Sequence[Tensor], memory: Tensor, planes: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """One step for each of N agents: [N, width] features, and their next [N, memory size] memories."""
-        features = self.perceive(inputs)
+        features = self.perceive(inputs, planes)
         return (features, memory) if self.memory is None else self.memory.step(features, memory)
 
-    def over_windows(self, inputs: Sequence[Tensor], memory: Tensor, filled: Tensor) -> Tensor:
+    def over_windows(
+        self, inputs: Sequence[Tensor], memory: Tensor, filled: Tensor, planes: Tensor | None = None
+    ) -> Tensor:
         """[N, width] features of the steps of several windows; see `Memory.over_windows`."""
-        features = self.perceive(inputs)
+        features = self.perceive(inputs, planes)
         return features if self.memory is None else self.memory.over_windows(features, memory, filled)
 
-    def perceive(self, inputs: Sequence[Tensor]) -> Tensor:
-        """[N, hidden units] features of each step alone, before memory."""
-        return self.digest(*self.encoder(inputs))
+    def perceive(self, inputs: Sequence[Tensor], planes: Tensor | None = None) -> Tensor:
+        """[N, hidden units] features of each step alone, before memory. For `planes`, see `SensorEncoder`."""
+        return self.digest(*self.encoder(inputs, planes))
 
     def digest(self, encoding: Tensor, goal: Tensor | None) -> Tensor:
         """The hidden layers alone. Any `extra_inputs` stand after the sensors' encoding."""

@@ -1,6 +1,7 @@
 """All of a behavior's sensors as one vector."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from sparring.config.behavior import NetworkSettings
 from sparring.errors import ConfigError
 from sparring.nets.attention import EntityEncoder
 from sparring.nets.custom import custom_encoder
+from sparring.nets.fully_conv import FullyConv
 from sparring.nets.images import image_encoder
 from sparring.spec import Sensor, SensorKind
 
@@ -28,6 +30,9 @@ class SensorEncoder(nn.Module):
         built = [_encoder(sensors[index], settings) for index in self._direct]
         self.encoders = nn.ModuleList(encoder for encoder, _ in built)
         widths = [width for _, width in built]
+        self._screen = next(
+            (place for place, index in enumerate(self._direct) if sensors[index].layers), None
+        )
         self._is_goal = [sensors[index].goal for index in self._direct]
         self.entities: EntityEncoder | None = None
         if self._pooled:
@@ -37,9 +42,23 @@ class SensorEncoder(nn.Module):
         self.width = sum(widths)
         self.goal_width = sum(width for width, goal in zip(widths, self._is_goal, strict=True) if goal)
 
-    def forward(self, inputs: Sequence[Tensor]) -> tuple[Tensor, Tensor | None]:
-        """The [N, width] encoding, and the [N, goal width] part of it that comes from goal signals."""
-        parts = [encoder(inputs[index]) for index, encoder in zip(self._direct, self.encoders, strict=True)]
+    def planes(self, inputs: Sequence[Tensor]) -> Tensor | None:
+        """[N, channels, H, W] features of each pixel of the first sensor that has layers, if one has."""
+        if self._screen is None:
+            return None
+        return cast("FullyConv", self.encoders[self._screen]).planes(inputs[self._direct[self._screen]])
+
+    def forward(self, inputs: Sequence[Tensor], planes: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """The [N, width] encoding, and the [N, goal width] part of it that comes from goal signals.
+
+        A caller that needs the `planes` too passes them in, so that they are not worked out twice.
+        """
+        parts = [
+            cast("FullyConv", encoder).summarize(planes)
+            if planes is not None and place == self._screen
+            else encoder(inputs[self._direct[place]])
+            for place, encoder in enumerate(self.encoders)
+        ]
         if self.entities is not None:
             parts.append(
                 self.entities([inputs[index] for index in self._pooled], _join(parts) if parts else None)
@@ -49,6 +68,13 @@ class SensorEncoder(nn.Module):
 
 
 def _encoder(sensor: Sensor, settings: NetworkSettings) -> tuple[nn.Module, int]:
+    if sensor.kind is SensorKind.LAYERS:
+        if sensor.name in settings.encoders:
+            raise ConfigError(
+                f"Sensor {sensor.name!r} has feature layers, which take no custom encoder. "
+                "Remove it from network_settings.encoders, and shape the network with `convolutions`."
+            )
+        return FullyConv(sensor, settings.convolutions, settings.hidden_units), settings.hidden_units
     if sensor.name in settings.encoders:
         return custom_encoder(sensor, settings.encoders[sensor.name])
     if sensor.kind is SensorKind.IMAGE:

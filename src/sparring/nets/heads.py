@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from sparring.nets.layers import he_linear
 from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian, SquashedGaussian
+from sparring.spec import BehaviorSpec
 
 LOG_STD_RANGE = -20.0, 2.0
 _MEAN_GAIN = 0.2
@@ -17,19 +18,31 @@ class ActionHeads(nn.Module):
     """One layer for all heads: the Gaussian's means, then each branch's logits.
 
     The Gaussian's spread is a free parameter or, if it is `squashed`, a second layer's output.
+    A spatial branch's logits are a 1 x 1 convolution over the screen's planes. Its outputs here are that
+    convolution's weights, which is how memory and the other sensors have a say in where it points.
     """
 
-    def __init__(self, width: int, continuous: int, branches: tuple[int, ...], squashed: bool) -> None:
+    def __init__(self, width: int, spec: BehaviorSpec, channels: int, squashed: bool) -> None:
         super().__init__()
-        self.continuous, self.branches = continuous, branches
-        self.output = he_linear(width, continuous + sum(branches))
+        continuous = spec.continuous
+        self.continuous, self.branches, self._spatial = continuous, spec.branches, spec.spatial
+        self._outputs = [
+            channels if each in spec.spatial else size for each, size in enumerate(spec.branches)
+        ]
+        self.output = he_linear(width, continuous + sum(self._outputs))
         self.output.weight.data[:continuous] *= _MEAN_GAIN
         self.output.weight.data[continuous:] *= _LOGIT_GAIN
         self.log_std = nn.Parameter(torch.zeros(continuous)) if continuous and not squashed else None
         self.spread = he_linear(width, continuous, _MEAN_GAIN) if continuous and squashed else None
 
-    def forward(self, features: Tensor, masks: Tensor) -> ActionDistribution:
-        """`features` is [N, width]; `masks` is [N, sum of branches], true or 1.0 where allowed."""
+    def forward(self, features: Tensor, masks: Tensor, planes: Tensor | None = None) -> ActionDistribution:
+        """The distribution of N agents.
+
+        Args:
+            features: [N, width].
+            masks: [N, sum of branches], true or 1.0 where allowed.
+            planes: [N, channels, H, W], if there is a spatial branch.
+        """
         outputs = self.output(features)
         gaussian: Gaussian | None = None
         if self.log_std is not None:
@@ -40,11 +53,13 @@ class ActionHeads(nn.Module):
             gaussian = SquashedGaussian(
                 outputs[:, : self.continuous], self.spread(features).clamp(*LOG_STD_RANGE)
             )
-        branches, start = [], 0
-        for size in self.branches:
-            logits = outputs[:, self.continuous + start : self.continuous + start + size]
+        branches, start, first = [], 0, self.continuous
+        for branch, (size, width) in enumerate(zip(self.branches, self._outputs, strict=True)):
+            logits = outputs[:, first : first + width]
+            if planes is not None and branch in self._spatial:
+                logits = (planes.permute(0, 2, 3, 1).flatten(1, 2) @ logits.unsqueeze(2)).squeeze(2)
             branches.append(Categorical.masked(logits, masks[:, start : start + size].float()))
-            start += size
+            start, first = start + size, first + width
         return ActionDistribution(gaussian, branches)
 
 

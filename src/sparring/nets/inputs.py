@@ -57,7 +57,7 @@ class Inputs(nn.Module):
         )
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
-        """One [N, *shape] float32 tensor a sensor."""
+        """One [N, *shape] float32 tensor a sensor. Feature layers stay integers."""
         return [
             values / 255 if values.dtype == torch.uint8 else scaler(values)
             for scaler, values in zip(self.scalers, observations, strict=True)

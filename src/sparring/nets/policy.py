@@ -22,7 +22,7 @@ class Policy(nn.Module):
         self.spec = spec
         self.inputs = Inputs(spec.sensors, settings.normalize)
         self.body = Body(spec.sensors, settings)
-        self.heads = ActionHeads(self.body.width, spec.continuous, spec.branches, squashed)
+        self.heads = ActionHeads(self.body.width, spec, settings.convolutions[-1].channels, squashed)
         self.memory_size = self.body.memory_size
 
     def forward(
@@ -35,14 +35,17 @@ class Policy(nn.Module):
             masks: [N, sum of branches], true or 1.0 where allowed.
             memory: [N, memory size], zeros at the start of an episode.
         """
-        features, memory = self.body(self.inputs(observations), memory)
-        return self.heads(features, masks), memory
+        inputs = self.inputs(observations)
+        planes = self.body.encoder.planes(inputs)
+        features, memory = self.body(inputs, memory, planes)
+        return self.heads(features, masks, planes), memory
 
     def over_windows(
         self, inputs: Sequence[Tensor], masks: Tensor, memory: Tensor, filled: Tensor
     ) -> ActionDistribution:
         """The distributions at the steps of windows, given the result of `self.inputs`; see `Memory.over_windows`."""
-        return self.heads(self.body.over_windows(inputs, memory, filled), masks)
+        planes = self.body.encoder.planes(inputs)
+        return self.heads(self.body.over_windows(inputs, memory, filled, planes), masks, planes)
 
 
 def _check_usable(spec: BehaviorSpec) -> None:
@@ -55,4 +58,9 @@ def _check_usable(spec: BehaviorSpec) -> None:
         raise GameError(
             f"The agents have no actions, or a branch has size 0 ({spec.describe()}). "
             "Set the actions in Behavior Parameters."
+        )
+    pixels = 0 if spec.screen is None else spec.screen.shape[1] * spec.screen.shape[2]
+    if any(spec.branches[branch] != pixels for branch in spec.spatial):
+        raise GameError(
+            f"A spatial branch must have one choice for each pixel of the feature layers ({spec.describe()})."
         )

@@ -21,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 def try_export(name: str, policy: Policy) -> bytes | None:
     """The policy as an ONNX model. A failure is a warning: it must never end a run."""
+    if policy.spec.screen is not None:
+        logger.info("%s reads feature layers, so it is saved as checkpoints only, with no ONNX model.", name)
+        return None
     try:
         return export_policy(policy)
     except ExportError as error:
@@ -76,7 +79,7 @@ class Archive:
             save_replay(learner.replay, self._folder.replay(name))
 
     def _export(self, name: str, step: int, policy: Policy) -> Path | None:
-        if (model := try_export(name, policy)) is None:
+        if policy.spec.screen is not None or (model := try_export(name, policy)) is None:
             return None
         numbered, latest = self._folder.numbered(name, step, ".onnx"), self._folder.model(name)
         try:

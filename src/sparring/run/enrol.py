@@ -61,7 +61,7 @@ def _enrol(name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, 
     step = 0 if resumed is None else resumed.step
     actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)
     inference = run.settings.checkpoint_settings.inference
-    training = not inference and step <= settings.max_steps
+    training = not inference and not settings.frozen and step <= settings.max_steps
     if training:
         logger.info("%s acts with %s and learns with %s.", name, actor.name, learner.method)
         try_export(name, learner.policy)  # Better to hear of a failure now than after a night's training.
@@ -69,7 +69,7 @@ def _enrol(name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, 
             learner.replay.reserve()
             if resumed is not None and settings.saves_replay:
                 load_replay(learner.replay, run.folder.replay(name))
-    elif not inference:
+    elif not inference and not settings.frozen:
         logger.warning(
             "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
         )
@@ -78,7 +78,9 @@ def _enrol(name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, 
         if resumed is not None and resumed.self_play:
             league.behaviors[name].load_state_dict(resumed.self_play["opponents"])
     collector = Collector(name, spec, actor, learner.policy.memory_size, record=training)
-    return Trainee(name, settings, learner, collector, step)
+    trainee = Trainee(name, settings, learner, collector, step)
+    trainee.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
+    return trainee
 
 
 def _load_weights(name: str, learner: Learner, settings: BehaviorSettings, run: Run) -> Checkpoint | None:
@@ -91,6 +93,8 @@ def _load_weights(name: str, learner: Learner, settings: BehaviorSettings, run: 
     if (path := starting_checkpoint(name, settings, run.source)) is not None:
         restore(learner, settings, path)
         logger.info("Initializing %s from %s, at step 0.", name, path)
+    elif settings.frozen:
+        raise ConfigError("it is frozen, but has no weights to load. Set init_path or --initialize-from.")
     elif start.resume:
         logger.warning("%s has no checkpoint in %s, so it starts afresh.", name, run.folder.path)
     elif start.inference:

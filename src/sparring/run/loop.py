@@ -50,7 +50,7 @@ class Loop:
             for name in report.steps:
                 self._learn(self.trainees[name])
             finished = [name for name, trainee in self.trainees.items() if not trainee.training]
-            if finished and len(finished) == len(self.trainees) and not self._inference:
+            if finished and len(finished) == len(self.trainees) and not self._inference and self._over():
                 return
             reset = not self._inference and (
                 self._advance_lessons() | self._league.change_team_if_due(finished)
@@ -68,6 +68,11 @@ class Loop:
         self._advisor.conclude()
         for name, opponents in self._league.behaviors.items():
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
+
+    def _over(self) -> bool:
+        """Asked when nobody is training. Frozen behaviors alone wait, up to their `max_steps`, for one that will."""
+        trainees = self.trainees.values()
+        return any(not each.settings.frozen or each.step > each.settings.max_steps for each in trainees)
 
     def _enrol(self, name: str) -> None:
         trainee = enrol(name, self._env.behaviors[name], self._run, self._league)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import yaml
 
+from sparring.config.starcraft import MINI_GAMES
 from sparring.envs.builtin.matches import Matches
 from sparring.envs.builtin.simulation import Simulation
 from sparring.envs.protocol import Env
@@ -45,7 +46,8 @@ def builtin_config(name: str) -> dict[str, Any]:
 def _check_name(name: str) -> None:
     if name in _ALL:
         return
-    spellings = {known.lower(): known for known in _ALL}
+    choices = [*_ALL, *MINI_GAMES]
+    spellings = {known.lower(): known for known in choices}
     likely = difflib.get_close_matches(name.lower(), spellings, n=1)
     hint = f" Did you mean builtin:{spellings[likely[0]]}?" if likely else ""
-    raise ConfigError(f"There is no built-in scene {name!r}.{hint} The choices: {', '.join(_ALL)}.")
+    raise ConfigError(f"There is no built-in scene {name!r}.{hint} The choices: {', '.join(choices)}.")

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
@@ -65,7 +65,14 @@ def prepare_log(game: int, log_folder: Path | None, env_args: Sequence[str]) -> 
 class Player:
     """A running player. It is detached from the terminal, so that Ctrl-C reaches only the trainer."""
 
-    def __init__(self, program: Path, arguments: Sequence[str], show_output: bool) -> None:
+    def __init__(
+        self,
+        program: Path,
+        arguments: Sequence[str],
+        show_output: bool,
+        working_folder: Path | None = None,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
         after_flag = pairwise(arguments)
         self._log = next((Path(path) for flag, path in after_flag if flag.lower() == "-logfile"), None)
         # A player that cannot start, as for a missing library, says so here and not in its log.
@@ -74,6 +81,8 @@ class Player:
         try:
             self._process = subprocess.Popen(
                 [program, *arguments],
+                cwd=working_folder,
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -1,0 +1,1 @@
+"""StarCraft II: the real game, simulations of its mini-games, and the agents that play either."""

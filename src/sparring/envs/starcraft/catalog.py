@@ -1,0 +1,46 @@
+"""Opening StarCraft II, real or simulated. Neither is imported before it is needed."""
+
+import importlib.util
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import yaml
+
+from sparring.config.settings import EnvSettings
+from sparring.config.starcraft import StarCraftSettings
+from sparring.envs.protocol import Env
+from sparring.envs.starcraft.agents import Flat, SelectThenMove
+from sparring.errors import ConfigError
+
+GAMES_IN_A_COPY = 16
+_AGENTS: dict[str, type[SelectThenMove | Flat]] = {"select_then_move": SelectThenMove, "flat": Flat}
+
+
+def open_simulated(name: str, game: EnvSettings, seed: int) -> Env:
+    """One of the `MINI_GAMES`."""
+    from sparring.envs.starcraft.simulation import SimulatedGames
+
+    settings = game.starcraft or StarCraftSettings()
+    count = GAMES_IN_A_COPY * game.num_envs * game.num_areas
+    games = SimulatedGames(name, settings, count, np.random.default_rng(seed % 2**64))
+    return _AGENTS[settings.agent](games, settings)
+
+
+def open_real(name: str, game: EnvSettings, seed: int) -> Env:
+    """Launch `num_envs` copies of the installed game on a map."""
+    if not all(map(importlib.util.find_spec, ("s2clientprotocol", "websocket"))):
+        raise ConfigError(
+            f"sc2:{name} needs pys2clientprotocol and websocket-client. Install Sparring's `starcraft` extra."
+        )
+    from sparring.envs.starcraft.real import RealGames
+
+    settings = game.starcraft or StarCraftSettings()
+    games = RealGames(name, settings, game.num_envs, seed=seed, timeout=game.timeout_wait)
+    return _AGENTS[settings.agent](games, settings)
+
+
+def starcraft_config() -> dict[str, Any]:
+    """The settings that train any map when no config file is given."""
+    text = resources.files("sparring.envs.starcraft").joinpath("defaults.yaml").read_text(encoding="utf-8")
+    return yaml.safe_load(text)

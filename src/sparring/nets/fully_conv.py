@@ -1,0 +1,90 @@
+"""The FullyConv encoder of feature layers (Vinyals et al., 2017). `C` counts the channels of its planes."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sparring.config.behavior import Convolution
+from sparring.nets.layers import he_linear
+from sparring.spec import Layer, Sensor
+
+_EMBEDDING_WIDTH = 8
+_GRID = 4  # cells each way that the planes are averaged to, on their way to the hidden layers
+_SCALAR_GAIN = 0.2  # Logarithms of hit points reach 5, where an embedding is about 1.
+
+
+class LayerEmbedding(nn.Module):
+    """A 1 x 1 convolution over the categorical layers, one-hot, and `log(1 + value)` of the scalar ones.
+
+    Zero means "nothing here" in every layer and adds nothing, so only occupied pixels are worked on: a
+    few in a hundred. A category past a layer's last has a spare row.
+    """
+
+    categorical: Tensor  # the indices of those layers
+    scalar: Tensor
+    spare: Tensor  # each categorical layer's number of categories
+    first_row: Tensor  # where its rows of `table` start
+
+    def __init__(self, layers: Sequence[Layer], width: int) -> None:
+        super().__init__()
+        sizes = [layer.categories for layer in layers if layer.categories]
+        *starts, rows = accumulate((size + 1 for size in sizes), initial=0)
+        buffers = {
+            "categorical": [index for index, layer in enumerate(layers) if layer.categories],
+            "scalar": [index for index, layer in enumerate(layers) if not layer.categories],
+            "spare": sizes,
+            "first_row": starts,
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.int64), persistent=False)
+        self.table = nn.Parameter(torch.randn(rows, width) / len(layers) ** 0.5)
+        self.slopes = nn.Parameter(torch.randn(len(self.scalar), width) * _SCALAR_GAIN / len(layers) ** 0.5)
+
+    def forward(self, layers: Tensor) -> Tensor:
+        """[N, layers, H, W] integers to [N, width, H, W], channels last in memory."""
+        count, _, height, width = layers.shape
+        flat = layers.flatten(2)
+        screen, pixel = flat.amax(dim=1).gt(0).nonzero(as_tuple=True)
+        values = flat[screen, :, pixel].long().clamp(min=0)  # [occupied, layers]
+        categories = values[:, self.categorical].minimum(self.spare)
+        rows = self.table.index_select(0, (categories + self.first_row).flatten())
+        rows = rows.view(*categories.shape, self.table.shape[1]) * (categories > 0).unsqueeze(2)
+        embedded = rows.sum(dim=1) + values[:, self.scalar].log1p() @ self.slopes
+        planes = embedded.new_zeros(count * height * width, embedded.shape[1])
+        planes.index_copy_(0, screen * (height * width) + pixel, embedded)
+        return planes.view(count, height, width, -1).permute(0, 3, 1, 2)
+
+
+class FullyConv(nn.Module):
+    """Convolutions that keep the screen's size, so that a spatial head can point at any of its pixels."""
+
+    def __init__(self, sensor: Sensor, convolutions: Sequence[Convolution], width: int) -> None:
+        super().__init__()
+        self.embedding = LayerEmbedding(sensor.layers, _EMBEDDING_WIDTH)
+        self.channels = _EMBEDDING_WIDTH
+        self.convolutions = nn.Sequential()
+        for each in convolutions:
+            padding = each.size // 2 * each.dilation
+            layer = nn.Conv2d(self.channels, each.channels, each.size, 1, padding, each.dilation)
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(layer.get_parameter("bias"))
+            self.convolutions.extend([layer, nn.ReLU(inplace=True)])
+            self.channels = each.channels
+        self._cell = [-(-side // _GRID) for side in sensor.shape[1:]]
+        rows, columns = (-(-side // cell) for side, cell in zip(sensor.shape[1:], self._cell, strict=True))
+        self.dense = he_linear(self.channels * rows * columns, width)
+
+    def forward(self, layers: Tensor) -> Tensor:
+        """[N, width] features of [N, layers, H, W] integers."""
+        return self.summarize(self.planes(layers))
+
+    def planes(self, layers: Tensor) -> Tensor:
+        """[N, C, H, W]."""
+        return self.convolutions(self.embedding(layers))
+
+    def summarize(self, planes: Tensor) -> Tensor:
+        """[N, width]. The paper flattens the planes whole, into a layer of millions of weights."""
+        return F.relu(self.dense(F.avg_pool2d(planes, self._cell, ceil_mode=True).flatten(1)))
