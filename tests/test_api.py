@@ -82,5 +82,6 @@ def test_every_public_name_resolves_and_is_documented():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.name)
 def test_each_example_config_loads_without_a_warning(path, caplog):
-    load_settings(path, {"env_settings": {"env_path": "pettingzoo:any"}})
+    game = "sc2:any" if path.name.startswith("starcraft") else "pettingzoo:any"
+    load_settings(path, {"env_settings": {"env_path": game}})
     assert not caplog.records

@@ -61,6 +61,7 @@ def collect(kind, spec, memory=None, allowed=0.8, **hyperparameters):
 
 def test_the_embedding_equals_a_loop_over_pixels_with_a_spare_row_for_unknown_categories():
     embedding, layers = LayerEmbedding(LAYERS, 4), screens(2, np.random.default_rng(0))
+    embedding.place.data.normal_()
     side_rows, type_rows = embedding.table.split([4, 6])
 
     planes = embedding(torch.from_numpy(layers))
@@ -68,6 +69,9 @@ def test_the_embedding_equals_a_loop_over_pixels_with_a_spare_row_for_unknown_ca
     for screen, y, x in np.ndindex(2, 6, 9):
         side, health, kind = layers[screen, :, y, x].tolist()
         expected = side_rows[min(side, 3)] * (side > 0) + type_rows[min(kind, 5)] * (kind > 0)
+        expected += (
+            torch.tensor([2 * x / 9 - 1, 2 * y / 6 - 1]) @ embedding.place * (side + health + kind > 0)
+        )
         torch.testing.assert_close(planes[screen, :, y, x], expected + np.log1p(health) * embedding.slopes[0])
     assert not embedding(torch.zeros(1, 3, 6, 9, dtype=torch.int16)).any()
 

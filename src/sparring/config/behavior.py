@@ -159,10 +159,17 @@ class Convolution(Section):
 
     channels: Annotated[PositiveCount, Field(le=1024)]
     """Planes that it gives."""
-    size: Literal[1, 3, 5, 7, 9]
+    size: Annotated[PositiveCount, Field(le=31)]
     """Taps along each side of its kernel."""
     dilation: Annotated[PositiveCount, Field(le=128)] = 1
     """Pixels from one tap to the next."""
+
+    @field_validator("size")
+    @classmethod
+    def _check_odd(cls, size: int) -> int:
+        if not size % 2:
+            raise ValueError(f"must be odd, so that the kernel has a middle, got {size}")
+        return size
 
 
 FULLY_CONV = [Convolution(channels=16, size=5), Convolution(channels=32, size=3)]

@@ -39,7 +39,9 @@ def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: 
     models, rng = [], np.random.default_rng(seed)
     for checkpoint in map(read_checkpoint, find_checkpoints(path)):
         policy = checkpoint.build_policy(import_encoders=import_encoders)
-        actor = choose_actor(policy, deterministic, rng)
+        # The other behaviors learned to play with a frozen one just as it acted then.
+        as_trained = checkpoint.settings.frozen and checkpoint.settings.network_settings.deterministic
+        actor = choose_actor(policy, deterministic or as_trained, rng)
         models.append(Model(checkpoint.behavior, policy.spec, actor, policy.memory_size))
     return models
 

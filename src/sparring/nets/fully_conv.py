@@ -12,7 +12,7 @@ from sparring.nets.layers import he_linear
 from sparring.spec import Layer, Sensor
 
 _EMBEDDING_WIDTH = 8
-_GRID = 4  # cells each way that the planes are averaged to, on their way to the hidden layers
+_GRID = 4  # cells each way that the planes are pooled to, on their way to the hidden layers
 _SCALAR_GAIN = 0.2  # Logarithms of hit points reach 5, where an embedding is about 1.
 
 
@@ -20,7 +20,8 @@ class LayerEmbedding(nn.Module):
     """A 1 x 1 convolution over the categorical layers, one-hot, and `log(1 + value)` of the scalar ones.
 
     Zero means "nothing here" in every layer and adds nothing, so only occupied pixels are worked on: a
-    few in a hundred. A category past a layer's last has a spare row.
+    few in a hundred. A category past a layer's last has a spare row. An occupied pixel also gets its
+    own x and y, which the paper's does not: convolutions alone cannot tell where on the screen they are.
     """
 
     categorical: Tensor  # the indices of those layers
@@ -42,6 +43,7 @@ class LayerEmbedding(nn.Module):
             self.register_buffer(name, torch.tensor(values, dtype=torch.int64), persistent=False)
         self.table = nn.Parameter(torch.randn(rows, width) / len(layers) ** 0.5)
         self.slopes = nn.Parameter(torch.randn(len(self.scalar), width) * _SCALAR_GAIN / len(layers) ** 0.5)
+        self.place = nn.Parameter(torch.zeros(2, width))
 
     def forward(self, layers: Tensor) -> Tensor:
         """[N, layers, H, W] integers to [N, width, H, W], channels last in memory."""
@@ -53,6 +55,8 @@ class LayerEmbedding(nn.Module):
         rows = self.table.index_select(0, (categories + self.first_row).flatten())
         rows = rows.view(*categories.shape, self.table.shape[1]) * (categories > 0).unsqueeze(2)
         embedded = rows.sum(dim=1) + values[:, self.scalar].log1p() @ self.slopes
+        place = torch.stack([pixel % width / width, pixel // width / height], dim=1) * 2 - 1
+        embedded = embedded + place @ self.place
         planes = embedded.new_zeros(count * height * width, embedded.shape[1])
         planes.index_copy_(0, screen * (height * width) + pixel, embedded)
         return planes.view(count, height, width, -1).permute(0, 3, 1, 2)
@@ -87,4 +91,4 @@ class FullyConv(nn.Module):
 
     def summarize(self, planes: Tensor) -> Tensor:
         """[N, width]. The paper flattens the planes whole, into a layer of millions of weights."""
-        return F.relu(self.dense(F.avg_pool2d(planes, self._cell, ceil_mode=True).flatten(1)))
+        return F.relu(self.dense(F.max_pool2d(planes, self._cell, ceil_mode=True).flatten(1)))

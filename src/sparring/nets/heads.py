@@ -57,7 +57,7 @@ class ActionHeads(nn.Module):
         for branch, (size, width) in enumerate(zip(self.branches, self._outputs, strict=True)):
             logits = outputs[:, first : first + width]
             if planes is not None and branch in self._spatial:
-                logits = (planes.permute(0, 2, 3, 1).flatten(1, 2) @ logits.unsqueeze(2)).squeeze(2)
+                logits = (logits.unsqueeze(1) @ planes.flatten(2)).squeeze(1)
             branches.append(Categorical.masked(logits, masks[:, start : start + size].float()))
             start, first = start + size, first + width
         return ActionDistribution(gaussian, branches)

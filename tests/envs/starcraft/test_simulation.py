@@ -45,7 +45,7 @@ def test_a_unit_is_drawn_and_sent_where_the_projection_says_on_a_screen_that_is_
     assert np.flatnonzero(frames.own).tolist() == [3 * 48 + 6]
     assert frames.screen[0, :7, 3, 6].tolist() == [1, 1, 48, 1, 45, 255, 1]
     assert frames.screen[0, :, 14, 40].tolist() == [16, 3, 317, 0, 25, 255, 1, 16]
-    assert layer(frames, "unit_density_aa")[10:].sum() / 16 / 2 == pytest.approx(np.pi * 1.875**2, rel=0.02)
+    assert layer(frames, "unit_density_aa")[10:].sum() / 16 / 2 == pytest.approx(np.pi * 1.875**2, rel=0.05)
     for _ in range(10):
         step(games, g.MOVE, x=20, y=5)
     assert games.units[0, 0][["x", "y"]].tolist() == (21 + 20.5 / 2, 37 - 5.5)

@@ -56,7 +56,7 @@ def add(board: Array, units: Array, kind: int, x: float, y: float) -> None:
     unit = units[board["units"]]
     board["units"] += 1
     unit["kind"], unit["x"], unit["y"], unit["health"] = kind, x, y, HIT_POINTS[kind]
-    unit["selected"], unit["order"], unit["target"], unit["wait"] = 0, IDLE, NOBODY, 0.0
+    unit["selected"], unit["order"], unit["target"], unit["wait"] = 0, IDLE, NOBODY, WIND_UP[kind]
     unit["goal_x"], unit["goal_y"] = x, y
 
 
