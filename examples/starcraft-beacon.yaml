@@ -4,7 +4,7 @@ env_settings:
   starcraft: {step_mul: 4}
 
 default_settings:
-  max_steps: 46000
+  max_steps: 38400
   summary_freq: 3840
   hyperparameters:
     batch_size: 64

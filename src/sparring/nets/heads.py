@@ -12,6 +12,9 @@ from sparring.spec import BehaviorSpec
 LOG_STD_RANGE = -20.0, 2.0
 _MEAN_GAIN = 0.2
 _LOGIT_GAIN = 0.1
+# A spatial head starts out a few times likelier to point near a unit than at empty ground, where the planes
+# are zero. Pointing evenly at a thousand pixels, it can go for very long without a reward to learn from.
+_SPATIAL_BIAS = 4.0
 
 
 class ActionHeads(nn.Module):
@@ -32,6 +35,9 @@ class ActionHeads(nn.Module):
         self.output = he_linear(width, continuous + sum(self._outputs))
         self.output.weight.data[:continuous] *= _MEAN_GAIN
         self.output.weight.data[continuous:] *= _LOGIT_GAIN
+        for branch in spec.spatial:
+            first = continuous + sum(self._outputs[:branch])
+            self.output.bias.data[first : first + channels] = _SPATIAL_BIAS / channels
         self.log_std = nn.Parameter(torch.zeros(continuous)) if continuous and not squashed else None
         self.spread = he_linear(width, continuous, _MEAN_GAIN) if continuous and squashed else None
 

@@ -95,7 +95,7 @@ class SelectThenMove:
         steps = {name: Steps.join(parts) for name, parts in rows.items() if parts}
         for part in steps.values():
             if (deciding := part.ending == DECIDING).any():
-                self._deciding, self._able = part.agent[deciding], part.masks.any(axis=1)[deciding]
+                self._deciding, self._able = part.agent[deciding], part.masks.max(axis=1)[deciding]
         return Report(steps, stats)
 
 

@@ -23,6 +23,7 @@ from sparring.envs.starcraft.units import (
     TOP,
     WALK,
     WIND_UP,
+    Record,
     distance,
 )
 from sparring.ops.compiled import kernel
@@ -54,13 +55,13 @@ def advance(units: Array, rng: np.random.Generator) -> None:
 
 
 @kernel
-def _gap(unit: Array, other: Array) -> float:
+def _gap(unit: Record, other: Record) -> float:
     """Edge to edge."""
     return distance(unit, other["x"], other["y"]) - RADIUS[unit["kind"]] - RADIUS[other["kind"]]
 
 
 @kernel
-def _choose_target(unit: Array, units: Array) -> None:
+def _choose_target(unit: Record, units: Array) -> None:
     """Stay on a target that is in range. Otherwise prefer the nearest enemy that it notices."""
     if unit["target"] != NOBODY and _gap(unit, units[unit["target"]]) <= RANGE[unit["kind"]]:
         return
@@ -88,7 +89,7 @@ def _fight(index: int, units: Array, rng: np.random.Generator) -> None:
 
 
 @kernel
-def _walk(unit: Array, x: float, y: float) -> bool:
+def _walk(unit: Record, x: float, y: float) -> bool:
     """Returns whether it has arrived."""
     left, stride = distance(unit, x, y), SPEED[unit["kind"]]
     share = 1.0 if left <= stride else stride / left
@@ -116,7 +117,7 @@ def _jostle(index: int, units: Array) -> None:
 
 
 @kernel
-def _shift(unit: Array, x: float, y: float) -> None:
+def _shift(unit: Record, x: float, y: float) -> None:
     unit["x"], unit["y"] = within_arena(unit["x"] + x, unit["y"] + y, RADIUS[unit["kind"]])
 
 

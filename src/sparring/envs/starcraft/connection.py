@@ -5,6 +5,7 @@ import os
 import socket
 import tempfile
 import time
+from typing import Any
 
 import websocket
 from google.protobuf.message import DecodeError
@@ -59,13 +60,17 @@ class Connection:
             time.sleep(_RETRY_SECONDS)
         raise self._lost(f"did not listen on port {self._port} within {self._timeout} s")
 
-    def ask(self, request: api.Request) -> api.Response:
-        self.send(request)
-        return self.receive()
+    def ask(self, kind: str, **fields: Any) -> Any:
+        """Send a request, and return the field of the same name in its `Response`."""
+        self.send(kind, **fields)
+        return getattr(self.receive(), kind)
 
-    def send(self, request: api.Request) -> None:
+    def send(self, kind: str, **fields: Any) -> None:
+        """`kind` names a field of `Request`, such as "step", and `fields` fill it."""
         assert self._socket is not None
-        request.id = self._sent = self._sent + 1
+        self._sent += 1
+        body: dict[str, Any] = {kind: fields}
+        request = api.Request(id=self._sent, **body)
         try:
             self._socket.send_binary(request.SerializeToString())
         except (OSError, websocket.WebSocketException) as error:
@@ -95,7 +100,7 @@ class Connection:
         deadline = time.monotonic()
         if self._socket is not None:
             with contextlib.suppress(OSError, websocket.WebSocketException):
-                self._socket.send_binary(api.Request(quit={}).SerializeToString())
+                self._socket.send_binary(api.Request(quit=api.RequestQuit()).SerializeToString())
                 deadline += _QUIT_SECONDS
         try:
             self._process.end(deadline)

@@ -18,6 +18,7 @@ from sparring.envs.starcraft.units import (
     ROACH,
     SHARD,
     TOP,
+    Record,
     add,
     count,
     nearest_marine,
@@ -36,7 +37,7 @@ _ROACH_REWARD, _MARINE_REWARD = 10, -1
 
 
 @kernel
-def begin(script: int, board: Array, units: Array, rng: np.random.Generator) -> None:
+def begin(script: int, board: Record, units: Array, rng: np.random.Generator) -> None:
     board["units"], board["loop"], board["score"], board["ending"] = 0, 0, 0, DECIDING
     if script == DEFEAT_ROACHES:
         _line_up(board, units, _FIRST_MARINES, rng)
@@ -48,7 +49,7 @@ def begin(script: int, board: Array, units: Array, rng: np.random.Generator) -> 
 
 
 @kernel
-def judge(script: int, board: Array, units: Array, pickup_range: float, rng: np.random.Generator) -> None:
+def judge(script: int, board: Record, units: Array, pickup_range: float, rng: np.random.Generator) -> None:
     """Score the loop that was just played, replace what it used up, and look for an ending."""
     board["loop"] += 1
     reach = _BEACON_REACH if script == MOVE_TO_BEACON else pickup_range
@@ -71,7 +72,7 @@ def judge(script: int, board: Array, units: Array, pickup_range: float, rng: np.
 
 
 @kernel
-def _replenish(script: int, board: Array, units: Array, rng: np.random.Generator) -> None:
+def _replenish(script: int, board: Record, units: Array, rng: np.random.Generator) -> None:
     """Give the marines, who are alone, something to do."""
     marines = board["units"]
     if script == MOVE_TO_BEACON:
@@ -89,7 +90,7 @@ def _replenish(script: int, board: Array, units: Array, rng: np.random.Generator
 
 
 @kernel
-def _line_up(board: Array, units: Array, recruits: int, rng: np.random.Generator) -> None:
+def _line_up(board: Record, units: Array, recruits: int, rng: np.random.Generator) -> None:
     """Set all marines, selected and without orders, against four roaches on the other side."""
     ours, theirs = rng.uniform(24.0, 28.0), rng.uniform(38.0, 42.0)
     if rng.random() < 0.5:

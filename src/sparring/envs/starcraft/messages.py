@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from s2clientprotocol import common_pb2 as common
 from s2clientprotocol import sc2api_pb2 as api
+from s2clientprotocol import spatial_pb2 as spatial
 
 from sparring.config.starcraft import StarCraftSettings
 from sparring.envs.starcraft.games import (
@@ -15,7 +16,6 @@ from sparring.envs.starcraft.games import (
     SELECT_ARMY,
     SELECT_POINT,
 )
-from sparring.envs.starcraft.install import GameMap
 from sparring.errors import GameError
 from sparring.steps import Array
 
@@ -25,18 +25,10 @@ _PIXEL_TYPES = {8: "u1", 32: "<i4"}
 _LARGEST = np.iinfo(np.int16).max
 
 
-def create_request(game_map: GameMap, seed: int) -> api.Request:
-    create = api.RequestCreateGame(realtime=False, random_seed=seed % 2**32)
-    create.local_map.map_path, create.local_map.map_data = game_map
-    create.player_setup.add(type=api.Participant)
-    return api.Request(create_game=create)
-
-
-def join_request(settings: StarCraftSettings) -> api.Request:
+def interface_options(settings: StarCraftSettings) -> api.InterfaceOptions:
     size = common.Size2DI(x=settings.screen[0], y=settings.screen[1])
     camera = api.SpatialCameraSetup(width=CAMERA_WIDTH, resolution=size, minimap_resolution=size)
-    options = api.InterfaceOptions(score=True, feature_layer=camera)
-    return api.Request(join_game=api.RequestJoinGame(race=common.Terran, options=options))
+    return api.InterfaceOptions(score=True, feature_layer=camera)
 
 
 def encode_action(function: int, mode: int, x: int, y: int, abilities: set[int]) -> api.Action:
@@ -47,7 +39,7 @@ def encode_action(function: int, mode: int, x: int, y: int, abilities: set[int])
     elif function == SELECT_POINT:
         selection = action.action_feature_layer.unit_selection_point
         selection.selection_screen_coord.CopyFrom(point)
-        selection.type = mode + 1  # The wire counts from 1.
+        selection.type = spatial.ActionSpatialUnitSelectionPoint.Type.ValueType(mode + 1)  # It counts from 1.
     elif function in (MOVE, ATTACK):
         command, (generic, older) = action.action_feature_layer.unit_command, _MOVES
         move = generic if generic in abilities else older

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 
 import numpy as np
-from s2clientprotocol import error_pb2
+from s2clientprotocol import common_pb2, error_pb2
 from s2clientprotocol import sc2api_pb2 as api
 
 from sparring.config.starcraft import StarCraftSettings
@@ -59,15 +59,14 @@ class _Match:
         self._seen: api.Observation | None = None
         self._unanswered = 0
         connection.connect()
-        connection.ask(api.Request(ping={}))
+        connection.ask("ping")
         self._create()
 
     def restart(self) -> Frames:
-        ask = self._connection.ask
-        if self._seen is not None and ask(api.Request(restart_game={})).restart_game.need_hard_reset:
-            self._seed += 2**16  # The same seed would play the same episodes again.
+        if self._seen is not None and self._connection.ask("restart_game").need_hard_reset:
+            self._seed = (self._seed + 2**16) % 2**32  # The same seed would repeat the episodes.
             self._create()
-        self._seen = ask(api.Request(observation={})).observation.observation
+        self._seen = self._connection.ask("observation").observation
         return self._frames(self._seen, 0.0, DECIDING, 0)
 
     def begin_step(self, function: int, mode: int, x: int, y: int) -> None:
@@ -75,13 +74,13 @@ class _Match:
         width, height = self._settings.screen
         if not (0 <= x < width and 0 <= y < height):  # The game would not say so.
             raise GameError(f"The point ({x}, {y}) is off the {width} x {height} screen.")
-        requests = [api.Request(step={"count": self._settings.step_mul}), api.Request(observation={})]
+        self._unanswered = 2
         if function != NO_OP:
             action = messages.encode_action(function, mode, x, y, messages.listed_abilities(self._seen))
-            requests.insert(0, api.Request(action={"actions": [action]}))
-        for request in requests:
-            self._connection.send(request)
-        self._unanswered = len(requests)
+            self._connection.send("action", actions=[action])
+            self._unanswered += 1
+        self._connection.send("step", count=self._settings.step_mul)
+        self._connection.send("observation")
 
     def finish_step(self) -> Frames:
         assert self._seen is not None
@@ -94,9 +93,11 @@ class _Match:
         return self._frames(self._seen, reward, _ending(outcome), int(refused or bool(outcome.action_errors)))
 
     def _create(self) -> None:
-        self._connection.ask(messages.create_request(self._map, self._seed))
-        self._connection.ask(messages.join_request(self._settings))
-        size = self._connection.ask(api.Request(game_info={})).game_info.options.feature_layer.resolution
+        ask, players = self._connection.ask, [api.PlayerSetup(type=api.Participant)]
+        game_map = api.LocalMap(map_path=self._map.path, map_data=self._map.data)
+        ask("create_game", local_map=game_map, player_setup=players, realtime=False, random_seed=self._seed)
+        ask("join_game", race=common_pb2.Terran, options=messages.interface_options(self._settings))
+        size = ask("game_info").options.feature_layer.resolution
         if [size.x, size.y] != self._settings.screen:
             raise GameError(
                 f"StarCraft II offers a screen of {[size.x, size.y]}, not {self._settings.screen}. "
@@ -107,14 +108,8 @@ class _Match:
         names = [*self._settings.layers, "player_relative"]
         layers = messages.decode_screen(seen, names, *self._settings.screen)[None]
         own, available = layers[:, -1].reshape(1, -1) == OWN, messages.available_functions(seen)[None]
-        return Frames(
-            layers[:, :-1],
-            own,
-            available,
-            np.array([reward], np.float32),
-            np.array([ending], np.int8),
-            refused,
-        )
+        rewards, endings = np.array([reward], np.float32), np.array([ending], np.int8)
+        return Frames(layers[:, :-1], own, available, rewards, endings, refused)
 
 
 def _ending(outcome: api.ResponseObservation) -> int:
@@ -130,7 +125,6 @@ def _ending(outcome: api.ResponseObservation) -> int:
 
 
 def _join(parts: list[Frames]) -> Frames:
-    screen, own, available, reward, ending = (
-        np.concatenate(each) for each in list(zip(*parts, strict=True))[:-1]
-    )
-    return Frames(screen, own, available, reward, ending, sum(part.refused for part in parts))
+    *columns, refused = zip(*parts, strict=True)
+    screen, own, available, reward, ending = map(np.concatenate, columns)
+    return Frames(screen, own, available, reward, ending, sum(refused))

@@ -29,6 +29,7 @@ from sparring.envs.starcraft.units import (
     SIDE,
     TYPE_ID,
     WALK,
+    Record,
     distance,
 )
 from sparring.ops.compiled import kernel
@@ -61,7 +62,7 @@ def draw(units: Array, layers: Array) -> None:
 
 
 @kernel
-def _draw_unit(unit: Array, layers: Array) -> None:
+def _draw_unit(unit: Record, layers: Array) -> None:
     player_id, player_relative, unit_type, selected, hit_points, ratio, density, density_aa = range(8)
     kind, (_, height, width) = unit["kind"], layers.shape
     left, top = pixel_at(unit["x"] - RADIUS[kind], unit["y"] + RADIUS[kind], width, height)
@@ -79,7 +80,7 @@ def _draw_unit(unit: Array, layers: Array) -> None:
 
 
 @kernel
-def _covers(unit: Array, column: int, row: int, width: int, height: int) -> bool:
+def _covers(unit: Record, column: int, row: int, width: int, height: int) -> bool:
     """A unit always covers the pixel under its centre: on a small screen it would vanish otherwise."""
     x, y = point_at(column + 0.5, row + 0.5, width, height)
     inside = distance(unit, x, y) <= RADIUS[unit["kind"]]
@@ -87,7 +88,7 @@ def _covers(unit: Array, column: int, row: int, width: int, height: int) -> bool
 
 
 @kernel
-def _coverage(unit: Array, column: int, row: int, width: int, height: int) -> int:
+def _coverage(unit: Record, column: int, row: int, width: int, height: int) -> int:
     inside = 0
     for down in range(_SAMPLES):
         for across in range(_SAMPLES):

@@ -1,12 +1,14 @@
 """The state of a simulated game. Distances are world units, with y pointing up; times are game loops."""
 
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
 from sparring.envs.starcraft.games import ENEMY, NEUTRAL, OWN
 from sparring.ops.compiled import kernel
 from sparring.steps import Array
+
+Record = Any  # one element of an array of UNIT or BOARD
 
 LOOPS_A_SECOND: Final = 16
 LEFT, RIGHT, BOTTOM, TOP = 22.0, 44.0, 20.0, 36.0  # the arena
@@ -50,7 +52,7 @@ BOARD = np.dtype([("units", np.int64), ("loop", np.int64), ("score", np.int64), 
 
 
 @kernel
-def add(board: Array, units: Array, kind: int, x: float, y: float) -> None:
+def add(board: Record, units: Array, kind: int, x: float, y: float) -> None:
     if board["units"] == len(units):
         return
     unit = units[board["units"]]
@@ -61,7 +63,7 @@ def add(board: Array, units: Array, kind: int, x: float, y: float) -> None:
 
 
 @kernel
-def remove(board: Array, units: Array, index: int) -> None:
+def remove(board: Record, units: Array, index: int) -> None:
     """The last unit takes its place."""
     board["units"] -= 1
     last = board["units"]
@@ -76,7 +78,7 @@ def remove(board: Array, units: Array, index: int) -> None:
 
 
 @kernel
-def count(board: Array, units: Array, kind: int) -> int:
+def count(board: Record, units: Array, kind: int) -> int:
     found = 0
     for index in range(board["units"]):
         found += units[index]["kind"] == kind
@@ -84,12 +86,12 @@ def count(board: Array, units: Array, kind: int) -> int:
 
 
 @kernel
-def distance(unit: Array, x: float, y: float) -> float:
+def distance(unit: Record, x: float, y: float) -> float:
     return np.sqrt((unit["x"] - x) ** 2 + (unit["y"] - y) ** 2)
 
 
 @kernel
-def nearest_marine(board: Array, units: Array, x: float, y: float) -> float:
+def nearest_marine(board: Record, units: Array, x: float, y: float) -> float:
     """The distance from a point to the nearest marine's centre."""
     least = np.inf
     for index in range(board["units"]):
