@@ -20,9 +20,9 @@ def add_import_encoders(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_play_arguments(parser: argparse.ArgumentParser) -> None:
+def add_play_arguments(parser: argparse.ArgumentParser, also: str = "") -> None:
     """For the commands in which a trained model plays a game."""
-    parser.add_argument("model", type=Path, help="a run's folder, a checkpoint or an .onnx file")
+    parser.add_argument("model", type=Path, help=f"a run's folder, a checkpoint or an .onnx file{also}")
     parser.add_argument(
         "--episodes", type=positive_integer, default=100, metavar="N", help="for each behavior (default: 100)"
     )

@@ -11,7 +11,7 @@ from sparring.config.flags import flag_overrides
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_play_arguments(parser)
+    add_play_arguments(parser, also="; in StarCraft II also baseline:random or baseline:scripted")
     parser.add_argument("--json", action="store_true", help="print only a JSON object of scores by behavior")
 
 

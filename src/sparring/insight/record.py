@@ -178,6 +178,8 @@ class _Recorder:
 
     def _note(self, report: Report) -> Report:
         for name, steps in report.steps.items():
+            if self.behaviors[name].screen is not None:
+                raise DemoError(f"{name!r} reads feature layers, which a .demo file cannot hold.")
             if name not in self.tapes:
                 self.tapes[name] = _Tape(self._destination.claim(name), self.behaviors[name], self._episodes)
             self.tapes[name].see(steps)

@@ -44,7 +44,7 @@ def _enrol(
     resumed = start.checkpoint if start is not None and start.resumed else None
     step = 0 if resumed is None else resumed.step
     actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)
-    training = not inference and step <= settings.max_steps
+    training = not inference and not settings.frozen and step <= settings.max_steps
     if training:
         logger.info("%s acts with %s and learns with %s.", name, actor.name, learner.method)
         try_export(name, learner.policy)  # Better to hear of a failure now than after a night's training.
@@ -52,7 +52,7 @@ def _enrol(
             learner.replay.reserve()
             if resumed is not None and settings.saves_replay:
                 load_replay(learner.replay, run.folder.replay(name))
-    elif not inference:
+    elif not inference and not settings.frozen:
         logger.warning(
             "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
         )
@@ -61,7 +61,9 @@ def _enrol(
         if resumed is not None and resumed.self_play:
             league.behaviors[name].load_state_dict(resumed.self_play["opponents"])
     collector = Collector(name, spec, actor, learner.policy.memory_size, record=training)
-    return Trainee(name, settings, learner, collector, step)
+    trainee = Trainee(name, settings, learner, collector, step)
+    trainee.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
+    return trainee
 
 
 def _for_acting(settings: BehaviorSettings) -> BehaviorSettings:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from sparring.config.behavior import BehaviorSettings, NetworkSettings
 from sparring.config.settings import RunSettings
-from sparring.errors import CheckpointError
+from sparring.errors import CheckpointError, ConfigError
 from sparring.learners.protocol import Learner
 from sparring.nets.policy import Policy
 from sparring.run.checkpoint import Checkpoint, read_checkpoint
@@ -32,6 +32,8 @@ def load_start(
     asked, own = run.settings.checkpoint_settings, run.folder.newest_checkpoint(name)
     resumed = asked.resume and own.exists()
     if (path := own if resumed else _starting_path(name, settings, run.source, alone)) is None:
+        if settings.frozen:
+            raise ConfigError("it is frozen, but has no weights to load. Set init_path or --initialize-from.")
         if asked.resume:
             logger.warning("%s has no checkpoint in %s, so it starts afresh.", name, run.folder.path)
         elif asked.inference:

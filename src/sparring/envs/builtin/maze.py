@@ -26,13 +26,12 @@ PLAN = np.array(
 MOVES = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])  # (row, column): up, down, left, right
 
 _START = np.argwhere(PLAN == "S")[0]
-_ROWS, _COLUMNS = (np.eye(size, dtype=np.float32) for size in PLAN.shape)
+_ONE_HOT = np.eye(PLAN.size, dtype=np.float32).reshape(*PLAN.shape, -1)
 
 
 class Maze:
     behavior = "Maze"
-    # The agent's row and its column, each one-hot.
-    spec = BehaviorSpec((Sensor("Maze", (sum(PLAN.shape),)),), branches=(len(MOVES),))
+    spec = BehaviorSpec((Sensor("Maze", (PLAN.size,)),), branches=(len(MOVES),))  # the agent's cell
     decision_period = 1
     max_step = 100
 
@@ -46,7 +45,7 @@ class Maze:
 
     def observe(self, agents: Array, ledger: Ledger) -> list[Array]:
         rows, columns = self.place[agents].T
-        return [np.concatenate([_ROWS[rows], _COLUMNS[columns]], axis=1)]
+        return [_ONE_HOT[rows, columns]]
 
     def masks(self, agents: Array) -> Array:
         return np.ones((len(agents), len(MOVES)), bool)
