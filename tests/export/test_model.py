@@ -8,14 +8,13 @@ import onnx
 import pytest
 import torch
 from onnx import numpy_helper
-from torch import nn
 
 from sparring.errors import ExportError
 from sparring.export import unity
 from sparring.export.model import export_policy
 from sparring.export.runtime import OnnxPolicy
 from sparring.nets.flat import FlatAdam
-from sparring.ops.distributions import ActionDistribution, Gaussian
+from sparring.nets.heads import ActionHeads
 from sparring.spec import Sensor
 from tests.export.policies import VECTOR, decide, exported, make_policy, operators, random_inputs, run
 from tests.reference_data import reference
@@ -233,25 +232,10 @@ def test_a_branch_of_1400_never_yields_a_masked_action_though_those_have_the_lar
     assert np.isin(outputs["deterministic_discrete_actions"], allowed).all()
 
 
-class Squashed(Gaussian):
-    def for_game(self, value):
-        return value.tanh()
-
-
-class SquashedHeads(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.output = nn.Linear(width, 4)
-        self.output.bias.data[2:] = torch.tensor([-30.0, 30.0])
-
-    def forward(self, features, masks):
-        mean, log_std = self.output(features).chunk(2, dim=1)
-        return ActionDistribution(Squashed(mean, log_std.clamp(-20, -1)), [])
-
-
-def test_another_kind_of_head_exports_with_no_code_of_its_own():
+def test_sacs_squashed_head_exports_with_its_clamped_spread():
     policy = make_policy(continuous=2)
-    policy.heads = SquashedHeads(16)
+    policy.heads = ActionHeads(16, policy.spec, 0, squashed=True)
+    policy.heads.spread.weight.data[:], policy.heads.spread.bias.data[:] = 0, torch.tensor([-30.0, -1.0])
 
     distribution, outputs = repeated_decision(policy, np.zeros(0, bool), 10_000)
 

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -109,3 +110,16 @@ def test_a_faulty_custom_encoder_is_refused_with_the_cause(encoders, message):
 def test_agents_without_sensors_or_actions_are_refused(spec):
     with pytest.raises(GameError, match="Behavior Parameters"):
         Policy(spec, NetworkSettings())
+
+
+@pytest.mark.parametrize(("spread", "deviation"), [(256, 1.0), (4, 0.044)])
+def test_images_are_standardised_once_by_the_first_frames_and_never_scaled_above_tenfold(spread, deviation):
+    policy = Policy(BehaviorSpec((Sensor("eye", (3, 20, 20), "uint8"),), 2), NetworkSettings())
+    frames = np.random.default_rng(0).integers(spread, size=(600, 3, 20, 20), dtype=np.uint8)
+
+    for rows in (np.arange(0), np.arange(100), np.arange(100, 600)):
+        policy.inputs.observe([frames], rows)
+    policy.inputs.observe([frames // 2], np.arange(600))
+
+    (seen,) = policy.inputs([torch.from_numpy(frames)])
+    assert (seen.mean().item(), seen.std().item()) == pytest.approx((0, deviation), abs=0.01)

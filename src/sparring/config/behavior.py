@@ -20,7 +20,7 @@ from sparring.config.fields import (
 )
 
 Schedule = Literal["linear", "constant"]
-TrainerType = Literal["ppo", "sac", "poca"]
+TrainerType = Literal["ppo", "sac", "poca", "a3c"]
 Pairing = Literal["auto", "next", "same"]
 FloatOrder = Literal["auto", "chw", "hwc"]
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
@@ -108,11 +108,39 @@ class SACHyperparameters(Section):
         return self
 
 
-Hyperparameters = PPOHyperparameters | POCAHyperparameters | SACHyperparameters
+class A3CHyperparameters(Section):
+    """Asynchronous advantage actor-critic."""
+
+    workers: Annotated[PositiveCount, Field(le=256)] = 2
+    """Processes that each play a game of their own and learn."""
+    batch_size: PositiveCount = 40
+    """Steps that a worker gathers, over all its agents, for one gradient step."""
+    learning_rate: NonNegative = 7e-4
+    """Adam's step size at the start of the run."""
+    learning_rate_schedule: Schedule = "linear"
+    """Whether learning_rate falls to 1e-10 at max_steps."""
+    beta: NonNegative = 0.001
+    """Weight of the entropy bonus."""
+    lambd: Fraction = 0.95
+    """Lambda of the advantage estimate; 1 gives plain n-step returns."""
+    max_gradient_norm: Positive = 1.0
+    """A longer gradient is scaled down to this."""
+    max_episode_length: Count = 0
+    """Decisions after which an episode is truncated and the worker's game is reset; 0 for no limit."""
+    shared_critic: bool = False
+    """Put the value heads on the policy's body instead of a second network."""
+
+    @property
+    def buffer_size(self) -> int:
+        return self.batch_size
+
+
+Hyperparameters = PPOHyperparameters | POCAHyperparameters | SACHyperparameters | A3CHyperparameters
 HYPERPARAMETERS: dict[str, type[Hyperparameters]] = {
     "ppo": PPOHyperparameters,
     "poca": POCAHyperparameters,
     "sac": SACHyperparameters,
+    "a3c": A3CHyperparameters,
 }
 
 
@@ -190,6 +218,8 @@ class NetworkSettings(Section):
     """Layers in the body; 0 acts as 1."""
     vis_encode_type: ImageEncoder = "simple"
     """The encoder of image sensors."""
+    standardize_images: bool = True
+    """Subtract the mean picture of the first frames from the policy's images, and scale what is left."""
     memory: MemorySettings | None = None
     """Give agents a memory."""
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"

@@ -11,7 +11,7 @@ import yaml
 from sparring.config.behavior import FULLY_CONV, HYPERPARAMETERS, BehaviorSettings
 from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
 from sparring.config.flags import flag_names
-from sparring.config.review import advice, lesson_faults, misfits
+from sparring.config.review import a3c_faults, advice, lesson_faults, misfits
 from sparring.config.settings import RunSettings
 from sparring.config.unbuilt import unbuilt_features
 from sparring.config.validation import belongs, validate
@@ -29,7 +29,11 @@ _OWN_KEYS: dict[str | int, dict[str, Any]] = {
     "gail": {"demo_pairing": "auto", "demo_image_order": "auto"},
     "behavioral_cloning": {"demo_pairing": "auto", "demo_image_order": "auto"},
     "completion_criteria": {"statistic": None},
-    "network_settings": {"encoders": {}, "convolutions": [layer.model_dump() for layer in FULLY_CONV]},
+    "network_settings": {
+        "standardize_images": True,
+        "encoders": {},
+        "convolutions": [layer.model_dump() for layer in FULLY_CONV],
+    },
     "env_settings": {
         "env_kwargs": {},
         "subprocesses": False,
@@ -132,15 +136,16 @@ def _inherited(defaults: Any, own: Any) -> Any:
     base = defaults.model_dump()
     trainer = str(own.get("trainer_type")) if isinstance(own, dict) else None
     if trainer in HYPERPARAMETERS and trainer != defaults.trainer_type:
-        # SAC's defaults differ from the others', so across that divide only written values carry over.
-        values = defaults.hyperparameters.model_dump(exclude_unset="sac" in (trainer, defaults.trainer_type))
+        # Only PPO and POCA have the same defaults. Between any others, only written values carry over.
+        alike = {trainer, defaults.trainer_type} == {"ppo", "poca"}
+        values = defaults.hyperparameters.model_dump(exclude_unset=not alike)
         known = HYPERPARAMETERS[trainer].model_fields
         base["hyperparameters"] = {key: value for key, value in values.items() if key in known}
     return base
 
 
 def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable: bool) -> None:
-    refused = [*unbuilt_features(settings), *lesson_faults(settings)]
+    refused = [*unbuilt_features(settings), *lesson_faults(settings), *a3c_faults(settings)]
     unfit = list(misfits(settings.env_settings))
     # Without an env_path, --env may still name a game that fits.
     if (runnable and (refused or unfit)) or (unfit and settings.env_settings.env_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sparring.config.behavior import BehaviorSettings, LearnedRewardSettings
+from sparring.config.behavior import A3CHyperparameters, BehaviorSettings, LearnedRewardSettings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import did_you_mean
 from sparring.config.settings import EnvSettings, RunSettings
@@ -65,6 +65,25 @@ def lesson_faults(settings: RunSettings) -> Iterator[Problem]:
             elif criteria.measure == "elo" and behavior.self_play is None:
                 text = f"{criteria.behavior!r} has no rating. Give it self_play, or choose another measure."
                 yield Problem((*path, "measure"), text)
+
+
+def a3c_faults(settings: RunSettings) -> Iterator[Problem]:
+    """What A3C's workers cannot do."""
+    sections = list(behavior_sections(settings))
+    in_use = any(behavior.trainer_type == "a3c" for _, behavior in sections)
+    for path, behavior in sections if in_use else ():
+        hyper = behavior.hyperparameters
+        if behavior.self_play is not None:
+            yield Problem((*path, "self_play"), "not in a run with a3c. Use ppo, sac or poca for self-play.")
+        if not isinstance(hyper, A3CHyperparameters):
+            if path[0] == "behaviors" and not behavior.frozen:
+                text = (
+                    f"{behavior.trainer_type} cannot share a run with a3c. Give every behavior a3c, or none."
+                )
+                yield Problem((*path, "trainer_type"), text)
+        elif hyper.workers > 1 and settings.env_settings.env_path is None:
+            text = "the Unity Editor is a single game. Set it to 1, or name a game with --env."
+            yield Problem((*path, "hyperparameters", "workers"), text)
 
 
 def advice(settings: RunSettings) -> Iterator[Problem]:

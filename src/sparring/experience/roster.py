@@ -100,6 +100,13 @@ class Roster:
         """The most decisions that a living agent has made in its episode."""
         return int(self._lives["age"].max(initial=0))
 
+    def goes_past(self, limit: int, steps: Steps) -> bool:
+        """Whether a batch asks an agent for more than `limit` decisions in one episode. 0 is no limit."""
+        if not 0 < limit <= self.oldest_age():
+            return False
+        going_on = set(steps.agent.tolist()) - set(steps.agent[steps.ending != DECIDING].tolist())
+        return any(self._lives["age"][self._slots[agent]] >= limit for agent in going_on & self._slots.keys())
+
     def _assign(self, agent: int) -> int:
         if not self._free:
             size = len(self._lives)

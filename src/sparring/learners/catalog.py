@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.learners.a3c import A3C
 from sparring.learners.cloning import Cloning
 from sparring.learners.poca import POCA
 from sparring.learners.ppo import PPO
@@ -12,7 +13,7 @@ from sparring.learners.protocol import Learner
 from sparring.learners.sac import SAC
 from sparring.spec import BehaviorSpec
 
-_LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC}
+_LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac": SAC, "a3c": A3C}
 
 
 def build_learner(

@@ -75,6 +75,7 @@ class Cloning:
         own, hyper = self._settings, settings.hyperparameters
         table = configured_demonstrations(own, self.policy.spec)
         self._imitator = Imitator(self.policy, table, FlatAdam(self.policy, shared=True))
+        self.optimizers = [*learner.optimizers, self._imitator.optimizer]
         self._windows = cut_windows(table.successor, settings.network_settings.window)
         self._batch_size = own.batch_size or hyper.batch_size
         self._learning_rate = hyper.learning_rate * own.strength

@@ -1,17 +1,21 @@
-"""What PPO and POCA share: when to update, the advantage estimate, the actor's loss and the schedules."""
+"""What the on-policy learners share: when to update, the advantage estimate, the actor's loss and the schedules."""
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from sparring.config.behavior import BehaviorSettings, OnPolicyHyperparameters
-from sparring.experience.samples import Coefficients, Samples
+from sparring.experience.samples import Coefficients, Samples, active_components
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, settled_steps
 from sparring.learners.protocol import Metrics
+from sparring.learners.valuation import CriticMemory, over_rows
+from sparring.nets.actor_critic import ActorCritic
 from sparring.ops.distributions import ActionDistribution
 from sparring.ops.losses import clipped_policy_loss
 from sparring.ops.returns import generalized_advantages, standardized
 from sparring.ops.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLOOR, scheduled
+from sparring.rewards.streams import RewardStreams
 from sparring.steps import Array
 
 
@@ -46,6 +50,39 @@ def policy_advantage(returns: Array, expected: Array, transitions: Array) -> Arr
     advantage = np.zeros(len(returns), np.float32)
     advantage[transitions] = standardized((returns - expected)[transitions].mean(axis=1))
     return advantage
+
+
+@torch.no_grad()
+def agent_samples(
+    table: Experience,
+    network: ActorCritic,
+    memory: CriticMemory,
+    streams: RewardStreams,
+    lambd: float,
+    horizon: int,
+) -> Samples:
+    """For agents that each learn alone: value every row, then work out each stream's returns and the advantages."""
+    features = over_rows(network.critic_body.perceive, network.policy, table.observations)
+    features, critic_memory = memory.follow(features, table)
+    values = network.critic.heads(features).numpy(force=True)
+    transitions = table.transitions()
+    pay = streams.for_agents(table, transitions)
+    returns = lambda_returns(table, values, pay, table.successor, lambd, horizon)
+    advantage = policy_advantage(returns, values, transitions)
+    active = active_components(network.policy.spec, table.masks, table.discrete)
+    return Samples(table, active, advantage, pay[0], returns, values, critic_memory)
+
+
+def revisit(network: ActorCritic, samples: Samples, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
+    """What the network now makes of a minibatch's N steps: their distributions and [N, S] values."""
+    rows = samples.experience
+    return network(
+        [batch.steps(sensor) for sensor in rows.observations],
+        batch.steps(rows.masks),
+        batch.starts(rows.memory),
+        batch.starts(samples.critic_memory),
+        batch.filled,
+    )
 
 
 def actor_terms(

@@ -52,6 +52,7 @@ class POCA:
         self.network.to(choose_device(self.policy, device))
         self.optimizer = FlatAdam(self.network)
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
+        self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
         self._tracker = GroupTracker()
         self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))

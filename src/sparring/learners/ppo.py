@@ -3,17 +3,16 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sparring.config.behavior import BehaviorSettings, PPOHyperparameters
-from sparring.experience.samples import Coefficients, Samples, active_components
+from sparring.experience.samples import Coefficients, Samples
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_device, choose_ppo_descent
 from sparring.learners import on_policy
 from sparring.learners.protocol import Metrics
-from sparring.learners.valuation import CriticMemory, over_rows
+from sparring.learners.valuation import CriticMemory
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
 from sparring.ops.losses import value_loss
@@ -39,6 +38,7 @@ class PPO:
         self.network.to(choose_device(self.policy, device))
         self.optimizer = FlatAdam(self.network)
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
+        self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
         self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss)
@@ -67,33 +67,21 @@ class PPO:
             **self.streams.learn(experience, minibatches),
         }
 
-    @torch.no_grad()
     def samples(self, table: Experience) -> Samples:
-        """Value every row, then work out each stream's returns and the advantages."""
-        features = over_rows(self.network.critic_body.perceive, self.policy, table.observations)
-        features, critic_memory = self._critic_memory.follow(features, table)
-        values = self.network.critic.heads(features).numpy(force=True)
-        transitions = table.transitions()
-        pay = self.streams.for_agents(table, transitions)
-        returns = on_policy.lambda_returns(
-            table, values, pay, table.successor, self._hyper.lambd, self._settings.time_horizon
+        return on_policy.agent_samples(
+            table,
+            self.network,
+            self._critic_memory,
+            self.streams,
+            self._hyper.lambd,
+            self._settings.time_horizon,
         )
-        advantage = on_policy.policy_advantage(returns, values, transitions)
-        active = active_components(self.policy.spec, table.masks, table.discrete)
-        return Samples(table, active, advantage, pay[0], returns, values, critic_memory)
 
     def loss(
         self, samples: Samples, batch: Minibatch, coefficients: Coefficients
     ) -> tuple[Tensor, dict[str, Tensor]]:
         """`policy + value / 2 - beta * entropy` on one minibatch, and those terms."""
-        rows = samples.experience
-        distribution, values = self.network(
-            [batch.steps(sensor) for sensor in rows.observations],
-            batch.steps(rows.masks),
-            batch.starts(rows.memory),
-            batch.starts(samples.critic_memory),
-            batch.filled,
-        )
+        distribution, values = on_policy.revisit(self.network, samples, batch)
         policy, entropy = on_policy.actor_terms(distribution, samples, batch, coefficients.epsilon)
         clip = coefficients.epsilon if coefficients.clip_values else None
         value = value_loss(values, batch.steps(samples.values), batch.steps(samples.returns), clip)

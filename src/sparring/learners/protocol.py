@@ -4,6 +4,7 @@ from typing import Any, Protocol
 
 from sparring.experience.replay import Replay
 from sparring.experience.table import Experience, Table
+from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
 
 Metrics = dict[str, float]  # by TensorBoard tag
@@ -22,6 +23,10 @@ class Learner(Protocol):
     @property
     def replay(self) -> Replay | None:
         """The experience that it keeps, if any. That is too large for `state_dict`."""
+
+    @property
+    def optimizers(self) -> list[FlatAdam]:
+        """Between them, they hold every weight that it trains."""
 
     @property
     def updates(self) -> int:

@@ -48,6 +48,7 @@ class SAC:
         self.replay = Replay(spec, self.policy.memory_size, self._hyper.buffer_size)
         self.method = f"PyTorch on {self._device}"
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
+        self.optimizers = [*self._optimizers.values(), *self.streams.optimizers.values()]
         self.updates = 0
         self._unspent_steps = self._unspent_reward_steps = 0.0
 

@@ -1,6 +1,6 @@
 """Adam over one flat buffer, which PyTorch and the fused kernels both update in place."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,15 @@ MEAN_DECAY = 0.9
 SQUARE_DECAY = 0.999
 ADAM_EPSILON = 1e-8
 _ALIGNMENT = 16  # floats in a cache line
+
+
+class AdamState(NamedTuple):
+    """Flat weights with their moments, for several processes to update."""
+
+    values: Tensor
+    means: Tensor
+    squares: Tensor
+    steps: Tensor  # []
 
 
 class FlatAdam:
@@ -28,7 +37,8 @@ class FlatAdam:
         for name, parameter in trained.items():
             self._spans[name] = size, parameter.shape
             size += -(-parameter.numel() // _ALIGNMENT) * _ALIGNMENT
-        self._parameters = list(trained.values())
+        self.module, self._parameters = module, list(trained.values())
+        self._joined: AdamState | None = None
         first = self._parameters[0].data
         self.values = first.as_strided((size,), (1,)) if shared else first.new_zeros(size)
         self.gradients, self.means, self.squares = (first.new_zeros(size) for _ in range(3))
@@ -38,14 +48,16 @@ class FlatAdam:
             assert not shared or parameter.data_ptr() == view.data_ptr()
             parameter.data = view.copy_(parameter.data)
 
-    def descend(self, loss: Tensor, learning_rate: float) -> None:
-        """Take one step down the gradient of `loss`."""
+    def descend(self, loss: Tensor, learning_rate: float, *, max_norm: float | None = None) -> None:
+        """Take one step down the gradient of `loss`, shortened to `max_norm` if it is longer."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         for view, gradient in zip(self._gradient_views, gradients, strict=True):
             view.copy_(gradient)
+        if max_norm is not None:
+            self.gradients *= (max_norm / self.gradients.norm()).clamp(max=1)
         steps_before = torch.full((), float(self.steps), device=self.values.device)
         adam(
-            params=[self.values],
+            params=[self.values if self._joined is None else self._joined.values],
             grads=[self.gradients],
             exp_avgs=[self.means],
             exp_avg_sqs=[self.squares],
@@ -61,6 +73,20 @@ class FlatAdam:
             maximize=False,
         )
         self.steps += 1
+        if self._joined is not None:
+            self._joined.steps.add_(1)
+            self.pull()
+
+    def join(self, state: AdamState) -> None:
+        """From now on, apply the module's gradients to `state`, and take its weights after each step."""
+        self._joined, self.means, self.squares = state, state.means, state.squares
+        self.pull()
+
+    def pull(self) -> None:
+        """Take the weights of the state that was joined."""
+        assert self._joined is not None
+        self.values.copy_(self._joined.values)
+        self.steps = int(self._joined.steps)
 
     def state_dict(self) -> dict[str, Any]:
         """The moments by parameter name, so that a checkpoint does not depend on the buffer's layout."""

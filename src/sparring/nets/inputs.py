@@ -1,8 +1,10 @@
 """From what a game sends to what a network reads."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +13,8 @@ from sparring.spec import Sensor, SensorKind
 from sparring.steps import Array
 
 NORMALIZED_LIMIT = 5.0
+_FIRST_FRAMES, _FRAMES_AT_ONCE = 2048, 256
+_LEAST_PIXEL_DEVIATION = 0.1  # The first frames may show far less than later ones will.
 _MOST_ROWS, _MOST_VALUES = 1024, 2_000_000
 
 
@@ -34,38 +38,71 @@ class Normalizer(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.mean) / self.std).clamp(-NORMALIZED_LIMIT, NORMALIZED_LIMIT)
 
-    def observe(self, values: Array) -> None:
-        """Take [N, F] values into the statistics."""
-        self._adopt(self.moments.including(values))
+    def observe(self, values: Array, rows: Array) -> None:
+        """Take some rows of a sensor's column into the statistics."""
+        self.adopt(self.moments.including(values[rows]))
 
     def get_extra_state(self) -> dict[str, Any]:
         samples, mean, squares = self.moments
         return {"samples": samples, "mean": torch.tensor(mean), "squares": torch.tensor(squares)}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self._adopt(Moments(state["samples"], state["mean"].numpy(), state["squares"].numpy()))
+        self.adopt(Moments(state["samples"], state["mean"].numpy(), state["squares"].numpy()))
 
-    def _adopt(self, moments: Moments) -> None:
+    def adopt(self, moments: Moments) -> None:
         self.moments = moments
         # In place: the fused actor reads these buffers through NumPy views.
         self.mean.copy_(torch.tensor(moments.mean, dtype=torch.float32))
         self.std.copy_(torch.tensor(moments.std(), dtype=torch.float32))
 
 
-class Inputs(nn.Module):
-    """Scales byte images to [0, 1] and, if asked, normalises vectors. The actor's serves the critic too."""
+class PixelNormalizer(Normalizer):
+    """Subtracts the mean picture and divides by one deviation for all pixels, both taken from the first frames.
 
-    def __init__(self, sensors: Sequence[Sensor], normalize: bool) -> None:
+    A camera's picture is mostly a background that never changes. Left in, it swamps the few pixels that matter,
+    and a policy can settle on a blind habit before it has learned to see them.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(math.prod(shape))
+        self.mean, self.std = self.mean.reshape(1, *shape), torch.ones(1)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.std
+
+    def observe(self, values: Array, rows: Array) -> None:
+        if (wanted := _FIRST_FRAMES - self.moments.samples) > 0:
+            spread = rows[np.linspace(0, len(rows) - 1, min(wanted, len(rows), _FRAMES_AT_ONCE), dtype=int)]
+            pictures = values[spread].reshape(-1, self.mean.numel())
+            self.adopt(self.moments.including(pictures / np.float32(255 if values.dtype == np.uint8 else 1)))
+
+    def adopt(self, moments: Moments) -> None:
+        self.moments = moments
+        deviation = math.sqrt(moments.squares.mean() / moments.samples) if moments.samples else 1.0
+        self.mean.copy_(torch.tensor(moments.mean).reshape(self.mean.shape))
+        self.std.fill_(max(deviation, _LEAST_PIXEL_DEVIATION))
+
+
+class Inputs(nn.Module):
+    """Scales byte images to [0, 1], then normalises what is asked for. The actor's serves the critic too."""
+
+    def __init__(
+        self, sensors: Sequence[Sensor], normalize: bool, standardized_images: Container[Sensor] = ()
+    ) -> None:
         super().__init__()
-        self.scalers = nn.ModuleList(
-            Normalizer(sensor.shape[0]) if normalize and sensor.kind is SensorKind.VECTOR else nn.Identity()
-            for sensor in sensors
-        )
+        self.scalers = nn.ModuleList()
+        for sensor in sensors:
+            if sensor.kind is SensorKind.VECTOR and normalize:
+                self.scalers.append(Normalizer(sensor.shape[0]))
+            elif sensor.kind is SensorKind.IMAGE and sensor in standardized_images:
+                self.scalers.append(PixelNormalizer(sensor.shape))
+            else:
+                self.scalers.append(nn.Identity())
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
         """One [N, *shape] float32 tensor a sensor. Feature layers stay integers."""
         return [
-            values / 255 if values.dtype == torch.uint8 else scaler(values)
+            scaler(values / 255 if values.dtype == torch.uint8 else values)
             for scaler, values in zip(self.scalers, observations, strict=True)
         ]
 
@@ -73,4 +110,4 @@ class Inputs(nn.Module):
         """Take the given rows into the running statistics."""
         for scaler, values in zip(self.scalers, observations, strict=True):
             if isinstance(scaler, Normalizer):
-                scaler.observe(values[rows])
+                scaler.observe(values, rows)

@@ -20,7 +20,8 @@ class Policy(nn.Module):
         super().__init__()
         _check_usable(spec)
         self.spec = spec
-        self.inputs = Inputs(spec.sensors, settings.normalize)
+        own = [each for each in spec.sensors if each.name not in settings.encoders]
+        self.inputs = Inputs(spec.sensors, settings.normalize, own if settings.standardize_images else ())
         self.body = Body(spec.sensors, settings)
         self.heads = ActionHeads(self.body.width, spec, settings.convolutions[-1].channels, squashed)
         self.memory_size = self.body.memory_size

@@ -19,15 +19,24 @@ class Moments(NamedTuple):
         return cls(0, np.zeros(features), np.zeros(features))
 
     def including(self, batch: Array) -> Self:
-        """The statistics after also seeing an [N, F] batch (Chan's pairwise update)."""
-        added = len(batch)
-        if not added:
+        """The statistics after also seeing an [N, F] batch."""
+        if not len(batch):
             return self
-        samples = self.samples + added
-        shift = batch.mean(axis=0, dtype=np.float64) - self.mean
-        within = batch.var(axis=0, dtype=np.float64) * added
-        between = shift**2 * (self.samples * added / samples)
-        return type(self)(samples, self.mean + shift * (added / samples), self.squares + within + between)
+        mean, variance = batch.mean(axis=0, dtype=np.float64), batch.var(axis=0, dtype=np.float64)
+        return self.merged(type(self)(len(batch), mean, variance * len(batch)))
+
+    def merged(self, other: Self) -> Self:
+        """The statistics of both sets of samples (Chan's pairwise update)."""
+        if not (samples := self.samples + other.samples):
+            return self.empty(len(self.mean))
+        shift = other.mean - self.mean
+        between = shift**2 * (self.samples * other.samples / samples)
+        mean = self.mean + shift * (other.samples / samples)
+        return type(self)(samples, mean, self.squares + other.squares + between)
+
+    def without(self, part: Self) -> Self:
+        """The statistics of the samples that are not among `part`'s."""
+        return self.merged(type(self)(-part.samples, part.mean, -part.squares))
 
     def std(self) -> Array:
         """[F] deviation. One imagined sample at distance 1 makes it 1 at first, and never 0."""

@@ -5,7 +5,7 @@ from typing import Any
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import SparringError
 from sparring.experience.roster import Episodes
-from sparring.learners.protocol import Learner
+from sparring.learners.protocol import Learner, Metrics
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.league import League
@@ -21,43 +21,42 @@ class Trainee:
         self, name: str, settings: BehaviorSettings, learner: Learner, collector: Collector, step: int
     ) -> None:
         self.name, self.settings, self.learner, self.collector = name, settings, learner, collector
-        self._first_step = self._last_save = step
+        self.step = self._last_save = step  # decisions so far, leaving out those of self-play opponents
         self.unsaved = False
 
     @property
-    def step(self) -> int:
-        """Decisions so far, leaving out those of self-play opponents."""
-        return self._first_step + self.collector.decisions
-
-    @property
     def training(self) -> bool:
-        """False in inference and past `max_steps`, where the behavior only acts."""
+        """False in inference, when frozen and past `max_steps`, where the behavior only acts."""
         return self.collector.table is not None
 
-    def act(self, steps: Steps, league: League, reporter: Reporter) -> tuple[Actions | None, Episodes | None]:
-        """Answer one batch, and report the episodes that it ends."""
-        if self.name in league.behaviors:
-            actions, episodes = league.act(self.name, steps, self.collector)
-        else:
-            actions, episodes = self.collector.act(steps)
+    def act(self, steps: Steps, league: League) -> tuple[Actions | None, Episodes | None]:
+        """Answer one batch. Also returns the episodes that it ends."""
+        before = self.collector.decisions
+        in_league = self.name in league.behaviors
+        result = league.act(self.name, steps, self.collector) if in_league else self.collector.act(steps)
+        self.count(self.collector.decisions - before)
+        return result
+
+    def count(self, decisions: int) -> None:
+        self.step += decisions
         self.unsaved |= self.training
-        if episodes is not None:
-            self._report(episodes, league.rating(self.name), reporter)
-        return actions, episodes
 
     def learn(self, reporter: Reporter) -> bool:
         """Make an update if there is enough experience for one. Returns whether there was."""
         if self.collector.table is None or not self.learner.ready(self.collector.table):
             return False
-        reporter.add_metrics(self.name, self.learner.learn(self.collector.drain(), self.step))
+        self.note_update(self.learner.learn(self.collector.drain(), self.step), reporter)
+        return True
+
+    def note_update(self, metrics: Metrics, reporter: Reporter) -> None:
+        reporter.add_metrics(self.name, metrics)
         # A sum is finite only if all its terms are, and costs far less than asking each.
-        if not all(weights.data.sum().isfinite() for weights in self.learner.policy.parameters()):
-            self.unsaved = False  # These weights must not replace good ones.
+        self.unsaved = all(optimizer.values.sum().isfinite() for optimizer in self.learner.optimizers)
+        if not self.unsaved:  # These weights must not replace good ones.
             raise SparringError(
                 f"The weights of {self.name!r} became NaN or infinite at step {self.step}, and were not saved. "
                 "Lower learning_rate, set normalize: true, or scale down very large rewards."
             )
-        return True
 
     def reach_milestone(self) -> bool:
         """Whether a save is due: at each `checkpoint_interval`, and past `max_steps`, where learning stops."""
@@ -77,7 +76,7 @@ class Trainee:
         state = policy.state_dict(), self.learner.state_dict()
         return Checkpoint(self.name, policy.spec, self.settings, self.step, seed, *state, lessons, self_play)
 
-    def _report(self, episodes: Episodes, elo: float | None, reporter: Reporter) -> None:
+    def report(self, episodes: Episodes, elo: float | None, reporter: Reporter) -> None:
         grouped = episodes.steps.group[episodes.rows].nonzero()[0]
         in_groups = episodes.group_returns[grouped] if len(grouped) else None
         reporter.add_episodes(self.name, episodes.returns, episodes.lengths, in_groups)

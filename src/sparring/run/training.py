@@ -1,20 +1,24 @@
 """A run from start to end: what is opened around the loop, and how it stops."""
 
 import logging
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory, open_env
 from sparring.errors import GameClosed
 from sparring.fast.threads import modest_threads
+from sparring.run.a3c.coordinator import Coordinator, worker_count
 from sparring.run.folder import RunFolder
 from sparring.run.interrupts import Interrupts
-from sparring.run.loop import Loop
+from sparring.run.loop import play
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
 from sparring.run.start import Run
+from sparring.run.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
 
@@ -40,33 +44,41 @@ def run_training(settings: RunSettings, *, live: bool, factory: Factory | None =
     )
     with (
         Interrupts() as interrupts,
-        closing(open_env(settings, run.seed, run.folder.logs, factory)) as env,
-        modest_threads(),
+        ExitStack() as games,
         Reporter(reports.path, timers, live=live) as reporter,
     ):
-        loop = Loop(run, env, reporter, reports, timers)
-        interrupted = _play_and_save(loop, interrupts)
+        supervisor = Supervisor(run, reporter, reports, timers)
+        if worker_count(settings):
+            driver: Callable[[Interrupts], None] = Coordinator(supervisor, factory).play
+        else:
+            env = games.enter_context(closing(open_env(settings, run.seed, run.folder.logs, factory)))
+            driver = partial(play, env, supervisor)
+        with modest_threads():
+            interrupted = _play_and_save(driver, supervisor, interrupts)
+    trainees = supervisor.trainees
     return TrainingResult(
         run.folder.path,
-        steps={name: trainee.step for name, trainee in loop.trainees.items()},
-        rewards={name: reporter.recent_reward(name) for name in loop.trainees},
-        models={name: run.folder.model(name) for name in loop.trainees if run.folder.model(name).exists()},
+        steps={name: trainee.step for name, trainee in trainees.items()},
+        rewards={name: reporter.recent_reward(name) for name in trainees},
+        models={name: run.folder.model(name) for name in trainees if run.folder.model(name).exists()},
         interrupted=interrupted,
     )
 
 
-def _play_and_save(loop: Loop, interrupts: Interrupts) -> bool:
+def _play_and_save(
+    driver: Callable[[Interrupts], None], supervisor: Supervisor, interrupts: Interrupts
+) -> bool:
     """Returns whether the run was cut short."""
     try:
-        loop.play(interrupts)
+        driver(interrupts)
         return False
     except KeyboardInterrupt:
         logger.info("Interrupted.")
     except GameClosed as error:
-        if not loop.trainees:
+        if not supervisor.trainees:
             raise
         logger.info("%s", error)
     finally:
         interrupts.hold()
-        loop.finish()
+        supervisor.finish()
     return True

@@ -30,8 +30,7 @@ class Reply(NamedTuple):
 
 def serve(connection: Any, name: str, pickled_opener: bytes, log_level: int) -> None:
     """Open the game, reply, then answer `(method, arguments)` requests until the pool hangs up."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The trainer handles Ctrl-C, and may still need the game.
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    follow_parent()
     log = _capture_log(log_level)
     with suppress(EOFError, OSError):
         try:
@@ -56,6 +55,12 @@ def _answer(connection: Any, name: str, env: Env, log: _Log) -> None:
         except Exception as error:
             result = failure(name, method, error)
     connection.send(Reply(result, {}, _drain(log)))
+
+
+def follow_parent() -> None:
+    """In a worker process: leave Ctrl-C to the trainer, which may still need the game, and never outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 
 def _exit_with_parent() -> None:

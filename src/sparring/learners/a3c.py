@@ -1,0 +1,103 @@
+"""The update of A3C (Mnih et al., 2016): one gradient step for each short rollout. `run/a3c` adds the asynchrony."""
+
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from sparring.config.behavior import A3CHyperparameters, BehaviorSettings
+from sparring.errors import ConfigError
+from sparring.experience.samples import Samples
+from sparring.experience.table import Experience, Table
+from sparring.experience.windows import Minibatch, cut_windows
+from sparring.fast.choose import choose_unroll
+from sparring.learners import on_policy
+from sparring.learners.protocol import Metrics
+from sparring.learners.valuation import CriticMemory
+from sparring.nets.actor_critic import ActorCritic
+from sparring.nets.flat import FlatAdam
+from sparring.ops.losses import value_loss
+from sparring.ops.schedules import LEARNING_RATE_FLOOR, scheduled
+from sparring.rewards.streams import RewardStreams
+from sparring.spec import BehaviorSpec
+
+
+class A3C:
+    """A `Learner`."""
+
+    replay = None
+    method = "PyTorch on cpu, in each worker"
+
+    def __init__(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
+    ) -> None:
+        assert isinstance(settings.hyperparameters, A3CHyperparameters)
+        if device not in (None, "cpu"):
+            raise ConfigError(
+                f"a3c shares its model in main memory, and cannot use {device!r}. Use ppo there."
+            )
+        self._settings, self._hyper = settings, settings.hyperparameters
+        self._window = settings.network_settings.window
+        streams = len(settings.reward_signals)
+        self.network = ActorCritic(spec, settings.network_settings, streams, self._hyper.shared_critic)
+        self.policy = self.network.policy
+        choose_unroll(self.network)
+        self.optimizer = FlatAdam(self.network)
+        self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
+        self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
+        self.updates = 0
+        self._critic_memory = CriticMemory(self.network.critic_body.memory)
+
+    def ready(self, table: Table) -> bool:
+        return table.transitions >= self._hyper.batch_size
+
+    def learn(self, experience: Experience, step: int) -> Metrics:
+        hyper, transitions = self._hyper, experience.transitions()
+        self.policy.inputs.observe(experience.observations, transitions)
+        self.streams.observe(experience, transitions)
+        samples = on_policy.agent_samples(
+            experience,
+            self.network,
+            self._critic_memory,
+            self.streams,
+            hyper.lambd,
+            self._settings.time_horizon,
+        )
+        loss, figures = self.loss(samples)
+        progress = step / self._settings.max_steps
+        rate = scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
+        self.optimizer.descend(loss, rate, max_norm=hyper.max_gradient_norm)
+        self.updates += 1
+        return {
+            **figures,
+            "Policy/Learning Rate": rate,
+            **self.streams.tags("Policy/{} Value Estimate", samples.values[transitions]),
+            **self.streams.episode_rewards(experience, samples.rewards),
+            **self.streams.learn(experience, [transitions]),
+        }
+
+    def loss(self, samples: Samples) -> tuple[Tensor, Metrics]:
+        """`-log_prob * advantage + value / 2 - beta * entropy`, averaged over the rollout, and its terms."""
+        rows = samples.experience
+        batch = Minibatch(cut_windows(rows.successor, self._window), self.optimizer.values.device)
+        distribution, values = on_policy.revisit(self.network, samples, batch)
+        active, returns, expected = map(batch.steps, (samples.active, samples.returns, samples.values))
+        log_prob = distribution.log_prob(batch.steps(rows.continuous), batch.steps(rows.discrete))
+        # Not standardised: within so short a rollout, that would blow noise up to the size of a reward.
+        advantage = (returns - expected).mean(dim=1)
+        policy = -((log_prob * active).sum(dim=1) * advantage).mean()
+        value = value_loss(values, expected, returns, None)
+        entropy = (distribution.entropy() * active).sum(dim=1).mean()
+        terms = {"Losses/Policy Loss": policy.abs(), "Losses/Value Loss": value, "Policy/Entropy": entropy}
+        return policy + 0.5 * value - self._hyper.beta * entropy, {
+            tag: term.item() for tag, term in terms.items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"critic": self.network.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
+        return own | self.streams.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.network.critic.load_state_dict(state["critic"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.streams.load_state_dict(state)

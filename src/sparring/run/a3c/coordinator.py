@@ -1,0 +1,132 @@
+"""The main process of an A3C run. It neither plays nor learns: it counts, reports, saves and answers."""
+
+import logging
+import time
+from contextlib import closing
+
+from sparring.config.behavior import A3CHyperparameters
+from sparring.config.review import behavior_sections
+from sparring.config.settings import RunSettings
+from sparring.envs.catalog import Factory
+from sparring.errors import ConfigError, GameError
+from sparring.run.a3c.crew import Crew, Member
+from sparring.run.a3c.messages import Assignment, Met, Orders, Progress, Status
+from sparring.run.a3c.replica import Replica
+from sparring.run.interrupts import Interrupts
+from sparring.run.supervisor import Supervisor
+
+logger = logging.getLogger(__name__)
+
+_LAST_REPORT_SECONDS = 5
+
+
+def worker_count(settings: RunSettings) -> int:
+    """How many A3C workers the settings ask for; 0 if the run is played in one process."""
+    asked = (behavior.hyperparameters for _, behavior in behavior_sections(settings))
+    counts = [hyper.workers for hyper in asked if isinstance(hyper, A3CHyperparameters)]
+    return 0 if settings.checkpoint_settings.inference else max(counts, default=0)
+
+
+class Coordinator:
+    """Every step is counted here, from the workers' reports, so none is lost to a race."""
+
+    def __init__(self, supervisor: Supervisor, factory: Factory | None) -> None:
+        self._supervisor, self._factory, self._settings = supervisor, factory, supervisor.run.settings
+        self._size = worker_count(self._settings)
+        self._crew = Crew(self._size, self._assign, self._settings.env_settings.max_lifetime_restarts)
+        self._replicas: dict[str, Replica] = {}
+
+    def play(self, interrupts: Interrupts) -> None:
+        """Returns when training is over."""
+        logger.info("Starting %d workers.", self._size)
+        with closing(self._crew):
+            self._crew.start()
+            while not self._supervisor.done:
+                for member, message in self._crew.requests():
+                    self._supervisor.timers.lap("workers" if self._replicas else "startup")
+                    interrupts.hold()
+                    self._answer(member, message)
+                    interrupts.release()
+            interrupts.hold()
+            self._hear_last_reports()
+
+    def _answer(self, member: Member, message: Met | Progress) -> None:
+        if isinstance(message, Met):
+            shared = self._meet(message).shared
+            member.answer((shared, self._orders(member)))
+        else:
+            self._count(message)
+            if self._supervisor.done:
+                member.connection.close()
+            else:
+                member.answer(self._orders(member))
+
+    def _hear_last_reports(self) -> None:
+        """Each worker may be in one more rollout. Its update has to be counted, and saved."""
+        deadline = time.monotonic() + _LAST_REPORT_SECONDS
+        playing = [member for member in self._crew.members if member.has_spoken]
+        while any(not member.connection.closed for member in playing) and time.monotonic() < deadline:
+            for member, message in self._crew.requests():
+                if isinstance(message, Progress):
+                    self._count(message)
+                member.connection.close()
+
+    def _meet(self, met: Met) -> Replica:
+        if met.name not in self._replicas:
+            settings = self._settings.for_behavior(met.name)
+            if settings.trainer_type != "a3c" and not settings.frozen:
+                raise ConfigError(
+                    f"The game's behavior {met.name!r} would train with {settings.trainer_type}, which cannot "
+                    "share a run with a3c. Give it trainer_type: a3c too."
+                )
+            trainee = self._supervisor.enrol(met.name, met.spec, alone=met.alone)
+            self._replicas[met.name] = Replica.first(trainee.learner)
+        replica = self._replicas[met.name]
+        if not (known := replica.learner.policy.spec).fits(met.spec):
+            raise GameError(
+                f"Behavior {met.name!r} has {known.describe()} in one worker's game, and {met.spec.describe()} in "
+                "another's. Give every copy of the game the same sensors and actions."
+            )
+        return replica
+
+    def _count(self, progress: Progress) -> None:
+        supervisor = self._supervisor
+        supervisor.note_report(progress.report)
+        for name, work in progress.work.items():
+            trainee, replica = supervisor.trainees[name], self._replicas[name]
+            trainee.count(work.decisions)
+            for episodes in work.episodes:
+                supervisor.note_episodes(name, episodes)
+            if work.metrics is not None:
+                replica.pull()
+                replica.add_moments(work.moments)
+                trainee.note_update(work.metrics, supervisor.reporter)
+            supervisor.note_progress(trainee)
+        new_lesson, reset = supervisor.advance_lessons()
+        for member in self._crew.members:
+            member.new_lesson |= new_lesson
+            member.reset |= reset
+
+    def _orders(self, member: Member) -> Orders:
+        behaviors = {
+            name: Status(trainee.step, trainee.training, self._replicas[name].moments())
+            for name, trainee in self._supervisor.trainees.items()
+        }
+        orders = Orders(
+            behaviors, self._supervisor.lessons.samplers() if member.new_lesson else None, member.reset
+        )
+        member.new_lesson = member.reset = False
+        return orders
+
+    def _assign(self, number: int, restarts: int) -> Assignment:
+        """Each worker has ports of its own, and each new process seeds of its own."""
+        run, game = self._supervisor.run, self._settings.env_settings
+        own = game.model_copy(update={"base_port": game.base_port + number * game.num_envs})
+        return Assignment(
+            self._settings.model_copy(update={"env_settings": own}),
+            self._factory,
+            seed=(run.seed + (restarts * self._size + number) * game.num_envs) % 2**31,
+            log_folder=run.folder.logs / f"worker-{number}",
+            parameters=self._supervisor.lessons.samplers(),
+            log_level=logger.getEffectiveLevel(),
+        )

@@ -1,0 +1,66 @@
+"""What workers and the coordinator say. A worker speaks first, and waits for the answer.
+
+`Met` is answered with the behavior's shared `AdamState`s and `Orders`, and `Progress` with `Orders`. A log
+record or a `SparringError` gets no answer.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from sparring.config.parameters import Sampler
+from sparring.config.settings import RunSettings
+from sparring.envs.catalog import Factory
+from sparring.experience.roster import Episodes
+from sparring.learners.protocol import Metrics
+from sparring.ops.moments import Moments
+from sparring.spec import BehaviorSpec
+from sparring.steps import Report
+
+
+class Assignment(NamedTuple):
+    """What a worker starts with."""
+
+    settings: RunSettings  # with its own ports
+    factory: Factory | None
+    seed: int
+    log_folder: Path
+    parameters: dict[str, Sampler]
+    log_level: int
+
+
+class Met(NamedTuple):
+    """The worker's game has shown a behavior for the first time."""
+
+    name: str
+    spec: BehaviorSpec
+    alone: bool
+
+
+@dataclass
+class Work:
+    """What one behavior did in one worker since its last `Progress`."""
+
+    decisions: int = 0
+    episodes: list[Episodes] = field(default_factory=list)
+    metrics: Metrics | None = None  # of its update, if it made one
+    moments: list[Moments] = field(default_factory=list)  # what its normalisers saw in that update
+
+
+class Progress(NamedTuple):
+    work: dict[str, Work]
+    report: Report  # the latest, without observations, and with all statistics since the last `Progress`
+
+
+class Status(NamedTuple):
+    """A behavior, over all workers."""
+
+    step: int
+    training: bool
+    moments: list[Moments]
+
+
+class Orders(NamedTuple):
+    behaviors: dict[str, Status]
+    parameters: dict[str, Sampler] | None  # if a lesson has ended
+    reset: bool

@@ -1,0 +1,169 @@
+"""A worker process: it plays a game of its own with local copies of the models, and learns into the shared ones."""
+
+import dataclasses
+import logging
+import pickle
+import signal
+import sys
+from collections import defaultdict
+from contextlib import closing, suppress
+from logging.handlers import QueueHandler
+from multiprocessing.connection import Connection
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from sparring.config.behavior import A3CHyperparameters
+from sparring.envs.catalog import open_env
+from sparring.envs.protocol import Env
+from sparring.envs.python.worker import follow_parent
+from sparring.errors import SparringError
+from sparring.fast.choose import choose_actor
+from sparring.fast.threads import modest_threads
+from sparring.learners.catalog import build_learner
+from sparring.run.a3c.messages import Assignment, Met, Orders, Progress, Work
+from sparring.run.a3c.replica import Replica
+from sparring.run.collector import Collector
+from sparring.run.start import seed_behavior
+from sparring.steps import DECIDING, TRUNCATED, Actions, Report, Stat, Steps
+
+_MOST_SILENT_EXCHANGES = 256  # A worker that makes no updates still reports, and so hears when to stop.
+
+
+def work(connection: Connection, pickled_assignment: bytes) -> None:
+    """Runs until the coordinator hangs up."""
+    follow_parent()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the game is closed
+    with suppress(EOFError, ConnectionError):
+        assignment: Assignment = pickle.loads(
+            pickled_assignment
+        )  # From the parent process, never from a file.
+        logger = logging.getLogger("sparring")
+        logger.handlers, logger.propagate = [QueueHandler(SimpleNamespace(put_nowait=connection.send))], False
+        logger.setLevel(assignment.log_level)
+        try:
+            env = open_env(assignment.settings, assignment.seed, assignment.log_folder, assignment.factory)
+            with closing(env), modest_threads():
+                torch.set_num_threads(1)  # The workers are the parallelism.
+                _Worker(connection, assignment, env).play()
+        except SparringError as error:
+            connection.send(error)
+
+
+class _Seat(NamedTuple):
+    """One behavior in this worker."""
+
+    replica: Replica
+    collector: Collector
+    longest_episode: int  # 0 for no cap
+
+
+class _Worker:
+    def __init__(self, connection: Connection, assignment: Assignment, env: Env) -> None:
+        self._connection, self._assignment, self._env = connection, assignment, env
+        self._seats: dict[str, _Seat] = {}
+        self._global_steps: dict[str, int] = {}
+        self._work: defaultdict[str, Work] = defaultdict(Work)
+        self._stats: list[Stat] = []
+        self._reset_due = False
+
+    def play(self) -> None:
+        self._env.set_parameters(self._assignment.parameters)
+        report, silent = self._env.reset(), 0
+        while True:
+            for name in [name for name in report.steps if name not in self._seats]:
+                self._meet(name)
+            actions = self._act(self._cut_at_cap(report))
+            updated = [name for name in report.steps if self._learn(name)]
+            silent += 1
+            if updated or silent == _MOST_SILENT_EXCHANGES:
+                self._report(report)
+                silent = 0
+            report = self._reset() if self._reset_due else self._env.step(actions)
+
+    def _meet(self, name: str) -> None:
+        spec, settings = self._env.behaviors[name], self._assignment.settings.for_behavior(name)
+        shared, orders = self._ask(Met(name, spec, alone=len(self._env.behaviors) == 1))
+        rng = seed_behavior(name, self._assignment.seed)
+        learner = build_learner(spec, settings, "cpu", rng)
+        replica, policy, hyper = Replica(learner, shared), learner.policy, settings.hyperparameters
+        actor = choose_actor(policy, settings.network_settings.deterministic, rng)
+        cap = hyper.max_episode_length if isinstance(hyper, A3CHyperparameters) else 0
+        self._seats[name] = _Seat(replica, Collector(name, spec, actor, policy.memory_size, record=True), cap)
+        self._obey(orders)
+
+    def _cut_at_cap(self, report: Report) -> Report:
+        """A game cannot be told to end one episode. So when one reaches its cap, all are truncated, and it is reset."""
+        seats = [(self._seats[name], steps) for name, steps in report.steps.items()]
+        if not any(seat.collector.roster.goes_past(seat.longest_episode, steps) for seat, steps in seats):
+            return report
+        self._reset_due = True
+        return dataclasses.replace(
+            report, steps={name: _truncated(steps) for name, steps in report.steps.items()}
+        )
+
+    def _act(self, report: Report) -> dict[str, Actions]:
+        for game in report.restarted:
+            self._forget(game)
+        self._stats += report.stats
+        actions = {}
+        for name, steps in report.steps.items():
+            chosen, episodes = self._seats[name].collector.act(steps)
+            if chosen is not None:
+                actions[name] = chosen
+                self._work[name].decisions += len(chosen.discrete)
+            if episodes is not None:
+                self._work[name].episodes.append(episodes._replace(steps=_light(episodes.steps)))
+        return actions
+
+    def _learn(self, name: str) -> bool:
+        (replica, collector, _), work = self._seats[name], self._work[name]
+        if collector.table is None or not replica.learner.ready(collector.table):
+            return False
+        work.metrics = replica.learner.learn(collector.drain(), self._global_steps[name] + work.decisions)
+        work.moments = replica.new_moments()
+        return True
+
+    def _report(self, report: Report) -> None:
+        latest = Report({name: _light(steps) for name, steps in report.steps.items()}, self._stats)
+        orders = self._ask(Progress(dict(self._work), latest))
+        self._work, self._stats = defaultdict(Work), []
+        self._obey(orders)
+
+    def _obey(self, orders: Orders) -> None:
+        for name, seat in self._seats.items():
+            status = orders.behaviors[name]
+            self._global_steps[name] = status.step
+            seat.replica.adopt_moments(status.moments)
+            if not status.training:
+                seat.collector.table = None
+                seat.replica.pull()  # Other workers may have had the last word.
+        if orders.parameters is not None:
+            self._env.set_parameters(orders.parameters)
+        self._reset_due |= orders.reset
+
+    def _ask(self, message: Met | Progress) -> Any:
+        self._connection.send(message)
+        return self._connection.recv()
+
+    def _reset(self) -> Report:
+        self._reset_due = False
+        self._forget(None)
+        return self._env.reset()
+
+    def _forget(self, game: int | None) -> None:
+        for seat in self._seats.values():
+            seat.collector.roster.forget(game)
+
+
+def _truncated(steps: Steps) -> Steps:
+    return dataclasses.replace(
+        steps, ending=np.where(steps.ending == DECIDING, np.int8(TRUNCATED), steps.ending)
+    )
+
+
+def _light(steps: Steps) -> Steps:
+    """Without the columns that only a learner needs."""
+    return dataclasses.replace(steps, observations=[], masks=steps.masks[:, :0])

@@ -1,0 +1,113 @@
+"""The books of a run: its behaviors, lessons, reports and saves, whoever does the playing."""
+
+import logging
+from contextlib import ExitStack
+
+from sparring.errors import CheckpointError
+from sparring.experience.roster import Episodes
+from sparring.run.advice import Advisor
+from sparring.run.archive import Archive
+from sparring.run.curriculum import Lessons, Standing
+from sparring.run.enrol import enrol
+from sparring.run.folder import RunFolder
+from sparring.run.reporting.console import win_rate_table
+from sparring.run.reporting.reporter import Reporter
+from sparring.run.reporting.timers import Timers
+from sparring.run.restore import shared_progress
+from sparring.run.start import Run
+from sparring.run.trainee import Trainee
+from sparring.spec import BehaviorSpec
+from sparring.steps import Report
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_NOTES = 0.25
+
+
+class Supervisor:
+    """Tell it what happens, and call `finish` however the run ends."""
+
+    def __init__(self, run: Run, reporter: Reporter, reports: RunFolder, timers: Timers) -> None:
+        self.run, self.reporter, self.timers, self._reports = run, reporter, timers, reports
+        self._archive = Archive(run.folder)
+        lesson_numbers, self.league = shared_progress(run.folder.newest_checkpoints())
+        self.lessons = Lessons(run.settings.environment_parameters, run.seed, lesson_numbers)
+        self._advisor = Advisor(run.settings, self.lessons)
+        self._next_notes = 0.0
+        self.trainees: dict[str, Trainee] = {}
+        self._show_lessons()
+
+    @property
+    def done(self) -> bool:
+        """Whether nobody is training. Frozen behaviors alone wait, up to their `max_steps`, for one that will."""
+        trainees = self.trainees.values()
+        if self.run.settings.checkpoint_settings.inference or any(each.training for each in trainees):
+            return False
+        return any(not each.settings.frozen or each.step > each.settings.max_steps for each in trainees)
+
+    def enrol(self, name: str, spec: BehaviorSpec, *, alone: bool) -> Trainee:
+        trainee = enrol(name, spec, self.run, self.league, alone=alone)
+        if trainee.training and not any(other.training for other in self.trainees.values()):
+            self._archive.save_configuration(self.run.settings)
+        self.reporter.add_behavior(name, self._reports.behavior(name), trainee.settings, step=trainee.step)
+        self.trainees[name] = trainee
+        self.timers.lap("startup")
+        return trainee
+
+    def note_report(self, report: Report) -> None:
+        self._advisor.watch(report)
+        self.reporter.add_stats(report.stats)
+        self.lessons.add_stats(report.stats)
+
+    def note_episodes(self, name: str, episodes: Episodes) -> None:
+        self.trainees[name].report(episodes, self.league.rating(name), self.reporter)
+        self.lessons.add_episodes(name, episodes)
+        if any(episodes.group_returns.tolist()):
+            self._advisor.notice_group_reward(name)
+
+    def note_progress(self, trainee: Trainee) -> None:
+        """Write the summary and the checkpoint that are due."""
+        self.reporter.advance(trainee.name, trainee.step, training=trainee.training)
+        if trainee.reach_milestone():
+            try:
+                self._save(trainee)
+            except CheckpointError as error:  # The disk may have room again by the next save.
+                logger.warning("%s", error)
+            self.timers.lap("saving")
+
+    def advance_lessons(self) -> tuple[bool, bool]:
+        """Returns whether the games need the new parameters, and whether they need a reset too."""
+        if not self.lessons.remain or self.run.settings.checkpoint_settings.inference:
+            return False, False
+        standings = {
+            name: Standing(trainee.step / trainee.settings.max_steps, self.league.rating(name))
+            for name, trainee in self.trainees.items()
+        }
+        passed = self.lessons.advance(standings)
+        if passed or self.timers.elapsed >= self._next_notes:
+            self._show_lessons()
+        return bool(passed), any(criteria.require_reset for criteria in passed)
+
+    def finish(self) -> None:
+        with ExitStack() as saves:  # One behavior's failure must not keep the others from being saved.
+            for trainee in reversed(self.trainees.values()):
+                saves.callback(self._save, trainee)
+        self.timers.lap("saving")
+        self._advisor.conclude()
+        for name, opponents in self.league.behaviors.items():
+            logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
+
+    def _save(self, trainee: Trainee) -> None:
+        if trainee.unsaved:
+            checkpoint = trainee.checkpoint(self.run.seed, self.lessons.numbers, self.league)
+            opponents = self.league.behaviors.get(trainee.name)
+            notes = {} if opponents is None else opponents.pool.standing()
+            reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
+            self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=learner.replay)
+            trainee.unsaved = False
+
+    def _show_lessons(self) -> None:
+        self._next_notes = self.timers.elapsed + _SECONDS_BETWEEN_NOTES
+        self.reporter.notes = self.lessons.describe()
+        numbers = self.lessons.numbers.items()
+        self.reporter.levels = {f"Environment/Lesson Number/{name}": number for name, number in numbers}
