@@ -16,3 +16,8 @@ default_settings:
   reward_signals:
     # Returns run into the hundreds. Scaled down, they are within the critic's reach from the start.
     extrinsic: {strength: 0.05}
+behaviors:
+  Hopper-v4:  # It has to look further ahead to see a fall coming.
+    hyperparameters: {batch_size: 128, buffer_size: 4096, lambd: 0.97}
+    reward_signals:
+      extrinsic: {gamma: 0.995, strength: 0.03}
