@@ -43,6 +43,9 @@ TASKS = {
     "Hopper": Task("gym:Hopper-v4", "mujoco.yaml", 2383, seeds=3),
     "HalfCheetah": Task("gym:HalfCheetah-v4", "mujoco.yaml", 1443, seeds=3),
     "SimpleSpread": Task("pettingzoo:mpe2.simple_spread_v4", "simple-spread.yaml", None),
+    "MoveToBeacon": Task("builtin:MoveToBeacon", "starcraft-beacon.yaml", 25, seeds=3),
+    "CollectMineralShards": Task("builtin:CollectMineralShards", "starcraft-shards.yaml", 60),
+    "DefeatRoaches": Task("builtin:DefeatRoaches", "starcraft-roaches.yaml", None),
 }
 
 

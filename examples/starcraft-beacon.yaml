@@ -7,10 +7,10 @@ default_settings:
   max_steps: 38400
   summary_freq: 3840
   hyperparameters:
-    batch_size: 64
-    buffer_size: 256
+    batch_size: 128
+    buffer_size: 512
     num_epoch: 1
-    learning_rate: 0.003
+    learning_rate: 0.002
     beta: 0.001
     lambd: 0.8
     shared_critic: true

@@ -5,7 +5,7 @@ env_settings:
 
 behaviors:
   Master:
-    max_steps: 300000
+    max_steps: 200000
     summary_freq: 7680
     hyperparameters:
       batch_size: 128

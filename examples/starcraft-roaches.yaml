@@ -4,7 +4,7 @@ env_settings:
   starcraft: {agent: flat, screen: 24}
 
 default_settings:
-  max_steps: 300000
+  max_steps: 200000
   summary_freq: 10000
   hyperparameters:
     batch_size: 128

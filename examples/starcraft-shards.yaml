@@ -4,7 +4,7 @@ env_settings:
   starcraft: {screen: 16}
 
 default_settings:
-  max_steps: 300000
+  max_steps: 250000
   summary_freq: 7680
   hyperparameters:
     batch_size: 64

@@ -8,7 +8,7 @@ checkpoint_settings:
   run_id: sub
 
 default_settings:
-  max_steps: 50000
+  max_steps: 30000
   summary_freq: 3840
   hyperparameters:
     batch_size: 64

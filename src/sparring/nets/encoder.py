@@ -30,9 +30,8 @@ class SensorEncoder(nn.Module):
         built = [_encoder(sensors[index], settings) for index in self._direct]
         self.encoders = nn.ModuleList(encoder for encoder, _ in built)
         widths = [width for _, width in built]
-        self._screen = next(
-            (place for place, index in enumerate(self._direct) if sensors[index].layers), None
-        )
+        layered = [place for place, index in enumerate(self._direct) if sensors[index].layers]
+        self._screen = layered[0] if layered else None  # its place among the `encoders`
         self._is_goal = [sensors[index].goal for index in self._direct]
         self.entities: EntityEncoder | None = None
         if self._pooled:

@@ -12,9 +12,9 @@ from sparring.spec import BehaviorSpec
 LOG_STD_RANGE = -20.0, 2.0
 _MEAN_GAIN = 0.2
 _LOGIT_GAIN = 0.1
-# A spatial head starts out a few times likelier to point near a unit than at empty ground, where the planes
+# A spatial head starts out much likelier to point near a unit than at empty ground, where the planes
 # are zero. Pointing evenly at a thousand pixels, it can go for very long without a reward to learn from.
-_SPATIAL_BIAS = 4.0
+_SPATIAL_BIAS = 10.0
 
 
 class ActionHeads(nn.Module):
@@ -29,9 +29,7 @@ class ActionHeads(nn.Module):
         super().__init__()
         continuous = spec.continuous
         self.continuous, self.branches, self._spatial = continuous, spec.branches, spec.spatial
-        self._outputs = [
-            channels if each in spec.spatial else size for each, size in enumerate(spec.branches)
-        ]
+        self._outputs = [channels if at in spec.spatial else size for at, size in enumerate(spec.branches)]
         self.output = he_linear(width, continuous + sum(self._outputs))
         self.output.weight.data[:continuous] *= _MEAN_GAIN
         self.output.weight.data[continuous:] *= _LOGIT_GAIN

@@ -1,4 +1,5 @@
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,7 +179,12 @@ def test_the_missing_export_is_said_once_and_is_no_warning(tmp_path, caplog):
 
 
 @pytest.mark.long
-def test_the_default_settings_solve_move_to_beacon(tmp_path):
-    run = train(tmp_path, "run", None, "builtin:MoveToBeacon")
+@pytest.mark.parametrize(
+    ("example", "target"), [("starcraft-beacon.yaml", 25), ("starcraft-shards.yaml", 60)]
+)
+def test_the_examples_reach_their_scores(tmp_path, example, target):
+    config = Path(__file__).parents[3] / "examples" / example
 
-    assert sparring.evaluate(run.folder, "builtin:MoveToBeacon", seed=2)["Master"].mean_reward >= 25
+    run = train(tmp_path, "run", config, env=None)
+
+    assert sparring.evaluate(run.folder, None, config, seed=2)["Master"].mean_reward >= target

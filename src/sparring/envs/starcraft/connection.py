@@ -36,10 +36,9 @@ class Connection:
         self._folder = tempfile.TemporaryDirectory(prefix="sparring-sc2-", ignore_cleanup_errors=True)
         arguments = ["-listen", _HOST, "-port", str(port)]
         arguments += ["-dataDir", f"{install.root}{os.sep}", "-tempDir", f"{self._folder.name}{os.sep}"]
+        _, program, working_folder, environment = install
         try:
-            self._process = Player(
-                install.program, arguments, False, install.working_folder, install.environment
-            )
+            self._process = Player(program, arguments, False, working_folder, environment)
         except GameError:
             self._folder.cleanup()
             raise
@@ -47,15 +46,13 @@ class Connection:
     def connect(self) -> None:
         """Wait for the game. While it loads it refuses connections, and then answers 404 for a time."""
         deadline = time.monotonic() + self._timeout
-        while self._process.exit_status() is None and (left := deadline - time.monotonic()) > 0:
+        while self._process.exit_status() is None and time.monotonic() < deadline:
             with contextlib.suppress(OSError, websocket.WebSocketException):
                 # A socket of our own, or the library would follow the environment's proxy settings.
-                plain = socket.create_connection((_HOST, self._port), left)
+                plain = socket.create_connection((_HOST, self._port), self._timeout)
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 address = f"ws://{_HOST}:{self._port}/sc2api"
-                self._socket = websocket.create_connection(
-                    address, self._timeout, socket=plain, redirect_limit=0
-                )
+                self._socket = websocket.create_connection(address, socket=plain, redirect_limit=0)
                 return
             time.sleep(_RETRY_SECONDS)
         raise self._lost(f"did not listen on port {self._port} within {self._timeout} s")

@@ -5,8 +5,8 @@ default_settings:
   max_steps: 150000
   summary_freq: 7680
   hyperparameters:
-    batch_size: 64
-    buffer_size: 256
+    batch_size: 128
+    buffer_size: 512
     num_epoch: 1
     learning_rate: 0.003
     beta: 0.02
