@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 ROOT = Path(__file__).resolve().parents[1]
-REWARD = "Environment/Cumulative Reward"
+REWARD, GROUP_REWARD = "Environment/Cumulative Reward", "Environment/Group Cumulative Reward"
 COLUMNS = 4
 
 
@@ -28,12 +28,15 @@ class Task(NamedTuple):
     config: str | None  # in examples/; None for the game's default settings
     target: float | None
     seeds: int = 1
-    stop: float = math.inf  # the step at which to cut a long config short
+    # Where to cut a long config short.
+    stop: float = math.inf
+    seconds: float = math.inf
+    tag: str = REWARD
 
 
 TASKS = {
     "3DBall": Task("builtin:3DBall", None, 90, seeds=3),
-    "3DBallHard": Task("builtin:3DBallHard", None, 95, seeds=3),
+    "3DBallHard": Task("builtin:3DBallHard", None, 95),
     "Basic": Task("builtin:Basic", None, 0.9, seeds=3),
     "GridWorld": Task("builtin:GridWorld", None, 0.8),
     "Hallway": Task("builtin:Hallway", None, 0.7),
@@ -43,6 +46,14 @@ TASKS = {
     "Hopper": Task("gym:Hopper-v4", "mujoco.yaml", 2383, seeds=3),
     "HalfCheetah": Task("gym:HalfCheetah-v4", "mujoco.yaml", 1443, seeds=3),
     "SimpleSpread": Task("pettingzoo:mpe2.simple_spread_v4", "simple-spread.yaml", None),
+    "Pendulum-SAC": Task("gym:Pendulum-v1", "pendulum-sac.yaml", -200),
+    "HalfCheetah-SAC": Task("gym:HalfCheetah-v4", "mujoco-sac.yaml", None, seconds=1200),
+    "Drawbridge-POCA": Task("builtin:Drawbridge", None, 0.6, seeds=3, tag=GROUP_REWARD),
+    "Drawbridge-PPO": Task("builtin:Drawbridge", "drawbridge-ppo.yaml", 0.6, seeds=3, tag=GROUP_REWARD),
+    "Maze-curiosity": Task("builtin:Maze", None, 0.8, seeds=5),
+    "Maze-RND": Task("builtin:Maze", "maze-rnd.yaml", 0.8, seeds=5),
+    "Maze-plain": Task("builtin:Maze", "maze-plain.yaml", 0.8, seeds=5),
+    "CartPole-A3C": Task("gym:CartPole-v1", "cartpole-a3c.yaml", 475),
     "MoveToBeacon": Task("builtin:MoveToBeacon", "starcraft-beacon.yaml", 25, seeds=3),
     "CollectMineralShards": Task("builtin:CollectMineralShards", "starcraft-shards.yaml", 60),
     "DefeatRoaches": Task("builtin:DefeatRoaches", "starcraft-roaches.yaml", None),
@@ -53,20 +64,25 @@ def train(task: Task, seed: int, folder: Path) -> None:
     config = [] if task.config is None else [str(ROOT / "examples" / task.config)]
     command = [sys.executable, "-m", "sparring", "train", *config, f"--env={task.env}", f"--seed={seed}"]
     command += [f"--results-dir={folder.parent}", f"--run-id={folder.name}"]
+    cut = False
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as run:
         for line in run.stdout or ():
-            if (step := re.search(r"Step: (\d+)", line)) and int(step[1]) >= task.stop:
+            found = re.search(r"Step: (\d+)\. Time Elapsed: (\d+)", line)
+            if found and not cut and (int(found[1]) >= task.stop or int(found[2]) >= task.seconds):
+                cut = True
                 run.terminate()
-    if run.returncode and task.stop == math.inf:
+    if run.returncode and not cut:
         sys.exit(f"Training on {task.env} failed.")
 
 
-def curve(folder: Path) -> np.ndarray:
-    """[summaries, 3]: step, mean reward and episodes, for the summaries in which an episode ended."""
-    lines = map(json.loads, (folder / "metrics.jsonl").read_bytes().splitlines())
-    return np.array(
-        [(line["step"], line["tags"][REWARD], line["episodes"]) for line in lines if line["episodes"]]
-    )
+def curve(folder: Path, tag: str) -> np.ndarray:
+    """[summaries, 3]: step, mean reward and episodes, for the summaries in which an episode ended.
+
+    Of several behaviors that share their rewards, it follows the first.
+    """
+    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_bytes().splitlines()]
+    own = [line for line in lines if line["episodes"] and line["behavior"] == lines[0]["behavior"]]
+    return np.array([(line["step"], line["tags"][tag], line["episodes"]) for line in own])
 
 
 def final_reward(points: np.ndarray) -> float:
@@ -115,7 +131,7 @@ def main() -> None:
         for seed, folder in folders.items():
             if not (folder / "metrics.jsonl").exists():
                 train(TASKS[name], seed, folder)
-        curves[name] = [curve(folder) for folder in folders.values()]
+        curves[name] = [curve(folder, TASKS[name].tag) for folder in folders.values()]
         print(table_row(name, TASKS[name], curves[name]), flush=True)
     if options.plot:
         plot(curves, options.plot)
