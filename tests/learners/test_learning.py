@@ -1,6 +1,7 @@
 """Whole runs on tiny games: each feature is shown to learn, and its absence not to."""
 
 import json
+from pathlib import Path
 
 import gymnasium
 import pytest
@@ -220,3 +221,12 @@ def test_gail_alone_teaches_the_demonstrated_continuous_action(score, tmp_path, 
     settings = quick_settings(8000, network=network, reward_signals={"gail": gail | {"learning_rate": 3e-3}})
 
     assert score(Aim, settings) > 0.8
+
+
+@pytest.mark.parametrize(("config", "solved"), [(None, True), ("maze-rnd", True), ("maze-plain", False)])
+def test_curiosity_and_rnd_solve_a_maze_that_plain_ppo_does_not(tmp_path, config, solved):
+    settings = config and Path(__file__).parents[2] / "examples" / f"{config}.yaml"
+
+    result = sparring.train("builtin:Maze", settings, results_dir=tmp_path, seed=1, verbose=False)
+
+    assert result.rewards["Maze"] > 0.8 if solved else result.rewards["Maze"] < 0.1

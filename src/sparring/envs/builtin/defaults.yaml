@@ -73,10 +73,14 @@ Sumo:
 
 Maze:
   trainer_type: ppo
-  max_steps: 200000
-  summary_freq: 10000
+  max_steps: 80000
+  summary_freq: 4000
   hyperparameters: {batch_size: 128, buffer_size: 1024, learning_rate: 0.001, beta: 0.01}
   network_settings: {hidden_units: 64}
   reward_signals:
     extrinsic: {gamma: 0.97}
-    curiosity: {gamma: 0.95, strength: 0.1, network_settings: {hidden_units: 32}}
+    curiosity:
+      gamma: 0.95
+      strength: 0.1
+      learning_rate: 0.001
+      network_settings: {normalize: true, hidden_units: 64, num_layers: 1}
