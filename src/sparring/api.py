@@ -11,15 +11,14 @@ from typing import Any
 from gymnasium import Space
 
 from sparring.config.load import load_settings
-from sparring.config.settings import RunSettings
 from sparring.envs.catalog import default_config
 from sparring.errors import CheckpointError, ConfigError
 from sparring.insight.agent import Agent
 from sparring.insight.evaluate import Score, evaluate_models
 from sparring.insight.models import load_models
+from sparring.run.configure import Source, run_settings
 from sparring.run.reexport import export_checkpoints
 from sparring.run.reporting.console import console_logging
-from sparring.run.restore import with_saved_networks
 from sparring.run.training import TrainingResult, run_training
 
 __all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
@@ -67,9 +66,10 @@ def train(
         if verbose:
             stack.enter_context(console_logging(debug=False, stream=sys.stdout))
         game = env if env is None or callable(env) else os.fspath(env)
-        source = default_config(game) if settings is None else settings
-        resolved = _resolve(env, source, seed, checkpoint_settings=given)
-        resolved = with_saved_networks(resolved) if settings is None else resolved
+        defaults = default_config(game) if settings is None else None
+        resolved = run_settings(
+            _source(settings), defaults, _overrides(env, seed) | {"checkpoint_settings": given}
+        )
         return run_training(
             resolved, live=verbose and sys.stdout.isatty(), factory=env if callable(env) else None
         )
@@ -97,7 +97,7 @@ def evaluate(
     if episodes < 1:
         raise ConfigError(f"episodes must be 1 or more, got {episodes}.")
     factory = env if callable(env) else None
-    resolved = _resolve(env, settings, seed)
+    resolved = load_settings(_source(settings), _overrides(env, seed))
     return evaluate_models(Path(model), resolved, episodes, deterministic=deterministic, factory=factory)
 
 
@@ -140,8 +140,10 @@ def export_onnx(checkpoint: PathLike, output: PathLike | None = None) -> list[Pa
     return export_checkpoints(Path(checkpoint), None if output is None else Path(output))
 
 
-def _resolve(env: Game, settings: Settings, seed: int | None, **sections: Mapping[str, Any]) -> RunSettings:
+def _source(settings: Settings) -> Source:
+    return settings if settings is None or isinstance(settings, Mapping) else Path(settings)
+
+
+def _overrides(env: Game, seed: int | None) -> dict[str, Any]:
     game = {"env_path": _FACTORY if callable(env) else env and os.fspath(env), "seed": seed}
-    source = settings if settings is None or isinstance(settings, Mapping) else Path(settings)
-    typed = {key: value for key, value in game.items() if value is not None}
-    return load_settings(source, {"env_settings": typed, **sections})
+    return {"env_settings": {key: value for key, value in game.items() if value is not None}}

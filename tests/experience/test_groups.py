@@ -29,7 +29,9 @@ def test_a_decision_sees_each_living_groupmate_at_its_latest_row():
         now = table.exchange[row]
         if table.exchange[table.successor[row]] > now:
             latest = {table.agent[other]: other for other in np.flatnonzero(table.exchange <= now)}
-            together = table.group == table.group[row] if table.group[row] else table.agent == table.agent[row]
+            together = (
+                table.group == table.group[row] if table.group[row] else table.agent == table.agent[row]
+            )
             present = {*latest.values(), *np.flatnonzero(table.exchange == now)}
             living = [other for other in present if together[other] and not table.ending[other]]
             assert company(table, groups, row) == sorted(living)
@@ -63,3 +65,18 @@ def test_a_group_is_over_only_when_its_last_member_truly_ends(last, over):
 
     assert is_over(table, groups).tolist() == [False, False, False, False, over]
     assert groups.outcome.tolist() == [3, 3, -1, 4, -1]
+
+
+@pytest.mark.parametrize("new_ids", [False, True])
+def test_members_from_before_a_reset_are_not_in_the_group_after_it(new_ids):
+    _, collector = make_learner(HYBRID)
+    for _ in range(2):
+        exchange(collector, (0, DECIDING, 0), (1, DECIDING, 0))
+    collector.forget(None)
+    for ending in (DECIDING, TERMINATED):
+        exchange(collector, (2 * new_ids, ending, 0), (1 + 2 * new_ids, ending, 0))
+    table = collector.drain()
+
+    groups = GroupTracker().groups(table)
+
+    assert groups.members.shape[1] == 2 and is_over(table, groups).tolist() == [False] * 6 + [True] * 2

@@ -142,7 +142,7 @@ def test_a_recording_too_large_to_read_is_not_written(basic, tmp_path, capsys, m
 
 def test_an_impossible_output_is_refused_before_the_game_starts(basic, tmp_path, capsys, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.delattr(record, "open_env")
+    monkeypatch.delattr(record, "game_for")
 
     assert run_record(basic, tmp_path / "file" / "a.demo") == 1
     assert "Cannot write" in capsys.readouterr().err

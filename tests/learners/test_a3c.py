@@ -64,3 +64,12 @@ def test_moments_can_be_taken_apart_and_merged_again():
     assert late.samples == 40 and late.squares == pytest.approx(samples[960:].var(axis=0) * 40)
     assert early.merged(late).mean == pytest.approx(samples.mean(axis=0))
     assert early.without(early).samples == 0
+
+
+def test_every_worker_distils_the_same_random_target():
+    (main, _), (worker, _) = (make_a3c(seed=seed, reward_signals={"rnd": {}}) for seed in (0, 1))
+    first = Replica.first(main)
+
+    Replica.of(worker, first.state(), first.shared)
+
+    torch.testing.assert_close(*(each.streams.models["rnd"].target.state_dict() for each in (main, worker)))

@@ -112,7 +112,7 @@ def test_the_agents_of_a_restarted_game_begin_anew_and_the_others_go_on():
     agents = [A, 1 << GAME_SHIFT | A]
     tell(collector, agents)
 
-    collector.roster.forget(1)
+    collector.forget(1)
     tell(collector, agents)
 
     rows = collector.drain()

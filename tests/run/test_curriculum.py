@@ -68,7 +68,11 @@ def test_a_statistic_is_judged_as_it_is_aggregated_and_a_sum_by_episode(play, ag
 def test_a_lesson_can_wait_for_a_rating(play):
     game = ShapedGame(Side("A", HYBRID, 4, 0, last_reward=1), Side("A", HYBRID, 4, 1, last_reward=-1))
 
-    play(game, curriculum({"measure": "elo", "threshold": 1205}), self_play={"play_against_latest_model_ratio": 0})
+    play(
+        game,
+        curriculum({"measure": "elo", "threshold": 1205}),
+        self_play={"play_against_latest_model_ratio": 0},
+    )
 
     assert changes(game) == [(0, 0), (15, 1)]  # A win is worth just under 0.5.
 
@@ -90,12 +94,16 @@ def test_a_resumed_run_starts_in_the_lesson_that_it_had_reached(play):
     result = play(game := paying(0), lessons, resume=True, max_steps=300)
 
     assert changes(game) == [(0, 1)]
-    assert json.loads((result.folder / "run_logs/training_status.json").read_bytes())["height"] == {"lesson_num": 1}
+    assert json.loads((result.folder / "run_logs/training_status.json").read_bytes())["height"] == {
+        "lesson_num": 1
+    }
 
 
 def test_the_live_view_is_told_how_far_the_next_lesson_is():
     criteria = {"measure": "progress", "threshold": 0.5, "min_lesson_length": 10}
-    lessons = Lessons(load_settings({"default_settings": {}} | curriculum(criteria)).environment_parameters, 0, {})
+    lessons = Lessons(
+        load_settings({"default_settings": {}} | curriculum(criteria)).environment_parameters, 0, {}
+    )
 
     lessons.advance({"A": Standing(0.25, None)})
 
@@ -125,7 +133,22 @@ def test_a_curriculum_teaches_a_gymnasium_game_that_is_hopeless_without_one(tmp_
     taught = settings | {"environment_parameters": {"length": {"curriculum": lessons}}}
 
     def score(run_id, settings):
-        result = sparring.train(Corridor, settings, results_dir=tmp_path, run_id=run_id, seed=1, verbose=False)
+        result = sparring.train(
+            Corridor, settings, results_dir=tmp_path, run_id=run_id, seed=1, verbose=False
+        )
         return sparring.evaluate(result.folder, Corridor, seed=1)["Corridor"].mean_reward
 
     assert score("taught", taught) > 0.8 and score("alone", settings) < 0.1
+
+
+def test_a_checkpoint_is_scored_in_the_lesson_that_it_reached_and_a_model_in_the_last(play, monkeypatch):
+    lessons = curriculum(PLAIN, PLAIN | {"threshold": 5})
+    result = play(paying(), lessons)
+    play(paying(), resume=True, max_steps=220)  # A config that forgets the curriculum loses nothing.
+    game = paying()
+    monkeypatch.setattr("sparring.insight.evaluate.open_env", lambda *_: game)
+
+    for model in (result.folder, result.models["A"]):
+        sparring.evaluate(model, None, {"default_settings": {}} | lessons, episodes=4)
+
+    assert [value for _, value in changes(game)] == [1, 2]

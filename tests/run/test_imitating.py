@@ -128,12 +128,16 @@ def test_a_run_without_a_config_takes_the_network_of_the_one_that_it_starts_from
 
 def test_bad_input_is_refused_with_the_remedy(imitate, tmp_path, capsys):
     demos = record_noise(tmp_path / "noise.demo", HYBRID)
+    Path("wild.yaml").write_text(
+        "default_settings: {hyperparameters: {learning_rate: 1e30}}", encoding="utf-8"
+    )
     Path("two.yaml").write_text("behaviors: {A: , B: }", encoding="utf-8")
 
     for arguments, message in [
         (["absent.demo"], "absent.demo"),
         ([record_noise(tmp_path / "short.demo", HYBRID, 1, 1)], "Record more"),
         ([demos, "two.yaml"], "Choose one with --behavior"),
+        ([demos, "wild.yaml"], "Lower learning_rate"),
         ([demos, "--inference"], "needs a game"),
     ]:
         assert main(["imitate", *arguments]) != 0 and message in capsys.readouterr().err

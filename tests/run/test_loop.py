@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.envs.builtin.simulation import Simulation
 from sparring.errors import ExportError, GameClosed, GameError
@@ -282,3 +283,42 @@ def test_two_players_full_of_life_cycle_oddities_train_every_behavior_without_a_
     checkpoints = [read_checkpoint(path) for path in RUN.glob("*/checkpoint.pt")]
     assert len(checkpoints) == len(list(RUN.glob("*.onnx"))) > 1
     assert all(each.step > 200 and each.learner["optimizer"]["steps"] for each in checkpoints)
+
+
+def test_a_resume_without_a_config_reuses_the_saved_one_even_if_the_folder_was_renamed(train, monkeypatch):
+    with monkeypatch.context() as patch:
+        fail_at_step(patch, 150, raising(KeyboardInterrupt))
+        train()
+    before = saved()
+    RUN.rename("results/moved")
+
+    assert main(["train", "--resume", "--run-id", "moved"]) == 0
+    assert saved("moved").step == 201 and saved("moved").settings == before.settings
+
+
+def test_a_resume_says_which_settings_changed(train, capsys):
+    train()
+
+    train("--resume", max_steps=250, time_horizon=9)
+
+    assert "max_steps was 200 and is now 250; time_horizon was 64 and is now 9." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["export", "results/ppo/Basic.onnx"], "is not a checkpoint"),
+        (["export", "x" * 300], "x" * 300),
+        (["train", "results/ppo/Basic.onnx"], "Check the order of the arguments"),
+    ],
+    ids=["a model", "too long", "not a config"],
+)
+def test_the_wrong_kind_of_path_gets_a_message(train, capsys, arguments, message):
+    train(max_steps=1)
+
+    assert main(arguments) != 0 and message in capsys.readouterr().err
+
+
+def test_a_network_too_large_for_memory_is_refused(train, capsys):
+    assert train(network_settings={"hidden_units": 10**13}) == 2
+    assert "do not fit into memory" in capsys.readouterr().err

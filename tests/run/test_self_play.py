@@ -63,10 +63,16 @@ def test_interrupted_matches_and_those_against_oneself_leave_the_rating_alone(pl
 def test_teams_take_turns_and_only_the_learners_steps_count(play, trainer):
     game = duel(spec=EVERYTHING, grouped=True)
     network = {"hidden_units": 8, "memory": {"sequence_length": 4, "memory_size": 4}}
-    hyperparameters = {"batch_size": 16, "buffer_size": 64} | ({"steps_per_update": 40} if trainer == "sac" else {})
+    hyperparameters = {"batch_size": 16, "buffer_size": 64} | (
+        {"steps_per_update": 40} if trainer == "sac" else {}
+    )
 
     result = play(
-        game, trainer_type=trainer, hyperparameters=hyperparameters, network_settings=network, self_play=SELF_PLAY
+        game,
+        trainer_type=trainer,
+        hyperparameters=hyperparameters,
+        network_settings=network,
+        self_play=SELF_PLAY,
     )
 
     assert result.steps == {"Duel": 202} == {"Duel": 2 * (game.exchanges + game.resets)}
@@ -145,3 +151,12 @@ def test_hard_opponents_are_favoured_only_when_asked(favor, share):
     shares = [drawn.count(each) / 2000 for each in (pool.current, pool.past[1])]
     assert shares == pytest.approx([0.25, 0.75 * share], abs=0.04)
     assert [line["win_rate"] for line in pool.win_rates()] == [1, 0]
+
+
+def test_a_resume_without_self_play_keeps_the_snapshots_for_later(play):
+    before = saved(play(duel(), self_play=SELF_PLAY))
+
+    after = saved(play(duel(), resume=True, max_steps=220))
+
+    assert after.step > before.step
+    torch.testing.assert_close(after.self_play["opponents"]["pool"], before.self_play["opponents"]["pool"])

@@ -3,10 +3,12 @@
 import json
 import logging
 
+import psutil
 import pytest
 import torch
 
 import sparring
+from sparring.experience.replay import Replay
 from sparring.run.checkpoint import read_checkpoint
 from tests.lives import EVERYTHING, HYBRID
 from tests.scripted_demos import record_noise
@@ -112,3 +114,27 @@ def test_a_recording_that_does_not_fit_the_game_is_refused_with_both_shapes(play
         sparring.SparringError, match=r"(?s)recording has: .*\[3, 20, 24\].*game has: .*\[3\]"
     ):
         play(ShapedGame(Side("A", HYBRID)), **imitating(tmp_path, EVERYTHING))
+
+
+def test_a_resume_waits_for_a_late_behavior_that_has_training_left(play):
+    class Late(ShapedGame):
+        def _report(self, endings, stats):
+            report = super()._report(endings, stats)
+            if self.exchanges < 3:
+                del report.steps["B"]
+            return report
+
+    sides = Side("A", HYBRID), Side("B", HYBRID)
+    play(Late(*sides))
+
+    result = play(Late(*sides), {"behaviors": {"B": {"max_steps": 300}}}, resume=True)
+
+    assert saved(result, "B").step == 304
+
+
+def test_replays_that_only_fit_one_at_a_time_are_refused(play):
+    rows = int(0.6 * psutil.virtual_memory().total) // Replay(EVERYTHING, 0, 1).bytes_when_full()
+    game = ShapedGame(Side("A", EVERYTHING), Side("B", EVERYTHING))
+
+    with pytest.raises(sparring.SparringError, match=r"Behavior 'B'.* other behaviors' replays take"):
+        play(game, trainer_type="sac", hyperparameters={"buffer_size": rows})

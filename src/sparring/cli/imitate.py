@@ -31,16 +31,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.config.load import load_settings
     from sparring.envs.catalog import default_config
     from sparring.envs.demos.load import load_demonstrations
+    from sparring.run.configure import run_settings
     from sparring.run.imitating import run_imitation
-    from sparring.run.restore import with_saved_networks
 
-    source = arguments.config or default_config(arguments.env_path) or _DEFAULTS
-    settings = load_settings(source, flag_overrides(arguments))
+    defaults = None if arguments.config else default_config(arguments.env_path) or _DEFAULTS
+    settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
     order = settings.env_settings.float_image_order
     demonstrations = load_demonstrations(arguments.demos, pairing=arguments.pairing, float_image_order=order)
-    run_imitation(
-        demonstrations, settings if arguments.config else with_saved_networks(settings), arguments.behavior
-    )
+    run_imitation(demonstrations, settings, arguments.behavior)

@@ -53,11 +53,11 @@ def _execute(namespace: argparse.Namespace) -> int:
     try:
         with console_logging(debug=debug, stream=stream):
             namespace.command.run(namespace)
-    except SparringError as error:
+    except (SparringError, OSError) as error:
         if debug:
             raise
         print("[ERROR]", "\n".join(map(printable, str(error).expandtabs().splitlines())), file=sys.stderr)
-        return error.exit_status
+        return error.exit_status if isinstance(error, SparringError) else 1
     except KeyboardInterrupt:
         return _INTERRUPTED
     return 0

@@ -11,15 +11,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.config.load import load_settings
     from sparring.envs.catalog import default_config
+    from sparring.run.configure import run_settings
 
-    settings = load_settings(
-        arguments.config or default_config(arguments.env_path), flag_overrides(arguments)
-    )
+    defaults = None if arguments.config else default_config(arguments.env_path)
+    settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
 
     # Only now, so that a mistake in the config is reported without waiting for PyTorch.
-    from sparring.run.restore import with_saved_networks
     from sparring.run.training import run_training
 
-    run_training(settings if arguments.config else with_saved_networks(settings), live=sys.stdout.isatty())
+    run_training(settings, live=sys.stdout.isatty())

@@ -111,7 +111,7 @@ class SACHyperparameters(Section):
 class A3CHyperparameters(Section):
     """Asynchronous advantage actor-critic."""
 
-    workers: Annotated[PositiveCount, Field(le=256)] = 2
+    workers: Annotated[PositiveCount, Field(le=60)] = 2  # Windows waits on 63 pipes at most.
     """Processes that each play a game of their own and learn."""
     batch_size: PositiveCount = 40
     """Steps that a worker gathers, over all its agents, for one gradient step."""

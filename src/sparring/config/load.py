@@ -11,7 +11,7 @@ import yaml
 from sparring.config.behavior import FULLY_CONV, HYPERPARAMETERS, BehaviorSettings
 from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
 from sparring.config.flags import flag_names
-from sparring.config.review import a3c_faults, advice, lesson_faults, misfits
+from sparring.config.review import advice, conflicts, misfits, stuck_lessons
 from sparring.config.settings import RunSettings
 from sparring.config.unbuilt import unbuilt_features
 from sparring.config.validation import belongs, validate
@@ -145,7 +145,9 @@ def _inherited(defaults: Any, own: Any) -> Any:
 
 
 def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable: bool) -> None:
-    refused = [*unbuilt_features(settings), *lesson_faults(settings), *a3c_faults(settings)]
+    if impossible := list(conflicts(settings)):
+        raise _error(document, impossible)
+    refused = [*unbuilt_features(settings), *stuck_lessons(settings)]
     unfit = list(misfits(settings.env_settings))
     # Without an env_path, --env may still name a game that fits.
     if (runnable and (refused or unfit)) or (unfit and settings.env_settings.env_path):

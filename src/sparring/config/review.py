@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from sparring.config.behavior import A3CHyperparameters, BehaviorSettings, LearnedRewardSettings
+from sparring.config.behavior import BehaviorSettings, LearnedRewardSettings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import did_you_mean
+from sparring.config.parameters import CompletionCriteria
 from sparring.config.settings import EnvSettings, RunSettings
 from sparring.config.starcraft import is_starcraft
 
@@ -47,43 +48,38 @@ def misfits(env: EnvSettings) -> Iterator[Problem]:
         )
 
 
-def lesson_faults(settings: RunSettings) -> Iterator[Problem]:
-    """Lessons that could never end."""
-    for name, parameter in settings.environment_parameters.items():
-        for index, criteria in enumerate(parameter.criteria()):
-            path = ("environment_parameters", name, "curriculum", index, "completion_criteria")
-            behavior = settings.behaviors.get(criteria.behavior, settings.default_settings)
-            if behavior is None:
-                hint, listed = (
-                    did_you_mean(criteria.behavior, settings.behaviors),
-                    ", ".join(settings.behaviors),
-                )
-                text = f"{criteria.behavior!r} is not among the behaviors ({listed or 'none'}).{hint}"
-                yield Problem(
-                    (*path, "behavior"), f"{text} Name the one whose results should end this lesson."
-                )
-            elif criteria.measure == "elo" and behavior.self_play is None:
-                text = f"{criteria.behavior!r} has no rating. Give it self_play, or choose another measure."
-                yield Problem((*path, "measure"), text)
+def stuck_lessons(settings: RunSettings) -> Iterator[Problem]:
+    """Lessons that wait for a behavior which the settings do not allow. ML-Agents accepts such a file."""
+    for path, criteria in _criteria(settings):
+        if criteria.behavior not in settings.behaviors and settings.default_settings is None:
+            listed, hint = (
+                ", ".join(settings.behaviors) or "none",
+                did_you_mean(criteria.behavior, settings.behaviors),
+            )
+            text = f"{criteria.behavior!r} is not among the behaviors ({listed}).{hint}"
+            yield Problem((*path, "behavior"), f"{text} Name the one whose results should end this lesson.")
 
 
-def a3c_faults(settings: RunSettings) -> Iterator[Problem]:
-    """What A3C's workers cannot do."""
+def conflicts(settings: RunSettings) -> Iterator[Problem]:
+    """Settings that rule each other out, whatever the game."""
+    for path, criteria in _criteria(settings):
+        judged = settings.behaviors.get(criteria.behavior, settings.default_settings)
+        if criteria.measure == "elo" and judged is not None and judged.self_play is None:
+            text = f"{criteria.behavior!r} has no rating. Give it self_play, or choose another measure."
+            yield Problem((*path, "measure"), text)
     sections = list(behavior_sections(settings))
-    in_use = any(behavior.trainer_type == "a3c" for _, behavior in sections)
-    for path, behavior in sections if in_use else ():
-        hyper = behavior.hyperparameters
+    for path, behavior in sections if any(each.trainer_type == "a3c" for _, each in sections) else ():
         if behavior.self_play is not None:
             yield Problem((*path, "self_play"), "not in a run with a3c. Use ppo, sac or poca for self-play.")
-        if not isinstance(hyper, A3CHyperparameters):
-            if path[0] == "behaviors" and not behavior.frozen:
-                text = (
-                    f"{behavior.trainer_type} cannot share a run with a3c. Give every behavior a3c, or none."
-                )
-                yield Problem((*path, "trainer_type"), text)
-        elif hyper.workers > 1 and settings.env_settings.env_path is None:
-            text = "the Unity Editor is a single game. Set it to 1, or name a game with --env."
-            yield Problem((*path, "hyperparameters", "workers"), text)
+        if behavior.trainer_type != "a3c" and path[0] == "behaviors" and not behavior.frozen:
+            text = f"{behavior.trainer_type} cannot share a run with a3c. Give every behavior a3c, or none."
+            yield Problem((*path, "trainer_type"), text)
+
+
+def _criteria(settings: RunSettings) -> Iterator[tuple[KeyPath, CompletionCriteria]]:
+    for name, parameter in settings.environment_parameters.items():
+        for index, criteria in enumerate(parameter.criteria()):
+            yield ("environment_parameters", name, "curriculum", index, "completion_criteria"), criteria
 
 
 def advice(settings: RunSettings) -> Iterator[Problem]:

@@ -90,6 +90,10 @@ def _read_text(file: Path) -> str:
         ) from None
     except OSError as error:
         raise ConfigError(f"{file} cannot be read: {error.strerror}.") from None
+    if file.suffix.lower() in (".demo", ".onnx", ".pt"):
+        raise ConfigError(
+            f"{file} stands where a YAML configuration belongs. Check the order of the arguments."
+        )
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{file} is larger than a configuration may be ({MAX_BYTES >> 20} MiB).")
     try:

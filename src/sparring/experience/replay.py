@@ -38,16 +38,20 @@ class Replay:
             column.nbytes for column in Experience.blank(*self._layout, 1).columns().values()
         )
 
-    def reserve(self) -> None:
-        """Allocate the ring. Its pages are touched only as it fills, so check now what would fail in hours."""
+    def reserve(self, beside: int = 0) -> None:
+        """Allocate the ring. Its pages are touched only as it fills, so check now what would fail in hours.
+
+        `beside` counts the bytes of the run's other replays.
+        """
         needed, memory = self.bytes_when_full(), psutil.virtual_memory()
         size = f"A replay buffer of {self.capacity:,} steps takes {needed / 1e9:,.2f} GB"
-        if needed > memory.total:
+        if needed + beside > memory.total:
+            others = f", of which other behaviors' replays take {beside / 1e9:.1f}" if beside else ""
             raise ConfigError(
-                f"{size}, but this machine has {memory.total / 1e9:.1f} GB of memory. Lower buffer_size well "
-                f"below {self.capacity * memory.total // needed:,}, or make the observations smaller."
+                f"{size}, but this machine has {memory.total / 1e9:.1f} GB of memory{others}. Lower buffer_size well "
+                f"below {self.capacity * (memory.total - beside) // needed:,}, or make the observations smaller."
             )
-        if needed > memory.available:
+        if needed + beside > memory.available:
             logger.warning("%s when full, and only %.1f GB are free now.", size, memory.available / 1e9)
         else:
             logger.info("%s when full.", size)

@@ -74,12 +74,13 @@ class Roster:
             steps, slot, life = steps.take(kept), slot[kept], life[kept]
         return Arrivals(steps, slot, life), episodes
 
-    def forget(self, game: int | None = None) -> None:
-        """Drop the agents of one game, or of all: a reset or a restart sends no endings."""
-        for agent in [agent for agent in self._slots if game is None or agent >> GAME_SHIFT == game]:
-            slot = self._slots.pop(agent)
-            self._lives["age"][slot] = 0
-            self._free.append(slot)
+    def forget(self, game: int | None = None) -> Array:
+        """Drop the agents of one game, or of all: a reset or a restart sends no endings. Returns their last rows."""
+        gone = [agent for agent in self._slots if game is None or agent >> GAME_SHIFT == game]
+        slots = [self._slots.pop(agent) for agent in gone]
+        self._lives["age"][slots] = 0
+        self._free += slots
+        return self._lives["last_row"][slots]
 
     def renumber_open_rows(self) -> Array:
         """Return the rows that still wait for an outcome. From now on they count as rows 0, 1, 2 and so on."""

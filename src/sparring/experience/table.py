@@ -13,7 +13,7 @@ import numpy as np
 from sparring.experience.roster import Arrivals
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, TERMINATED, Actions, Array
+from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions, Array
 
 
 class Decisions(NamedTuple):
@@ -140,6 +140,10 @@ class Table:
         columns.discrete[rows] = decisions.actions.discrete
         columns.log_prob[rows] = decisions.log_prob
         columns.memory[rows] = memory
+
+    def abandon(self, open_rows: Array) -> None:
+        """Their outcomes will never come. As truncations they still lend a value, and live on in no group."""
+        self._columns.ending[open_rows] = TRUNCATED
 
     def drain(self, open_rows: Array) -> Experience:
         """Hand over all rows, and start again with copies of `open_rows`, whose outcomes are still to come."""

@@ -1,6 +1,8 @@
 """Scoring trained models in a game."""
 
-from contextlib import closing
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from sparring.fast.threads import modest_threads
 from sparring.insight.models import BASELINES, Model, baseline_models, load_models, match_model
 from sparring.run.collector import Collector
 from sparring.steps import Actions, Steps
+
+logger = logging.getLogger(__name__)
 
 MAX_EPISODE_STEPS = 100_000
 
@@ -49,10 +53,24 @@ def evaluate_models(
     if str(path) in BASELINES:
         return _evaluate_baseline(str(path), settings, seed, episodes)
     models = load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
+    with game_for(models, settings, seed, factory) as env:
+        return play(env, models, episodes)
+
+
+@contextmanager
+def game_for(models: list[Model], settings: RunSettings, seed: int, factory: Factory | None) -> Iterator[Env]:
+    """The game, with each curriculum in the lesson that the models had reached, or else in its last."""
+    lessons = {}
+    for name, parameter in settings.environment_parameters.items():
+        last = len(parameter.curriculum) - 1
+        reached = max((model.lessons[name] for model in models if name in model.lessons), default=last)
+        lessons[name] = min(reached, last)
+        if last:
+            logger.info("Parameter '%s' is in lesson '%s'.", name, parameter.curriculum[lessons[name]].name)
     with closing(open_env(settings, seed, None, factory)) as env, modest_threads(), torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
-        return play(env, models, episodes)
+        env.set_parameters(lesson_samplers(settings.environment_parameters, seed, lessons))
+        yield env
 
 
 def _evaluate_baseline(which: str, settings: RunSettings, seed: int, episodes: int) -> dict[str, Score]:
@@ -84,7 +102,15 @@ def play(env: Env, models: list[Model], episodes: int) -> dict[str, Score]:
             if (chosen := trials[name].act(steps)) is not None:
                 actions[name] = chosen
         if trials and all(trial.complete for trial in trials.values()):
+            if len(models) > 1 and (
+                absent := [each.behavior for each in models if each.behavior not in trials]
+            ):
+                logger.warning(
+                    "These had not appeared when the others were done, and have no score: %s.", absent
+                )
             return {name: trial.score() for name, trial in trials.items()}
+        for name, trial in trials.items():
+            trial.note_exchange(present=name in report.steps)
         report = env.step(actions)
 
 
@@ -95,6 +121,7 @@ class _Trial:
         self._name, self._wanted = name, episodes
         self._collector = Collector(name, model.spec, model.actor, model.memory_size, record=False)
         self._counted: list[tuple[float, float, int]] = []  # reward, group reward, length
+        self._absent_for = 0  # exchanges
 
     @property
     def complete(self) -> bool:
@@ -110,6 +137,14 @@ class _Trial:
                 "score. Give the agent a Max Step or a time limit; if it is stuck, leave out --deterministic."
             )
         return actions
+
+    def note_exchange(self, *, present: bool) -> None:
+        self._absent_for = 0 if present else self._absent_for + 1
+        if not self.complete and self._absent_for > MAX_EPISODE_STEPS:
+            raise GameError(
+                f"{self._name!r} finished {len(self._counted)} of {self._wanted} episodes, and has not appeared in "
+                f"{MAX_EPISODE_STEPS:,} exchanges since. Ask for fewer with --episodes."
+            )
 
     def score(self) -> Score:
         rewards, group_rewards, lengths = np.array(self._counted).T

@@ -1,7 +1,7 @@
 """Trained models, whether checkpoints or ONNX files, behind one face."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ class Model:
     spec: BehaviorSpec
     actor: Actor
     memory_size: int
+    lessons: Mapping[str, int] = field(default_factory=dict)  # those that its training had reached
 
 
 def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: bool = False) -> list[Model]:
@@ -42,7 +43,7 @@ def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: 
         # The other behaviors learned to play with a frozen one just as it acted then.
         as_trained = checkpoint.settings.frozen and checkpoint.settings.network_settings.deterministic
         actor = choose_actor(policy, deterministic or as_trained, rng)
-        models.append(Model(checkpoint.behavior, policy.spec, actor, policy.memory_size))
+        models.append(Model(checkpoint.behavior, policy.spec, actor, policy.memory_size, checkpoint.lessons))
     return models
 
 

@@ -1,16 +1,14 @@
 """Recording trained models as demonstrations."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
 
-from sparring.config.parameters import Sampler, lesson_samplers
+from sparring.config.parameters import Sampler
 from sparring.config.settings import RunSettings
-from sparring.envs.catalog import Factory, open_env
+from sparring.envs.catalog import Factory
 from sparring.envs.demos import limits
 from sparring.envs.demos.framing import SUFFIX
 from sparring.envs.demos.limits import DemoError
@@ -18,8 +16,7 @@ from sparring.envs.demos.write import encode_demo
 from sparring.envs.protocol import Env
 from sparring.errors import ConfigError
 from sparring.experience.roster import Roster
-from sparring.fast.threads import modest_threads
-from sparring.insight.evaluate import Score, play
+from sparring.insight.evaluate import Score, game_for, play
 from sparring.insight.models import load_models
 from sparring.run.files import file_name, replacing
 from sparring.spec import BehaviorSpec
@@ -49,9 +46,7 @@ def record_models(
     destination = _Destination(output, overwrite)
     seed = settings.env_settings.real_seed()
     models = load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
-    with closing(open_env(settings, seed, None, factory)) as env, modest_threads(), torch.random.fork_rng([]):
-        torch.manual_seed(seed)
-        env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
+    with game_for(models, settings, seed, factory) as env:
         recorder = _Recorder(env, episodes, destination)
         scores = play(recorder, models, episodes)
     for name, tape in recorder.tapes.items():

@@ -80,7 +80,8 @@ class Imitation:
         self._rng, hyper, cloning = rng, settings.hyperparameters, settings.behavioral_cloning
         self._batch_size = (cloning.batch_size if cloning else None) or hyper.batch_size
         self._learning_rate = hyper.learning_rate
-        self.split = split_demonstrations(table, settings.network_settings.window, rng)
+        # The same whatever the run's seed, or a resumed run would be tested on what it has trained on.
+        self.split = split_demonstrations(table, settings.network_settings.window, np.random.default_rng(0))
         self.policy = Policy(spec, settings.network_settings, squashed=settings.trainer_type == "sac")
         choose_unroll(self.policy.to(choose_device(self.policy, device)))
         self._imitator = Imitator(self.policy, table, FlatAdam(self.policy))
@@ -104,6 +105,8 @@ class Imitation:
         passes = math.ceil(_STEPS_A_ROUND / max(windows.size // self._batch_size, 1))
         minibatches = shuffled_minibatches(windows, self._batch_size, passes, self._rng)
         loss, errors = self._imitator.fit(minibatches, self._learning_rate), self.errors()
+        if not math.isfinite(loss):
+            raise ConfigError("The loss became NaN or infinite. Lower learning_rate, or set normalize: true.")
         self._idle_rounds += 1
         if errors.loss < self._best[0].loss - _PROGRESS:
             self._best, self._idle_rounds = (errors, copy.deepcopy(self.policy.state_dict())), 0

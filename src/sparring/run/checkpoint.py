@@ -11,7 +11,7 @@ import torch
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import CheckpointError
 from sparring.nets.policy import Policy
-from sparring.run.folder import NEWEST_CHECKPOINT, RunFolder
+from sparring.run.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
 from sparring.spec import BehaviorSpec
 
 FORMAT = "sparring-checkpoint"
@@ -65,6 +65,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     """Load a checkpoint. Nothing in the file is executed."""
     if not path.is_file():
         raise CheckpointError(f"There is no checkpoint at {path}. Check the path.")
+    if path.suffix.lower() == ".onnx" or path.name == REPLAY:
+        raise CheckpointError(
+            f"{path} is not a checkpoint. Name the run's folder, or a {NEWEST_CHECKPOINT} in it."
+        )
     try:
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged archive or pickle can fail in any way.

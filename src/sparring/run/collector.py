@@ -47,6 +47,12 @@ class Collector:
             )
         return decisions.actions, episodes
 
+    def forget(self, game: int | None) -> None:
+        """Drop the agents of a game that has restarted, or with None those of all."""
+        open_rows = self.roster.forget(game)
+        if self.table is not None:
+            self.table.abandon(open_rows)
+
     def drain(self) -> Experience:
         """Everything recorded since the last call. Rows still waiting for an outcome also stay."""
         assert self.table is not None

@@ -1,6 +1,8 @@
 """Setting a behavior up when the game first reports it."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sparring.config.behavior import BehaviorSettings, RewardSettings
 from sparring.errors import ConfigError, GameError
@@ -19,51 +21,71 @@ from sparring.spec import BehaviorSpec
 logger = logging.getLogger(__name__)
 
 
-def enrol(name: str, spec: BehaviorSpec, run: Run, league: League, *, alone: bool) -> Trainee:
+def enrol(name: str, spec: BehaviorSpec, run: Run, league: League, *, alone: bool, reserved: int) -> Trainee:
     """Build the behavior's learner and collector, load what it has saved, and try the export.
 
-    `alone` says that the game has shown no other behavior.
+    `alone` says that the game has shown no other behavior, and `reserved` how many bytes their replays need.
     """
     settings = run.settings.for_behavior(name)
     logger.info("Preparing %s: %s.", name, spec.describe())
+    with blaming(name):
+        trainee, resumed = _build(name, spec, settings, run, league, alone)
+        if trainee.training:
+            try_export(name, trainee.learner.policy)  # Better to hear of a failure now than after a night.
+        if trainee.training and (replay := trainee.learner.replay) is not None:
+            replay.reserve(beside=reserved)
+            if resumed and settings.saves_replay:
+                load_replay(replay, run.folder.replay(name))
+    return trainee
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    """Put the behavior's name on the failures of setting it up."""
     try:
-        return _enrol(name, spec, settings, run, league, alone)
+        yield
     except (ConfigError, GameError) as error:
         raise type(error)(f"Behavior {name!r}: {error}") from error
+    except RuntimeError as error:
+        if "allocate" not in str(error):  # On the CPU, PyTorch has no type of its own for this.
+            raise
+        raise ConfigError(
+            f"Behavior {name!r}: its networks do not fit into memory. Lower hidden_units or memory_size."
+        ) from error
 
 
-def _enrol(
+def _build(
     name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, league: League, alone: bool
-) -> Trainee:
+) -> tuple[Trainee, bool]:
+    """Also returns whether the behavior resumes."""
     rng, inference = seed_behavior(name, run.seed), run.settings.checkpoint_settings.inference
-    built = _for_acting(settings) if inference else settings
-    learner = build_learner(spec, built, run.settings.torch_settings.device, rng)
+    learns = not (inference or settings.frozen)
+    learner = build_learner(
+        spec, _for_acting(settings) if inference else settings, run.settings.torch_settings.device, rng
+    )
     start = load_start(name, learner.policy, settings, run, alone=alone)
     if start is not None and not inference:
         restore_learner(learner, settings, start.checkpoint)
     resumed = start.checkpoint if start is not None and start.resumed else None
-    step = 0 if resumed is None else resumed.step
+    step, self_play = (0, {}) if resumed is None else (resumed.step, resumed.self_play)
     actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)
-    training = not inference and not settings.frozen and step <= settings.max_steps
-    if training:
+    collector = Collector(
+        name, spec, actor, learner.policy.memory_size, record=learns and step <= settings.max_steps
+    )
+    trainee = Trainee(name, settings, learner, collector, step)
+    trainee.self_play = self_play
+    trainee.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
+    if trainee.training:
         logger.info("%s acts with %s and learns with %s.", name, actor.name, learner.method)
-        try_export(name, learner.policy)  # Better to hear of a failure now than after a night's training.
-        if learner.replay is not None:
-            learner.replay.reserve()
-            if resumed is not None and settings.saves_replay:
-                load_replay(learner.replay, run.folder.replay(name))
-    elif not inference and not settings.frozen:
+    elif learns:
         logger.warning(
             "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
         )
     if settings.self_play is not None and not inference:
         league.behaviors[name] = Opponents(name, learner.policy, settings, step, rng)
-        if resumed is not None and resumed.self_play:
-            league.behaviors[name].load_state_dict(resumed.self_play["opponents"])
-    collector = Collector(name, spec, actor, learner.policy.memory_size, record=training)
-    trainee = Trainee(name, settings, learner, collector, step)
-    trainee.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
-    return trainee
+        if self_play:
+            league.behaviors[name].load_state_dict(self_play["opponents"])
+    return trainee, resumed is not None
 
 
 def _for_acting(settings: BehaviorSettings) -> BehaviorSettings:

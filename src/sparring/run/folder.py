@@ -13,6 +13,7 @@ from sparring.run.files import file_name
 logger = logging.getLogger(__name__)
 
 NEWEST_CHECKPOINT = "checkpoint.pt"
+REPLAY = "last_replay_buffer.pt"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class RunFolder:
         return self.behavior(name) / NEWEST_CHECKPOINT
 
     def replay(self, name: str) -> Path:
-        return self.behavior(name) / "last_replay_buffer.pt"
+        return self.behavior(name) / REPLAY
 
     def numbered(self, name: str, step: int, suffix: str) -> Path:
         return self.behavior(name) / f"{file_name(name)}-{step}{suffix}"

@@ -12,6 +12,7 @@ from sparring.learners.cloning import LOSS
 from sparring.learners.imitation import Errors, Imitation
 from sparring.run.archive import Archive, try_export
 from sparring.run.checkpoint import Checkpoint
+from sparring.run.enrol import blaming
 from sparring.run.interrupts import Interrupts
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.summary import HELD_OUT_LOSS
@@ -27,6 +28,11 @@ def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavio
     if settings.checkpoint_settings.inference:
         raise ConfigError("--inference needs a game. Use `sparring eval` or `sparring train --inference`.")
     name = behavior or _behavior_name(demonstrations.name, settings)
+    if name not in settings.behaviors and settings.default_settings is None:
+        raise ConfigError(
+            f"The configuration has no settings for {name!r}: it lists {list(settings.behaviors)}. "
+            "Choose one with --behavior."
+        )
     own, timers, run = settings.for_behavior(name), Timers(), Run.begin(settings)
     spec, archive = demonstrations.spec, Archive(run.folder)
     logger.info("Preparing %s: %s.", name, spec.describe())
@@ -36,8 +42,9 @@ def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavio
         Reporter(run.folder.path, timers, live=False) as reporter,
     ):
         rng = seed_behavior(name, run.seed)
-        imitation = Imitation(spec, demonstrations.table, own, settings.torch_settings.device, rng)
-        start = load_start(name, imitation.policy, own, run, alone=True)
+        with blaming(name):
+            imitation = Imitation(spec, demonstrations.table, own, settings.torch_settings.device, rng)
+            start = load_start(name, imitation.policy, own, run, alone=True)
         if start is not None and start.resumed and start.checkpoint.learner:
             raise ConfigError(
                 f"{run.folder.path} was trained in a game, and resuming it here would drop its critic. "
@@ -91,11 +98,6 @@ def _behavior_name(recorded: str, settings: RunSettings) -> str:
     """The config's only behavior, or else the recording's."""
     if len(settings.behaviors) == 1:
         return next(iter(settings.behaviors))
-    if recorded not in settings.behaviors and settings.default_settings is None:
-        raise ConfigError(
-            f"The recording is of {recorded!r}, and the configuration lists {list(settings.behaviors)}. "
-            "Choose one with --behavior."
-        )
     return recorded
 
 

@@ -70,10 +70,10 @@ class League:
         return True
 
     def forget(self, game: int | None) -> None:
-        """See `Roster.forget`."""
+        """See `Collector.forget`."""
         for opponents in self.behaviors.values():
             for opponent in opponents.by_team.values():
-                opponent.collector.roster.forget(game)
+                opponent.collector.forget(game)
 
     def rating(self, name: str) -> float | None:
         return self.behaviors[name].pool.current.rating if name in self.behaviors else None

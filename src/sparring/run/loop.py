@@ -60,4 +60,4 @@ def _steer(env: Env, supervisor: Supervisor) -> bool:
 def _forget(game: int | None, supervisor: Supervisor) -> None:
     supervisor.league.forget(game)
     for trainee in supervisor.trainees.values():
-        trainee.collector.roster.forget(game)
+        trainee.collector.forget(game)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sparring.config.behavior import BehaviorSettings, NetworkSettings
-from sparring.config.settings import RunSettings
+from sparring.config.behavior import BehaviorSettings
 from sparring.errors import CheckpointError, ConfigError
 from sparring.learners.protocol import Learner
 from sparring.nets.policy import Policy
@@ -46,6 +45,8 @@ def load_start(
     policy.load_state_dict(checkpoint.policy)
     if resumed:
         logger.info("Resuming %s from step %d.", name, checkpoint.step)
+        if changes := _changes(checkpoint.settings.model_dump(mode="json"), settings.model_dump(mode="json")):
+            logger.info("The settings of %s have changed: %s.", name, "; ".join(changes))
     else:
         logger.info("Initializing %s from %s, at step 0.", name, path)
     return Start(checkpoint, resumed)
@@ -74,39 +75,23 @@ def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Ch
         )
 
 
-def with_saved_networks(settings: RunSettings) -> RunSettings:
-    """For a run without a config file: shape its networks like those of `initialize_from`, not by the defaults."""
-    asked = settings.checkpoint_settings
-    if asked.initialize_from is None:
-        return settings
-    paths = RunFolder(Path(asked.results_dir, asked.initialize_from)).newest_checkpoints()
-    saved = {each.behavior: each.settings.network_settings for each in map(read_checkpoint, paths)}
-    only = next(iter(saved.values())) if len(saved) == 1 else None
+class Progress(NamedTuple):
+    """How far a run had come as a whole."""
 
-    def shaped(own: BehaviorSettings, network: NetworkSettings | None) -> BehaviorSettings:
-        if network is None:
-            return own
-        # A file must not decide what code runs, so custom encoders still need their config.
-        kept = {"encoders": {}, "deterministic": own.network_settings.deterministic}
-        return own.model_copy(update={"network_settings": network.model_copy(update=kept)})
-
-    defaults = settings.default_settings
-    names = [*settings.behaviors, *(saved if defaults and not only else ())]
-    behaviors = {name: shaped(settings.for_behavior(name), saved.get(name, only)) for name in names}
-    return settings.model_copy(
-        update={"behaviors": behaviors, "default_settings": defaults and shaped(defaults, only)}
-    )
+    steps: dict[str, int]  # by behavior
+    lessons: dict[str, int]
+    league: League
 
 
-def shared_progress(paths: Sequence[Path]) -> tuple[dict[str, int], League]:
-    """The lessons and the league's turn. A run's checkpoints were saved at different times: the furthest counts."""
-    lessons: dict[str, int] = {}
-    league = League()
+def saved_progress(paths: Sequence[Path]) -> Progress:
+    """From a run's checkpoints. They were saved at different times: the furthest counts."""
+    steps, lessons, league = progress = Progress({}, {}, League())
     for checkpoint in map(read_checkpoint, paths):
+        steps[checkpoint.behavior] = checkpoint.step
         lessons |= {name: max(number, lessons.get(name, 0)) for name, number in checkpoint.lessons.items()}
         if checkpoint.self_play and checkpoint.self_play["league"]["changes"] >= league.changes:
             league.load_state_dict(checkpoint.self_play["league"])
-    return lessons, league
+    return progress
 
 
 def _starting_path(
@@ -115,6 +100,10 @@ def _starting_path(
     """The file that a new run's behavior takes its weights from. `source` is the `initialize_from` run."""
     if settings.init_path is not None:
         path = Path(settings.init_path)
+        if path.is_dir():
+            raise ConfigError(
+                f"init_path must name a checkpoint, such as {RunFolder(path).newest_checkpoint(name)}."
+            )
         return source.behavior(name) / path if source is not None and len(path.parts) == 1 else path
     if source is None:
         return None
@@ -133,16 +122,25 @@ def _check_policy_fits(
             "Restore the agent's sensors and actions, or start afresh with a new --run-id."
         )
     if _layout(policy.state_dict()) != _layout(checkpoint.policy):
-        now, then = (
-            {"trainer_type": each.trainer_type, **dict(each.network_settings)}
-            for each in (settings, checkpoint.settings)
+        then, now = (
+            each.model_dump(mode="json", include={"trainer_type", "network_settings"})
+            for each in (checkpoint.settings, settings)
         )
-        changes = [f"{key} was {then[key]} and is now {now[key]}" for key in now if now[key] != then[key]]
+        changes = _changes(then, now)
         raise CheckpointError(
             f"{path} does not fit the network: {'; '.join(changes) or 'a goal signal or an encoder has changed'}. "
             "Pass the config that it was trained with (its run's configuration.yaml), "
             "or start afresh with a new --run-id."
         )
+
+
+def _changes(then: Any, now: Any, key: str = "") -> list[str]:
+    """Each difference between two nested settings, in words."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        inner = (_changes(then.get(name), now.get(name), f"{key}.{name}") for name in then | now)
+        return [change for changes in inner for change in changes]
+    words = ["off" if value is None else "on" if isinstance(value, dict) else value for value in (then, now)]
+    return [] if then == now else [f"{key[1:]} was {words[0]} and is now {words[1]}"]
 
 
 def _layout(state: Any) -> Any:

@@ -3,6 +3,7 @@
 import logging
 from contextlib import ExitStack
 
+from sparring.config.settings import RunSettings
 from sparring.errors import CheckpointError
 from sparring.experience.roster import Episodes
 from sparring.run.advice import Advisor
@@ -13,7 +14,7 @@ from sparring.run.folder import RunFolder
 from sparring.run.reporting.console import win_rate_table
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
-from sparring.run.restore import shared_progress
+from sparring.run.restore import saved_progress
 from sparring.run.start import Run
 from sparring.run.trainee import Trainee
 from sparring.spec import BehaviorSpec
@@ -22,6 +23,7 @@ from sparring.steps import Report
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_NOTES = 0.25
+_PATIENCE = 10_000  # exchanges for which a resumed run waits for a behavior that has training left
 
 
 class Supervisor:
@@ -30,8 +32,10 @@ class Supervisor:
     def __init__(self, run: Run, reporter: Reporter, reports: RunFolder, timers: Timers) -> None:
         self.run, self.reporter, self.timers, self._reports = run, reporter, timers, reports
         self._archive = Archive(run.folder)
-        lesson_numbers, self.league = shared_progress(run.folder.newest_checkpoints())
-        self.lessons = Lessons(run.settings.environment_parameters, run.seed, lesson_numbers)
+        saved_steps, self._saved_lessons, self.league = saved_progress(run.folder.newest_checkpoints())
+        self.lessons = Lessons(run.settings.environment_parameters, run.seed, self._saved_lessons)
+        self._awaited = _unfinished(saved_steps, run.settings)  # until they appear
+        self._reports_noted = 0
         self._advisor = Advisor(run.settings, self.lessons)
         self._next_notes = 0.0
         self.trainees: dict[str, Trainee] = {}
@@ -43,10 +47,15 @@ class Supervisor:
         trainees = self.trainees.values()
         if self.run.settings.checkpoint_settings.inference or any(each.training for each in trainees):
             return False
+        if self._awaited and self._reports_noted < _PATIENCE:
+            return False
         return any(not each.settings.frozen or each.step > each.settings.max_steps for each in trainees)
 
     def enrol(self, name: str, spec: BehaviorSpec, *, alone: bool) -> Trainee:
-        trainee = enrol(name, spec, self.run, self.league, alone=alone)
+        replays = [each.learner.replay for each in self.trainees.values() if each.training]
+        reserved = sum(replay.bytes_when_full() for replay in replays if replay is not None)
+        trainee = enrol(name, spec, self.run, self.league, alone=alone, reserved=reserved)
+        self._awaited.discard(name)
         if trainee.training and not any(other.training for other in self.trainees.values()):
             self._archive.save_configuration(self.run.settings)
         self.reporter.add_behavior(name, self._reports.behavior(name), trainee.settings, step=trainee.step)
@@ -55,6 +64,7 @@ class Supervisor:
         return trainee
 
     def note_report(self, report: Report) -> None:
+        self._reports_noted += 1
         self._advisor.watch(report)
         self.reporter.add_stats(report.stats)
         self.lessons.add_stats(report.stats)
@@ -94,12 +104,16 @@ class Supervisor:
                 saves.callback(self._save, trainee)
         self.timers.lap("saving")
         self._advisor.conclude()
+        for name in sorted(self._awaited) if self.trainees else ():
+            logger.warning("%s has training left, but did not appear in the game.", name)
         for name, opponents in self.league.behaviors.items():
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
 
     def _save(self, trainee: Trainee) -> None:
         if trainee.unsaved:
-            checkpoint = trainee.checkpoint(self.run.seed, self.lessons.numbers, self.league)
+            # A parameter that the config has dropped keeps its lesson, in case that was a slip.
+            lessons = self._saved_lessons | self.lessons.numbers
+            checkpoint = trainee.checkpoint(self.run.seed, lessons, self.league)
             opponents = self.league.behaviors.get(trainee.name)
             notes = {} if opponents is None else opponents.pool.standing()
             reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
@@ -111,3 +125,9 @@ class Supervisor:
         self.reporter.notes = self.lessons.describe()
         numbers = self.lessons.numbers.items()
         self.reporter.levels = {f"Environment/Lesson Number/{name}": number for name, number in numbers}
+
+
+def _unfinished(steps: dict[str, int], settings: RunSettings) -> set[str]:
+    """Those of the saved behaviors that the settings would train further."""
+    own = {name: settings.behaviors.get(name, settings.default_settings) for name in steps}
+    return {name for name, each in own.items() if each and not each.frozen and steps[name] <= each.max_steps}

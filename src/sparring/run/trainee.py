@@ -23,6 +23,9 @@ class Trainee:
         self.name, self.settings, self.learner, self.collector = name, settings, learner, collector
         self.step = self._last_save = step  # decisions so far, leaving out those of self-play opponents
         self.unsaved = False
+        self.self_play: dict[
+            str, Any
+        ] = {}  # as last saved or loaded, and so kept if self-play is switched off
 
     @property
     def training(self) -> bool:
@@ -70,11 +73,16 @@ class Trainee:
         return True
 
     def checkpoint(self, seed: int, lessons: dict[str, int], league: League) -> Checkpoint:
-        policy, self_play = self.learner.policy, dict[str, Any]()
+        policy = self.learner.policy
         if self.name in league.behaviors:
-            self_play = {"league": league.state_dict(), "opponents": league.behaviors[self.name].state_dict()}
+            self.self_play = {
+                "league": league.state_dict(),
+                "opponents": league.behaviors[self.name].state_dict(),
+            }
         state = policy.state_dict(), self.learner.state_dict()
-        return Checkpoint(self.name, policy.spec, self.settings, self.step, seed, *state, lessons, self_play)
+        return Checkpoint(
+            self.name, policy.spec, self.settings, self.step, seed, *state, lessons, self.self_play
+        )
 
     def report(self, episodes: Episodes, elo: float | None, reporter: Reporter) -> None:
         grouped = episodes.steps.group[episodes.rows].nonzero()[0]

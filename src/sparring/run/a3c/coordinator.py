@@ -2,10 +2,10 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import closing
 
-from sparring.config.behavior import A3CHyperparameters
-from sparring.config.review import behavior_sections
+from sparring.config.behavior import A3CHyperparameters, BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory
 from sparring.errors import ConfigError, GameError
@@ -22,8 +22,12 @@ _LAST_REPORT_SECONDS = 5
 
 def worker_count(settings: RunSettings) -> int:
     """How many A3C workers the settings ask for; 0 if the run is played in one process."""
-    asked = (behavior.hyperparameters for _, behavior in behavior_sections(settings))
-    counts = [hyper.workers for hyper in asked if isinstance(hyper, A3CHyperparameters)]
+
+    def asked(behaviors: Iterable[BehaviorSettings | None]) -> list[int]:
+        hypers = [each.hyperparameters for each in behaviors if each is not None]
+        return [hyper.workers for hyper in hypers if isinstance(hyper, A3CHyperparameters)]
+
+    counts = asked(settings.behaviors.values()) or asked([settings.default_settings])
     return 0 if settings.checkpoint_settings.inference else max(counts, default=0)
 
 
@@ -33,6 +37,11 @@ class Coordinator:
     def __init__(self, supervisor: Supervisor, factory: Factory | None) -> None:
         self._supervisor, self._factory, self._settings = supervisor, factory, supervisor.run.settings
         self._size = worker_count(self._settings)
+        if self._size > 1 and self._settings.env_settings.env_path is None:
+            raise ConfigError(
+                f"a3c has {self._size} workers, but the Unity Editor is a single game. Set workers to 1, or name a "
+                "built player with --env."
+            )
         self._crew = Crew(self._size, self._assign, self._settings.env_settings.max_lifetime_restarts)
         self._replicas: dict[str, Replica] = {}
 
@@ -52,8 +61,8 @@ class Coordinator:
 
     def _answer(self, member: Member, message: Met | Progress) -> None:
         if isinstance(message, Met):
-            shared = self._meet(message).shared
-            member.answer((shared, self._orders(member)))
+            replica = self._meet(message)
+            member.answer((replica.state(), replica.shared, self._orders(member)))
         else:
             self._count(message)
             if self._supervisor.done:

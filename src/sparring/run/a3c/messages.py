@@ -1,6 +1,6 @@
 """What workers and the coordinator say. A worker speaks first, and waits for the answer.
 
-`Met` is answered with the behavior's shared `AdamState`s and `Orders`, and `Progress` with `Orders`. A log
+`Met` is answered with what `Replica.of` takes and `Orders`, and `Progress` with `Orders`. A log
 record or a `SparringError` gets no answer.
 """
 

@@ -1,5 +1,6 @@
 """One process's copy of a model that lies in shared memory."""
 
+import io
 from typing import Self
 
 import torch
@@ -26,6 +27,12 @@ class Replica:
         self._known = self.moments()
 
     @classmethod
+    def of(cls, learner: Learner, state: bytes, shared: list[AdamState]) -> Self:
+        """Make a fresh learner a copy of the one that gave `state` and `shared`."""
+        learner.load_state_dict(torch.load(io.BytesIO(state), weights_only=True))
+        return cls(learner, shared)
+
+    @classmethod
     def first(cls, learner: Learner) -> Self:
         """Put a copy of the learner's state into shared memory."""
         twins: dict[int, Tensor] = {}  # Optimisers that update the same buffer must go on doing so.
@@ -37,6 +44,12 @@ class Replica:
             parts = twin, optimizer.means.clone(), optimizer.squares.clone(), torch.tensor(optimizer.steps)
             shared.append(AdamState(*(part.share_memory_() for part in parts)))
         return cls(learner, shared)
+
+    def state(self) -> bytes:
+        """For `of`: not all of a learner is trained and so shared. RND's target is not."""
+        file = io.BytesIO()
+        torch.save(self.learner.state_dict(), file)
+        return file.getvalue()
 
     def pull(self) -> None:
         for optimizer in self.learner.optimizers:

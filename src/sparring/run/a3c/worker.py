@@ -85,10 +85,10 @@ class _Worker:
 
     def _meet(self, name: str) -> None:
         spec, settings = self._env.behaviors[name], self._assignment.settings.for_behavior(name)
-        shared, orders = self._ask(Met(name, spec, alone=len(self._env.behaviors) == 1))
+        state, shared, orders = self._ask(Met(name, spec, alone=len(self._env.behaviors) == 1))
         rng = seed_behavior(name, self._assignment.seed)
         learner = build_learner(spec, settings, "cpu", rng)
-        replica, policy, hyper = Replica(learner, shared), learner.policy, settings.hyperparameters
+        replica, policy, hyper = Replica.of(learner, state, shared), learner.policy, settings.hyperparameters
         actor = choose_actor(policy, settings.network_settings.deterministic, rng)
         cap = hyper.max_episode_length if isinstance(hyper, A3CHyperparameters) else 0
         self._seats[name] = _Seat(replica, Collector(name, spec, actor, policy.memory_size, record=True), cap)
@@ -155,7 +155,7 @@ class _Worker:
 
     def _forget(self, game: int | None) -> None:
         for seat in self._seats.values():
-            seat.collector.roster.forget(game)
+            seat.collector.forget(game)
 
 
 def _truncated(steps: Steps) -> Steps:
