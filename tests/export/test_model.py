@@ -244,7 +244,7 @@ class SquashedHeads(nn.Module):
         self.output = nn.Linear(width, 4)
         self.output.bias.data[2:] = torch.tensor([-30.0, 30.0])
 
-    def forward(self, features, masks):
+    def forward(self, features, masks, planes):
         mean, log_std = self.output(features).chunk(2, dim=1)
         return ActionDistribution(Squashed(mean, log_std.clamp(-20, -1)), [])
 
