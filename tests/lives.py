@@ -91,7 +91,7 @@ def make_learner(spec, seed=0, *, hyperparameters=None, network=None, **settings
     if learner.replay is not None:
         learner.replay.reserve()
     actor = choose_actor(learner.policy, False, rng)
-    return learner, Collector("Test", spec, actor, learner.policy.memory_size, record=True)
+    return learner, Collector(spec, actor, learner.policy.memory_size, record=True)
 
 
 def collect(collector, game, exchanges):

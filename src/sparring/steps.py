@@ -100,3 +100,4 @@ class Report:
     steps: dict[str, Steps]  # by behavior name, teams together; no entry is empty
     stats: list[Stat] = field(default_factory=list)
     restarted: tuple[int, ...] = ()  # games whose earlier agents are gone without an ending
+    dropped: dict[str, list[int]] = field(default_factory=dict)  # by behavior, agents that are so after this

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.errors import GameError
 from sparring.steps import DECIDING, GAME_SHIFT, TERMINATED, TRUNCATED
 from tests.lives import HYBRID, RandomLives, make_learner, random_steps
 
@@ -118,14 +117,3 @@ def test_the_agents_of_a_restarted_game_begin_anew_and_the_others_go_on():
     rows = collector.drain()
     assert rows.successor.tolist() == [2, -1, -1, -1]
     assert rows.memory[2].any() and not rows.memory[3].any()
-
-
-def test_a_value_that_is_not_finite_is_refused_with_its_place():
-    _, collector = make_learner(HYBRID)
-    steps = random_steps(HYBRID, np.random.default_rng(0), [A, B])
-    steps.observations[1][1, 1] = np.nan
-
-    with pytest.raises(GameError, match=r"'Test': sensor 'b' sent nan at index \[1\]"):
-        collector.act(steps)
-    with pytest.raises(GameError, match="reward"):
-        tell(collector, [A], rewards=[np.inf])

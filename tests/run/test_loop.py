@@ -231,13 +231,14 @@ def test_a_failing_export_is_announced_before_the_first_step_and_does_not_end_th
     assert saved().step == 201 and not (RUN / "Basic.onnx").exists()
 
 
-def test_weights_that_blow_up_never_replace_a_good_checkpoint(train, capsys):
+def test_updates_that_keep_blowing_up_end_the_run_with_its_last_good_weights(train, capsys):
     train()
+    before = saved()
 
-    assert train("--resume", max_steps=1000, hyperparameters=FROZEN | {"learning_rate": 1e38}) == 1
+    assert train("--resume", max_steps=5000, hyperparameters=FROZEN | {"learning_rate": 1e38}) == 1
 
     assert "NaN or infinite" in capsys.readouterr().err
-    assert saved().step == 201
+    assert saved().step > 800 and same_weights(saved(), before)
 
 
 def test_a_batch_larger_than_the_buffer_trains_and_warns(train, capsys):

@@ -75,6 +75,7 @@ _RUN = Group(
         Flag("--run-id", "NAME", "the run's folder inside the results folder (default: ppo)"),
         Flag("--results-dir", "FOLDER", "the folder that holds all runs (default: results)"),
         Flag("--resume", None, "continue the run from its last checkpoint"),
+        Flag("--auto-resume", None, "resume the run if it exists, and otherwise start it"),
         Flag("--force", None, "start afresh although the run's folder exists"),
         Flag("--initialize-from", "RUN_ID", "start at step 0 with another run's weights"),
         Flag("--inference", None, "act without learning; add --resume to use the run's weights"),

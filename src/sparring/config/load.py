@@ -25,6 +25,7 @@ _FLAT_LAYOUT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "us
 # Keys that ML-Agents does not have, with their defaults, by the section that holds them.
 _OWN_KEYS: dict[str | int, dict[str, Any]] = {
     "hyperparameters": {"clip_value_loss": False, "n_step": 1},
+    "checkpoint_settings": {"auto_resume": False},
     "self_play": {"favor_hard_opponents": False},
     "gail": {"demo_pairing": "auto", "demo_image_order": "auto"},
     "behavioral_cloning": {"demo_pairing": "auto", "demo_image_order": "auto"},
@@ -80,7 +81,7 @@ def settings_yaml(settings: RunSettings) -> str:
         name: _without_own_defaults(behavior, ("default_settings",), inherited)
         for name, behavior in values["behaviors"].items()
     }
-    for key in ("default_settings", "env_settings", "environment_parameters"):
+    for key in ("default_settings", "env_settings", "environment_parameters", "checkpoint_settings"):
         values[key] = _without_own_defaults(values[key], (key,), None)
     return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
@@ -158,6 +159,8 @@ def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable:
 def _choose_starting_point(settings: RunSettings, typed: Document) -> RunSettings:
     """Keep one of resume and initialize_from: resume, unless initialize_from alone was typed as a flag."""
     start = settings.checkpoint_settings
+    if start.auto_resume and Path(start.results_dir, start.run_id, "configuration.yaml").exists():
+        start = start.model_copy(update={"resume": True, "initialize_from": None})
     changes: dict[str, Any] = {"resume": start.resume or start.load_model}
     if changes["resume"] and start.initialize_from is not None:
         flags = typed.values.get("checkpoint_settings") or {}

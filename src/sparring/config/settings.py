@@ -118,6 +118,8 @@ class CheckpointSettings(Section):
     """The old name of resume."""
     resume: bool = False
     """Continue the run from its last checkpoint."""
+    auto_resume: bool = False
+    """Resume the run if it exists, and otherwise start it."""
     force: bool = False
     """Start afresh although the run's folder exists."""
     train_model: bool = False

@@ -22,6 +22,8 @@ class Replay:
     The oldest row is overwritten first, and a successor is always newer, so a link never goes stale.
     """
 
+    NOT_CARRIED = ("rows",)  # They have a file of their own.
+
     def __init__(self, spec: BehaviorSpec, memory_size: int, capacity: int) -> None:
         self._layout = spec, memory_size
         self.capacity = capacity
@@ -103,16 +105,18 @@ class Replay:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take the newest rows that fit. The episodes that were under way stay unfinished."""
         saved, count = state["columns"], len(state["columns"]["agent"])
-        oldest_first = np.roll(np.arange(count), -state["added"])[-self.capacity :]
-        self.added = len(oldest_first)
+        # A ring of the same size stays as it lay, so that the same random numbers draw the same rows.
+        same = count == self.capacity
+        kept = np.arange(count) if same else np.roll(np.arange(count), -state["added"])[-self.capacity :]
+        self.added = state["added"] if same else len(kept)
         for name, ring in self.rows.columns().items():
             if (saved[name].shape, saved[name].dtype) != ((count, *ring.shape[1:]), ring.dtype):
                 raise ValueError(f"its column {name!r} does not fit this run's sensors, actions or memory")
             # In any other mode, NumPy would fill a copy first.
-            saved[name].take(oldest_first, axis=0, out=ring[: self.added], mode="clip")
+            saved[name].take(kept, axis=0, out=ring[: len(kept)], mode="clip")
         new_place = np.full(count + 1, -1)  # The last entry serves the successor -1.
-        new_place[oldest_first] = np.arange(self.added)
-        self.rows.successor[: self.added] = new_place[self.rows.successor[: self.added]]
+        new_place[kept] = np.arange(len(kept))
+        self.rows.successor[: len(kept)] = new_place[self.rows.successor[: len(kept)]]
 
     def _starts(self, rows: Array, length: int) -> Array:
         return rows[(self.rows.successor[rows] >= 0) & (self.rows.age[rows] % length == 0)]

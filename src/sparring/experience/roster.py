@@ -20,6 +20,9 @@ _LIFE = np.dtype(
 )
 
 
+Agents = list[int] | int | None  # some by id, all of one game, or all
+
+
 class Arrivals(NamedTuple):
     """Where the N rows of one batch stand in their agents' lives."""
 
@@ -74,9 +77,12 @@ class Roster:
             steps, slot, life = steps.take(kept), slot[kept], life[kept]
         return Arrivals(steps, slot, life), episodes
 
-    def forget(self, game: int | None = None) -> Array:
-        """Drop the agents of one game, or of all: a reset or a restart sends no endings. Returns their last rows."""
-        gone = [agent for agent in self._slots if game is None or agent >> GAME_SHIFT == game]
+    def forget(self, agents: Agents) -> Array:
+        """Drop agents that will send no ending, as after a reset or a restart. Returns their last rows."""
+        if isinstance(agents, list):
+            gone = [agent for agent in dict.fromkeys(agents) if agent in self._slots]
+        else:
+            gone = [agent for agent in self._slots if agents in (None, agent >> GAME_SHIFT)]
         slots = [self._slots.pop(agent) for agent in gone]
         self._lives["age"][slots] = 0
         self._free += slots

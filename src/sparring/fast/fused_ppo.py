@@ -56,9 +56,15 @@ class FusedPPO:
         def descend(tower: _Tower) -> Array:
             return _descend(tower, state, optimizer.steps, targets, order, coefficients)
 
+        before = [buffer.copy() for buffer in state]
         with ThreadPoolExecutor(len(self._towers)) as threads:
             terms = np.sum(list(threads.map(descend, self._towers)), axis=0)
-        optimizer.steps += len(minibatches)
+        if all(np.isfinite(buffer).all() for buffer in state):
+            optimizer.steps += len(minibatches)
+        else:
+            optimizer.skipped += 1
+            for buffer, earlier in zip(state, before, strict=True):
+                buffer[:] = earlier
         return dict(zip(("policy", "value", "entropy"), terms.tolist(), strict=True))
 
 

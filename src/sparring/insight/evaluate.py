@@ -19,6 +19,7 @@ from sparring.experience.roster import Episodes
 from sparring.fast.threads import modest_threads
 from sparring.insight.models import BASELINES, Model, baseline_models, load_models, match_model
 from sparring.run.collector import Collector
+from sparring.run.quarantine import find_faults, is_finite
 from sparring.steps import Actions, Steps
 
 logger = logging.getLogger(__name__)
@@ -118,8 +119,8 @@ class _Trial:
     """One behavior's episodes."""
 
     def __init__(self, name: str, model: Model, episodes: int) -> None:
-        self._name, self._wanted = name, episodes
-        self._collector = Collector(name, model.spec, model.actor, model.memory_size, record=False)
+        self._name, self._spec, self._wanted = name, model.spec, episodes
+        self._collector = Collector(model.spec, model.actor, model.memory_size, record=False)
         self._counted: list[tuple[float, float, int]] = []  # reward, group reward, length
         self._absent_for = 0  # exchanges
 
@@ -128,6 +129,8 @@ class _Trial:
         return len(self._counted) == self._wanted
 
     def act(self, steps: Steps) -> Actions | None:
+        if not is_finite(steps):  # Leaving such episodes out would skew the score.
+            raise GameError(next(iter(find_faults(self._name, self._spec, steps).values())))
         actions, ended = self._collector.act(steps)
         if ended is not None:
             self._count(ended)

@@ -1,5 +1,6 @@
 """Adam over one flat buffer, which PyTorch and the fused kernels both update in place."""
 
+import math
 from typing import Any, NamedTuple
 
 import torch
@@ -42,19 +43,24 @@ class FlatAdam:
         first = self._parameters[0].data
         self.values = first.as_strided((size,), (1,)) if shared else first.new_zeros(size)
         self.gradients, self.means, self.squares = (first.new_zeros(size) for _ in range(3))
-        self.steps = 0
+        self.steps = self.skipped = 0
         self._gradient_views = list(self._by_name(self.gradients).values())
         for parameter, view in zip(self._parameters, self._by_name(self.values).values(), strict=True):
             assert not shared or parameter.data_ptr() == view.data_ptr()
             parameter.data = view.copy_(parameter.data)
 
     def descend(self, loss: Tensor, learning_rate: float, *, max_norm: float | None = None) -> None:
-        """Take one step down the gradient of `loss`, shortened to `max_norm` if it is longer."""
+        """Step down the gradient of `loss`, cut to a length of `max_norm`. One that is not finite is skipped."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         for view, gradient in zip(self._gradient_views, gradients, strict=True):
             view.copy_(gradient)
-        if max_norm is not None:
-            self.gradients *= (max_norm / self.gradients.norm()).clamp(max=1)
+        # Also infinite if a square overflows, which would stop Adam moving that weight for good.
+        norm = self.gradients.norm().item()
+        if not math.isfinite(norm):
+            self.skipped += 1
+            return
+        if max_norm is not None and norm > max_norm:
+            self.gradients *= max_norm / norm
         steps_before = torch.full((), float(self.steps), device=self.values.device)
         adam(
             params=[self.values if self._joined is None else self._joined.values],

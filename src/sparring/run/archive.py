@@ -12,7 +12,7 @@ from sparring.export.model import export_policy
 from sparring.nets.policy import Policy
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.files import write_atomically
-from sparring.run.folder import RunFolder
+from sparring.run.folder import SPARE_CHECKPOINT, RunFolder
 from sparring.run.replay_file import save_replay
 from sparring.run.reporting.status import TrainingStatus
 
@@ -40,6 +40,7 @@ class Archive:
 
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
+        self._renewed: dict[str, bytes] = {}
         self._status = TrainingStatus(folder.logs / "training_status.json")
 
     def save_configuration(self, settings: RunSettings) -> None:
@@ -75,12 +76,26 @@ class Archive:
                 self._status.set_final(name, self._folder.model(name))
             self._prune(name, step, checkpoint.settings.keep_checkpoints)
         except OSError as error:
-            raise CheckpointError(
-                f"Cannot save {name!r} in {self._folder.path}: {error}. Earlier checkpoints are intact. "
-                "Free some disk space, or check the folder's permissions."
-            ) from error
+            raise self._unsaved(name, error) from error
         if replay is not None and checkpoint.settings.saves_replay:
             save_replay(replay, self._folder.replay(name))
+
+    def renew(self, checkpoint: Checkpoint) -> None:
+        """Replace the newest checkpoint, with no numbered copy. The one from the last call stays, to fall back on."""
+        name, data = checkpoint.behavior, checkpoint.to_bytes()
+        try:
+            if name in self._renewed:
+                write_atomically(self._folder.behavior(name) / SPARE_CHECKPOINT, self._renewed[name])
+            write_atomically(self._folder.newest_checkpoint(name), data)
+        except OSError as error:
+            raise self._unsaved(name, error) from error
+        self._renewed[name] = data
+
+    def _unsaved(self, name: str, error: OSError) -> CheckpointError:
+        return CheckpointError(
+            f"Cannot save {name!r} in {self._folder.path}: {error}. Earlier checkpoints are intact. "
+            "Free some disk space, or check the folder's permissions."
+        )
 
     def _export(self, name: str, step: int, policy: Policy) -> Path | None:
         if policy.spec.screen is not None or (model := try_export(name, policy)) is None:

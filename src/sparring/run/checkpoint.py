@@ -2,7 +2,7 @@
 
 import io
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,8 @@ class Checkpoint:
     learner: dict[str, Any]  # critics and optimisers
     lessons: dict[str, int]  # each environment parameter's, for the whole run
     self_play: dict[str, Any]  # whose turn it is, snapshots, opponents and ratings; empty without self-play
+    random: dict[str, Any] = field(default_factory=dict)  # the states of NumPy's and PyTorch's generators
+    moment: dict[str, Any] = field(default_factory=dict)  # of a built-in game; see `moment.py`
 
     def to_bytes(self) -> bytes:
         described = {"spec": asdict(self.spec), "settings": self.settings.model_dump(mode="json")}

@@ -2,11 +2,9 @@
 
 import numpy as np
 
-from sparring.errors import GameError
-from sparring.experience.roster import Arrivals, Episodes, Roster
+from sparring.experience.roster import Agents, Arrivals, Episodes, Roster
 from sparring.experience.table import Experience, Table
 from sparring.fast.protocols import Actor
-from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Array, Steps
 
@@ -14,10 +12,8 @@ from sparring.steps import DECIDING, Actions, Array, Steps
 class Collector:
     """The only owner of live per-agent state. With a table, it also records what happens."""
 
-    def __init__(
-        self, name: str, spec: BehaviorSpec, actor: Actor, memory_size: int, *, record: bool
-    ) -> None:
-        self._name, self._spec, self._actor = name, spec, actor
+    def __init__(self, spec: BehaviorSpec, actor: Actor, memory_size: int, *, record: bool) -> None:
+        self._actor = actor
         self.roster = Roster()
         self.decisions = 0
         self.table = Table(spec, memory_size) if record else None
@@ -25,7 +21,6 @@ class Collector:
 
     def act(self, steps: Steps) -> tuple[Actions | None, Episodes | None]:
         """Take in one batch. Returns the actions, if any agent wants one, and the episodes that ended."""
-        self._check_finite(steps)
         first_row = 0 if self.table is None else self.table.rows
         arrivals, episodes = self.roster.admit(steps, first_row)
         if self.table is not None:
@@ -47,9 +42,9 @@ class Collector:
             )
         return decisions.actions, episodes
 
-    def forget(self, game: int | None) -> None:
-        """Drop the agents of a game that has restarted, or with None those of all."""
-        open_rows = self.roster.forget(game)
+    def forget(self, agents: Agents) -> None:
+        """See `Roster.forget`."""
+        open_rows = self.roster.forget(agents)
         if self.table is not None:
             self.table.abandon(open_rows)
 
@@ -68,24 +63,3 @@ class Collector:
         memory = self._memory[arrivals.slot[deciding]]
         memory[arrivals.life["age"][deciding] == 0] = 0
         return memory
-
-    def _check_finite(self, steps: Steps) -> None:
-        """One NaN would otherwise spread through the normaliser and the weights without a word."""
-        if not (_all_finite(steps.reward) and _all_finite(steps.group_reward)):
-            raise GameError(
-                f"Behavior {self._name!r} sent a reward that is NaN or infinite. "
-                "Look for a division by zero where the game gives rewards."
-            )
-        for sensor, values in zip(self._spec.sensors, steps.observations, strict=True):
-            if sensor.dtype == "float32" and not _all_finite(values):
-                row, *index = np.argwhere(~np.isfinite(values))[0].tolist()
-                raise GameError(
-                    f"Behavior {self._name!r}: sensor {sensor.name!r} sent {values[row, *index]} at index {index}. "
-                    "Look for a division by zero or a destroyed object where the game collects that observation."
-                )
-
-
-@kernel
-def _all_finite(values: Array) -> bool:
-    """Compiled, because on a small batch the cost of NumPy's calls is all there is."""
-    return bool(np.isfinite(values).all())

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
 from sparring.config.behavior import BehaviorSettings, RewardSettings
 from sparring.errors import ConfigError, GameError
 from sparring.fast.choose import choose_actor
@@ -70,9 +72,9 @@ def _build(
     step, self_play = (0, {}) if resumed is None else (resumed.step, resumed.self_play)
     actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)
     collector = Collector(
-        name, spec, actor, learner.policy.memory_size, record=learns and step <= settings.max_steps
+        spec, actor, learner.policy.memory_size, record=learns and step <= settings.max_steps
     )
-    trainee = Trainee(name, settings, learner, collector, step)
+    trainee = Trainee(name, settings, learner, collector, rng, step)
     trainee.self_play = self_play
     trainee.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
     if trainee.training:
@@ -82,9 +84,12 @@ def _build(
             "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
         )
     if settings.self_play is not None and not inference:
-        league.behaviors[name] = Opponents(name, learner.policy, settings, step, rng)
+        league.behaviors[name] = Opponents(learner.policy, settings, step, rng)
         if self_play:
             league.behaviors[name].load_state_dict(self_play["opponents"])
+    if resumed is not None and resumed.random and learns:  # Last, since building draws numbers too.
+        rng.bit_generator.state = resumed.random["numpy"]
+        torch.set_rng_state(resumed.random["torch"])
     return trainee, resumed is not None
 
 

@@ -3,8 +3,12 @@
 import logging
 import re
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from sparring.config.settings import CheckpointSettings
 from sparring.errors import CheckpointError, ConfigError
@@ -13,6 +17,7 @@ from sparring.run.files import file_name
 logger = logging.getLogger(__name__)
 
 NEWEST_CHECKPOINT = "checkpoint.pt"
+SPARE_CHECKPOINT = "checkpoint-before.pt"
 REPLAY = "last_replay_buffer.pt"
 
 
@@ -57,7 +62,25 @@ class RunFolder:
 
     def holds_a_run(self) -> bool:
         """A start that never reached the game leaves only logs, and those need no protecting."""
-        return self.path.is_dir() and any(entry != self.logs for entry in self.path.iterdir())
+        return any(entry != self.logs and entry.suffix != ".partial" for entry in self.path.glob("*"))
+
+
+@contextmanager
+def sole_use(settings: CheckpointSettings) -> Iterator[None]:
+    """Keep other trainers out of the run's folder. The system lifts the lock however this process ends."""
+    path = Path(settings.results_dir, settings.run_id)
+    with ExitStack() as held:
+        try:
+            if not settings.inference:  # Watching does no harm.
+                # Beside the folder, which --force moves.
+                held.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+        except Timeout as error:
+            raise ConfigError(
+                f"Another trainer is using {path}. Stop it, or choose another --run-id."
+            ) from error
+        except OSError as error:
+            raise _unusable(path, error) from error
+        yield
 
 
 def claim_folder(settings: CheckpointSettings) -> tuple[RunFolder, RunFolder | None]:
@@ -85,10 +108,14 @@ def claim_folder(settings: CheckpointSettings) -> tuple[RunFolder, RunFolder | N
             source = moved if source == folder else source
         folder.logs.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise CheckpointError(
-            f"Cannot use {folder.path} for results: {error}. Close what has it open, or choose another --results-dir."
-        ) from error
+        raise _unusable(folder.path, error) from error
     return folder, source
+
+
+def _unusable(path: Path, error: OSError) -> CheckpointError:
+    return CheckpointError(
+        f"Cannot use {path} for results: {error}. Close what has it open, or choose another --results-dir."
+    )
 
 
 def _move_aside(folder: RunFolder) -> RunFolder:

@@ -18,7 +18,7 @@ from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.summary import HELD_OUT_LOSS
 from sparring.run.reporting.timers import Timers
 from sparring.run.restore import load_start
-from sparring.run.start import Run, seed_behavior
+from sparring.run.start import Run, begin_run, seed_behavior
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,12 @@ def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavio
             f"The configuration has no settings for {name!r}: it lists {list(settings.behaviors)}. "
             "Choose one with --behavior."
         )
-    own, timers, run = settings.for_behavior(name), Timers(), Run.begin(settings)
+    with begin_run(settings) as run:
+        _imitate(name, demonstrations, run)
+
+
+def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
+    settings, own, timers = run.settings, run.settings.for_behavior(name), Timers()
     spec, archive = demonstrations.spec, Archive(run.folder)
     logger.info("Preparing %s: %s.", name, spec.describe())
     with (

@@ -69,11 +69,13 @@ class League:
             opponents.swap()
         return True
 
-    def forget(self, game: int | None) -> None:
-        """See `Collector.forget`."""
-        for opponents in self.behaviors.values():
-            for opponent in opponents.by_team.values():
-                opponent.collector.forget(game)
+    def collectors(self, name: str) -> list[Collector]:
+        """Those that play a behavior on the teams that are not learning."""
+        return (
+            [each.collector for each in self.behaviors[name].by_team.values()]
+            if name in self.behaviors
+            else []
+        )
 
     def rating(self, name: str) -> float | None:
         return self.behaviors[name].pool.current.rating if name in self.behaviors else None

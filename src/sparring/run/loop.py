@@ -1,7 +1,9 @@
 """The loop that carries values between the game, the collectors, the learners and the reports."""
 
 from sparring.envs.protocol import Env
+from sparring.experience.roster import Agents
 from sparring.run.interrupts import Interrupts
+from sparring.run.moment import Turn
 from sparring.run.supervisor import Supervisor
 from sparring.steps import Actions, Report
 
@@ -10,8 +12,9 @@ def play(env: Env, supervisor: Supervisor, interrupts: Interrupts) -> None:
     """Returns when training is over."""
     trainees, timers = supervisor.trainees, supervisor.timers
     env.set_parameters(supervisor.lessons.samplers())
-    report = env.reset()
+    turn = supervisor.first_turn(env)
     while True:
+        report = env.reset() if turn.reset else env.step(turn.actions)
         timers.lap("game" if trainees else "startup")
         for name in report.steps:
             if name not in trainees:
@@ -22,12 +25,15 @@ def play(env: Env, supervisor: Supervisor, interrupts: Interrupts) -> None:
         for name in report.steps:
             if trainees[name].learn(supervisor.reporter):
                 timers.lap("learning")
-            supervisor.note_progress(trainees[name])
-        if supervisor.done:
-            return
-        reset = _steer(env, supervisor)
-        interrupts.release()
-        report = env.reset() if reset else env.step(actions)
+        turn = Turn(env, actions, reset=_steer(env, supervisor))
+        with supervisor.before(turn):
+            for name in report.steps:
+                supervisor.note_progress(trainees[name])
+            if supervisor.done:
+                return
+            interrupts.release()
+            if supervisor.saves_game:  # Stopped halfway through a step, it could not be saved.
+                interrupts.hold()
 
 
 def _act(report: Report, supervisor: Supervisor) -> dict[str, Actions]:
@@ -41,6 +47,8 @@ def _act(report: Report, supervisor: Supervisor) -> dict[str, Actions]:
             actions[name] = chosen
         if episodes is not None:
             supervisor.note_episodes(name, episodes)
+    for name, agents in report.dropped.items():
+        _forget(agents, supervisor, name)
     return actions
 
 
@@ -57,7 +65,8 @@ def _steer(env: Env, supervisor: Supervisor) -> bool:
     return reset
 
 
-def _forget(game: int | None, supervisor: Supervisor) -> None:
-    supervisor.league.forget(game)
-    for trainee in supervisor.trainees.values():
-        trainee.collector.forget(game)
+def _forget(agents: Agents, supervisor: Supervisor, behavior: str | None = None) -> None:
+    for name, trainee in supervisor.trainees.items():
+        if behavior in (None, name):
+            for collector in (trainee.collector, *supervisor.league.collectors(name)):
+                collector.forget(agents)

@@ -26,11 +26,11 @@ class Opponents:
     """Takes the behavior's snapshots, and decides which of them each team plays with."""
 
     def __init__(
-        self, name: str, policy: Policy, settings: BehaviorSettings, step: int, rng: np.random.Generator
+        self, policy: Policy, settings: BehaviorSettings, step: int, rng: np.random.Generator
     ) -> None:
         assert settings.self_play is not None
         self.settings, self.step = settings.self_play, step
-        self._name, self._policy, self._rng = name, policy, rng
+        self._policy, self._rng = policy, rng
         self._deterministic = settings.network_settings.deterministic
         self.pool = SnapshotPool(policy, self.settings, step)
         self.by_team: dict[int, Opponent] = {}
@@ -41,7 +41,7 @@ class Opponents:
         if team not in self.by_team:
             policy = copy.deepcopy(self._policy).requires_grad_(False)
             actor = choose_actor(policy, self._deterministic, self._rng)
-            collector = Collector(self._name, policy.spec, actor, policy.memory_size, record=False)
+            collector = Collector(policy.spec, actor, policy.memory_size, record=False)
             self.by_team[team] = Opponent(policy, collector, self.pool.current)
             self._field(self.by_team[team], self.pool.draw(self._rng))
         return self.by_team[team]

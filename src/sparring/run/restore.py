@@ -81,13 +81,15 @@ class Progress(NamedTuple):
     steps: dict[str, int]  # by behavior
     lessons: dict[str, int]
     league: League
+    moments: list[dict[str, Any]]
 
 
 def saved_progress(paths: Sequence[Path]) -> Progress:
     """From a run's checkpoints. They were saved at different times: the furthest counts."""
-    steps, lessons, league = progress = Progress({}, {}, League())
+    steps, lessons, league, moments = progress = Progress({}, {}, League(), [])
     for checkpoint in map(read_checkpoint, paths):
         steps[checkpoint.behavior] = checkpoint.step
+        moments.append(checkpoint.moment)
         lessons |= {name: max(number, lessons.get(name, 0)) for name, number in checkpoint.lessons.items()}
         if checkpoint.self_play and checkpoint.self_play["league"]["changes"] >= league.changes:
             league.load_state_dict(checkpoint.self_play["league"])

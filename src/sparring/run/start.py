@@ -2,15 +2,17 @@
 
 import logging
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 import torch
 
 from sparring.config.settings import RunSettings
 from sparring.fast.choose import usable_device
-from sparring.run.folder import RunFolder, claim_folder
+from sparring.run.checkpoint import read_checkpoint
+from sparring.run.folder import RunFolder, claim_folder, sole_use
 
 logger = logging.getLogger(__name__)
 
@@ -22,14 +24,19 @@ class Run:
     folder: RunFolder
     source: RunFolder | None  # the run that `initialize_from` names
 
-    @classmethod
-    def begin(cls, settings: RunSettings) -> Self:
-        """Check the device, draw the seed and claim the folder."""
-        if settings.torch_settings.device is not None:
-            usable_device(settings.torch_settings.device)
-        run = cls(settings, settings.env_settings.real_seed(), *claim_folder(settings.checkpoint_settings))
-        logger.info("Results go to %s. The seed is %d.", run.folder.path, run.seed)
-        return run
+
+@contextmanager
+def begin_run(settings: RunSettings) -> Iterator[Run]:
+    """Check the device, claim the folder for as long as this lasts, and settle the seed."""
+    if settings.torch_settings.device is not None:
+        usable_device(settings.torch_settings.device)
+    with sole_use(settings.checkpoint_settings):
+        folder, source = claim_folder(settings.checkpoint_settings)
+        seed, saved = settings.env_settings.real_seed(), folder.newest_checkpoints()
+        if settings.env_settings.seed == -1 and saved and not settings.checkpoint_settings.inference:
+            seed = read_checkpoint(saved[0]).seed
+        logger.info("Results go to %s. The seed is %d.", folder.path, seed)
+        yield Run(settings, seed, folder, source)
 
 
 def seed_behavior(name: str, seed: int) -> np.random.Generator:

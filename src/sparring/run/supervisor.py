@@ -1,9 +1,11 @@
 """The books of a run: its behaviors, lessons, reports and saves, whoever does the playing."""
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from sparring.config.settings import RunSettings
+from sparring.envs.protocol import Env
 from sparring.errors import CheckpointError
 from sparring.experience.roster import Episodes
 from sparring.run.advice import Advisor
@@ -11,6 +13,7 @@ from sparring.run.archive import Archive
 from sparring.run.curriculum import Lessons, Standing
 from sparring.run.enrol import enrol
 from sparring.run.folder import RunFolder
+from sparring.run.moment import Moment, Turn
 from sparring.run.reporting.console import win_rate_table
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
@@ -32,9 +35,13 @@ class Supervisor:
     def __init__(self, run: Run, reporter: Reporter, reports: RunFolder, timers: Timers) -> None:
         self.run, self.reporter, self.timers, self._reports = run, reporter, timers, reports
         self._archive = Archive(run.folder)
-        saved_steps, self._saved_lessons, self.league = saved_progress(run.folder.newest_checkpoints())
+        saved = saved_progress(run.folder.newest_checkpoints())
+        self._saved_lessons, self._saved_moments, self.league = saved.lessons, saved.moments, saved.league
+        simulated = (run.settings.env_settings.env_path or "").startswith("builtin:")
+        self.saves_game = simulated and not run.settings.checkpoint_settings.inference
+        self._turn: Turn | None = None
         self.lessons = Lessons(run.settings.environment_parameters, run.seed, self._saved_lessons)
-        self._awaited = _unfinished(saved_steps, run.settings)  # until they appear
+        self._awaited = _unfinished(saved.steps, run.settings)  # until they appear
         self._reports_noted = 0
         self._advisor = Advisor(run.settings, self.lessons)
         self._next_notes = 0.0
@@ -50,6 +57,28 @@ class Supervisor:
         if self._awaited and self._reports_noted < _PATIENCE:
             return False
         return any(not each.settings.frozen or each.step > each.settings.max_steps for each in trainees)
+
+    def first_turn(self, env: Env) -> Turn:
+        """A reset, unless the saved episodes of a built-in game can go on."""
+        turn, moments, self._saved_moments = Turn(env, {}, reset=True), self._saved_moments, []
+        if (
+            self.saves_game
+            and moments
+            and all(moments)
+            and set(moments[0]["when"]["behaviors"]) == set(env.behaviors)
+        ):
+            for name in moments[0]["when"]["behaviors"]:
+                self.enrol(name, env.behaviors[name], alone=len(env.behaviors) == 1)
+            if self._moment(turn).load_state_dict(moments[0]):
+                logger.info("The episodes that were under way go on.")
+        return turn
+
+    @contextmanager
+    def before(self, turn: Turn) -> Iterator[None]:
+        """What is saved within this, or after an interruption of it, includes a built-in game."""
+        self._turn = turn if self.saves_game else None
+        yield
+        self._turn = None
 
     def enrol(self, name: str, spec: BehaviorSpec, *, alone: bool) -> Trainee:
         replays = [each.learner.replay for each in self.trainees.values() if each.training]
@@ -78,11 +107,12 @@ class Supervisor:
     def note_progress(self, trainee: Trainee) -> None:
         """Write the summary and the checkpoint that are due."""
         self.reporter.advance(trainee.name, trainee.step, training=trainee.training)
-        if trainee.reach_milestone():
+        if (milestone := trainee.reach_milestone()) or trainee.overdue:
             try:
-                self._save(trainee)
+                self._save(trainee, milestone)
             except CheckpointError as error:  # The disk may have room again by the next save.
                 logger.warning("%s", error)
+            trainee.stop_if_finished()
             self.timers.lap("saving")
 
     def advance_lessons(self) -> tuple[bool, bool]:
@@ -109,16 +139,25 @@ class Supervisor:
         for name, opponents in self.league.behaviors.items():
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
 
-    def _save(self, trainee: Trainee) -> None:
-        if trainee.unsaved:
-            # A parameter that the config has dropped keeps its lesson, in case that was a slip.
-            lessons = self._saved_lessons | self.lessons.numbers
-            checkpoint = trainee.checkpoint(self.run.seed, lessons, self.league)
-            opponents = self.league.behaviors.get(trainee.name)
-            notes = {} if opponents is None else opponents.pool.standing()
-            reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
-            self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=learner.replay)
-            trainee.unsaved = False
+    def _save(self, trainee: Trainee, milestone: bool = True) -> None:
+        """A save that is no milestone only renews the newest checkpoint."""
+        if not trainee.unsaved:
+            return
+        # A parameter that the config has dropped keeps its lesson, in case that was a slip.
+        lessons = self._saved_lessons | self.lessons.numbers
+        moment = {} if self._turn is None else self._moment(self._turn).state_dict()
+        checkpoint = trainee.checkpoint(self.run.seed, lessons, self.league, moment)
+        if not milestone:
+            self._archive.renew(checkpoint)
+            return
+        opponents = self.league.behaviors.get(trainee.name)
+        notes = {} if opponents is None else opponents.pool.standing()
+        reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
+        self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=learner.replay)
+        trainee.unsaved = False
+
+    def _moment(self, turn: Turn) -> Moment:
+        return Moment(self.run.settings, turn, self.trainees, self.lessons, self.league)
 
     def _show_lessons(self) -> None:
         self._next_notes = self.timers.elapsed + _SECONDS_BETWEEN_NOTES

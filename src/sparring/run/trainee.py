@@ -1,10 +1,16 @@
 """One behavior during a run."""
 
+import logging
+import time
 from typing import Any
+
+import numpy as np
+import torch
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import SparringError
 from sparring.experience.roster import Episodes
+from sparring.experience.table import Experience
 from sparring.learners.protocol import Learner, Metrics
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
@@ -13,24 +19,51 @@ from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.summary import ELO
 from sparring.steps import Actions, Steps
 
+logger = logging.getLogger(__name__)
+
+SECONDS_BETWEEN_SAVES = 270.0  # so that, with a slow update at the end, saves stay within five minutes
+_MOST_SKIPS_IN_A_ROW = 10
+_REMEDY = "Lower learning_rate, set normalize: true, or scale down very large rewards."
+
+
+def checked_update(learner: Learner, experience: Experience, step: int) -> tuple[Metrics, bool]:
+    """Also returns whether a step of it was skipped for not being finite."""
+    before = [optimizer.skipped for optimizer in learner.optimizers]
+    with np.errstate(over="ignore", invalid="ignore"):
+        metrics = learner.learn(experience, step)
+    return metrics, before != [optimizer.skipped for optimizer in learner.optimizers]
+
 
 class Trainee:
     """Ties a behavior's collector to its learner, counts its steps, and knows when to update and to save."""
 
     def __init__(
-        self, name: str, settings: BehaviorSettings, learner: Learner, collector: Collector, step: int
+        self,
+        name: str,
+        settings: BehaviorSettings,
+        learner: Learner,
+        collector: Collector,
+        rng: np.random.Generator,
+        step: int,
     ) -> None:
         self.name, self.settings, self.learner, self.collector = name, settings, learner, collector
-        self.step = self._last_save = step  # decisions so far, leaving out those of self-play opponents
+        self._rng = rng
+        self.step = self._last_milestone = step  # decisions so far, leaving out those of self-play opponents
         self.unsaved = False
-        self.self_play: dict[
-            str, Any
-        ] = {}  # as last saved or loaded, and so kept if self-play is switched off
+        self._saved_at = time.monotonic()
+        self._skips = self._skips_in_a_row = 0
+        # As last saved or loaded, and so kept if self-play is switched off.
+        self.self_play: dict[str, Any] = {}
 
     @property
     def training(self) -> bool:
         """False in inference, when frozen and past `max_steps`, where the behavior only acts."""
         return self.collector.table is not None
+
+    @property
+    def overdue(self) -> bool:
+        """Whether it has gone unsaved for too long."""
+        return self.unsaved and time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES
 
     def act(self, steps: Steps, league: League) -> tuple[Actions | None, Episodes | None]:
         """Answer one batch. Also returns the episodes that it ends."""
@@ -48,41 +81,50 @@ class Trainee:
         """Make an update if there is enough experience for one. Returns whether there was."""
         if self.collector.table is None or not self.learner.ready(self.collector.table):
             return False
-        self.note_update(self.learner.learn(self.collector.drain(), self.step), reporter)
+        self.note_update(*checked_update(self.learner, self.collector.drain(), self.step), reporter)
         return True
 
-    def note_update(self, metrics: Metrics, reporter: Reporter) -> None:
-        reporter.add_metrics(self.name, metrics)
+    def note_update(self, metrics: Metrics, skipped: bool, reporter: Reporter) -> None:
         # A sum is finite only if all its terms are, and costs far less than asking each.
         self.unsaved = all(optimizer.values.sum().isfinite() for optimizer in self.learner.optimizers)
+        where = f"{self.name!r} became NaN or infinite at step {self.step}"
         if not self.unsaved:  # These weights must not replace good ones.
+            raise SparringError(f"The weights of {where}, and were not saved. {_REMEDY}")
+        self._skips, self._skips_in_a_row = self._skips + skipped, (self._skips_in_a_row + 1) * skipped
+        if self._skips_in_a_row == _MOST_SKIPS_IN_A_ROW:
             raise SparringError(
-                f"The weights of {self.name!r} became NaN or infinite at step {self.step}, and were not saved. "
-                "Lower learning_rate, set normalize: true, or scale down very large rewards."
+                f"An update of {where}, as did the {self._skips_in_a_row - 1} before it. {_REMEDY}"
             )
+        if not skipped:
+            reporter.add_metrics(self.name, metrics)
+        elif self._skips.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
+            logger.warning("An update of %s, and was skipped (%d so far). %s", where, self._skips, _REMEDY)
 
     def reach_milestone(self) -> bool:
-        """Whether a save is due: at each `checkpoint_interval`, and past `max_steps`, where learning stops."""
+        """Whether a numbered checkpoint is due: at each `checkpoint_interval`, and past `max_steps`."""
         step, interval = self.step, self.settings.checkpoint_interval
-        finished = step > self.settings.max_steps
-        if not self.training or not (finished or step // interval > self._last_save // interval):
+        if not self.training or (
+            step <= self.settings.max_steps and step // interval == self._last_milestone // interval
+        ):
             return False
-        self._last_save = step
-        if finished:
-            self.collector.table = None
+        self._last_milestone = step
         return True
 
-    def checkpoint(self, seed: int, lessons: dict[str, int], league: League) -> Checkpoint:
-        policy = self.learner.policy
+    def stop_if_finished(self) -> None:
+        if self.step > self.settings.max_steps:
+            self.collector.table = None
+
+    def checkpoint(
+        self, seed: int, lessons: dict[str, int], league: League, moment: dict[str, Any]
+    ) -> Checkpoint:
+        self._saved_at, policy = time.monotonic(), self.learner.policy
         if self.name in league.behaviors:
-            self.self_play = {
-                "league": league.state_dict(),
-                "opponents": league.behaviors[self.name].state_dict(),
-            }
-        state = policy.state_dict(), self.learner.state_dict()
-        return Checkpoint(
-            self.name, policy.spec, self.settings, self.step, seed, *state, lessons, self.self_play
-        )
+            opponents = league.behaviors[self.name].state_dict()
+            self.self_play = {"league": league.state_dict(), "opponents": opponents}
+        weights = policy.state_dict(), self.learner.state_dict()
+        random: dict[str, Any] = {"numpy": self._rng.bit_generator.state, "torch": torch.get_rng_state()}
+        progress = lessons, self.self_play, random, moment
+        return Checkpoint(self.name, policy.spec, self.settings, self.step, seed, *weights, *progress)
 
     def report(self, episodes: Episodes, elo: float | None, reporter: Reporter) -> None:
         grouped = episodes.steps.group[episodes.rows].nonzero()[0]

@@ -15,9 +15,10 @@ from sparring.run.a3c.coordinator import Coordinator, worker_count
 from sparring.run.folder import RunFolder
 from sparring.run.interrupts import Interrupts
 from sparring.run.loop import play
+from sparring.run.quarantine import Quarantined
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
-from sparring.run.start import Run
+from sparring.run.start import Run, begin_run
 from sparring.run.supervisor import Supervisor
 
 logger = logging.getLogger(__name__)
@@ -37,7 +38,12 @@ class TrainingResult:
 def run_training(settings: RunSettings, *, live: bool, factory: Factory | None = None) -> TrainingResult:
     """Train until every behavior has passed its `max_steps`. However the run ends, it is saved."""
     timers = Timers()
-    run = Run.begin(settings)
+    with begin_run(settings) as run:
+        return _train(run, timers, live, factory)
+
+
+def _train(run: Run, timers: Timers, live: bool, factory: Factory | None) -> TrainingResult:
+    settings = run.settings
     # Watching a trained agent must not add to the curves of its training.
     reports = (
         RunFolder(run.folder.logs / "inference") if settings.checkpoint_settings.inference else run.folder
@@ -52,7 +58,7 @@ def run_training(settings: RunSettings, *, live: bool, factory: Factory | None =
             driver: Callable[[Interrupts], None] = Coordinator(supervisor, factory).play
         else:
             env = games.enter_context(closing(open_env(settings, run.seed, run.folder.logs, factory)))
-            driver = partial(play, env, supervisor)
+            driver = partial(play, Quarantined(env), supervisor)
         with modest_threads():
             interrupted = _play_and_save(driver, supervisor, interrupts)
     trainees = supervisor.trainees

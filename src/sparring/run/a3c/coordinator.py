@@ -109,7 +109,7 @@ class Coordinator:
             if work.metrics is not None:
                 replica.pull()
                 replica.add_moments(work.moments)
-                trainee.note_update(work.metrics, supervisor.reporter)
+                trainee.note_update(work.metrics, work.skipped, supervisor.reporter)
             supervisor.note_progress(trainee)
         new_lesson, reset = supervisor.advance_lessons()
         for member in self._crew.members:

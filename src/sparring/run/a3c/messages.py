@@ -44,6 +44,7 @@ class Work:
     decisions: int = 0
     episodes: list[Episodes] = field(default_factory=list)
     metrics: Metrics | None = None  # of its update, if it made one
+    skipped: bool = False  # whether that was not finite
     moments: list[Moments] = field(default_factory=list)  # what its normalisers saw in that update
 
 

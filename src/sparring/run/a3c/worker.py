@@ -26,7 +26,9 @@ from sparring.learners.catalog import build_learner
 from sparring.run.a3c.messages import Assignment, Met, Orders, Progress, Work
 from sparring.run.a3c.replica import Replica
 from sparring.run.collector import Collector
+from sparring.run.quarantine import Quarantined
 from sparring.run.start import seed_behavior
+from sparring.run.trainee import checked_update
 from sparring.steps import DECIDING, TRUNCATED, Actions, Report, Stat, Steps
 
 _MOST_SILENT_EXCHANGES = 256  # A worker that makes no updates still reports, and so hears when to stop.
@@ -47,7 +49,7 @@ def work(connection: Connection, pickled_assignment: bytes) -> None:
             env = open_env(assignment.settings, assignment.seed, assignment.log_folder, assignment.factory)
             with closing(env), modest_threads():
                 torch.set_num_threads(1)  # The workers are the parallelism.
-                _Worker(connection, assignment, env).play()
+                _Worker(connection, assignment, Quarantined(env)).play()
         except SparringError as error:
             connection.send(error)
 
@@ -91,7 +93,7 @@ class _Worker:
         replica, policy, hyper = Replica.of(learner, state, shared), learner.policy, settings.hyperparameters
         actor = choose_actor(policy, settings.network_settings.deterministic, rng)
         cap = hyper.max_episode_length if isinstance(hyper, A3CHyperparameters) else 0
-        self._seats[name] = _Seat(replica, Collector(name, spec, actor, policy.memory_size, record=True), cap)
+        self._seats[name] = _Seat(replica, Collector(spec, actor, policy.memory_size, record=True), cap)
         self._obey(orders)
 
     def _cut_at_cap(self, report: Report) -> Report:
@@ -116,13 +118,16 @@ class _Worker:
                 self._work[name].decisions += len(chosen.discrete)
             if episodes is not None:
                 self._work[name].episodes.append(episodes._replace(steps=_light(episodes.steps)))
+        for name in report.dropped.keys() & self._seats.keys():
+            self._seats[name].collector.forget(report.dropped[name])
         return actions
 
     def _learn(self, name: str) -> bool:
         (replica, collector, _), work = self._seats[name], self._work[name]
         if collector.table is None or not replica.learner.ready(collector.table):
             return False
-        work.metrics = replica.learner.learn(collector.drain(), self._global_steps[name] + work.decisions)
+        step = self._global_steps[name] + work.decisions
+        work.metrics, work.skipped = checked_update(replica.learner, collector.drain(), step)
         work.moments = replica.new_moments()
         return True
 
