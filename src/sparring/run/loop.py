@@ -58,8 +58,9 @@ def _steer(env: Env, supervisor: Supervisor) -> bool:
     if new_lesson:
         env.set_parameters(supervisor.lessons.samplers())
     if supervisor.league.behaviors:
-        finished = [name for name, trainee in supervisor.trainees.items() if not trainee.training]
-        reset |= supervisor.league.change_team_if_due(finished)
+        finished = [name for name, trainee in supervisor.trainees.items() if trainee.finished]
+        if len(finished) < len(supervisor.trainees):
+            reset |= supervisor.league.change_team_if_due(finished)
     if reset:
         _forget(None, supervisor)
     return reset

@@ -61,6 +61,11 @@ class Trainee:
         return self.collector.table is not None
 
     @property
+    def finished(self) -> bool:
+        """Whether it will learn no more. Just past `max_steps` it is still `training`, until it has been saved."""
+        return not self.training or self.step > self.settings.max_steps
+
+    @property
     def overdue(self) -> bool:
         """Whether it has gone unsaved for too long."""
         return self.unsaved and time.monotonic() - self._saved_at > SECONDS_BETWEEN_SAVES
@@ -111,7 +116,7 @@ class Trainee:
         return True
 
     def stop_if_finished(self) -> None:
-        if self.step > self.settings.max_steps:
+        if self.finished:
             self.collector.table = None
 
     def checkpoint(
