@@ -14,6 +14,7 @@ import numpy as np
 from sparring.config.parameters import Sampler
 from sparring.envs.protocol import Env
 from sparring.envs.python.worker import Reply, serve
+from sparring.envs.watchdog import end_with_us
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Report, Steps
@@ -112,6 +113,7 @@ class _Worker:
         self._process = context.Process(target=serve, args=arguments, daemon=True)
         with theirs:
             self._process.start()
+        end_with_us(self._process.pid)
 
     def ask(self, method: str, *arguments: Any) -> None:
         with suppress(OSError):  # The worker is dead, which `reply` reports.

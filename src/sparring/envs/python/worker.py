@@ -1,13 +1,9 @@
 """The process that runs one `Env` of a pool."""
 
 import logging
-import multiprocessing
-import os
 import pickle
 import queue
 import signal
-import threading
-import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from logging.handlers import QueueHandler
@@ -18,7 +14,6 @@ from sparring.envs.python.faults import failure
 from sparring.errors import SparringError
 from sparring.spec import BehaviorSpec
 
-_GRACE_SECONDS = 2
 _Log = queue.SimpleQueue[logging.LogRecord]
 
 
@@ -30,7 +25,7 @@ class Reply(NamedTuple):
 
 def serve(connection: Any, name: str, pickled_opener: bytes, log_level: int) -> None:
     """Open the game, reply, then answer `(method, arguments)` requests until the pool hangs up."""
-    follow_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may still need the game.
     log = _capture_log(log_level)
     with suppress(EOFError, OSError):
         try:
@@ -55,20 +50,6 @@ def _answer(connection: Any, name: str, env: Env, log: _Log) -> None:
         except Exception as error:
             result = failure(name, method, error)
     connection.send(Reply(result, {}, _drain(log)))
-
-
-def follow_parent() -> None:
-    """In a worker process: leave Ctrl-C to the trainer, which may still need the game, and never outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-
-
-def _exit_with_parent() -> None:
-    """A game that is stuck in a step would never notice that the connection has closed."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        time.sleep(_GRACE_SECONDS)  # A game that is not stuck closes properly meanwhile.
-        os._exit(1)
 
 
 def _capture_log(level: int) -> _Log:

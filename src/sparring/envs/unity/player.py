@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from sparring.config.settings import EngineSettings
+from sparring.envs.watchdog import end_with_us
 from sparring.errors import GameError
 
 _TAIL_LINES, _TAIL_BYTES = 20, 4096
@@ -95,6 +96,7 @@ class Player:
             if isinstance(error, PermissionError):
                 remedy = "Make it executable (chmod +x), on a drive that allows programs."
             raise GameError(f"Cannot run the player {program}: {error.strerror}. {remedy}") from error
+        end_with_us(self._process.pid)
 
     def exit_status(self) -> int | None:
         """None while it runs. Negative if a signal ended it."""

@@ -10,6 +10,7 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import torch.multiprocessing
 
+from sparring.envs.watchdog import end_with_us
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.run.a3c.messages import Assignment, Met, Progress
 from sparring.run.a3c.worker import work
@@ -39,6 +40,7 @@ class Member:
         self.process = context.Process(target=work, args=(theirs, pickled))
         with theirs:
             self.process.start()
+        end_with_us(self.process.pid)
 
     def answer(self, message: Any) -> None:
         with suppress(OSError):  # It has died, which the next read will show.

@@ -18,7 +18,6 @@ import torch
 from sparring.config.behavior import A3CHyperparameters
 from sparring.envs.catalog import open_env
 from sparring.envs.protocol import Env
-from sparring.envs.python.worker import follow_parent
 from sparring.errors import SparringError
 from sparring.fast.choose import choose_actor
 from sparring.fast.threads import modest_threads
@@ -34,7 +33,7 @@ _MOST_SILENT_EXCHANGES = 256  # A worker that makes no updates still reports, an
 
 def work(connection: Connection, pickled_assignment: bytes) -> None:
     """Runs until the coordinator hangs up."""
-    follow_parent()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may still need the game.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the game is closed
     with suppress(EOFError, ConnectionError):
         assignment: Assignment = pickle.loads(
