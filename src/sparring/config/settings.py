@@ -1,7 +1,7 @@
 """The settings of a whole run."""
 
 import secrets
-from pathlib import PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, Field
@@ -76,6 +76,8 @@ class EnvSettings(Section):
     """Spread the copies of a gym: or pettingzoo: game over processes, at most one a core."""
     float_image_order: FloatOrder = "auto"
     """Axis order of a Unity game's uncompressed images; auto goes by its package version."""
+    unity_message_mib: Annotated[PositiveCount, Field(le=2047)] = 256  # Protobuf stops at 2 GiB.
+    """The largest message that a Unity game may send, in MiB."""
     agents: Annotated[dict[str, AgentRole], EmptyIsMapping] = Field(default_factory=dict)
     """Behavior and team of PettingZoo agents, by a glob pattern of their names."""
     starcraft: StarCraftSettings | None = None
@@ -126,6 +128,11 @@ class CheckpointSettings(Section):
     """Act without learning."""
     results_dir: PathText = "results"
     """The folder that holds all runs."""
+
+    @property
+    def write_path(self) -> str:
+        """The run's folder, under the name by which statistics plugins ask for it."""
+        return str(Path(self.results_dir, self.run_id))
 
 
 class TorchSettings(Section):

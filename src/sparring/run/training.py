@@ -15,6 +15,7 @@ from sparring.run.a3c.coordinator import Coordinator, worker_count
 from sparring.run.folder import RunFolder
 from sparring.run.interrupts import Interrupts
 from sparring.run.loop import play
+from sparring.run.reporting.plugins import load_writers
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
 from sparring.run.start import Run
@@ -45,7 +46,7 @@ def run_training(settings: RunSettings, *, live: bool, factory: Factory | None =
     with (
         Interrupts() as interrupts,
         ExitStack() as games,
-        Reporter(reports.path, timers, live=live) as reporter,
+        Reporter(reports.path, timers, live=live, writers=load_writers(settings)) as reporter,
     ):
         supervisor = Supervisor(run, reporter, reports, timers)
         if worker_count(settings):

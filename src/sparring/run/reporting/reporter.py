@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import yaml
 
@@ -13,6 +13,7 @@ from sparring.run.reporting.console import summary_line
 from sparring.run.reporting.events import EventFile
 from sparring.run.reporting.logfiles import WriteGuard
 from sparring.run.reporting.metrics_file import append_summary
+from sparring.run.reporting.plugins import WriterFeed
 from sparring.run.reporting.summary import BehaviorRecord, Summary
 from sparring.run.reporting.timers import Timers
 from sparring.run.reporting.timers_file import TimersFile
@@ -30,10 +31,11 @@ class Reporter:
     """Gathers figures and writes summaries to the console, TensorBoard and metrics.jsonl.
 
     A context manager: leaving it stops the live view and writes run_logs/timers.json. With `live`,
-    enter it inside `console_logging`, so that log lines scroll above the view.
+    enter it inside `console_logging`, so that log lines scroll above the view. `writers` are those
+    of plugins, from `load_writers`.
     """
 
-    def __init__(self, folder: Path, timers: Timers, *, live: bool) -> None:
+    def __init__(self, folder: Path, timers: Timers, *, live: bool, writers: Sequence[Any] = ()) -> None:
         self._folder = folder
         self._timers = timers
         self._live = live
@@ -41,6 +43,8 @@ class Reporter:
         self._timers_file = TimersFile(timers)
         self._records: dict[str, BehaviorRecord] = {}
         self._event_files: dict[str, EventFile] = {}
+        self._writers = list(writers)
+        self._feeds: dict[str, WriterFeed] = {}
         self._view: LiveView | None = None
         self._next_frame = 0.0
         self.levels: Mapping[str, float] = {}  # by tag; every summary of every behavior repeats them
@@ -69,6 +73,9 @@ class Reporter:
         self._records[name] = BehaviorRecord(
             name, step=step, max_steps=settings.max_steps, summary_freq=settings.summary_freq
         )
+        if self._writers:  # They want every single value, which is otherwise not kept.
+            feed = self._feeds[name] = WriterFeed(name, settings, self._writers)
+            self._records[name].new_tally = feed.tally
 
     def add_episodes(self, name: str, returns: Array, lengths: Array, group_returns: Array | None) -> None:
         """Record finished episodes.
@@ -113,3 +120,5 @@ class Reporter:
             append_summary(path, summary)
         self._timers_file.add(summary)
         logger.info("%s", summary_line(summary, self._timers.elapsed))
+        if feed := self._feeds.get(summary.behavior):
+            feed.write(summary)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -40,6 +40,7 @@ class BehaviorRecord:
         self.step = step
         self.max_steps = max_steps
         self.training = True
+        self.new_tally: Callable[[str, Aggregation], Tally] = lambda tag, aggregation: Tally(aggregation)
         self._summary_freq = summary_freq
         self._recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._start_period()
@@ -63,7 +64,7 @@ class BehaviorRecord:
     def tally(self, tag: str, aggregation: Aggregation = Aggregation.AVERAGE) -> Tally:
         """The tag's tally. The first aggregation named in a period holds for that period."""
         if tag not in self._tallies:
-            self._tallies[tag] = Tally(aggregation)
+            self._tallies[tag] = self.new_tally(tag, aggregation)
         return self._tallies[tag]
 
     def summarize(self) -> Summary:
