@@ -215,10 +215,10 @@ def test_real_configurations_load_and_reload_or_are_refused_with_line_and_cause(
     causes = {
         "ValueError": "max_steps: expected a whole number",
         "ScannerError": "merge-conflict",
-        "TrainerConfigError: The option default": "flat layout",
     }
     for name, verdict in json.loads((folder / "expected.json").read_bytes())["configs"].items():
-        if verdict == "ok" or "sequence length" in verdict:  # A sequence may be longer than a batch here.
+        # Here a sequence may be longer than a batch, and the flat layout is converted.
+        if verdict == "ok" or "sequence length" in verdict or "The option default" in verdict:
             settings = load_settings(folder / name, runnable=False)
             assert load(settings_yaml(settings), runnable=False) == settings
         else:

@@ -51,6 +51,7 @@ _GAME = Group(
         Flag("--restarts-rate-limit-n", "N", "the same, within one period (default: 1)"),
         Flag("--restarts-rate-limit-period-s", "SECONDS", "the length of that period (default: 60)"),
         Flag("--float-image-order", "ORDER", "axes of uncompressed images: auto, chw or hwc (default: auto)"),
+        Flag("--unity-message-mib", "N", "the largest message that a Unity game may send (default: 256)"),
     ],
 )
 _ENGINE = Group(

@@ -11,6 +11,7 @@ import yaml
 from sparring.config.behavior import FULLY_CONV, HYPERPARAMETERS, BehaviorSettings
 from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
 from sparring.config.flags import flag_names
+from sparring.config.flat_layout import convert_flat, is_flat
 from sparring.config.review import advice, conflicts, misfits, stuck_lessons
 from sparring.config.settings import RunSettings
 from sparring.config.unbuilt import unbuilt_features
@@ -20,8 +21,6 @@ from sparring.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-# Until ML-Agents 1.0 these stood directly under a behavior's name, itself at the top level.
-_FLAT_LAYOUT_KEYS = {"trainer", "batch_size", "buffer_size", "hidden_units", "use_recurrent"}
 # Keys that ML-Agents does not have, with their defaults, by the section that holds them.
 _OWN_KEYS: dict[str | int, dict[str, Any]] = {
     "hyperparameters": {"clip_value_loss": False, "n_step": 1},
@@ -38,6 +37,7 @@ _OWN_KEYS: dict[str | int, dict[str, Any]] = {
         "env_kwargs": {},
         "subprocesses": False,
         "float_image_order": "auto",
+        "unity_message_mib": 256,
         "agents": {},
         "starcraft": None,
     },
@@ -89,16 +89,11 @@ def _read(source: Path | Mapping[str, Any] | None) -> Document:
     if source is None:
         return from_mapping({"default_settings": {}})
     document = from_mapping(source) if isinstance(source, Mapping) else read_yaml(Path(source))
-    if "behaviors" in document.values:
+    if not is_flat(document):
         return document
-    for name, section in document.values.items():
-        if isinstance(section, dict) and section.keys() & _FLAT_LAYOUT_KEYS and not belongs(name):
-            text = (
-                "this is the flat layout from before ML-Agents 1.0, which cannot be read yet. Move each "
-                "behavior under `behaviors`, and its keys into hyperparameters and network_settings."
-            )
-            raise _error(document, [Problem((name,), text)])
-    return document
+    converted, notes = convert_flat(document)
+    _warn(document, notes)
+    return converted
 
 
 def _overridden(document: Document, typed: Document) -> Document:
@@ -131,10 +126,12 @@ def _validated(document: Document) -> RunSettings:
 
 def _inherited(defaults: Any, own: Any) -> Any:
     """What a behavior starts from: the fully resolved defaults, less what its own trainer does not take."""
-    if not isinstance(defaults, BehaviorSettings):
+    trainer = str(own.get("trainer_type")) if isinstance(own, dict) else None
+    if not isinstance(defaults, BehaviorSettings):  # Faulty ones must not cause further, false errors.
+        if isinstance(defaults, dict) and trainer in HYPERPARAMETERS:
+            return defaults | {"hyperparameters": None}
         return defaults
     base = defaults.model_dump()
-    trainer = str(own.get("trainer_type")) if isinstance(own, dict) else None
     if trainer in HYPERPARAMETERS and trainer != defaults.trainer_type:
         # Only PPO and POCA have the same defaults. Between any others, only written values carry over.
         alike = {trainer, defaults.trainer_type} == {"ppo", "poca"}
