@@ -22,7 +22,8 @@ from sparring.envs.unity.env import UnityEnv
 from sparring.envs.unity.game import restart_limit
 from sparring.errors import ConfigError, GameClosed, GameError
 from sparring.steps import DECIDING, GAME_SHIFT, TERMINATED, TRUNCATED, Actions, Aggregation, Stat
-from tests.fake_unity.client import GOODBYE, free_ports, in_thread, playing
+from tests.fake_unity.client import free_ports, in_thread, playing
+from tests.fake_unity.editor import play_and_stop, stopping
 from tests.fake_unity.launcher import CAN_LAUNCH, write_player
 from tests.fake_unity.oddities import SCRIPT, Oddities
 from tests.fake_unity.scene import Brain, Scripted, Tick
@@ -264,12 +265,33 @@ def test_the_observations_are_enough_to_earn_each_scenes_best_reward(port, scene
     assert [total for *_, total in result.episodes] == pytest.approx([best] * len(result.episodes))
 
 
-def test_stop_in_the_editor_closes_the_game(port):
-    game = in_thread(
-        port, lambda client: client.shake_hands() and client.play(Balance(), 2) and client.call(GOODBYE)
-    )
-    with editor(game) as (env, _), pytest.raises(GameClosed, match="left Play mode"):
-        play(env, 4)
+def test_stop_and_play_in_the_editor_goes_on_with_the_same_settings(port, caplog):
+    caplog.set_level(logging.INFO)
+    stops = [3, 0, 2]  # The second Stop comes before any decision.
+    with editor(stopping(port, stops, caplog), max_lifetime_restarts=0) as (env, result):
+        env.set_parameters({"mass": Constant(value=2)})
+        played = play(env, 8)
+
+    assert [report.restarted for report in played] == [(), (), (), (0,), (), (0,), (), ()]
+    assert (result.seed, result.parameters, result.engine["time_scale"]) == (5, {"mass": 2}, 20)
+    assert caplog.text.count(f"left Play mode. Waiting 60 s (--timeout-wait) on port {port}") == 3
+
+
+def test_an_editor_that_stays_stopped_closes_the_game(port):
+    game = in_thread(port, lambda client: play_and_stop(client, 2))
+    with editor(game) as (env, _), pytest.raises(GameClosed, match="not pressed again within 1 s"):
+        report = play(env, 2)[-1]
+        env._env = EnvSettings(timeout_wait=1)  # Only now: connecting may take long on a busy machine.
+        env.step(act(env, report))
+
+
+@pytest.mark.parametrize("side", [511, 513])
+def test_a_message_above_the_limit_is_refused_with_the_key(port, side):
+    image = np.zeros((1, side, side), np.float32)  # A side of 512 makes 1 MiB.
+    game = playing(port, Scripted({KEY: Brain(1)}, [Tick({KEY: [Record(0, floats(image))]})]))
+    refusal = pytest.raises(GameError, match=r"of 1,05.* limit is 1 MiB.*unity_message_mib .* to 2 ")
+    with editor(game, unity_message_mib=1) as (env, _), refusal if side > 512 else contextlib.nullcontext():
+        assert env.reset().steps["Cat"].observations[0].shape == (1, *image.shape)
 
 
 def test_an_editor_that_never_connects_is_told_to_press_play(port):

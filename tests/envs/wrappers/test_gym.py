@@ -185,3 +185,8 @@ def test_a_wrong_parameter_and_use_after_closing_are_explained():
 
     with pytest.raises(GameClosed, match="has been closed"):
         env.reset(seed=1)
+
+
+def test_the_message_limit_reaches_the_settings():
+    with pytest.raises(ConfigError, match="`unity_message_mib` cannot be 2048"):
+        UnityGymEnv("builtin:Basic", unity_message_mib=2048)

@@ -163,13 +163,16 @@ class UnityEnv:
         game = self._games.get(server)
         if game is None:  # From a player that has since been replaced.
             return
+        game.check_size(request, self._env.unity_message_mib)
         conversation = game.conversation
         batches, side_channel, reply = conversation.hear(request)
         self._add_behaviors(game, batches)
         if side_channel:
             self._deliver(game, side_channel)
         game.has_reported |= bool(batches)
-        if conversation.stage is Stage.GOODBYE:
+        if conversation.stage is Stage.GOODBYE and not game.player:
+            self._await_play(game)
+        elif conversation.stage is Stage.GOODBYE:
             self._restart(game, game.explain_goodbye())
         elif reply is not None:
             game.send(reply)
@@ -216,13 +219,28 @@ class UnityEnv:
                 self._restart(game, trouble)
                 return  # That took time, in which the others may have answered.
 
+    def _await_play(self, stopped: Game) -> None:
+        """Listen for the Editor again. A person pressed Stop, so the restart limits do not apply."""
+        del self._games[stopped.server]
+        end_games([stopped], 0.0)
+        game = self._launch(stopped.number)
+        game.follows_stop = True
+        game.start_clock()
+        if stopped.has_reported:
+            self._report.restarted += (game.number,)
+        logger.info(
+            "The Unity Editor left Play mode. Waiting %g s (--timeout-wait) on port %d: "
+            "press Play to go on, or Ctrl-C to end now.",
+            game.timeout,
+            game.port,
+        )
+
     def _restart(self, game: Game, trouble: str) -> None:
         """Replace a failed player, or raise if that is not allowed."""
-        said_goodbye = game.conversation.stage is Stage.GOODBYE
         last_words, times = game.last_words(), self._restart_times[game.number]
         del self._games[game.server]
-        end_games([game], QUIT_SECONDS if said_goodbye else 0.0)
-        error = GameClosed if said_goodbye else GameError
+        end_games([game], QUIT_SECONDS if game.has_left else 0.0)
+        error = GameClosed if game.has_left else GameError
         if not game.player or not game.has_reported:
             raise error(trouble + last_words)
         if limit := restart_limit(self._env, times, time.monotonic()):

@@ -10,6 +10,7 @@ from sparring.config.settings import EnvSettings
 from sparring.envs.unity.conversation import Conversation, Stage
 from sparring.envs.unity.player import Player
 from sparring.envs.unity.server import Server
+from sparring.errors import GameError
 
 
 @dataclass(eq=False)
@@ -23,6 +24,7 @@ class Game:
     deadline: float = math.inf  # Infinite while it is the game that waits for us.
     owed_reset: bool = False  # It was busy when the others were reset.
     has_reported: bool = False
+    follows_stop: bool = False  # The Editor has left Play mode, and this is the wait for its return.
     keys: set[str] = field(default_factory=set)  # Of the behaviors whose specs have been checked.
 
     @property
@@ -44,12 +46,24 @@ class Game:
             return self._explain_exit(status)
         return self._explain_silence() if time.monotonic() > self.deadline else None
 
+    @property
+    def has_left(self) -> bool:
+        """Whether it is gone by choice, as opposed to having failed."""
+        stage = self.conversation.stage
+        return stage is Stage.GOODBYE or (self.follows_stop and stage is Stage.NOTHING)
+
+    def check_size(self, request: bytes, limit_mib: int) -> None:
+        if (needed := math.ceil(len(request) / 2**20)) > limit_mib:
+            raise GameError(
+                f"{self.name} sent a message of {len(request):,} bytes, and the limit is {limit_mib:,} MiB. "
+                f"Raise env_settings.unity_message_mib (--unity-message-mib) to {needed} or more, "
+                "or send less at once: fewer agents, or smaller or compressed images."
+            )
+
     def last_words(self) -> str:
         return self.player.last_words() if self.player else ""
 
     def explain_goodbye(self) -> str:
-        if not self.player:
-            return "The Unity Editor left Play mode."
         if self.has_reported:
             return f"{self.name} quit."
         return f"{self.name} quit before its first decision. Look for a call to Application.Quit()."
@@ -80,6 +94,8 @@ class Game:
                 f"{self.name} did not connect within {limit}. Check that the build's first scene has an "
                 "active Agent. If it is slow to start, raise --timeout-wait."
             )
+        if self.follows_stop:
+            return f"Play was not pressed again within {limit}, so the run ends."
         return (
             f"{self.name} did not connect to port {self.port} within {limit}. Start the trainer first, then "
             "press Play in a scene that has an active Agent. For more time, raise --timeout-wait."

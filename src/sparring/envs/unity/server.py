@@ -18,12 +18,11 @@ import grpc
 from sparring.envs.unity.replies import GOODBYE
 from sparring.errors import GameError
 
-MAX_MESSAGE_BYTES = 256 << 20
-
 _SERVICE = "communicator_objects.UnityToExternalProto"
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or two trainers could share a port, and each other's games.
-    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    # The most that protobuf can write. Our own limit is applied later: gRPC drops a message without a word.
+    ("grpc.max_receive_message_length", 2**31 - 1),
 )
 _LAST_REPLY_SECONDS = 0.5
 

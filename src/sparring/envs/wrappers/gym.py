@@ -26,6 +26,7 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
         timeout: Seconds to wait for any one message from the game.
         env_args: Command-line arguments for the player.
         side_channels: Channels of your own.
+        unity_message_mib: The largest message that the game may send, in MiB.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
         timeout: int = 60,
         env_args: Sequence[str] = (),
         side_channels: Sequence[SideChannel] = (),
+        unity_message_mib: int = 256,
     ) -> None:
         self._link = Link(
             game,
@@ -49,6 +51,7 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
             timeout=timeout,
             env_args=env_args,
             side_channels=side_channels,
+            unity_message_mib=unity_message_mib,
         )
         try:
             self._episode = Episode(self._link)

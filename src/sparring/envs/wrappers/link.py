@@ -40,6 +40,7 @@ class Link:
         timeout: int,
         env_args: Sequence[str],
         side_channels: Sequence[SideChannel],
+        unity_message_mib: int,
     ) -> None:
         path = None if game is None else os.fspath(game)
         self._scene = path.removeprefix(_BUILTIN) if path and path.startswith(_BUILTIN) else None
@@ -51,9 +52,11 @@ class Link:
             )
         if self._scene is not None and side_channels:
             raise ConfigError(f"{path} is a simulation, without side channels. Leave `side_channels` out.")
-        where: dict[str, Any] = {"base_port": _free_port() if port is None else port} if is_player else {}
+        given: dict[str, Any] = {"env_path": path, "env_args": env_args, "timeout_wait": timeout}
+        if is_player:
+            given["base_port"] = _free_port() if port is None else port
         try:
-            self._settings = EnvSettings(env_path=path, env_args=env_args, timeout_wait=timeout, **where)  # type: ignore[arg-type]
+            self._settings = EnvSettings(**given, unity_message_mib=unity_message_mib)
             self._engine = EngineSettings(no_graphics=no_graphics, time_scale=time_scale)
         except ValidationError as error:
             problem = error.errors()[0]

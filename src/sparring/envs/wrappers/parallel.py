@@ -37,6 +37,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         timeout: int = 60,
         env_args: Sequence[str] = (),
         side_channels: Sequence[SideChannel] = (),
+        unity_message_mib: int = 256,
     ) -> None:
         self.metadata = {"name": "unity", "render_modes": []}
         self.possible_agents: list[str] = []
@@ -51,6 +52,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
             timeout=timeout,
             env_args=env_args,
             side_channels=side_channels,
+            unity_message_mib=unity_message_mib,
         )
         try:
             self.reset()
