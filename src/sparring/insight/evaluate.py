@@ -93,7 +93,7 @@ def play(env: Env, models: list[Model], episodes: int) -> dict[str, Score]:
     while True:
         if report.restarted:
             raise GameError(
-                "A player crashed and took unfinished episodes with it, which would skew the score."
+                "A player crashed or the Editor was stopped, and the lost episodes would skew the score."
             )
         actions = {}
         for name, steps in report.steps.items():
