@@ -56,7 +56,8 @@ def test_every_flag_reaches_its_setting():
     for path, flag in flag_names().items():
         if flag == "--deterministic":
             continue
-        value = "" if flag in MLAGENTS_SWITCHES.split() else "hwc" if flag == "--float-image-order" else "7"
+        switches = [*MLAGENTS_SWITCHES.split(), "--auto-resume"]
+        value = "" if flag in switches else "hwc" if flag == "--float-image-order" else "7"
         setting = load_settings(None, typed(f"--env Game {flag} {value}")).model_dump()
         for key in path:
             setting = setting[key]

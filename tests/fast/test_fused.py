@@ -85,7 +85,9 @@ def test_swish_and_its_slope_are_accurate_over_the_whole_range():
 
 @pytest.mark.parametrize("spec", [HYBRID, CONTINUOUS, DISCRETE])
 def test_the_fused_actor_decides_as_the_policy_does_also_after_an_update(spec):
-    learner, collector = make_learner(spec, hyperparameters={"learning_rate": 0.05}, network={"normalize": True})
+    learner, collector = make_learner(
+        spec, hyperparameters={"learning_rate": 0.05}, network={"normalize": True}
+    )
     fused = FusedActor(learner.policy, True, np.random.default_rng(0))
     learner.learn(collect(collector, RandomLives(spec, 0), 30), step=0)
     steps = random_steps(spec, np.random.default_rng(1), range(50))

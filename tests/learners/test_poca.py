@@ -22,7 +22,9 @@ def match_with_a_casualty(order_seed):
 
     Returns the samples' returns and advantages, each by agent and age.
     """
-    learner, collector, _ = make_poca(hyperparameters={"lambd": 1}, reward_signals={"extrinsic": {"gamma": 0.9}})
+    learner, collector, _ = make_poca(
+        hyperparameters={"lambd": 1}, reward_signals={"extrinsic": {"gamma": 0.9}}
+    )
     rng, order = np.random.default_rng(0), np.random.default_rng(order_seed)
     for step in range(11):
         agents = [0, 1, 2] if step <= 4 else [1, 2]
@@ -34,7 +36,9 @@ def match_with_a_casualty(order_seed):
     table.continuous[:], table.discrete[:] = table.observations[1], table.observations[1] > 0
     found = learner.samples(table).samples
     rows = {(table.agent[row], table.age[row]): row for row in table.transitions()}
-    return [{key: column[row] for key, row in rows.items()} for column in (found.returns[:, 0], found.advantage)]
+    return [
+        {key: column[row] for key, row in rows.items()} for column in (found.returns[:, 0], found.advantage)
+    ]
 
 
 def test_an_early_casualty_gets_credit_and_the_order_of_records_does_not_matter():

@@ -16,6 +16,7 @@ from sparring.run.folder import RunFolder
 from sparring.run.interrupts import Interrupts
 from sparring.run.loop import play
 from sparring.run.quarantine import Quarantined
+from sparring.run.reporting.plugins import load_writers
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
 from sparring.run.start import Run, begin_run
@@ -51,7 +52,7 @@ def _train(run: Run, timers: Timers, live: bool, factory: Factory | None) -> Tra
     with (
         Interrupts() as interrupts,
         ExitStack() as games,
-        Reporter(reports.path, timers, live=live) as reporter,
+        Reporter(reports.path, timers, live=live, writers=load_writers(settings)) as reporter,
     ):
         supervisor = Supervisor(run, reporter, reports, timers)
         if worker_count(settings):
