@@ -93,7 +93,7 @@ def test_episodes_that_no_longer_fit_are_begun_anew(tmp_path, monkeypatch, caplo
     train(tmp_path, *RUNS["ppo"], max_steps=200, seed=3)
     caplog.set_level(logging.INFO, "sparring")
     if change == "code":
-        monkeypatch.setattr("sparring.envs.builtin.ball.Ball.NOT_CARRIED", ("spin",), raising=False)
+        monkeypatch.setattr("sparring.envs.builtin.ball.Ball.NOT_CAPTURED", ("spin",), raising=False)
     behavior = {"time_horizon": 7} if change == "settings" else {}
 
     (saved,) = train(tmp_path, "3DBall", behavior, {}, max_steps=400, resume=True)

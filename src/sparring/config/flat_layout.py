@@ -18,7 +18,7 @@ _NOTICE = (
 )
 _MIXED = "the rest of the file has the flat layout from before ML-Agents 1.0. Put it under `behaviors`, or use flags."
 _SAC_CADENCE = "ignored: write steps_per_update instead, as agents x train_interval / num_update."
-_NOT_CARRIED_OVER = {
+_NOT_CAPTURED_OVER = {
     "train_interval": _SAC_CADENCE,
     "num_update": _SAC_CADENCE,
     "gamma": "ignored: the gamma of each entry of reward_signals replaces it.",
@@ -83,7 +83,7 @@ def _convert_behavior(
             )
         elif owner == name and key != "use_recurrent":
             unknown = f"not a key of this trainer, ignored.{did_you_mean(key, homes)}"
-            notes.append(Problem((name, key), _NOT_CARRIED_OVER.get(key, unknown)))
+            notes.append(Problem((name, key), _NOT_CAPTURED_OVER.get(key, unknown)))
     behavior = _section(new, at)
     network = behavior.setdefault("network_settings", {})
     recurrent = "use_recurrent" in owners and _is_recurrent(old, owners["use_recurrent"])

@@ -22,7 +22,7 @@ class Replay:
     The oldest row is overwritten first, and a successor is always newer, so a link never goes stale.
     """
 
-    NOT_CARRIED = ("rows",)  # They have a file of their own.
+    NOT_CAPTURED = ("rows",)  # They have a file of their own.
 
     def __init__(self, spec: BehaviorSpec, memory_size: int, capacity: int) -> None:
         self._layout = spec, memory_size

@@ -26,7 +26,7 @@ _DEFAULT_EPOCHS = 3
 class Imitator:
     """Fits a policy to a table of demonstrations, whose actions are in the game's scale."""
 
-    NOT_CARRIED = ("table",)
+    NOT_CAPTURED = ("table",)
 
     def __init__(self, policy: Policy, table: Experience, optimizer: FlatAdam) -> None:
         self.policy, self.table, self.optimizer = policy, table, optimizer

@@ -11,7 +11,7 @@ from typing import Any
 
 from sparring.config.settings import RunSettings
 from sparring.envs.protocol import Env
-from sparring.run.carry import capture, reinstate
+from sparring.run.capture import capture, reinstate
 from sparring.run.curriculum import Lessons
 from sparring.run.league import League
 from sparring.run.opponents import Opponent

@@ -2,7 +2,7 @@
 
 It follows attributes, so a game or a learner needs no code of its own for this. Nothing in the data names a class
 or a function. It passes over what a fresh object has anyway: settings, specs, callables (networks and actors among
-them), optimisers, and the attributes that a class lists in `NOT_CARRIED`.
+them), optimisers, and the attributes that a class lists in `NOT_CAPTURED`.
 """
 
 import io
@@ -90,4 +90,4 @@ def _plan(now: Any, captured: Any, changes: list[Callable[[], None]]) -> Any:
 
 def _attributes(value: Any) -> dict[str, Any]:
     names = [field.name for field in fields(value)] if is_dataclass(value) else vars(value)
-    return {name: getattr(value, name) for name in names if name not in getattr(value, "NOT_CARRIED", ())}
+    return {name: getattr(value, name) for name in names if name not in getattr(value, "NOT_CAPTURED", ())}
