@@ -10,7 +10,6 @@ from sparring.errors import CheckpointError
 from sparring.run import files
 from sparring.run.checkpoint import read_checkpoint
 from sparring.run.folder import RunFolder
-from tests.reference_data import reference
 
 CHECKPOINT = Path("results/ppo/Basic/checkpoint.pt")
 
@@ -36,11 +35,6 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
     torch.save({"format": "sparring-checkpoint", "version": 99}, tmp_path / "later.pt")
     with pytest.raises(CheckpointError, match=r"version 99.*Upgrade"):
         read_checkpoint(tmp_path / "later.pt")
-
-
-def test_a_checkpoint_of_ml_agents_is_named_as_such():
-    with pytest.raises(CheckpointError, match="written by ML-Agents"):
-        read_checkpoint(reference("unity/models/checkpoints/3DBall-0.30.0/3DBall-511255.pt"))
 
 
 def test_export_writes_the_model_that_training_wrote_from_any_checkpoint(train):

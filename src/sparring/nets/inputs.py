@@ -82,6 +82,11 @@ class PixelNormalizer(Normalizer):
         self.mean.copy_(torch.tensor(moments.mean).reshape(self.mean.shape))
         self.std.fill_(max(deviation, _LEAST_PIXEL_DEVIATION))
 
+    def identity_state(self) -> dict[str, Any]:
+        """The state that leaves pixels as they are, for good: as if the first frames had mean 0 and deviation 1."""
+        zeros = torch.zeros(self.mean.numel(), dtype=torch.float64)
+        return {"samples": _FIRST_FRAMES, "mean": zeros, "squares": zeros + _FIRST_FRAMES}
+
 
 class Inputs(nn.Module):
     """Scales byte images to [0, 1], then normalises what is asked for. The actor's serves the critic too."""

@@ -12,6 +12,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.errors import CheckpointError
 from sparring.nets.policy import Policy
 from sparring.run.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
+from sparring.run.mlagents.convert import checkpoint_fields, is_theirs
 from sparring.spec import BehaviorSpec
 
 FORMAT = "sparring-checkpoint"
@@ -61,8 +62,20 @@ class Checkpoint:
         return policy
 
 
+class ImportedCheckpoint(Checkpoint):
+    """One that ML-Agents wrote. Its spec has no sensors if neither the weights nor a model gave their shapes."""
+
+    def build_policy(self, *, import_encoders: bool = False) -> Policy:
+        if not self.spec.sensors:
+            raise CheckpointError(
+                f"ML-Agents' checkpoint of {self.behavior!r} does not hold the shapes of its sensors. Put the "
+                ".onnx file that was written with it beside it, or train from it, which asks the game."
+            )
+        return super().build_policy()
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Load a checkpoint. Nothing in the file is executed."""
+    """Load a checkpoint, ours or ML-Agents'. Nothing in the file is executed."""
     if not path.is_file():
         raise CheckpointError(f"There is no checkpoint at {path}. Check the path.")
     if path.suffix.lower() == ".onnx" or path.name == REPLAY:
@@ -73,12 +86,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged archive or pickle can fail in any way.
         raise _damaged(path) from error
+    if is_theirs(saved):
+        return ImportedCheckpoint(**checkpoint_fields(saved, path))
     if not isinstance(saved, dict) or saved.pop("format", None) != FORMAT:
-        if isinstance(saved, dict) and "Policy" in saved:
-            raise CheckpointError(
-                f"{path} was written by ML-Agents, whose checkpoints cannot be read yet. "
-                "Its .onnx model works with `sparring eval`; to train, start a new run."
-            )
         raise _damaged(path)
     if (version := saved.pop("version", None)) != VERSION:
         raise CheckpointError(

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sparring.errors import ConfigError, ExportError
 from sparring.export.model import export_policy
-from sparring.run.checkpoint import find_checkpoints, read_checkpoint
+from sparring.run.checkpoint import ImportedCheckpoint, find_checkpoints, read_checkpoint
 from sparring.run.files import write_atomically
 from sparring.run.folder import NEWEST_CHECKPOINT, RunFolder
 
@@ -26,6 +26,8 @@ def export_checkpoints(source: Path, output: Path | None, *, import_encoders: bo
         model = export_policy(checkpoint.build_policy(import_encoders=import_encoders))
         if output is not None:
             target = output if one_file else RunFolder(output).model(checkpoint.behavior)
+        elif isinstance(checkpoint, ImportedCheckpoint):  # The usual places hold ML-Agents' own models.
+            target = path.with_suffix(".sparring.onnx")
         else:
             target = _usual_place(path, checkpoint.behavior)
         try:

@@ -2,19 +2,29 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import CheckpointError, ConfigError
 from sparring.learners.protocol import Learner
+from sparring.nets.inputs import PixelNormalizer
 from sparring.nets.policy import Policy
-from sparring.run.checkpoint import Checkpoint, read_checkpoint
+from sparring.run.carry.actions import carry_actions
+from sparring.run.carry.inputs import State, carry_inputs
+from sparring.run.carry.layout import layout
+from sparring.run.carry.match import Match, Misfit
+from sparring.run.checkpoint import Checkpoint, ImportedCheckpoint, read_checkpoint
 from sparring.run.folder import RunFolder
 from sparring.run.league import League
+from sparring.run.mlagents.convert import weights_fit
 from sparring.run.start import Run
+from sparring.spec import BehaviorSpec
 
 logger = logging.getLogger(__name__)
+
+_CRITICS = {"critic", "critics", "target"}  # among the keys of a learner's state
 
 
 class Start(NamedTuple):
@@ -27,25 +37,28 @@ class Start(NamedTuple):
 def load_start(
     name: str, policy: Policy, settings: BehaviorSettings, run: Run, *, alone: bool
 ) -> Start | None:
-    """Load the weights that the run's settings ask for. They must fit; nothing is left random in silence."""
+    """Load the weights that the run's settings ask for, fitted to the game. Nothing is left random in silence."""
     asked, own = run.settings.checkpoint_settings, run.folder.newest_checkpoint(name)
     resumed = asked.resume and own.exists()
     if (path := own if resumed else _starting_path(name, settings, run.source, alone)) is None:
         if settings.frozen:
             raise ConfigError("it is frozen, but has no weights to load. Set init_path or --initialize-from.")
-        if asked.resume:
-            logger.warning("%s has no checkpoint in %s, so it starts afresh.", name, run.folder.path)
+        if folder := run.folder if asked.resume else run.source:
+            others = ", ".join(each.parent.name for each in folder.newest_checkpoints()) or "none"
+            logger.warning(
+                "%s has no checkpoint in %s, so it starts afresh. Saved there: %s.", name, folder.path, others
+            )
         elif asked.inference:
             logger.warning(
                 "%s acts with untrained weights. Add --resume or --initialize-from to load some.", name
             )
         return None
-    checkpoint = read_checkpoint(path)
-    _check_policy_fits(policy, settings, checkpoint, path)
+    checkpoint = _fitted(read_checkpoint(path), policy, settings, path)
     policy.load_state_dict(checkpoint.policy)
     if resumed:
         logger.info("Resuming %s from step %d.", name, checkpoint.step)
-        if changes := _changes(checkpoint.settings.model_dump(mode="json"), settings.model_dump(mode="json")):
+        changes = _changes(checkpoint.settings.model_dump(mode="json"), settings.model_dump(mode="json"))
+        if changes and not isinstance(checkpoint, ImportedCheckpoint):  # whose settings are partly inferred
             logger.info("The settings of %s have changed: %s.", name, "; ".join(changes))
     else:
         logger.info("Initializing %s from %s, at step 0.", name, path)
@@ -54,24 +67,16 @@ def load_start(
 
 def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Checkpoint) -> None:
     """Load each part of the learner that still fits, and name the others."""
-    own, saved, signals = learner.state_dict(), checkpoint.learner, settings.reward_signals
+    own, signals = learner.state_dict(), settings.reward_signals
+    saved = _learner_parts(own, checkpoint, learner.policy.spec)
     # A critic's heads stand for the streams in order, which their shapes do not show.
     candidates = own if list(signals) == list(checkpoint.settings.reward_signals) else own.keys() & signals
-    kept = {
-        key: saved[key] for key in candidates if key in saved and _layout(saved[key]) == _layout(own[key])
-    }
+    kept = {key: saved[key] for key in candidates if key in saved and layout(saved[key]) == layout(own[key])}
     learner.load_state_dict(own | kept)
     if fresh := ", ".join(key for key in own if key not in kept):
-        why = (
-            "the trainer, its networks or the reward signals have changed"
-            if saved
-            else "it holds only a policy"
-        )
+        level, why = _why_afresh(checkpoint)
         logger.log(
-            logging.WARNING if saved else logging.INFO,
-            "The checkpoint's policy is kept, but these start afresh, since %s: %s.",
-            why,
-            fresh,
+            level, "The checkpoint's policy is kept, but these start afresh, since %s: %s.", why, fresh
         )
 
 
@@ -109,29 +114,94 @@ def _starting_path(
         return None
     # With one behavior on each side, names need not agree: a recording's is seldom the game's.
     saved = source.newest_checkpoints()
-    return saved[0] if alone and len(saved) == 1 else source.newest_checkpoint(name)
+    if alone and len(saved) == 1:
+        return saved[0]
+    own = source.newest_checkpoint(name)
+    return None if saved and not own.exists() else own  # A behavior that is new to the game starts afresh.
 
 
-def _check_policy_fits(
-    policy: Policy, settings: BehaviorSettings, checkpoint: Checkpoint, path: Path
-) -> None:
-    if not policy.spec.fits(checkpoint.spec):
+def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, path: Path) -> Checkpoint:
+    """The checkpoint with its policy and snapshots laid out as `policy` is. Its spec stays the old one."""
+    if not checkpoint.spec.sensors:
+        checkpoint = _with_sensors_of(policy.spec, checkpoint, path)
+    try:
+        match = Match.between(checkpoint.spec, policy.spec)
+        if not match.same_sensors and any(
+            each.network_settings.encoders for each in (settings, checkpoint.settings)
+        ):
+            raise Misfit("With a custom encoder, the sensors cannot change.")
+    except Misfit as misfit:
         raise CheckpointError(
             f"{path} does not fit the game.\n  The game has: {policy.spec.describe()}\n"
-            f"  It was trained on: {checkpoint.spec.describe()}\n"
-            "Restore the agent's sensors and actions, or start afresh with a new --run-id."
+            f"  It was trained on: {checkpoint.spec.describe()}\n{misfit} "
+            "Otherwise restore the agent's sensors and actions, or start afresh with a new --run-id."
+        ) from misfit
+    weights = _carried(checkpoint.policy, policy, match, checkpoint)
+    if layout(policy.state_dict()) != layout(weights):
+        raise _other_network(checkpoint, settings, path)
+    if not (match.same_sensors and match.same_actions):
+        logger.warning(
+            "The game has changed since %s was saved. Its training is kept:\n%s", path, match.table()
         )
-    if _layout(policy.state_dict()) != _layout(checkpoint.policy):
-        then, now = (
-            each.model_dump(mode="json", include={"trainer_type", "network_settings"})
-            for each in (checkpoint.settings, settings)
-        )
-        changes = _changes(then, now)
+    for snapshot in checkpoint.self_play["opponents"]["pool"]["past"] if checkpoint.self_play else ():
+        snapshot["weights"] = _carried(snapshot["weights"], policy, match, checkpoint)
+    return replace(checkpoint, policy=weights)
+
+
+def _with_sensors_of(game: BehaviorSpec, checkpoint: Checkpoint, path: Path) -> Checkpoint:
+    """For a checkpoint of ML-Agents that has no model beside it to give the sensors' shapes."""
+    spec = replace(checkpoint.spec, sensors=game.sensors)
+    if not weights_fit(checkpoint.policy, spec, checkpoint.settings):
         raise CheckpointError(
-            f"{path} does not fit the network: {'; '.join(changes) or 'a goal signal or an encoder has changed'}. "
-            "Pass the config that it was trained with (its run's configuration.yaml), "
-            "or start afresh with a new --run-id."
+            f"{path} does not fit the game, which has: {game.describe()}. ML-Agents' checkpoints do not say what "
+            "the sensors were. Put the .onnx file that was written with it beside it, or restore the sensors."
         )
+    return replace(checkpoint, spec=spec)
+
+
+def _carried(saved: State, policy: Policy, match: Match, checkpoint: Checkpoint) -> State:
+    own, network = policy.state_dict(), checkpoint.settings.network_settings
+    state = carry_actions(carry_inputs(saved, own, match, network.hidden_units), own, match)
+    # Weights that learned from raw pixels must go on seeing them.
+    raw = {
+        f"inputs.scalers.{index}._extra_state": scaler.identity_state()
+        for index, scaler in enumerate(policy.inputs.scalers)
+        if isinstance(scaler, PixelNormalizer) and not network.standardize_images
+    }
+    return raw | state
+
+
+def _other_network(checkpoint: Checkpoint, settings: BehaviorSettings, path: Path) -> CheckpointError:
+    then, now = (
+        each.model_dump(mode="json", include={"trainer_type", "network_settings"})
+        for each in (checkpoint.settings, settings)
+    )
+    if isinstance(checkpoint, ImportedCheckpoint):
+        del then["network_settings"]["standardize_images"], now["network_settings"]["standardize_images"]
+    unlisted = "a goal signal or an encoder has changed, or buffer sensors were or are the only ones"
+    return CheckpointError(
+        f"{path} does not fit the network: {'; '.join(_changes(then, now)) or unlisted}. "
+        "Pass the config that it was trained with (its run's configuration.yaml), "
+        "or start afresh with a new --run-id."
+    )
+
+
+def _learner_parts(own: State, checkpoint: Checkpoint, game: BehaviorSpec) -> State:
+    """The saved parts. If the sensors have changed, only critics can follow them."""
+    match, saved = Match.between(checkpoint.spec, game), checkpoint.learner
+    if match.same_sensors:
+        return saved
+    hidden_units = checkpoint.settings.network_settings.hidden_units
+    critics = _CRITICS & own.keys() & saved.keys()
+    return {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
+
+
+def _why_afresh(checkpoint: Checkpoint) -> tuple[int, str]:
+    if isinstance(checkpoint, ImportedCheckpoint):
+        return logging.INFO, "ML-Agents wrote it"
+    if not checkpoint.learner:
+        return logging.INFO, "it holds only a policy"
+    return logging.WARNING, "the game, the trainer, its networks or the reward signals have changed"
 
 
 def _changes(then: Any, now: Any, key: str = "") -> list[str]:
@@ -141,10 +211,3 @@ def _changes(then: Any, now: Any, key: str = "") -> list[str]:
         return [change for changes in inner for change in changes]
     words = ["off" if value is None else "on" if isinstance(value, dict) else value for value in (then, now)]
     return [] if then == now else [f"{key[1:]} was {words[0]} and is now {words[1]}"]
-
-
-def _layout(state: Any) -> Any:
-    """The keys and tensor shapes of a nested state, without its values."""
-    if isinstance(state, dict):
-        return {key: _layout(value) for key, value in state.items()}
-    return getattr(state, "shape", None)

@@ -11,6 +11,7 @@ import torch
 from sparring.config.settings import RunSettings
 from sparring.fast.choose import usable_device
 from sparring.run.folder import RunFolder, claim_folder
+from sparring.run.mlagents.preserve import preserve_their_run
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ class Run:
         if settings.torch_settings.device is not None:
             usable_device(settings.torch_settings.device)
         run = cls(settings, settings.env_settings.real_seed(), *claim_folder(settings.checkpoint_settings))
+        preserve_their_run(run.folder)
         logger.info("Results go to %s. The seed is %d.", run.folder.path, run.seed)
         return run
 
