@@ -89,9 +89,8 @@ def test_the_other_critics_follow_a_new_sensor(play, log, trainer):
     old = replace(ONE, continuous=1)
     then, now = carry(play, old, replace(old, sensors=(Sensor("new", (2,)), VECTOR)), trainer_type=trainer)
 
-    part, key = (
-        ("critics", "q1.body.stack.layers.0.weight") if trainer == "sac" else ("critic", "acting.weight")
-    )
+    part = "critics" if trainer == "sac" else "critic"
+    key = "q1.body.stack.layers.0.weight" if trainer == "sac" else "acting.weight"
     assert now.learner[part][key][:, 2:].equal(then.learner[part][key])
     assert not now.learner[part][key][:, :2].any() and "optimizer" in log.text
 

@@ -97,12 +97,8 @@ def test_the_public_ball_policy_is_described_loaded_and_tuned(tmp_path, monkeypa
     assert (described["behavior"], described["step"]) == ("3DBall", 511255)
 
     boxes = [spaces.Box(-1, 1, (size,), np.float32) for size in (8, 2)]
-    ours, theirs = (
-        sparring.load(each, *boxes, deterministic=True) for each in (path, path.with_suffix(".onnx"))
-    )
-    np.testing.assert_allclose(
-        ours.act(np.ones(8, np.float32)), theirs.act(np.ones(8, np.float32)), atol=1e-4
-    )
+    agents = (sparring.load(each, *boxes, deterministic=True) for each in (path, path.with_suffix(".onnx")))
+    np.testing.assert_allclose(*(agent.act(np.ones(8, np.float32)) for agent in agents), atol=1e-4)
 
     behavior = {"init_path": str(path), "max_steps": 1, "network_settings": {"normalize": True}}
     sparring.train("builtin:3DBall", {"default_settings": behavior}, verbose=False)

@@ -124,11 +124,10 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
     """The checkpoint with its policy and snapshots laid out as `policy` is. Its spec stays the old one."""
     if not checkpoint.spec.sensors:
         checkpoint = _with_sensors_of(policy.spec, checkpoint, path)
+    custom = settings.network_settings.encoders or checkpoint.settings.network_settings.encoders
     try:
         match = Match.between(checkpoint.spec, policy.spec)
-        if not match.same_sensors and any(
-            each.network_settings.encoders for each in (settings, checkpoint.settings)
-        ):
+        if custom and not match.same_sensors:
             raise Misfit("With a custom encoder, the sensors cannot change.")
     except Misfit as misfit:
         raise CheckpointError(
@@ -140,9 +139,7 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
     if layout(policy.state_dict()) != layout(weights):
         raise _other_network(checkpoint, settings, path)
     if not (match.same_sensors and match.same_actions):
-        logger.warning(
-            "The game has changed since %s was saved. Its training is kept:\n%s", path, match.table()
-        )
+        logger.warning("The game has changed since %s was saved:\n%s", path, match.table())
     for snapshot in checkpoint.self_play["opponents"]["pool"]["past"] if checkpoint.self_play else ():
         snapshot["weights"] = _carried(snapshot["weights"], policy, match, checkpoint)
     return replace(checkpoint, policy=weights)

@@ -19,19 +19,16 @@ def carry_actions(saved: State, own: State, match: Match) -> State:
     """`saved` with outputs for the new actions, which hardly change what the policy does."""
     if match.same_actions:
         return saved
-    rows = _grown(
-        torch.cat([saved["heads.output.weight"], saved["heads.output.bias"][:, None]], dim=1), match
-    )
+    weight, bias = saved["heads.output.weight"], saved["heads.output.bias"]
+    rows = _grown(torch.column_stack([weight, bias]), match)
     state = saved | {"heads.output.weight": rows[:, :-1], "heads.output.bias": rows[:, -1]}
     added, nothing = match.new.continuous - match.old.continuous, torch.empty(0)
     if "heads.log_std" in own:
         spread = math.log(_NEW_SPREAD * ACTION_RANGE)
         state["heads.log_std"] = F.pad(saved.get("heads.log_std", nothing), (0, added), value=spread)
     if "heads.spread.bias" in own:
-        weight, bias = (
-            saved.get("heads.spread.weight", rows[:0, :-1]),
-            saved.get("heads.spread.bias", nothing),
-        )
+        weight = saved.get("heads.spread.weight", weight[:0])
+        bias = saved.get("heads.spread.bias", nothing)
         state["heads.spread.weight"] = F.pad(weight, (0, 0, 0, added))
         state["heads.spread.bias"] = F.pad(bias, (0, added), value=math.log(_NEW_SPREAD))
     return state

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
@@ -40,10 +40,7 @@ class Match:
 
     @property
     def same_actions(self) -> bool:
-        old, new = (
-            (each.continuous, each.branches, each.spatial, each.arguments) for each in (self.old, self.new)
-        )
-        return old == new
+        return replace(self.old, sensors=()) == replace(self.new, sensors=())
 
     def table(self) -> str:
         """A line for each sensor and action head: what it was, what it is, and what became of its weights."""
@@ -82,7 +79,9 @@ class Match:
 def frames(sensor: Sensor) -> int:
     """How many observations Unity has stacked in a vector sensor, the oldest first."""
     stacked = re.match(r"StackingSensor_size([1-9]\d*)_", sensor.name)
-    return int(stacked[1]) if stacked and sensor.shape[0] % int(stacked[1]) == 0 else 1
+    if not stacked or sensor.kind is not SensorKind.VECTOR or sensor.shape[0] % int(stacked[1]):
+        return 1
+    return int(stacked[1])
 
 
 def _pair_sensors(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
@@ -123,13 +122,14 @@ def _check_sensor(then: Sensor, now: Sensor) -> None:
         raise Misfit(
             f"The weights of sensor {now.name!r} cannot read its new form. Under another name, it would start afresh."
         )
-    sizes = [
-        each.shape[-1] // (frames(each) if each.kind is SensorKind.VECTOR else 1) for each in (then, now)
-    ]
-    if sizes[1] < sizes[0] or frames(now) < frames(then):
+    if _frame_size(now) < _frame_size(then) or frames(now) < frames(then):
         raise Misfit(
             f"Sensor {now.name!r} has lost values, and nothing says which. Send zeros in their place."
         )
+
+
+def _frame_size(sensor: Sensor) -> int:
+    return sensor.shape[-1] // frames(sensor)
 
 
 def _check_actions(old: BehaviorSpec, new: BehaviorSpec) -> None:

@@ -45,9 +45,7 @@ def checkpoint_fields(saved: dict[str, Any], path: Path) -> dict[str, Any]:
         "seed": 0,  # ML-Agents does not record the one it drew.
         "policy": policy,
         "learner": learner,
-        "lessons": {
-            key: number for key, number in lessons.items() if isinstance(number, int) and number >= 0
-        },
+        "lessons": {key: at for key, at in lessons.items() if isinstance(at, int) and at >= 0},
         "self_play": _self_play(status.get(name, {}).get("elo"), step, policy),
     }
 

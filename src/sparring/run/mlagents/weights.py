@@ -12,6 +12,7 @@ Weights = Mapping[str, Tensor]
 _ENCODER = "network_body.observation_encoder."
 _SENSOR = re.compile(rf"{re.escape(_ENCODER)}processors\.(\d+)\.(.+)")
 _HIDDEN = r"network_body\._body_endoder\.(?:seq_)?layers\.(\d+)"  # ML-Agents' spelling
+_NOT_OF_THE_BODY = re.compile(r"\.normalizer\.|^network_body\.processors")  # The latter are repeats.
 _GAUSSIAN = "action_model._continuous_distribution."
 _ATTENTION = {"q": "query", "k": "key", "v": "value", "out": "output"}
 # By the channels of the first convolution: the encoder, and where its dense layer stands in ours.
@@ -65,10 +66,7 @@ def _normalizers(theirs: Weights) -> dict[str, Any]:
 def _body(theirs: Weights) -> dict[str, Tensor]:
     state = {}
     for key, weights in theirs.items():
-        # `network_body.processors` repeats the encoder's.
-        if key.startswith("network_body.") and not re.search(
-            r"^network_body\.processors|\.normalizer\.", key
-        ):
+        if key.startswith("network_body.") and not _NOT_OF_THE_BODY.search(key):
             name = _sensor_name(theirs, *match.groups()) if (match := _SENSOR.fullmatch(key)) else _name(key)
             state[f"body.{name}"] = weights.T.contiguous() if name == "hyper.generator" else weights
     if "body.hyper.generator" in state:  # The generated layer is the last, and has only a bias of its own.
@@ -108,9 +106,7 @@ def _sensor_name(theirs: Weights, sensor: str, part: str) -> str:
 
 
 def _sensors_with(theirs: Weights, part: str) -> set[int]:
-    return {
-        int(match[1]) for key in theirs if (match := _SENSOR.fullmatch(key)) and match[2].startswith(part)
-    }
+    return {int(match[1]) for match in map(_SENSOR.fullmatch, theirs) if match and match[2].startswith(part)}
 
 
 def _action_heads(theirs: Weights) -> dict[str, Tensor]:
