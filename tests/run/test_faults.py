@@ -136,3 +136,20 @@ def test_auto_resume_starts_a_run_and_later_continues_it(train):
         "Basic-101.pt",
         "Basic-151.pt",
     ]
+
+
+@pytest.mark.parametrize("damage", ["cut", "emptied", "one bit"])
+def test_a_damaged_newest_checkpoint_falls_back_to_the_latest_sound_one(train, capsys, damage):
+    train(checkpoint_interval=90)
+    for path in (CHECKPOINT, CHECKPOINT.with_name("Basic-201.pt")):
+        data = bytearray(path.read_bytes())
+        weights = read_checkpoint(path).policy["heads.output.weight"].numpy().tobytes()
+        data[data.index(weights)] ^= 1
+        path.write_bytes(data[: {"cut": len(data) // 2, "emptied": 0}.get(damage)])
+    capsys.readouterr()
+
+    assert train("--resume") == 0
+
+    output = capsys.readouterr().out
+    assert output.count("is damaged, so Basic-180.pt is used") == 1 and "from step 180" in output
+    assert read_checkpoint(CHECKPOINT).step == 201

@@ -1,8 +1,12 @@
 """The checkpoint format: one file a behavior, holding only tensors and plain values."""
 
 import io
+import logging
 import sys
+import zipfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +16,10 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.errors import CheckpointError
 from sparring.nets.policy import Policy
 from sparring.run.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
+from sparring.run.mlagents.convert import checkpoint_fields, is_theirs
 from sparring.spec import BehaviorSpec
+
+logger = logging.getLogger(__name__)
 
 FORMAT = "sparring-checkpoint"
 VERSION = 1
@@ -63,8 +70,51 @@ class Checkpoint:
         return policy
 
 
+class ImportedCheckpoint(Checkpoint):
+    """One that ML-Agents wrote. Its spec has no sensors if neither the weights nor a model gave their shapes."""
+
+    def build_policy(self, *, import_encoders: bool = False) -> Policy:
+        if not self.spec.sensors:
+            raise CheckpointError(
+                f"ML-Agents' checkpoint of {self.behavior!r} does not hold the shapes of its sensors. Put the "
+                ".onnx file that was written with it beside it, or train from it, which asks the game."
+            )
+        return super().build_policy()
+
+
+class DamagedCheckpoint(CheckpointError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is damaged, or is not a checkpoint. Use an earlier one, or restore it from a copy."
+        )
+
+
 def read_checkpoint(path: Path) -> Checkpoint:
-    """Load a checkpoint. Nothing in the file is executed."""
+    """Load a checkpoint, ours or ML-Agents'. Nothing in the file is executed.
+
+    If a behavior's newest is damaged, the latest sound one beside it stands in.
+    """
+    try:
+        return _read(path)
+    except DamagedCheckpoint:
+        others = set(path.parent.glob("*-*.pt")) if path.name == NEWEST_CHECKPOINT else ()
+        sound = []
+        for other in others:
+            with suppress(CheckpointError):
+                sound.append((_read(other).step, other))
+        if not sound:
+            raise
+    stand_in = max(sound)[1]
+    _warn_of_damage(path.absolute(), stand_in.name)
+    return _read(stand_in)
+
+
+@cache  # A run reads its checkpoints several times as it starts.
+def _warn_of_damage(path: Path, stand_in: str) -> None:
+    logger.warning("%s is damaged, so %s is used instead.", path, stand_in)
+
+
+def _read(path: Path) -> Checkpoint:
     if not path.is_file():
         raise CheckpointError(f"There is no checkpoint at {path}. Check the path.")
     if path.suffix.lower() == ".onnx" or path.name == REPLAY:
@@ -72,16 +122,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} is not a checkpoint. Name the run's folder, or a {NEWEST_CHECKPOINT} in it."
         )
     try:
+        _check_sums(path)
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # A damaged archive or pickle can fail in any way.
-        raise _damaged(path) from error
+        raise DamagedCheckpoint(path) from error
+    if is_theirs(saved):
+        return ImportedCheckpoint(**checkpoint_fields(saved, path))
     if not isinstance(saved, dict) or saved.pop("format", None) != FORMAT:
-        if isinstance(saved, dict) and "Policy" in saved:
-            raise CheckpointError(
-                f"{path} was written by ML-Agents, whose checkpoints cannot be read yet. "
-                "Its .onnx model works with `sparring eval`; to train, start a new run."
-            )
-        raise _damaged(path)
+        raise DamagedCheckpoint(path)
     if (version := saved.pop("version", None)) != VERSION:
         raise CheckpointError(
             f"{path} has format version {version}; this Sparring reads {VERSION}. Upgrade it."
@@ -91,7 +139,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         saved["settings"] = BehaviorSettings.model_validate(saved["settings"])
         return Checkpoint(**saved)
     except (KeyError, TypeError, ValueError) as error:
-        raise _damaged(path) from error
+        raise DamagedCheckpoint(path) from error
 
 
 def find_checkpoints(path: Path) -> list[Path]:
@@ -106,11 +154,12 @@ def find_checkpoints(path: Path) -> list[Path]:
     return found
 
 
-def _damaged(path: Path) -> CheckpointError:
-    return CheckpointError(
-        f"{path} is damaged, or is not a Sparring checkpoint. If a numbered checkpoint lies beside it, use "
-        f"that one; to resume from it, copy it over {NEWEST_CHECKPOINT}."
-    )
+def _check_sums(path: Path) -> None:
+    """PyTorch writes checksums, but would load changed bytes without a word. Its oldest files are no archives."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if (entry := archive.testzip()) is not None:
+                raise zipfile.BadZipFile(entry)
 
 
 def _on_cpu(value: Any) -> Any:

@@ -11,6 +11,7 @@ from sparring.errors import ConfigError, GameError
 from sparring.fast.choose import choose_actor
 from sparring.learners.catalog import build_learner
 from sparring.run.archive import try_export
+from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.league import League
 from sparring.run.opponents import Opponents
@@ -36,8 +37,11 @@ def enrol(name: str, spec: BehaviorSpec, run: Run, league: League, *, alone: boo
             try_export(name, trainee.learner.policy)  # Better to hear of a failure now than after a night.
         if trainee.training and (replay := trainee.learner.replay) is not None:
             replay.reserve(beside=reserved)
-            if resumed and settings.saves_replay:
-                load_replay(replay, run.folder.replay(name))
+            if resumed is not None and settings.saves_replay:
+                if resumed.spec == spec:
+                    load_replay(replay, run.folder.replay(name))
+                else:
+                    logger.warning("The game has changed, so the replay buffer of %s starts empty.", name)
     return trainee
 
 
@@ -58,8 +62,8 @@ def blaming(name: str) -> Iterator[None]:
 
 def _build(
     name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, league: League, alone: bool
-) -> tuple[Trainee, bool]:
-    """Also returns whether the behavior resumes."""
+) -> tuple[Trainee, Checkpoint | None]:
+    """Also returns the checkpoint, if the behavior resumes from it."""
     rng, inference = seed_behavior(name, run.seed), run.settings.checkpoint_settings.inference
     learns = not (inference or settings.frozen)
     learner = build_learner(
@@ -90,7 +94,7 @@ def _build(
     if resumed is not None and resumed.random and learns:  # Last, since building draws numbers too.
         rng.bit_generator.state = resumed.random["numpy"]
         torch.set_rng_state(resumed.random["torch"])
-    return trainee, resumed is not None
+    return trainee, resumed
 
 
 def _for_acting(settings: BehaviorSettings) -> BehaviorSettings:

@@ -70,6 +70,7 @@ class Moment:
             "behaviors": {
                 name: [
                     trainee.step,
+                    trainee.learner.policy.spec.describe(),
                     trainee.collector.table is not None,
                     trainee.learner.replay.added if trainee.learner.replay is not None else 0,
                     trainee.settings.model_dump(mode="json", exclude=_BOOKKEEPING),

@@ -11,8 +11,9 @@ import torch
 
 from sparring.config.settings import RunSettings
 from sparring.fast.choose import usable_device
-from sparring.run.checkpoint import read_checkpoint
+from sparring.run.checkpoint import ImportedCheckpoint, read_checkpoint
 from sparring.run.folder import RunFolder, claim_folder, sole_use
+from sparring.run.mlagents.preserve import preserve_their_run
 
 logger = logging.getLogger(__name__)
 
@@ -32,11 +33,19 @@ def begin_run(settings: RunSettings) -> Iterator[Run]:
         usable_device(settings.torch_settings.device)
     with sole_use(settings.checkpoint_settings):
         folder, source = claim_folder(settings.checkpoint_settings)
-        seed, saved = settings.env_settings.real_seed(), folder.newest_checkpoints()
-        if settings.env_settings.seed == -1 and saved and not settings.checkpoint_settings.inference:
-            seed = read_checkpoint(saved[0]).seed
+        preserve_their_run(folder)
+        seed = _seed(settings, folder)
         logger.info("Results go to %s. The seed is %d.", folder.path, seed)
         yield Run(settings, seed, folder, source)
+
+
+def _seed(settings: RunSettings, folder: RunFolder) -> int:
+    """A run that drew its seed keeps it when resumed. ML-Agents does not record one."""
+    if settings.env_settings.seed == -1 and not settings.checkpoint_settings.inference:
+        for checkpoint in map(read_checkpoint, folder.newest_checkpoints()):
+            if not isinstance(checkpoint, ImportedCheckpoint):
+                return checkpoint.seed
+    return settings.env_settings.real_seed()
 
 
 def seed_behavior(name: str, seed: int) -> np.random.Generator:
