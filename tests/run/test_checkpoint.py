@@ -22,6 +22,7 @@ class Trap:
 def test_a_cut_file_and_one_with_pickled_code_are_refused_and_nothing_runs(train):
     train()
     whole = CHECKPOINT.read_bytes()
+    CHECKPOINT.with_name("Basic-201.pt").unlink()  # It would stand in.
     torch.save({"format": "sparring-checkpoint", "version": 1, "policy": Trap()}, "trap.pt")
 
     for content in (b"", whole[: len(whole) // 2], whole[:-9], Path("trap.pt").read_bytes()):
