@@ -2,13 +2,14 @@
 env_settings:
   num_envs: 32
 default_settings:
-  max_steps: 200000
+  max_steps: 300000
   summary_freq: 10000
   hyperparameters:
     batch_size: 512
     buffer_size: 1600
     learning_rate: 0.003
     num_epoch: 4
+    beta: 0.05  # With less, a run can settle on telling only some of the cards apart.
   network_settings:
     hidden_units: 32
     num_layers: 1

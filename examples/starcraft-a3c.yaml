@@ -11,6 +11,8 @@ default_settings:
     workers: 2
     batch_size: 128
     learning_rate: 0.002
+    # Early advantages are tiny, and A3C does not scale them: any entropy bonus would outweigh them.
+    beta: 0
     lambd: 0.8
     shared_critic: true
   network_settings:

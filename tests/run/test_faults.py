@@ -116,7 +116,7 @@ def test_a_full_disk_leaves_every_checkpoint_as_it_was(train, monkeypatch, capsy
     assert {path: path.read_bytes() for path in CHECKPOINT.parent.glob("*.pt*")} == before
 
 
-@pytest.mark.parametrize("flags", [[], ["--resume"], ["--force"]])
+@pytest.mark.parametrize("flags", [[], ["--resume"], ["--force"], ["--force", "--inference"]])
 def test_two_trainers_cannot_share_a_folder(train, capsys, flags):
     train(max_steps=1)
 
@@ -153,3 +153,48 @@ def test_a_damaged_newest_checkpoint_falls_back_to_the_latest_sound_one(train, c
     output = capsys.readouterr().out
     assert output.count("is damaged, so Basic-180.pt is used") == 1 and "from step 180" in output
     assert read_checkpoint(CHECKPOINT).step == 201
+
+
+def test_auto_resume_after_a_kill_before_the_first_save_initializes_again(train, monkeypatch, capsys):
+    train("--run-id", "teacher")
+    flags = "--auto-resume", "--initialize-from", "teacher"
+    with monkeypatch.context() as patch:
+        patch.setattr(Supervisor, "_save", lambda *_: None)
+        train(*flags)
+    capsys.readouterr()
+
+    assert train(*flags) == 0 and "Initializing Basic from" in capsys.readouterr().out
+
+
+def test_a_resume_does_not_start_afresh_over_numbered_checkpoints(train, capsys):
+    train()
+    CHECKPOINT.unlink()
+
+    assert train("--resume") == 1 and "Basic-201.pt, copy it to that name" in capsys.readouterr().err
+
+
+def test_a_resume_names_changes_to_the_game(train, capsys):
+    train(max_steps=1)
+
+    train("--resume", "--num-envs", "2")
+
+    assert "have changed: env_settings.num_envs was 1 and is now 2." in capsys.readouterr().out
+
+
+def test_freezing_a_behavior_leaves_its_saved_replay_alone(train):
+    settings = {
+        "trainer_type": "sac",
+        "hyperparameters": {"save_replay_buffer": True, "buffer_init_steps": 999},
+    }
+    train(**settings)
+    replay = CHECKPOINT.with_name("last_replay_buffer.pt")
+    before = replay.read_bytes()
+
+    assert train("--resume", frozen=True, **settings) == 0 and replay.read_bytes() == before
+
+
+def test_a_few_faults_in_very_long_episodes_do_not_end_the_run(play):
+    game = Faulty([10, 1100, 2200], agents=[0])
+    game.sides, game.length = [Side("A", HYBRID, agents=1)], 10**6
+
+    assert play(game, max_steps=300).steps == {"A": 301}

@@ -40,4 +40,4 @@ def run(arguments: argparse.Namespace) -> None:
         )
     for name, each in recorded.items():
         line = f"{name}: {each.score.episodes} episodes, mean reward {each.score.mean_reward:.3f}, in {each.path}"
-        print(printable(line, sys.stdout.encoding))
+        print(printable(line, sys.stdout.encoding or "utf-8"))

@@ -94,3 +94,14 @@ def merged(base: Any, over: Any, key: str = "") -> Any:
 
 def _dotted(path: KeyPath) -> str:
     return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).removeprefix(".")
+
+
+def differences(then: Any, now: Any, key: str = "") -> list[str]:
+    """Each difference between two nested settings, in words."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        inner = (differences(then.get(name), now.get(name), f"{key}.{name}") for name in then | now)
+        return [change for changes in inner for change in changes]
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        return differences(dict(enumerate(then)), dict(enumerate(now)), key)
+    words = ["off" if value is None else "on" if isinstance(value, dict) else value for value in (then, now)]
+    return [] if then == now else [f"{key[1:]} was {words[0]} and is now {words[1]}"]

@@ -156,8 +156,11 @@ def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable:
 def _choose_starting_point(settings: RunSettings, typed: Document) -> RunSettings:
     """Keep one of resume and initialize_from: resume, unless initialize_from alone was typed as a flag."""
     start = settings.checkpoint_settings
-    if start.auto_resume and Path(start.results_dir, start.run_id, "configuration.yaml").exists():
-        start = start.model_copy(update={"resume": True, "initialize_from": None})
+    if start.auto_resume:
+        saved = any(Path(start.results_dir, start.run_id).glob("*/*.pt"))
+        # A run that was killed before its first save is moved aside, and begun again.
+        choice: dict[str, Any] = {"resume": True, "initialize_from": None} if saved else {"force": True}
+        start = start.model_copy(update=choice)
     changes: dict[str, Any] = {"resume": start.resume or start.load_model}
     if changes["resume"] and start.initialize_from is not None:
         flags = typed.values.get("checkpoint_settings") or {}

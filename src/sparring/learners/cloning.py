@@ -69,6 +69,8 @@ class Imitator:
 class Cloning:
     """A `Learner` that follows each update of another with passes over demonstrations."""
 
+    NOT_CAPTURED = ("_windows",)  # The recordings may have changed by the next start.
+
     def __init__(self, learner: Learner, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         assert settings.behavioral_cloning is not None
         self._learner, self._settings, self._rng = learner, settings.behavioral_cloning, rng

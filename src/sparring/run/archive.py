@@ -1,9 +1,13 @@
 """Saving a behavior: checkpoints, models, and how many of them are kept."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
+
+from sparring.config.document import differences
 from sparring.config.load import settings_yaml
 from sparring.config.settings import RunSettings
 from sparring.errors import CheckpointError, ExportError
@@ -17,6 +21,8 @@ from sparring.run.replay_file import save_replay
 from sparring.run.reporting.status import TrainingStatus
 
 logger = logging.getLogger(__name__)
+
+_GAME_SECTIONS = "env_settings", "engine_settings", "environment_parameters"
 
 
 def try_export(name: str, policy: Policy) -> bytes | None:
@@ -44,8 +50,14 @@ class Archive:
         self._status = TrainingStatus(folder.logs / "training_status.json")
 
     def save_configuration(self, settings: RunSettings) -> None:
+        """Also says how the game's settings differ from those that it replaces."""
+        text = settings_yaml(settings)
+        with suppress(OSError, yaml.YAMLError, AttributeError):  # There is none, or it is damaged.
+            files = yaml.safe_load(self._folder.configuration.read_bytes()), yaml.safe_load(text)
+            if changes := differences(*({key: file.get(key) for key in _GAME_SECTIONS} for file in files)):
+                logger.info("The game's settings have changed: %s.", "; ".join(changes))
         try:
-            write_atomically(self._folder.configuration, settings_yaml(settings).encode())
+            write_atomically(self._folder.configuration, text.encode())
         except OSError as error:
             raise CheckpointError(
                 f"Cannot write {self._folder.configuration}: {error}. "

@@ -24,7 +24,12 @@ def run_settings(config: Source, defaults: Source, overrides: Mapping[str, Any])
     if config is None and asked.resume and saved.exists():
         logger.info("No config was given, so the run goes on with %s.", saved)
         # The folder may have been moved or renamed since.
-        place = {"run_id": asked.run_id, "results_dir": asked.results_dir, "initialize_from": None}
+        place: dict[str, Any] = {
+            "run_id": asked.run_id,
+            "results_dir": asked.results_dir,
+            "initialize_from": None,
+        }
+        place["inference"] = asked.inference  # ML-Agents also saves the settings of a run that only watched.
         return load_settings(saved, merged(dict(overrides), {"checkpoint_settings": place}))
     if config is None and asked.initialize_from is not None:
         return _with_saved_networks(settings, RunFolder(Path(asked.results_dir, asked.initialize_from)))

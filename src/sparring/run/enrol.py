@@ -91,7 +91,7 @@ def _build(
         league.behaviors[name] = Opponents(learner.policy, settings, step, rng)
         if self_play:
             league.behaviors[name].load_state_dict(self_play["opponents"])
-    if resumed is not None and resumed.random and learns:  # Last, since building draws numbers too.
+    if resumed is not None and resumed.random and not inference:  # Last, since building draws numbers too.
         rng.bit_generator.state = resumed.random["numpy"]
         torch.set_rng_state(resumed.random["torch"])
     return trainee, resumed

@@ -62,7 +62,7 @@ class RunFolder:
 
     def holds_a_run(self) -> bool:
         """A start that never reached the game leaves only logs, and those need no protecting."""
-        return any(entry != self.logs and entry.suffix != ".partial" for entry in self.path.glob("*"))
+        return any(entry != self.logs and entry.suffix != ".partial" for entry in self.path.glob("[!.]*"))
 
 
 @contextmanager
@@ -71,7 +71,9 @@ def sole_use(settings: CheckpointSettings) -> Iterator[None]:
     path = Path(settings.results_dir, settings.run_id)
     with ExitStack() as held:
         try:
-            if not settings.inference:  # Watching does no harm.
+            if not settings.inference or (
+                settings.force and not settings.resume
+            ):  # Only watching is harmless.
                 # Beside the folder, which --force moves.
                 held.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
         except Timeout as error:

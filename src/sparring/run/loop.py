@@ -27,8 +27,8 @@ def play(env: Env, supervisor: Supervisor, interrupts: Interrupts) -> None:
                 timers.lap("learning")
         turn = Turn(env, actions, reset=_steer(env, supervisor))
         with supervisor.before(turn):
-            for name in report.steps:
-                supervisor.note_progress(trainees[name])
+            for trainee in trainees.values():
+                supervisor.note_progress(trainee)
             if supervisor.done:
                 return
             interrupts.release()

@@ -44,9 +44,12 @@ class Moment:
 
     def state_dict(self) -> dict[str, Any]:
         """Empty if the experience that waits for an update is too large to go into every checkpoint."""
-        tables = [each.collector.table.view() for each in self.trainees.values() if each.collector.table]
-        if sum(column.nbytes for table in tables for column in table.columns().values()) > _MOST_TABLE_BYTES:
+        tables = [each.collector.table for each in self.trainees.values() if each.collector.table]
+        columns = [column for table in tables for column in table.view().columns().values()]
+        if sum(column.nbytes for column in columns) > _MOST_TABLE_BYTES:
             return {}
+        for table in tables:
+            table.trim()
         weights = {key: opponent.policy.state_dict() for key, opponent in self._opponents().items()}
         return {"when": self._when(), "parts": capture(self._parts()), "opponents": weights}
 

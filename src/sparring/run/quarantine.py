@@ -20,6 +20,7 @@ _MEMORY, _MOST_LOST = (
     2000,
     0.5,
 )  # The run ends when this share is lost, in a mean over about that many batches.
+_FEWEST_FAULTS = 10  # Fewer never end it, however long their episodes.
 _ADVICE = "Look for a division by zero or a destroyed object in the game."
 
 
@@ -116,7 +117,7 @@ class Quarantined:
     def _note_loss(self, name: str, share: float) -> None:
         lost = self._lost.get(name, 0.0)
         self._lost[name] = lost + (share - lost) / _MEMORY
-        if self._lost[name] > _MOST_LOST:
+        if self._lost[name] > _MOST_LOST and self._episodes >= _FEWEST_FAULTS:
             raise GameError(
                 f"Most of what {name!r} sends is lost to values that are NaN or infinite, so the run ends here. "
                 f"The last of {self._episodes:,} such episodes: {self._last_fault}"

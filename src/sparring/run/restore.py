@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.config.document import differences
 from sparring.errors import CheckpointError, ConfigError
 from sparring.learners.protocol import Learner
 from sparring.nets.inputs import PixelNormalizer
@@ -40,6 +41,10 @@ def load_start(
     """Load the weights that the run's settings ask for, fitted to the game. Nothing is left random in silence."""
     asked, own = run.settings.checkpoint_settings, run.folder.newest_checkpoint(name)
     resumed = asked.resume and own.exists()
+    if asked.resume and not resumed and (steps := run.folder.numbered_steps(name)):
+        raise CheckpointError(
+            f"{own} is missing. To resume from {run.folder.numbered(name, steps[-1], '.pt')}, copy it to that name."
+        )
     if (path := own if resumed else _starting_path(name, settings, run.source, alone)) is None:
         if settings.frozen:
             raise ConfigError("it is frozen, but has no weights to load. Set init_path or --initialize-from.")
@@ -57,7 +62,7 @@ def load_start(
     policy.load_state_dict(checkpoint.policy)
     if resumed:
         logger.info("Resuming %s from step %d.", name, checkpoint.step)
-        changes = _changes(checkpoint.settings.model_dump(mode="json"), settings.model_dump(mode="json"))
+        changes = differences(checkpoint.settings.model_dump(mode="json"), settings.model_dump(mode="json"))
         if changes and not isinstance(checkpoint, ImportedCheckpoint):  # whose settings are partly inferred
             logger.info("The settings of %s have changed: %s.", name, "; ".join(changes))
     else:
@@ -179,7 +184,7 @@ def _other_network(checkpoint: Checkpoint, settings: BehaviorSettings, path: Pat
         del then["network_settings"]["standardize_images"], now["network_settings"]["standardize_images"]
     unlisted = "a goal signal or an encoder has changed, or buffer sensors were or are the only ones"
     return CheckpointError(
-        f"{path} does not fit the network: {'; '.join(_changes(then, now)) or unlisted}. "
+        f"{path} does not fit the network: {'; '.join(differences(then, now)) or unlisted}. "
         "Pass the config that it was trained with (its run's configuration.yaml), "
         "or start afresh with a new --run-id."
     )
@@ -201,12 +206,3 @@ def _why_afresh(checkpoint: Checkpoint) -> tuple[int, str]:
     if not checkpoint.learner:
         return logging.INFO, "it holds only a policy"
     return logging.WARNING, "the game, the trainer, its networks or the reward signals have changed"
-
-
-def _changes(then: Any, now: Any, key: str = "") -> list[str]:
-    """Each difference between two nested settings, in words."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        inner = (_changes(then.get(name), now.get(name), f"{key}.{name}") for name in then | now)
-        return [change for changes in inner for change in changes]
-    words = ["off" if value is None else "on" if isinstance(value, dict) else value for value in (then, now)]
-    return [] if then == now else [f"{key[1:]} was {words[0]} and is now {words[1]}"]

@@ -153,7 +153,10 @@ class Supervisor:
         opponents = self.league.behaviors.get(trainee.name)
         notes = {} if opponents is None else opponents.pool.standing()
         reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
-        self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=learner.replay)
+        replay = (
+            None if trainee.settings.frozen else learner.replay
+        )  # A frozen behavior has not loaded its own.
+        self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=replay)
         trainee.unsaved = False
 
     def _moment(self, turn: Turn) -> Moment:
