@@ -117,7 +117,7 @@ def test_images_are_standardised_once_by_the_first_frames_and_never_scaled_above
     policy = Policy(BehaviorSpec((Sensor("eye", (3, 20, 20), "uint8"),), 2), NetworkSettings())
     frames = np.random.default_rng(0).integers(spread, size=(600, 3, 20, 20), dtype=np.uint8)
 
-    for rows in (np.arange(0), np.arange(100), np.arange(100, 600)):
+    for rows in (np.arange(0), *np.tile(np.arange(600), 4).reshape(-1, 200)):
         policy.inputs.observe([frames], rows)
     policy.inputs.observe([frames // 2], np.arange(600))
 

@@ -50,7 +50,7 @@ def collect(kind, spec, memory=None, allowed=0.8, **hyperparameters):
     )
     learner = kind(spec, settings, "cpu", rng)
     collector = Collector(
-        "a", spec, choose_actor(learner.policy, False, rng), learner.policy.memory_size, record=True
+        spec, choose_actor(learner.policy, False, rng), learner.policy.memory_size, record=True
     )
     for _ in range(12):
         seen = [rng.random((4, 2), np.float32), screens(4, rng)][-len(spec.sensors) :]

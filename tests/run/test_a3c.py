@@ -1,6 +1,7 @@
 """Runs with real worker processes. Each costs seconds to start, so each test checks several things."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -117,7 +118,7 @@ def test_two_workers_learn_to_remember_count_every_step_and_follow_a_lesson(tmp_
     counts = [[int(line) for line in path.read_text().split()] for path in tmp_path.glob("*.steps")]
     assert len(counts) == 2 and saved.step == sum(map(sum, counts)) + 16  # Each copy has one action in hand.
     assert saved.policy["inputs.scalers.0._extra_state"]["samples"] == saved.step - 16
-    assert saved.lessons == {"fatal_step": 1} and not psutil.Process().children()[1:]
+    assert saved.lessons == {"fatal_step": 1} and not multiprocessing.active_children()
     assert sparring.evaluate(result.models["Watched"], Recall, seed=1)["Recall"].mean_reward > 0.9
 
 

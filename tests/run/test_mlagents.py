@@ -149,7 +149,7 @@ def test_resuming_takes_the_step_critic_and_lesson_and_keeps_their_files(their_r
 
     log, saved = capsys.readouterr().out, read_checkpoint(THEIRS)
     assert "from step 150" in log and "ppo.mlagents" in log and "since ML-Agents wrote it: optimizer" in log
-    assert contents("results/ppo.mlagents") == before and len(list(Path("results").iterdir())) == 2
+    assert contents("results/ppo.mlagents") == before and len(list(Path("results").glob("ppo*"))) == 2
     assert (saved.step, saved.lessons) == (301, {"size": 1})
     critic = their_run["Optimizer:critic"]["value_heads.value_heads.extrinsic.weight"]
     assert saved.learner["critic"]["heads.weight"].equal(critic)

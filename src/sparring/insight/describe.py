@@ -1,7 +1,6 @@
 """What a recording, a checkpoint or an ONNX model holds, as plain values."""
 
 import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,12 @@ def _common(kind: str, path: Path, behavior: str, spec: BehaviorSpec) -> Descrip
         "path": str(path),
         "bytes": path.stat().st_size,
         "behavior": behavior,
-        **asdict(spec),
+        "sensors": [
+            {"name": each.name, "shape": each.shape, "dtype": each.dtype, "goal": each.goal}
+            for each in spec.sensors
+        ],
+        "continuous": spec.continuous,
+        "branches": spec.branches,
     }
 
 

@@ -163,7 +163,7 @@ def test_any_float_image_becomes_the_games_bytes(path, caplog, shape, properties
 
     assert loaded.spec is live and loaded.table.observations[0].dtype == np.uint8
     np.testing.assert_allclose(loaded.table.observations[0], ramps()[0].observations[0] * 255, atol=0.501)
-    assert ("float_image_order" in caplog.text) == guessed
+    assert ("demo_image_order" in caplog.text) == guessed
 
 
 def test_the_float_order_can_be_given(path, caplog):

@@ -2,7 +2,7 @@
 
 3DBall:
   trainer_type: ppo
-  max_steps: 300000
+  max_steps: 500000
   time_horizon: 1000
   summary_freq: 12000
   hyperparameters: {batch_size: 64, buffer_size: 12000, learning_rate: 0.0003, beta: 0.001, lambd: 0.99}
