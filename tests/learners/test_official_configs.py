@@ -26,6 +26,10 @@ def train(scene, seed, folder):
     }
 
 
+def final_score(scene, result):
+    return sparring.evaluate(result.folder, f"builtin:{scene}", episodes=96, seed=100)[scene].mean_reward
+
+
 @pytest.mark.parametrize("scene", ["3DBall", "3DBallHard", "Basic", "GridWorld", "Hallway"])
 def test_a_scenes_default_settings_are_unitys_but_for_their_length(scene):
     ours, unitys = (
@@ -39,7 +43,7 @@ def test_3dball_reaches_90_within_130000_steps_and_ends_at_95(tmp_path):
     runs = [train("3DBall", seed, tmp_path) for seed in (1, 2, 3)]
 
     assert statistics.median(min(step for step in curve if curve[step] >= 90) for _, curve in runs) <= 130_000
-    assert all(result.rewards["3DBall"] >= 95 for result, _ in runs)
+    assert all(final_score("3DBall", result) >= 95 for result, _ in runs)
 
 
 @pytest.mark.long
@@ -47,4 +51,4 @@ def test_3dball_reaches_90_within_130000_steps_and_ends_at_95(tmp_path):
     ("scene", "benchmark"), [("Basic", 0.9), ("3DBallHard", 95), ("GridWorld", 0.8), ("Hallway", 0.7)]
 )
 def test_a_scene_ends_at_unitys_benchmark_reward(scene, benchmark, tmp_path):
-    assert train(scene, 1, tmp_path)[0].rewards[scene] >= benchmark
+    assert final_score(scene, train(scene, 1, tmp_path)[0]) >= benchmark
