@@ -208,9 +208,8 @@ def test_however_the_game_ends_the_run_is_saved_and_exported(train, monkeypatch,
 def test_a_signal_during_an_update_lets_it_finish_and_then_saves(train, monkeypatch, number):
     learn = PPO.learn
     monkeypatch.setattr(PPO, "learn", lambda *given: signal.raise_signal(number) or learn(*given))
-    earlier = signal.signal(
-        number, signal.default_int_handler
-    )  # A background job starts with SIGINT ignored.
+    # A background job starts with SIGINT ignored.
+    earlier = signal.signal(number, signal.default_int_handler)
     try:
         assert train() == 0
     finally:

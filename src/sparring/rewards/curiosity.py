@@ -24,9 +24,8 @@ class Curiosity(RewardModel):
     def __init__(self, spec: BehaviorSpec, settings: CuriositySettings) -> None:
         super().__init__(spec.sensors, settings.network_settings)
         self._spec = spec
-        self._ceiling = (
-            1 / abs(settings.strength) if settings.strength else math.inf
-        )  # A step pays 1 at most.
+        # A step pays 1 at most.
+        self._ceiling = 1 / abs(settings.strength) if settings.strength else math.inf
         self.body = memoryless_body(spec.sensors, settings.network_settings)
         width, actions = self.body.width, spec.continuous + sum(spec.branches)
         self.forward_model = _predictor(width + actions, width)

@@ -54,7 +54,8 @@ class Archive:
         text = settings_yaml(settings)
         with suppress(OSError, yaml.YAMLError, AttributeError):  # There is none, or it is damaged.
             files = yaml.safe_load(self._folder.configuration.read_bytes()), yaml.safe_load(text)
-            if changes := differences(*({key: file.get(key) for key in _GAME_SECTIONS} for file in files)):
+            then, now = ({key: file.get(key) for key in _GAME_SECTIONS} for file in files)
+            if changes := differences(then, now):
                 logger.info("The game's settings have changed: %s.", "; ".join(changes))
         try:
             write_atomically(self._folder.configuration, text.encode())

@@ -71,9 +71,8 @@ def sole_use(settings: CheckpointSettings) -> Iterator[None]:
     path = Path(settings.results_dir, settings.run_id)
     with ExitStack() as held:
         try:
-            if not settings.inference or (
-                settings.force and not settings.resume
-            ):  # Only watching is harmless.
+            # Only watching is harmless.
+            if not settings.inference or (settings.force and not settings.resume):
                 # Beside the folder, which --force moves.
                 held.enter_context(FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
         except Timeout as error:

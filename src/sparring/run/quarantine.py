@@ -16,10 +16,8 @@ from sparring.steps import DECIDING, GAME_SHIFT, Actions, Array, Report, Steps
 logger = logging.getLogger(__name__)
 
 _LONGEST_STAY = 1000  # records after which an episode that will not end counts as a new one
-_MEMORY, _MOST_LOST = (
-    2000,
-    0.5,
-)  # The run ends when this share is lost, in a mean over about that many batches.
+# The run ends when this share is lost, in a mean over about that many batches.
+_MEMORY, _MOST_LOST = 2000, 0.5
 _FEWEST_FAULTS = 10  # Fewer never end it, however long their episodes.
 _ADVICE = "Look for a division by zero or a destroyed object in the game."
 

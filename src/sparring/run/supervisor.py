@@ -153,9 +153,8 @@ class Supervisor:
         opponents = self.league.behaviors.get(trainee.name)
         notes = {} if opponents is None else opponents.pool.standing()
         reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
-        replay = (
-            None if trainee.settings.frozen else learner.replay
-        )  # A frozen behavior has not loaded its own.
+        # A frozen behavior has not loaded its own.
+        replay = None if trainee.settings.frozen else learner.replay
         self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=replay)
         trainee.unsaved = False
 

@@ -38,9 +38,8 @@ def work(connection: Connection, pickled_assignment: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may still need the game.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the game is closed
     with suppress(EOFError, ConnectionError):
-        assignment: Assignment = pickle.loads(
-            pickled_assignment
-        )  # From the parent process, never from a file.
+        # From the parent process, never from a file.
+        assignment: Assignment = pickle.loads(pickled_assignment)
         logger = logging.getLogger("sparring")
         logger.handlers, logger.propagate = [QueueHandler(SimpleNamespace(put_nowait=connection.send))], False
         logger.setLevel(assignment.log_level)
