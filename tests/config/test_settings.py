@@ -2,8 +2,9 @@ import pytest
 from pydantic import ValidationError
 
 from sparring.config import behavior, parameters, settings
-from sparring.config.behavior import BehaviorSettings, PPOHyperparameters, SACHyperparameters
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section
+from sparring.config.hyperparameters import PPOHyperparameters, SACHyperparameters
 from sparring.config.settings import CheckpointSettings, EnvSettings, RunSettings
 from sparring.errors import ConfigError
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import torch
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.export.model import export_policy
 from sparring.export.session import model_inputs, open_session
 from sparring.nets.policy import Policy

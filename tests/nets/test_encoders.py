@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.errors import ConfigError, GameError
 from sparring.nets.attention import AttentionPool, EntityEncoder
 from sparring.nets.images import image_encoder

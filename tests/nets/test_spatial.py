@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.config.behavior import BehaviorSettings, NetworkSettings
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.network import NetworkSettings
 from sparring.errors import GameError
 from sparring.experience.samples import Coefficients, active_components
 from sparring.experience.windows import Minibatch, cut_windows

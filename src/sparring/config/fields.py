@@ -101,3 +101,9 @@ Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_number)]
 
 PathText = Annotated[str, AfterValidator(_check_path)]
 Arguments = Annotated[dict[str, Any], EmptyIsMapping, AfterValidator(_check_plain)]
+
+
+def derive(section: Section, key: str, value: Any) -> None:
+    """Give a key that was not written its value, while the frozen section is being validated."""
+    if key not in section.model_fields_set:
+        section.__dict__[key] = value

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from typing import Any
 
-from sparring.config.behavior import HYPERPARAMETERS, BehaviorSettings, MemorySettings, NetworkSettings
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import Document, KeyPath, Place, Problem
 from sparring.config.fields import Section, did_you_mean
+from sparring.config.hyperparameters import HYPERPARAMETERS
+from sparring.config.network import MemorySettings, NetworkSettings
 from sparring.config.settings import RunSettings
 from sparring.config.validation import belongs, validate
 from sparring.errors import ConfigError

@@ -8,10 +8,12 @@ from typing import Any
 
 import yaml
 
-from sparring.config.behavior import FULLY_CONV, HYPERPARAMETERS, BehaviorSettings
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
 from sparring.config.flags import flag_names
 from sparring.config.flat_layout import convert_flat, is_flat
+from sparring.config.hyperparameters import HYPERPARAMETERS
+from sparring.config.network import FULLY_CONV
 from sparring.config.review import advice, conflicts, misfits, stuck_lessons
 from sparring.config.settings import RunSettings
 from sparring.config.unbuilt import unbuilt_features

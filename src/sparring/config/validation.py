@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sparring.config import behavior, parameters, settings
+from sparring.config import behavior, hyperparameters, network, parameters, settings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import Section, UnknownIn, did_you_mean
 
@@ -19,9 +19,9 @@ S = TypeVar("S", bound=Section)
 _HOMES: dict[str, list[type[Section]]] = {
     "at the top level": [settings.RunSettings],
     "directly under a behavior's name": [behavior.BehaviorSettings],
-    "under hyperparameters": [*behavior.HYPERPARAMETERS.values()],
-    "under network_settings": [behavior.NetworkSettings],
-    "under network_settings.memory": [behavior.MemorySettings],
+    "under hyperparameters": [*hyperparameters.HYPERPARAMETERS.values()],
+    "under network_settings": [network.NetworkSettings],
+    "under network_settings.memory": [network.MemorySettings],
     "under reward_signals": [behavior.RewardSignals],
     "under a reward signal that takes it": [behavior.GAILSettings],
     "under self_play": [behavior.SelfPlaySettings],
@@ -38,7 +38,7 @@ _HOMES: dict[str, list[type[Section]]] = {
 }
 # Sections whose keys depend on a choice made beside them.
 _VARIANTS: dict[str, dict[str, Any]] = {
-    "trainer_type": behavior.HYPERPARAMETERS,
+    "trainer_type": hyperparameters.HYPERPARAMETERS,
     "sampler_type": parameters.SAMPLERS,
 }
 # What was expected, by pydantic's name for the error. Braces are filled from the error's context.

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sparring.config.behavior import A3CHyperparameters, BehaviorSettings
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.errors import ConfigError
 from sparring.experience.samples import Samples
 from sparring.experience.table import Experience, Table

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.config.behavior import BehaviorSettings, OnPolicyHyperparameters
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.experience.samples import Coefficients, Samples, active_components
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, settled_steps

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.config.behavior import BehaviorSettings, POCAHyperparameters
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import POCAHyperparameters
 from sparring.experience.groups import Groups, GroupTracker, is_over
 from sparring.experience.samples import Coefficients, Samples, active_components
 from sparring.experience.table import Experience, Table

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sparring.config.behavior import BehaviorSettings, PPOHyperparameters
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import PPOHyperparameters
 from sparring.experience.samples import Coefficients, Samples
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sparring.config.behavior import BehaviorSettings, SACHyperparameters
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import SACHyperparameters
 from sparring.errors import ConfigError
 from sparring.experience.replay import Replay
 from sparring.experience.table import Experience, Table

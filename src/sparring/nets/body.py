@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.nets.encoder import SensorEncoder
 from sparring.nets.layers import HyperLayer, SwishStack
 from sparring.nets.memory import Memory

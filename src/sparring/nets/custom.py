@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from sparring.config.behavior import EncoderSettings
 from sparring.config.imports import import_named
+from sparring.config.network import EncoderSettings
 from sparring.errors import ConfigError
 from sparring.spec import Sensor
 

@@ -6,7 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.errors import ConfigError
 from sparring.nets.attention import EntityEncoder
 from sparring.nets.custom import custom_encoder

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sparring.config.behavior import Convolution
+from sparring.config.network import Convolution
 from sparring.nets.layers import he_linear
 from sparring.spec import Layer, Sensor
 

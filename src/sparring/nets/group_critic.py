@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.nets.attention import HEADS, AttentionPool, small_linear
 from sparring.nets.encoder import SensorEncoder
 from sparring.nets.heads import value_heads

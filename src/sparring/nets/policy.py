@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.errors import GameError
 from sparring.nets.body import Body
 from sparring.nets.heads import ActionHeads

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.nets.body import Body
 from sparring.nets.heads import value_heads
 from sparring.nets.layers import SwishStack

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from sparring.config.behavior import NetworkSettings
+from sparring.config.network import NetworkSettings
 from sparring.nets.body import Body
 from sparring.nets.inputs import Inputs
 from sparring.rewards.transitions import Transitions

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from sparring.config.behavior import BehaviorSettings, NetworkSettings
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import merged
 from sparring.config.load import load_settings
+from sparring.config.network import NetworkSettings
 from sparring.config.settings import RunSettings
 from sparring.run.folder import RunFolder
 

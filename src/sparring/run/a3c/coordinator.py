@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterable
 from contextlib import closing
 
-from sparring.config.behavior import A3CHyperparameters, BehaviorSettings
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory
 from sparring.errors import ConfigError, GameError

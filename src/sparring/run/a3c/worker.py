@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from sparring.config.behavior import A3CHyperparameters
+from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.envs.catalog import open_env
 from sparring.envs.protocol import Env
 from sparring.errors import SparringError

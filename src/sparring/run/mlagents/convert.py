@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from sparring.config.behavior import BehaviorSettings, MemorySettings, NetworkSettings
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.network import MemorySettings, NetworkSettings
 from sparring.errors import CheckpointError, SparringError
 from sparring.nets.policy import Policy
 from sparring.run.carry.layout import layout

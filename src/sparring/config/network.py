@@ -1,0 +1,108 @@
+"""The shape of a network: everything under `network_settings`."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, field_validator, model_validator
+
+from sparring.config.fields import (
+    Arguments,
+    Count,
+    EmptyIsMapping,
+    PositiveCount,
+    Section,
+)
+
+ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
+
+
+class MemorySettings(Section):
+    """An LSTM after the body."""
+
+    lenient: ClassVar[bool] = True
+
+    sequence_length: PositiveCount = 64
+    """Consecutive steps that gradients flow through."""
+    memory_size: PositiveCount = 128
+    """Numbers carried between decisions: half hidden state, half cell state."""
+
+    @field_validator("memory_size")
+    @classmethod
+    def _check_even(cls, size: int) -> int:
+        if size % 2:
+            raise ValueError(f"must be even, since it holds the LSTM's two states, got {size}")
+        return size
+
+
+class EncoderSettings(Section):
+    """The user's own network for one sensor. A bare string is short for `module`."""
+
+    module: str
+    """The torch.nn.Module subclass, as package.module:ClassName."""
+    arguments: Arguments = Field(default_factory=dict)
+    """Keyword arguments for its constructor."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_bare_string(cls, written: Any) -> Any:
+        return {"module": written} if isinstance(written, str) else written
+
+    @field_validator("module")
+    @classmethod
+    def _check_import_path(cls, path: str) -> str:
+        module, _, name = path.partition(":")
+        if not all(part.isidentifier() for part in [*module.split("."), name]):
+            raise ValueError(f"expected package.module:ClassName, got {path!r}")
+        return path
+
+
+class Convolution(Section):
+    """One layer of the encoder of feature layers."""
+
+    channels: Annotated[PositiveCount, Field(le=1024)]
+    """Planes that it gives."""
+    size: Annotated[PositiveCount, Field(le=31)]
+    """Taps along each side of its kernel."""
+    dilation: Annotated[PositiveCount, Field(le=128)] = 1
+    """Pixels from one tap to the next."""
+
+    @field_validator("size")
+    @classmethod
+    def _check_odd(cls, size: int) -> int:
+        if not size % 2:
+            raise ValueError(f"must be odd, so that the kernel has a middle, got {size}")
+        return size
+
+
+FULLY_CONV = [Convolution(channels=16, size=5), Convolution(channels=32, size=3)]
+
+
+class NetworkSettings(Section):
+    """The shape of a network."""
+
+    lenient: ClassVar[bool] = True
+
+    normalize: bool = False
+    """Scale vector observations by their running mean and deviation."""
+    hidden_units: PositiveCount = 128
+    """Width of the body's layers."""
+    num_layers: Count = 2
+    """Layers in the body; 0 acts as 1."""
+    vis_encode_type: ImageEncoder = "simple"
+    """The encoder of image sensors."""
+    standardize_images: bool = True
+    """Subtract the mean picture of the first frames from the policy's images, and scale what is left."""
+    memory: MemorySettings | None = None
+    """Give agents a memory."""
+    goal_conditioning_type: Literal["hyper", "none"] = "hyper"
+    """Whether goal signals generate the last layer's weights or are plain inputs."""
+    deterministic: bool = False
+    """Take the most likely action instead of sampling, in training too."""
+    encoders: Annotated[dict[str, EncoderSettings], EmptyIsMapping] = Field(default_factory=dict)
+    """The user's own encoders, by sensor name."""
+    convolutions: Annotated[list[Convolution], Field(min_length=1, max_length=64)] = FULLY_CONV
+    """The encoder of feature layers."""
+
+    @property
+    def window(self) -> int:
+        """How many consecutive steps are trained together."""
+        return 1 if self.memory is None else self.memory.sequence_length
