@@ -10,7 +10,7 @@ from typing import BinaryIO
 # What Windows forbids anywhere in a name or at its end, plus the escape character and a leading dot.
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]\Z|\A\.')
 _RESERVED = re.compile(
-    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|metrics\.jsonl|configuration\.yaml", re.I
+    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|(metrics|findings)\.jsonl|configuration\.yaml", re.I
 )
 
 

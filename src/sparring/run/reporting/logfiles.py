@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,3 +53,16 @@ def append_whole(path: Path, data: bytes) -> None:
 def finite_or_none(value: float | None) -> float | None:
     """JSON has no NaN and no infinity."""
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+def append_line(path: Path, line: str) -> None:
+    append_whole(path, (b"\n" if _ends_mid_line(path) else b"") + line.encode() + b"\n")
+
+
+def _ends_mid_line(path: Path) -> bool:
+    """A power cut or an editor can leave the last line without its end."""
+    if not path.exists() or path.stat().st_size == 0:
+        return False
+    with path.open("rb") as file:
+        file.seek(-1, os.SEEK_END)
+        return file.read(1) != b"\n"
