@@ -12,7 +12,7 @@ from sparring.experience.samples import Samples
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows
 from sparring.fast.choose import choose_unroll
-from sparring.learners import on_policy
+from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
 from sparring.learners.valuation import CriticMemory
 from sparring.nets.actor_critic import ActorCritic
@@ -72,6 +72,8 @@ class A3C:
         return {
             **figures,
             "Policy/Learning Rate": rate,
+            **diagnostics.explained_variance(samples, transitions),
+            **diagnostics.gradient_norm(self.optimizer),
             **self.streams.tags("Policy/{} Value Estimate", samples.values[transitions]),
             **self.streams.episode_rewards(experience, samples.rewards),
             **self.streams.learn(experience, [transitions]),

@@ -13,7 +13,7 @@ from sparring.experience.samples import Coefficients, Samples, active_components
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_descent, choose_device
-from sparring.learners import on_policy
+from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
 from sparring.learners.valuation import CriticMemory, over_rows
 from sparring.nets.flat import FlatAdam
@@ -82,6 +82,9 @@ class POCA:
         self.updates += 1
         return {
             **on_policy.update_metrics(terms, coefficients),
+            **diagnostics.policy_shift(self.policy, found.samples, minibatches, coefficients.epsilon),
+            **diagnostics.explained_variance(found.samples, transitions),
+            **diagnostics.gradient_norm(self.optimizer),
             "Losses/Baseline Loss": terms["baseline"],
             **self.streams.tags("Policy/{} Value Estimate", found.samples.values[transitions]),
             **self.streams.tags("Policy/{} Baseline Estimate", found.baselines[transitions]),

@@ -11,7 +11,7 @@ from sparring.experience.samples import Coefficients, Samples
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_device, choose_ppo_descent
-from sparring.learners import on_policy
+from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
 from sparring.learners.valuation import CriticMemory
 from sparring.nets.actor_critic import ActorCritic
@@ -63,6 +63,9 @@ class PPO:
         self.updates += 1
         return {
             **on_policy.update_metrics(terms, coefficients),
+            **diagnostics.policy_shift(self.policy, samples, minibatches, coefficients.epsilon),
+            **diagnostics.explained_variance(samples, transitions),
+            **diagnostics.gradient_norm(self.optimizer),
             **self.streams.tags("Policy/{} Value Estimate", samples.values[transitions]),
             **self.streams.episode_rewards(experience, samples.rewards),
             **self.streams.learn(experience, minibatches),
