@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from sparring.config.parameters import Sampler
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory
 from sparring.envs.demos import limits
 from sparring.envs.demos.framing import SUFFIX
 from sparring.envs.demos.limits import DemoError
 from sparring.envs.demos.write import encode_demo
+from sparring.envs.forwarding import Forwarding
 from sparring.envs.protocol import Env
 from sparring.errors import ConfigError
 from sparring.experience.roster import Roster
@@ -146,19 +146,13 @@ def _unwritable(path: Path, error: OSError) -> DemoError:
     return DemoError(f"Cannot write {path}: {error}. Choose another --output.")
 
 
-class _Recorder:
+class _Recorder(Forwarding):
     """An `Env` that copies what passes through it onto a tape for each behavior."""
 
     def __init__(self, env: Env, episodes: int, destination: _Destination) -> None:
-        self._env, self._episodes, self._destination = env, episodes, destination
+        super().__init__(env)
+        self._episodes, self._destination = episodes, destination
         self.tapes: dict[str, _Tape] = {}
-
-    @property
-    def behaviors(self) -> Mapping[str, BehaviorSpec]:
-        return self._env.behaviors
-
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._env.set_parameters(parameters)
 
     def reset(self) -> Report:
         return self._note(self._env.reset())
@@ -167,9 +161,6 @@ class _Recorder:
         for name, chosen in actions.items():
             self.tapes[name].answer(chosen)
         return self._note(self._env.step(actions))
-
-    def close(self) -> None:
-        self._env.close()
 
     def _note(self, report: Report) -> Report:
         for name, steps in report.steps.items():

@@ -47,7 +47,7 @@ class League:
         learned = sum(count for team, count in counts.items() if team == self.learning_team)
         opponents.count(learned, sum(counts.values()) - learned)
         self._unanswered = 0 if learned else self._unanswered + sum(counts.values())
-        return _merge(answers, steps), episodes
+        return merge_teams(answers, steps), episodes
 
     def change_team_if_due(self, finished: Collection[str]) -> bool:
         """Pass the turn on, skipping teams whose behaviors have all `finished`. If true, reset the game."""
@@ -130,7 +130,7 @@ def _results(episodes: Episodes, learner: Collector) -> Array:
     return (np.sign(last.reward + last.group_reward)[decided] + 1) / 2
 
 
-def _merge(answers: dict[int, Actions], steps: Steps) -> Actions | None:
+def merge_teams(answers: dict[int, Actions], steps: Steps) -> Actions | None:
     """The teams' actions, in the order of the deciding rows."""
     if len(answers) < 2:
         return next(iter(answers.values()), None)

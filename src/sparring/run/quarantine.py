@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from sparring.config.parameters import Sampler
+from sparring.envs.forwarding import Forwarding
 from sparring.envs.protocol import Env
 from sparring.errors import GameError
 from sparring.ops.compiled import kernel
@@ -41,22 +41,15 @@ def find_faults(name: str, spec: BehaviorSpec, steps: Steps) -> dict[int, str]:
     return faults
 
 
-class Quarantined:
+class Quarantined(Forwarding):
     """An `Env` that withholds an episode from its first bad record on, and meanwhile keeps that agent idle."""
 
     def __init__(self, env: Env) -> None:
-        self._env = env
+        super().__init__(env)
         self._stays: dict[str, dict[int, int]] = {}  # by behavior and agent, the records withheld so far
         self._asked: dict[str, tuple[Array, Array]] = {}  # the deciding rows' masks, and which were passed on
         self._lost: dict[str, float] = {}  # by behavior, the recent share of withheld records
         self._episodes, self._last_fault = 0, ""
-
-    @property
-    def behaviors(self) -> Mapping[str, BehaviorSpec]:
-        return self._env.behaviors
-
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._env.set_parameters(parameters)
 
     def reset(self) -> Report:
         self._stays.clear()
@@ -66,9 +59,6 @@ class Quarantined:
         if self._asked:
             actions = {**actions, **{name: self._complete(name, actions.get(name)) for name in self._asked}}
         return self._screen(self._env.step(actions))
-
-    def close(self) -> None:
-        self._env.close()
 
     def _screen(self, report: Report) -> Report:
         self._asked = {}

@@ -39,6 +39,11 @@ class GymCopies:
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return {self._behavior: self._codec.spec}
 
+    @property
+    def first(self) -> Any:
+        """The first copy itself."""
+        return self._copies[0].env
+
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for copy in self._copies:
             copy.starter.follow(parameters)

@@ -41,6 +41,11 @@ class ZooCopies:
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return {behavior: codec.spec for behavior, codec in self._cast.codecs.items()}
 
+    @property
+    def first(self) -> Any:
+        """The first copy itself."""
+        return next(iter(self._matches.values())).env
+
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for match in self._matches.values():
             match.starter.follow(parameters)

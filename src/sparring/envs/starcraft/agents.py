@@ -47,6 +47,10 @@ class SelectThenMove:
         self._able = np.zeros(0, np.bool_)  # for each deciding game, whether its mask allows anything
         self._sitting_out: list[Steps] = []  # Master's first rows of the games that ended after a select
 
+    @property
+    def games(self) -> Games:
+        return self._games
+
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         _ignore(parameters)
 
@@ -113,6 +117,10 @@ class Flat:
         )
         self.behaviors = {FLAT: spec}
         self._deciding = np.arange(games.count)
+
+    @property
+    def games(self) -> Games:
+        return self._games
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         _ignore(parameters)
