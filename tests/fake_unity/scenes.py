@@ -168,4 +168,52 @@ class Camera:
         )
 
 
-SCENES = {"balance": Balance, "camera": Camera, "choose": Choose, "oddities": Oddities}
+class Teams:
+    """Groups of 4 each surround a crate. Only the group is paid: for the way that its members make good.
+
+    Every member has a post on one side of the crate, and starts 8 moves from it. It sees the way to its own
+    post and its groupmates' ways to theirs, and stays or moves along one axis. An episode has 8 decisions.
+    It is worth at most 1, and less than 0 by chance.
+    """
+
+    KEY = "Teams?team=0"
+    brains: ClassVar = {KEY: Brain(branches=(5,))}
+    MEMBERS, DECISIONS = 4, 8
+    MOVES = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
+
+    def __init__(self, agents=16):
+        self._shape = max(agents // self.MEMBERS, 1), self.MEMBERS
+        self._own_first = [np.roll(range(self.MEMBERS), -member) for member in range(self.MEMBERS)]
+
+    def reset(self, rng):
+        self._rng = rng
+        return Tick({self.KEY: self._begin()})
+
+    def step(self, actions):
+        before = self._worth()
+        self._way -= self.MOVES[actions[self.KEY][1].reshape(self._shape)]
+        self._age += 1
+        worth = self._worth()
+        if self._age < self.DECISIONS:
+            return Tick({self.KEY: self._records(worth - before)})
+        return Tick({self.KEY: self._records(worth - before, done=True) + self._begin()}, worth.tolist())
+
+    def _begin(self):
+        across = self._rng.integers(self.DECISIONS + 1, size=self._shape)
+        way = np.stack([across, self.DECISIONS - across], axis=2)  # [groups, members, 2]
+        self._way, self._age = way * self._rng.choice([-1, 1], way.shape), 0
+        return self._records(np.zeros(len(way)))
+
+    def _worth(self):
+        return 1 - np.abs(self._way).sum(axis=2).mean(axis=1) / self.DECISIONS
+
+    def _records(self, earned, done=False):
+        seen = self._way[:, self._own_first].reshape(-1, 2 * self.MEMBERS) / 4
+        groups = np.arange(len(seen)) // self.MEMBERS
+        return [
+            Record(agent, vector, done=done, group=group + 1, group_reward=float(earned[group]))
+            for agent, (vector, group) in enumerate(zip(vectors(seen), groups.tolist(), strict=True))
+        ]
+
+
+SCENES = {"balance": Balance, "camera": Camera, "choose": Choose, "oddities": Oddities, "teams": Teams}
