@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.fast.eager_sac import SoftBatch
 from sparring.spec import BehaviorSpec
 from sparring.steps import TERMINATED
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
@@ -31,6 +32,10 @@ def make_sac(name, **hyperparameters):
     return learner, collector, RandomLives(spec, 1)
 
 
+def gathered(learner, chains):
+    return SoftBatch.gather(learner.replayed(chains), torch.device("cpu"))
+
+
 @torch.no_grad()
 def slow_targets(learner, chain, window, n_step):
     """Walks one chain of rows step by step."""
@@ -54,7 +59,7 @@ def test_targets_equal_a_slow_loop_that_bootstraps_from_the_true_next_observatio
     window = 5 if name == "memory" else 1
     chains = learner.replay.follow(learner.replay.sample(80, window, game.rng), window + n_step)
 
-    targets = learner.q_targets(chains)
+    targets = learner.q_targets(gathered(learner, chains))
 
     slow = [each for chain in chains for each in slow_targets(learner, chain[chain >= 0], window, n_step)]
     np.testing.assert_allclose(targets[:, 0], slow, atol=1e-5)
@@ -84,11 +89,11 @@ def test_each_loss_is_the_mean_over_real_steps_whatever_the_padding():
     chains = learner.replay.follow(learner.replay.sample(10, 5, game.rng), 6)
     steps = (chains[:, 1:] >= 0).sum(axis=1)
 
-    together, _ = learner.losses(chains)
+    together = learner.losses(gathered(learner, chains))[0]
 
     assert len(set(steps)) > 1
     for name, loss in together.items():
-        alone = [learner.losses(chain[None])[0][name].item() for chain in chains]
+        alone = [learner.losses(gathered(learner, chain[None]))[0][name].item() for chain in chains]
         assert loss.item() == pytest.approx(np.average(alone, weights=steps), abs=1e-4)
 
 

@@ -25,9 +25,8 @@ def hybrid_policy():
     torch.manual_seed(0)
     gaussian = SquashedGaussian(torch.zeros(1, 2), torch.zeros(1, 2))
     chances = [0.2, 0.8], [0.1, 0.3, 0.6]
-    policy = SoftPolicy.draw(
-        ActionDistribution(gaussian, [Categorical(torch.tensor([each]).log()) for each in chances])
-    )
+    branches = [Categorical(torch.tensor([each]).log()) for each in chances]
+    policy = SoftPolicy.draw(ActionDistribution(gaussian, branches), torch.randn(1, 2))
     return policy, chances, gaussian.log_prob(policy.action.atanh()).sum().item()
 
 

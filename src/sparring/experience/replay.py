@@ -1,19 +1,32 @@
 """Replay: the linked table as a ring. `W` counts windows and `L` steps a window."""
 
 import logging
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 
 from sparring.errors import ConfigError
 from sparring.experience.table import Experience
+from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
-from sparring.steps import Array
+from sparring.steps import DECIDING, Array
 
 logger = logging.getLogger(__name__)
 
-_BLIND_DRAWS = 4  # rounds of guessing rows before the usable ones are listed
+_BLIND_DRAWS = 3  # rounds of guessing rows before the usable ones are listed
+
+
+class Replayed(NamedTuple):
+    """What one gradient step reads: the N real steps of W windows, with S reward streams."""
+
+    rows: Experience
+    chains: Array  # [W, L + n_step] each window and the rows that follow it, then -1
+    windows: Array  # [W, L] the rows of the steps, then -1
+    earned: Array  # [N, S] up to `n_step` discounted rewards
+    weight: Array  # [N, S] of the value that follows them
+    landing: Array  # [N] where that value is read, as an index into the flattened `chains`
+    noise: Array  # [N, A] standard normal, for the policy to draw its continuous actions with
 
 
 class Replay:
@@ -61,42 +74,31 @@ class Replay:
 
     def add(self, table: Experience) -> None:
         """Store a drained table. Tables must come in order: the rows that it carried over are stored already."""
-        carried = int(np.count_nonzero(table.exchange <= self._last_exchange))  # They come first.
-        known = [self._open[agent] for agent in table.agent[:carried].tolist()]
-        number = np.concatenate([np.array(known, np.int64), self.added + np.arange(len(table) - carried)])
-        self.added += len(table) - carried
-        self._last_exchange = int(table.exchange.max(initial=self._last_exchange))
-
-        survives = number >= self.added - self.capacity
-        place, fresh = number % self.capacity, carried + np.flatnonzero(survives[carried:])
-        for ring, column in zip(self.rows.columns().values(), table.columns().values(), strict=True):
-            ring[place[fresh]] = column[fresh]
-        successor = np.where(table.successor < 0, -1, place[table.successor])
-        self.rows.successor[place[survives]] = successor[survives]
-        waiting = table.open_rows()
-        self._open = dict(zip(table.agent[waiting].tolist(), number[waiting].tolist(), strict=True))
+        carried = int(table.exchange.searchsorted(self._last_exchange, "right"))  # They come first.
+        known = np.array([self._open[agent] for agent in table.agent[:carried].tolist()], np.int64)
+        if fresh := len(table) - carried:
+            self.added, self._last_exchange = self.added + fresh, int(table.exchange[-1])
+        self._copy_last(table, min(fresh, self.capacity))
+        waiting = _relink(table.agent, table.successor, table.ending, known, self.added, self.rows.successor)
+        self._open = dict(waiting.tolist())
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Array:
         """[count] first rows of windows, uniformly and with replacement; none if no row has an outcome.
 
         Windows begin at multiples of `length` within an episode, so every step is equally likely to be in one.
         """
-        found = np.empty(0, np.int64)
         for _ in range(_BLIND_DRAWS):
-            found = np.append(found, self._starts(rng.integers(len(self), size=2 * count * length), length))
-            if len(found) >= count:
-                return found[:count]
-        usable = self._starts(np.arange(len(self)), length)
+            guesses = rng.random(3 * count * length)
+            found = _guess_starts(guesses, len(self), self.rows.successor, self.rows.age, length, count)
+            if len(found) == count:
+                return found
+        successor, age = self.rows.successor[: len(self)], self.rows.age[: len(self)]
+        usable = np.flatnonzero((successor >= 0) & (age % length == 0))
         return rng.choice(usable, count) if len(usable) else usable
 
     def follow(self, starts: Array, length: int) -> Array:
         """[W, L] each start and its successors, endings and open rows included, then -1."""
-        chains = np.full((len(starts), length), -1)
-        chains[:, 0] = starts
-        for step in range(1, length):
-            before = chains[:, step - 1]
-            chains[:, step] = np.where(before >= 0, self.rows.successor[before], -1)
-        return chains
+        return _follow(self.rows.successor, starts, length)
 
     def state_dict(self) -> dict[str, Any]:
         """Views of the stored rows, by column name."""
@@ -118,5 +120,65 @@ class Replay:
         new_place[kept] = np.arange(len(kept))
         self.rows.successor[: len(kept)] = new_place[self.rows.successor[: len(kept)]]
 
-    def _starts(self, rows: Array, length: int) -> Array:
-        return rows[(self.rows.successor[rows] >= 0) & (self.rows.age[rows] % length == 0)]
+    def _copy_last(self, table: Experience, count: int) -> None:
+        """Make the table's last rows the ring's newest: one slice, or two where the ring wraps round."""
+        while count:
+            start = (self.added - count) % self.capacity
+            size, first = min(count, self.capacity - start), len(table) - count
+            place, rows = slice(start, start + size), slice(first, first + size)
+            for ring, column in zip(self.rows.arrays(), table.arrays(), strict=True):
+                ring[place] = column[rows]
+            count -= size
+
+
+@kernel
+def transitions_in(chains: Array) -> tuple[Array, Array]:
+    """The rows that have a successor in their chain: as a matrix with -1 elsewhere, and chain after chain."""
+    padded = np.empty((len(chains), chains.shape[1] - 1), np.int64)
+    real, count = np.empty(padded.size, np.int64), 0
+    for chain in range(len(chains)):
+        for step in range(padded.shape[1]):
+            padded[chain, step] = real[count] = chains[chain, step] if chains[chain, step + 1] >= 0 else -1
+            count += real[count] >= 0
+    return padded, real[:count]
+
+
+@kernel
+def _relink(agent: Array, successor: Array, ending: Array, known: Array, added: int, ring: Array) -> Array:
+    """Write a table's links into the `ring` of successors. Returns [open rows, 2] agents and row numbers.
+
+    `known` numbers the table's first rows. The others are the last of all `added` rows.
+    """
+    waiting, count = np.empty((len(agent), 2), np.int64), 0
+    first = added - len(agent)  # A successor is never one of the known rows.
+    for row in range(len(agent)):
+        number = known[row] if row < len(known) else first + row
+        if number >= added - len(ring):
+            ring[number % len(ring)] = -1 if successor[row] < 0 else (first + successor[row]) % len(ring)
+        if successor[row] < 0 and ending[row] == DECIDING:
+            waiting[count, 0], waiting[count, 1] = agent[row], number
+            count += 1
+    return waiting[:count]
+
+
+@kernel
+def _guess_starts(uniform: Array, stored: int, successor: Array, age: Array, length: int, most: int) -> Array:
+    """Turn uniform noise into rows, and keep up to `most` of those at which a window begins."""
+    found, count = np.empty(most, np.int64), 0
+    for guess in uniform:
+        row = int(guess * stored)
+        if count < most and successor[row] >= 0 and age[row] % length == 0:
+            found[count] = row
+            count += 1
+    return found[:count]
+
+
+@kernel
+def _follow(successor: Array, starts: Array, length: int) -> Array:
+    chains = np.empty((len(starts), length), np.int64)
+    for chain, start in enumerate(starts):
+        row = start
+        for step in range(length):
+            chains[chain, step] = row
+            row = successor[row] if row >= 0 else -1
+    return chains

@@ -6,6 +6,7 @@ next observation are read at the successor. An ending is a row with no action.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -75,8 +76,12 @@ class Experience:
 
     def map(self, change: Callable[[Array], Array]) -> Self:
         """Apply one function to every column."""
-        columns = {name: change(getattr(self, name)) for name in _PLAIN_COLUMNS}
+        columns = dict(zip(_PLAIN_COLUMNS, map(change, _plain_columns(self)), strict=True))
         return type(self)(observations=[change(sensor) for sensor in self.observations], **columns)
+
+    def arrays(self) -> tuple[Array, ...]:
+        """The values of `columns`, at a fraction of its cost."""
+        return *_plain_columns(self), *self.observations
 
     def columns(self) -> dict[str, Array]:
         """Every column by name, each sensor as one of its own."""
@@ -99,6 +104,7 @@ class Experience:
 
 
 _PLAIN_COLUMNS = [field.name for field in fields(Experience) if field.name != "observations"]
+_plain_columns = attrgetter(*_PLAIN_COLUMNS)
 
 
 class Table:

@@ -7,15 +7,18 @@ from torch import nn
 from sparring.errors import ConfigError
 from sparring.experience.samples import Samples
 from sparring.fast.eager import EagerActor, EagerDescent, Loss
+from sparring.fast.eager_sac import EagerSAC, SoftStep
 from sparring.fast.fused_actor import FusedActor
 from sparring.fast.fused_ppo import FusedPPO
+from sparring.fast.fused_sac import FusedSAC
 from sparring.fast.lstm import fused_unroll
 from sparring.fast.plain import is_plain
-from sparring.fast.protocols import Actor, Descent, SamplesT_contra
+from sparring.fast.protocols import Actor, Descent, SamplesT_contra, SoftDescent
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
 from sparring.nets.memory import Memory
 from sparring.nets.policy import Policy
+from sparring.nets.soft_critics import SoftNetworks
 
 
 def choose_device(policy: Policy, requested: str | None) -> torch.device:
@@ -47,6 +50,14 @@ def choose_ppo_descent(network: ActorCritic, optimizer: FlatAdam, loss: Loss[Sam
     return (
         FusedPPO(network, optimizer) if _fusable(network.policy) else choose_descent(network, optimizer, loss)
     )
+
+
+def choose_sac_descent(networks: SoftNetworks, step: SoftStep) -> SoftDescent:
+    """The fastest way to take SAC's `step`."""
+    if _fusable(networks.policy):
+        return FusedSAC(networks)
+    choose_unroll(nn.ModuleList([networks.policy, networks.critics, networks.target.network]))
+    return EagerSAC(step, next(networks.policy.parameters()).device)
 
 
 def choose_descent(

@@ -30,7 +30,7 @@ class Targets(NamedTuple):
 
 
 @kernel
-def _log_softmax(logits: Array, allowed: Array, log_probs: Array) -> None:
+def log_softmax(logits: Array, allowed: Array, log_probs: Array) -> None:
     """Fill one row of one branch: -inf where forbidden, and uniform if nothing is allowed."""
     top, total = -np.inf, 0.0
     for choice in range(len(logits)):
@@ -100,7 +100,7 @@ def choose_discrete(
         start = 0
         for branch, size in enumerate(branches):
             log_probs = scratch[:size]
-            _log_softmax(outputs[row, first_logit + start :][:size], masks[row, start:], log_probs)
+            log_softmax(outputs[row, first_logit + start :][:size], masks[row, start:], log_probs)
             choice = int(log_probs.argmax()) if deterministic else _pick(log_probs, uniform[row, branch])
             chosen[row, branch], log_prob[row, first_component + branch] = choice, log_probs[choice]
             start += size
@@ -176,7 +176,7 @@ def categorical_gradient(
         for branch, size in enumerate(branches):
             active, taken = targets.active[row, continuous + branch], targets.discrete[row, branch]
             log_probs, first = scratch[:size], continuous + start
-            _log_softmax(outputs[index, first : first + size], targets.masks[row, start:], log_probs)
+            log_softmax(outputs[index, first : first + size], targets.masks[row, start:], log_probs)
             log_ratio = log_probs[taken] - targets.log_prob[row, continuous + branch]
             gain, slope = _surrogate(log_ratio, targets.advantage[row], epsilon)
             spread = 0.0

@@ -1,7 +1,9 @@
 """The two seams at which an accelerator can stand in for PyTorch."""
 
+from collections.abc import Iterable
 from typing import Protocol, TypeVar
 
+from sparring.experience.replay import Replayed
 from sparring.experience.samples import Coefficients
 from sparring.experience.table import Decisions
 from sparring.steps import Array
@@ -28,3 +30,12 @@ class Descent(Protocol[SamplesT_contra]):
         self, samples: SamplesT_contra, minibatches: Array, coefficients: Coefficients
     ) -> dict[str, float]:
         """Step once for each of the [minibatches, W, L] windows. Returns the mean of each term of the loss."""
+
+
+class SoftDescent(Protocol):
+    """Takes SAC's gradient steps."""
+
+    name: str
+
+    def __call__(self, draws: Iterable[Replayed], learning_rate: float) -> list[float]:
+        """Step every network once for each draw. Returns the sums of the figures that `ops/soft.py` lists."""

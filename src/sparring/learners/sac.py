@@ -1,6 +1,5 @@
 """Soft actor-critic (Haarnoja et al., 2018) in ML-Agents' form: a state value with a target, and twin Qs."""
 
-import copy
 import math
 from typing import Any
 
@@ -12,17 +11,17 @@ from torch.nn import functional as F
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import SACHyperparameters
 from sparring.errors import ConfigError
-from sparring.experience.replay import Replay
+from sparring.experience.replay import Replay, Replayed, transitions_in
 from sparring.experience.table import Experience, Table
-from sparring.experience.windows import Minibatch
-from sparring.fast.choose import choose_device, choose_unroll
+from sparring.fast.choose import choose_device, choose_sac_descent
+from sparring.fast.eager_sac import SoftBatch
 from sparring.learners.protocol import Metrics
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
-from sparring.nets.soft_critics import SoftCritics
+from sparring.nets.soft_critics import SoftCritics, SoftNetworks, Target
 from sparring.ops.returns import n_step_returns
 from sparring.ops.schedules import LEARNING_RATE_FLOOR, scheduled
-from sparring.ops.soft import SoftPolicy, entropy_targets, taken_value
+from sparring.ops.soft import FIGURES, SoftPolicy, entropy_targets, explained_variance, taken_value
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
 from sparring.steps import Array
@@ -30,6 +29,8 @@ from sparring.steps import Array
 
 class SAC:
     """A `Learner`. Call `replay.reserve()` before it learns."""
+
+    NOT_CAPTURED = ("networks", "_descent", "_tags")
 
     def __init__(
         self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
@@ -39,94 +40,93 @@ class SAC:
         self._window = settings.network_settings.window
         self.policy = Policy(spec, settings.network_settings, squashed=True)
         self.critics = SoftCritics(spec, settings.network_settings, len(settings.reward_signals))
-        self.target = copy.deepcopy(self.critics.value).requires_grad_(False)
         parts = bool(spec.continuous) + len(spec.branches)
         self.alphas = nn.ParameterDict({"log": torch.full((parts,), math.log(self._hyper.init_entcoef))})
         trained = {"policy": self.policy, "critics": self.critics, "alphas": self.alphas}
         self._device = choose_device(self.policy, device)
-        choose_unroll(nn.ModuleList([*trained.values(), self.target]).to(self._device))
-        self._optimizers = {name: FlatAdam(module) for name, module in trained.items()}
+        self._optimizers = {name: FlatAdam(module.to(self._device)) for name, module in trained.items()}
+        target = Target(self.critics, self._optimizers["critics"], self._hyper.tau)
+        self.target = target.network
+        self.networks = SoftNetworks(self.policy, self.critics, target, self._optimizers)
+        self._descent = choose_sac_descent(self.networks, self.step)
+        self.method = self._descent.name
         self.replay = Replay(spec, self.policy.memory_size, self._hyper.buffer_size)
-        self.method = f"PyTorch on {self._device}"
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [*self._optimizers.values(), *self.streams.optimizers.values()]
+        self._tags = [*FIGURES, *(f"Policy/{name.capitalize()} Value" for name in self.streams.names)]
         self.updates = 0
         self._unspent_steps = self._unspent_reward_steps = 0.0
+        _compile_replay(spec)
 
     def ready(self, table: Table) -> bool:
         return table.transitions >= self._hyper.steps_per_update - self._unspent_steps
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        hyper, steps = self._hyper, len(experience.transitions())
-        metrics = self._store(experience)
+        hyper, transitions = self._hyper, experience.transitions()
+        metrics, steps = self._store(experience, transitions), len(transitions)
         # By what is stored and not by the step, so that a resume without its replay warms up again.
         if len(self.replay) < min(max(hyper.buffer_init_steps, hyper.batch_size), hyper.buffer_size):
             return metrics
         updates, self._unspent_steps = divmod(self._unspent_steps + steps, hyper.steps_per_update)
         progress = step / self._settings.max_steps
         rate = scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
-        for _ in range(int(updates)):
-            figures = self.update(rate)
-            metrics |= {tag: metrics.get(tag, 0.0) + figure / updates for tag, figure in figures.items()}
+        if updates:
+            metrics |= self.update(rate, int(updates))
         return metrics | self._train_reward_models(steps) | {"Policy/Learning Rate": rate}
 
-    def update(self, learning_rate: float) -> Metrics:
-        """One gradient step of every network."""
-        losses, figures = self.losses(self._sample())
+    def update(self, learning_rate: float, count: int = 1) -> Metrics:
+        """Take `count` gradient steps of every network. Returns the means of their figures."""
+        sums = self._descent((self.replayed(self._sample()) for _ in range(count)), learning_rate)
+        self.updates += count
+        means, named = [total / count for total in sums], len(self._tags)
+        return dict(zip(self._tags, means, strict=False)) | _alpha_tags(means[named:], self.policy.spec)
+
+    def replayed(self, chains: Array) -> Replayed:
+        """Work out the rewards along [W, L + n_step] chains of replayed rows."""
+        rows, (padded, steps) = self.replay.rows, transitions_in(chains)
+        earned, weight, landing = n_step_returns(*self.streams.for_agents(rows, steps), chains, self._window)
+        noise = self._rng.standard_normal((len(landing), self.policy.spec.continuous), np.float32)
+        return Replayed(rows, chains, padded[:, : self._window], earned, weight, landing, noise)
+
+    def step(self, batch: SoftBatch, learning_rate: float) -> Tensor:
+        """One gradient step, which `fast/fused_sac.py` restates. Returns the figures that `ops/soft.py` lists."""
+        losses, figures, levels = self.losses(batch)
         # The policy's loss runs through the critics, so they must not move before it has its gradient.
         for name, optimizer in self._optimizers.items():
             optimizer.descend(losses[name], learning_rate)
-        self._move_target()
-        self.updates += 1
-        return figures
+        self.networks.target.move()
+        return torch.cat([figures, self._optimizers["policy"].gradients.norm()[None], levels])
 
-    def losses(self, chains: Array) -> tuple[dict[str, Tensor], Metrics]:
-        """Each optimiser's loss, and figures to report, on [W, L + n_step] chains of replayed rows."""
-        rows, spec, critics = self.replay.rows, self.policy.spec, self.critics
-        batch = Minibatch(_transitions(chains)[:, : self._window], self._device)
-        inputs = self.policy.inputs([batch.steps(sensor) for sensor in rows.observations])
-        masks = batch.steps(rows.masks)
-        windows = batch.starts(rows.memory), batch.filled
-        now = SoftPolicy.draw(self.policy.over_windows(inputs, masks, *windows))
-        taken, choices = batch.steps(rows.continuous).tanh(), batch.steps(rows.discrete)
-        q1_taken, q1_now = critics.q1(inputs, *windows, [taken, now.action])
-        q2_taken, q2_now = critics.q2(inputs, *windows, [taken, now.action.detach()])
+    def losses(self, batch: SoftBatch) -> tuple[dict[str, Tensor], Tensor, Tensor]:
+        """Each optimiser's loss; the figures before the gradient's norm; and those after it."""
+        spec, critics = self.policy.spec, self.critics
+        inputs, windows = self.policy.inputs(batch.now.observations), (batch.now.memory, batch.now.filled)
+        now = SoftPolicy.draw(self.policy.over_windows(inputs, batch.masks, *windows), batch.noise)
+        taken = batch.continuous.tanh()
+        q1_all, q1_now = critics.q1(inputs, *windows, [taken, now.action])
+        q2_all, q2_now = critics.q2(inputs, *windows, [taken, now.action.detach()])
+        q1, q2 = (taken_value(q, batch.discrete, spec.branches) for q in (q1_all, q2_all))
         value, log_alpha = critics.value(inputs, *windows), self.alphas["log"]
-        alpha, target = log_alpha.detach().exp(), self.q_targets(chains)
+        alpha, target = log_alpha.detach().exp(), self.q_targets(batch)
 
-        q1, q2 = (
-            0.5 * F.mse_loss(taken_value(q, choices, spec.branches), target) for q in (q1_taken, q2_taken)
-        )
         with torch.no_grad():
             soft_value = now.state_value(q1_now, q2_now, alpha)
-            surplus = (now.entropy - entropy_targets(spec.continuous, spec.branches, masks)).mean(dim=0)
+            entropy = now.entropy.mean(dim=0)
+            surplus = entropy - entropy_targets(spec.continuous, spec.branches, batch.masks).mean(dim=0)
+        q1_loss, q2_loss = 0.5 * F.mse_loss(q1, target), 0.5 * F.mse_loss(q2, target)
         value_loss, policy_loss = 0.5 * F.mse_loss(value, soft_value), now.loss(q1_now, alpha)
-        figures = {
-            "Losses/Policy Loss": policy_loss.item(),
-            "Losses/Value Loss": value_loss.item(),
-            "Losses/Q1 Loss": q1.item(),
-            "Losses/Q2 Loss": q2.item(),
-            "Policy/Entropy": now.entropy.sum(dim=1).mean().item(),
-            **self.streams.tags("Policy/{} Value", value.numpy(force=True)),
-            **_alpha_tags(alpha.tolist(), spec),
-        }
-        losses = {"policy": policy_loss, "critics": q1 + q2 + value_loss, "alphas": log_alpha @ surplus}
-        return losses, figures
+        critics_loss = q1_loss + q2_loss + value_loss
+        losses = {"policy": policy_loss, "critics": critics_loss, "alphas": log_alpha @ surplus}
+        with torch.no_grad():
+            terms = policy_loss, value_loss, q1_loss, q2_loss, entropy.sum(), explained_variance(q1, target)
+            return losses, torch.stack(terms), torch.cat([value.mean(dim=0), alpha])
 
     @torch.no_grad()
-    def q_targets(self, chains: Array) -> Tensor:
+    def q_targets(self, batch: SoftBatch) -> Tensor:
         """[N, S] up to `n_step` rewards, then the target's value of the row that they lead to."""
-        rows, steps = self.replay.rows, _transitions(chains)
-        rewards, discounts = np.zeros((2, *steps.shape, len(self.streams)), np.float32)
-        rewards[steps >= 0], discounts[steps >= 0] = self.streams.for_agents(rows, steps[steps >= 0])
-        earned, weight, landing = n_step_returns(rewards, discounts, steps >= 0, self._window)
-        window = (steps[:, : self._window] >= 0).nonzero()[0]
-        if self.policy.memory_size:  # The target has to live through the window too.
-            place = (chains >= 0).cumsum().reshape(chains.shape) - 1
-            future = self._target_values(chains)[place[window, landing]]
-        else:
-            future = self._target_values(chains[window, landing][:, None])
-        return torch.from_numpy(earned + weight * future).to(self._device)
+        later = batch.later
+        values = self.target(self.policy.inputs(later.observations), later.memory, later.filled)
+        return batch.earned + batch.weight * values[batch.landing]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -142,9 +142,8 @@ class SAC:
         optimizers = {f"{name} optimizer": optimizer for name, optimizer in self._optimizers.items()}
         return {"critics": self.critics, "target": self.target, "alphas": self.alphas, **optimizers}
 
-    def _store(self, experience: Experience) -> Metrics:
+    def _store(self, experience: Experience, transitions: Array) -> Metrics:
         """Rewards are worked out afresh whenever a step is replayed. These ones are only for the report."""
-        transitions = experience.transitions()
         self.policy.inputs.observe(experience.observations, transitions)
         self.replay.add(experience)
         if not self.streams.models:
@@ -155,6 +154,8 @@ class SAC:
     def _train_reward_models(self, steps: int) -> Metrics:
         owed, each = self._unspent_reward_steps + steps, self._hyper.reward_signal_steps_per_update
         updates, self._unspent_reward_steps = divmod(owed, each)
+        if not self.streams.models:
+            return {}
         draws = (self.replay.sample(self._hyper.batch_size, 1, self._rng) for _ in range(int(updates)))
         return self.streams.learn(self.replay.rows, draws)
 
@@ -168,20 +169,15 @@ class SAC:
             )
         return self.replay.follow(starts, self._window + self._hyper.n_step)
 
-    def _target_values(self, chains: Array) -> Array:
-        rows, batch = self.replay.rows, Minibatch(chains, self._device)
-        inputs = self.policy.inputs([batch.steps(sensor) for sensor in rows.observations])
-        return self.target(inputs, batch.starts(rows.memory), batch.filled).numpy(force=True)
 
-    @torch.no_grad()
-    def _move_target(self) -> None:
-        for target, value in zip(self.target.parameters(), self.critics.value.parameters(), strict=True):
-            target.lerp_(value, self._hyper.tau)
-
-
-def _transitions(chains: Array) -> Array:
-    """The rows that have a successor in their chain, and -1 elsewhere. One column shorter."""
-    return np.where(chains[:, 1:] >= 0, chains[:, :-1], -1)
+def _compile_replay(spec: BehaviorSpec) -> None:
+    """Run the kernels that every update needs on one blank step, so that the first does not wait for them."""
+    replay = Replay(spec, 0, 2)
+    replay.rows = Experience.blank(spec, 0, 2)
+    replay.add(Experience.rehearsal(spec, 0))
+    chains = replay.follow(replay.sample(1, 1, np.random.default_rng(0)), 2)
+    rewards = np.zeros((len(transitions_in(chains)[1]), 1), np.float32)
+    n_step_returns(rewards, rewards, chains, 1)
 
 
 def _alpha_tags(alphas: list[float], spec: BehaviorSpec) -> Metrics:

@@ -4,15 +4,19 @@ With memory, a critic starts a window from the *policy's* stored memory. Replay 
 that one tells it the episode so far, which zeros would not.
 """
 
+import copy
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sparring.config.network import NetworkSettings
 from sparring.nets.body import Body
+from sparring.nets.flat import FlatAdam
 from sparring.nets.heads import value_heads
 from sparring.nets.layers import SwishStack
+from sparring.nets.policy import Policy
 from sparring.spec import BehaviorSpec
 
 
@@ -70,3 +74,31 @@ class SoftCritics(nn.Module):
         super().__init__()
         self.q1, self.q2 = (ActionValue(spec, settings, streams) for _ in range(2))
         self.value = StateValue(spec, settings, streams)
+
+
+class Target:
+    """A copy of the state value that trails it. Its weights are one flat buffer, laid out like the original's."""
+
+    def __init__(self, critics: SoftCritics, optimizer: FlatAdam, tau: float) -> None:
+        self.network, self.tau = copy.deepcopy(critics.value), tau
+        trained = [parameter for parameter in critics.value.parameters() if parameter.requires_grad]
+        start = int(trained[0].storage_offset())
+        self.followed = optimizer.values[start:]  # The state value is the last of the critics.
+        self.values = self.followed.clone()
+        copies = (parameter for parameter in self.network.parameters() if parameter.requires_grad)
+        for own, original in zip(copies, trained, strict=True):
+            offset = original.storage_offset() - start
+            own.data = self.values.as_strided(original.shape, original.stride(), offset)
+        self.network.requires_grad_(False)
+
+    def move(self) -> None:
+        self.values.lerp_(self.followed, self.tau)
+
+
+class SoftNetworks(NamedTuple):
+    """All that a gradient step changes."""
+
+    policy: Policy
+    critics: SoftCritics
+    target: Target
+    optimizers: dict[str, FlatAdam]  # of "policy", "critics" and "alphas", which holds their logarithms

@@ -48,25 +48,37 @@ def standardized(values: Array) -> Array:
     return ((precise - precise.mean()) / (precise.std() + 1e-10)).astype(np.float32)
 
 
-def n_step_returns(reward: Array, discount: Array, real: Array, length: int) -> tuple[Array, Array, Array]:
+@kernel
+def n_step_returns(reward: Array, discount: Array, chains: Array, length: int) -> tuple[Array, Array, Array]:
     """Sum up to `n` rewards from each of the first `length` steps of W chains, stopping where a chain does.
 
     Args:
-        reward: [W, length + n - 1, S], 0 at padding.
-        discount: the same shape: gamma, or 0 where the episode ends for good.
-        real: [W, length + n - 1] false at the padding, which comes last.
+        reward: [T, S] for the rows that have a successor in their chain, chain after chain.
+        discount: [T, S] gamma, or 0 where the episode ends for good.
+        chains: [W, length + n] consecutive rows, then -1.
         length: how many steps of each chain to answer for.
 
     Returns:
         For the R real steps among those, chain after chain: the [R, S] discounted sums, the [R, S] weights of
-        the values that follow, and the [R] places in the chains where those values are to be read.
+        the values that follow, and the [R] places in the flattened chains where those values are to be read.
     """
-    earned, weight = np.zeros_like(reward[:, :length]), np.ones_like(reward[:, :length])
-    landing = np.tile(np.arange(length), (len(reward), 1))
-    for ahead in range(real.shape[1] - length + 1):
-        steps = slice(ahead, ahead + length)
-        earned += weight * reward[:, steps]
-        weight *= np.where(real[:, steps, None], discount[:, steps], np.float32(1))
-        landing += real[:, steps]
-    asked = real[:, :length]
-    return earned[asked], weight[asked], landing[asked]
+    width, most, streams = chains.shape[1], len(chains) * length, reward.shape[1]
+    earned, weight = np.empty((most, streams), np.float32), np.empty((most, streams), np.float32)
+    landing = np.empty(most, np.int64)
+    count = first = 0
+    for chain in range(len(chains)):
+        steps = 0
+        while steps + 1 < width and chains[chain, steps + 1] >= 0:
+            steps += 1
+        for start in range(min(length, steps)):
+            stop = min(start + width - length, steps)
+            for stream in range(streams):
+                total, share = 0.0, 1.0
+                for step in range(first + start, first + stop):
+                    total += share * reward[step, stream]
+                    share *= discount[step, stream]
+                earned[count, stream], weight[count, stream] = total, share
+            landing[count] = chain * width + stop
+            count += 1
+        first += steps
+    return earned[:count], weight[:count], landing[:count]

@@ -11,7 +11,18 @@ from torch import Tensor
 
 from sparring.ops.distributions import ActionDistribution
 
-_DISCRETE_TARGET_SHARE = 0.2  # of a branch's greatest possible entropy
+DISCRETE_TARGET_SHARE = 0.2  # of a branch's greatest possible entropy
+LEAST_VARIANCE = 1e-8  # Targets that vary less leave nothing to explain.
+# A step's figures begin with these. Each stream's mean value follows, and then each part's alpha.
+FIGURES = (
+    "Losses/Policy Loss",
+    "Losses/Value Loss",
+    "Losses/Q1 Loss",
+    "Losses/Q2 Loss",
+    "Policy/Entropy",
+    "Policy/Explained Variance",
+    "Policy/Gradient Norm",
+)
 
 
 class SoftPolicy(NamedTuple):
@@ -23,13 +34,14 @@ class SoftPolicy(NamedTuple):
     branches: int
 
     @classmethod
-    def draw(cls, distribution: ActionDistribution) -> Self:
+    def draw(cls, distribution: ActionDistribution, noise: Tensor) -> Self:
+        """`noise` is [N, A] and standard normal."""
         gaussian, branches = distribution
         entropies = [branch.entropy() for branch in branches]
         if gaussian is None:
             action = entropies[0][:, :0]
         else:
-            sample = gaussian.sample()
+            sample = gaussian.mean + gaussian.log_std.exp() * noise
             action = gaussian.for_game(sample)
             entropies.insert(0, -gaussian.log_prob(sample).sum(dim=1, keepdim=True))
         shares = [branch.logits.softmax(dim=1) for branch in branches] or [torch.ones_like(entropies[0])]
@@ -55,8 +67,15 @@ def taken_value(q: Tensor, discrete: Tensor, branches: tuple[int, ...]) -> Tenso
     """[N, S] the mean over branches of [N, S, K] action values at the [N, B] choices."""
     if not branches:
         return q[:, :, 0]
-    starts = discrete.new_tensor([0, *branches[:-1]]).cumsum(dim=0)
-    return q.gather(2, (discrete + starts)[:, None].expand(-1, q.shape[1], -1)).mean(dim=2)
+    choices = discrete[:, None].expand(-1, q.shape[1], -1).split(1, dim=2)
+    taken = [part.gather(2, choice) for part, choice in zip(q.split(branches, dim=2), choices, strict=True)]
+    return torch.cat(taken, dim=2).mean(dim=2)
+
+
+def explained_variance(estimate: Tensor, target: Tensor) -> Tensor:
+    """The share of the variance of [N, S] targets, summed over streams, that the estimates account for."""
+    total, left = (values.var(dim=0, correction=0).sum() for values in (target, target - estimate))
+    return torch.where(total > LEAST_VARIANCE, 1 - left / total, 0.0)
 
 
 def entropy_targets(continuous: int, branches: tuple[int, ...], masks: Tensor) -> Tensor:
@@ -67,5 +86,5 @@ def entropy_targets(continuous: int, branches: tuple[int, ...], masks: Tensor) -
     targets = [torch.full((len(masks),), -float(continuous), device=masks.device)] if continuous else []
     for size, allowed in zip(branches, masks.split(branches, dim=1) if branches else (), strict=True):
         choices = allowed.sum(dim=1)
-        targets.append(_DISCRETE_TARGET_SHARE * torch.where(choices > 0, choices, size).log())
+        targets.append(DISCRETE_TARGET_SHARE * torch.where(choices > 0, choices, size).log())
     return torch.stack(targets, dim=1)

@@ -1,0 +1,282 @@
+"""SAC's gradient step with an explicit backward pass. It restates `SAC.step`; the letters are `ops/soft.py`'s.
+
+A *tower* is [D + 1, 4]: the places of D Swish layers in a flat buffer, and last that of their head.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from torch import nn
+
+from sparring.experience.replay import Replayed
+from sparring.experience.table import Experience
+from sparring.fast import sac_kernels as soft
+from sparring.fast.elementwise import adam
+from sparring.fast.layer_kernels import head_backward, head_forward, locate, stack_backward, stack_forward
+from sparring.fast.plain import PlainInputs
+from sparring.nets.body import Body
+from sparring.nets.soft_critics import SoftNetworks
+from sparring.ops.compiled import kernel
+from sparring.ops.soft import FIGURES
+from sparring.steps import Array
+
+_POLICY_LOSS, _VALUE_LOSS, _Q1_LOSS, _Q2_LOSS, _ENTROPY, _EXPLAINED, _NORM = range(len(FIGURES))
+
+
+class _Network(NamedTuple):
+    tower: Array
+    values: Array  # the whole flat buffer that it lies in
+    gradients: Array
+
+
+class _Model(NamedTuple):
+    policy: _Network
+    q1: _Network
+    q2: _Network
+    value: _Network
+    target: _Network
+    spread: Array  # [4] the policy's second head
+    log_alpha: Array  # [parts]
+    d_log_alpha: Array
+    branches: Array  # [B] sizes
+
+
+class _Batch(NamedTuple):
+    inputs: Array  # [2 N, F] normalised and joined: the steps, then the rows that their rewards lead to
+    masks: Array
+    taken: Array  # [N, A] in the game's scale
+    discrete: Array
+    noise: Array
+    earned: Array
+    weight: Array
+
+
+class FusedSAC:
+    """A `SoftDescent` for plain networks."""
+
+    name = "fused CPU kernels"
+
+    def __init__(self, networks: SoftNetworks) -> None:
+        self._inputs, self._model = PlainInputs(networks.policy), _model(networks)
+        self._optimizers = [
+            (each, [part.numpy() for part in (each.values, each.gradients, each.means, each.squares)])
+            for each in (networks.optimizers[name] for name in ("policy", "critics", "alphas"))
+        ]
+        target = networks.target
+        self._target = target.values.numpy(), target.followed.numpy(), target.tau
+        self._streams = target.network.heads.out_features
+        self._figures = len(FIGURES) + self._streams + len(self._model.log_alpha)
+        self._scratch = np.empty((0, 0, 0, 0), np.float32)
+        self._compile(Experience.blank(networks.policy.spec, 0, 1))
+
+    def __call__(self, draws: Iterable[Replayed], learning_rate: float) -> list[float]:
+        figures = np.zeros(self._figures)
+        for draw in draws:
+            self._differentiate(draw, figures)
+            for optimizer, state in self._optimizers:
+                if _descend(*state, optimizer.steps + 1, float(learning_rate)):
+                    optimizer.steps += 1
+                else:
+                    optimizer.skipped += 1
+            _follow(*self._target)
+        return figures.tolist()
+
+    def _differentiate(self, draw: Replayed, figures: Array) -> None:
+        rows, steps = draw.rows, draw.windows[:, 0]
+        both = np.concatenate([steps, draw.chains.take(draw.landing)])
+        inputs = self._inputs([sensor.take(both, 0) for sensor in rows.observations])
+        actions = (
+            rows.masks.take(steps, 0),
+            np.tanh(rows.continuous.take(steps, 0)),
+            rows.discrete.take(steps, 0),
+        )
+        if self._scratch.shape[2] != len(steps):
+            tower = self._model.policy.tower
+            self._scratch = np.empty((4, len(tower) - 1, len(steps), tower[0, 3]), np.float32)
+        batch = _Batch(inputs, *actions, draw.noise, draw.earned, draw.weight)
+        _gradients(self._model, batch, self._scratch, figures)
+
+    def _compile(self, blank: Experience) -> None:
+        """Call each kernel once in a way that moves no weight, so that the first update does not wait."""
+        chains, rewards = np.zeros((1, 2), np.int64), np.zeros((1, self._streams), np.float32)
+        draw = Replayed(blank, chains, chains[:, :1], rewards, rewards, chains[:, 0], blank.continuous)
+        self._differentiate(draw, np.zeros(self._figures))
+        nothing = np.zeros(0, np.float32)
+        _descend(nothing, nothing, nothing, nothing, 1, 0.0)
+        _follow(nothing, nothing, self._target[2])
+
+
+def _model(networks: SoftNetworks) -> _Model:
+    policy, critics, target, optimizers = networks
+    own, shared, alphas = (
+        (optimizers[name].values.numpy(), optimizers[name].gradients.numpy())
+        for name in ("policy", "critics", "alphas")
+    )
+    trailing, parts = target.values.numpy(), bool(policy.spec.continuous) + len(policy.spec.branches)
+    return _Model(
+        _Network(_tower(policy.body, policy.heads.output), *own),
+        _Network(_tower(critics.q1.body, critics.q1.heads), *shared),
+        _Network(_tower(critics.q2.body, critics.q2.heads), *shared),
+        _Network(_tower(critics.value.body, critics.value.heads), *shared),
+        _Network(_tower(target.network.body, target.network.heads), trailing, trailing[:0]),
+        spread=np.zeros(4, np.int64) if policy.heads.spread is None else locate(policy.heads.spread),
+        log_alpha=alphas[0][:parts],
+        d_log_alpha=alphas[1][:parts],
+        branches=np.array(policy.spec.branches, np.int64),
+    )
+
+
+def _tower(body: Body, head: nn.Module) -> Array:
+    return np.stack([locate(layer) for layer in (*body.stack.layers, head)])
+
+
+@kernel
+def _gradients(model: _Model, batch: _Batch, scratch: Array, figures: Array) -> None:
+    """Store the gradients of all three losses, and add to the `figures`.
+
+    `scratch` is [4, D, N, H]: units and slopes of the policy, and of whichever critic is at work.
+    """
+    (count, continuous), streams = batch.noise.shape, batch.earned.shape[1]
+    inputs, branches, policy = batch.inputs[:count], model.branches, model.policy
+    own, work, d_top = scratch[:2], scratch[2:], np.empty(scratch.shape[2:], np.float32)
+    alpha = np.empty(len(model.log_alpha))
+    for part in range(len(alpha)):
+        alpha[part] = math.exp(model.log_alpha[part])
+        figures[_NORM + 1 + streams + part] += alpha[part]
+
+    # The policy draws an action.
+    outputs, top = _forward(policy, inputs, own), own[0, -1]
+    spread, action = np.empty((count, continuous), np.float32), np.empty((count, continuous), np.float32)
+    shares = np.ones((count, max(batch.masks.shape[1], 1)), np.float32)
+    entropy = np.empty((count, len(alpha)), np.float32)
+    if continuous:
+        head_forward(policy.values, model.spread, top, spread)
+        soft.draw_continuous(outputs, spread, batch.noise, action, entropy)
+    soft.weigh_choices(outputs, batch.masks, branches, shares, entropy)
+
+    # Both Qs are fitted to the rewards and the target's value of what follows them.
+    targets = _forward(model.target, batch.inputs[count:], work)
+    for row in range(count):
+        for stream in range(streams):
+            targets[row, stream] = (
+                batch.earned[row, stream] + batch.weight[row, stream] * targets[row, stream]
+            )
+    taken = _beside(inputs, batch.taken)
+    q1, errors, q1_loss = _fit(model.q1, taken, batch.discrete, branches, targets, work, d_top)
+    q2, _, q2_loss = _fit(model.q2, taken, batch.discrete, branches, targets, work, d_top)
+
+    # They judge the drawn action. Without a continuous part, they have done so already.
+    d_outputs, d_spread = np.empty(outputs.shape, np.float32), spread
+    if continuous:
+        drawn = _beside(inputs, action)
+        q2 = _forward(model.q2, drawn, work)
+        q1 = _forward(model.q1, drawn, work)
+        d_q1 = soft.policy_loss_by_q(shares, streams)
+        d_action = _input_gradient(model.q1, work, d_q1, d_top, continuous)
+        d_spread = soft.continuous_gradient(spread, batch.noise, action, d_action, alpha[0], d_outputs)
+    soft.choice_gradient(q1, shares, batch.masks, branches, alpha, d_outputs)
+
+    # The state value is fitted to their verdict, and the policy and the alphas follow it.
+    worth = soft.expected(q1, shares), soft.expected(q2, shares)
+    verdict, policy_loss = soft.soft_values(worth[0], worth[1], entropy, alpha, len(branches))
+    values, _, value_loss = _fit(model.value, inputs, batch.discrete, branches[:0], verdict, work, d_top)
+    if continuous:
+        head_backward(policy.values, policy.gradients, model.spread, top, d_spread, d_top, np.bool_(False))
+    _backward(policy, inputs, own, d_outputs, d_top, continuous > 0)
+    figures[_ENTROPY] += soft.alpha_gradient(entropy, batch.masks, branches, continuous, model.d_log_alpha)
+
+    figures[_POLICY_LOSS] += policy_loss
+    figures[_VALUE_LOSS] += value_loss
+    figures[_Q1_LOSS] += q1_loss
+    figures[_Q2_LOSS] += q2_loss
+    figures[_EXPLAINED] += soft.explained_variance(errors, targets)
+    figures[_NORM] += math.sqrt(soft.squared_norm(policy.gradients))
+    for stream in range(streams):
+        figures[_NORM + 1 + stream] += soft.column_mean(values, stream)
+
+
+@kernel
+def _forward(network: _Network, inputs: Array, scratch: Array) -> Array:
+    """The head's outputs. Leaves units and slopes in the [2, D, N, H] `scratch`."""
+    outputs = np.empty((len(inputs), network.tower[-1, 3]), np.float32)
+    stack_forward(network.values, network.tower[:-1], inputs, scratch[0], scratch[1])
+    head_forward(network.values, network.tower[-1], scratch[0, -1], outputs)
+    return outputs
+
+
+@kernel
+def _backward(
+    network: _Network, inputs: Array, scratch: Array, d_outputs: Array, d_top: Array, add: bool
+) -> None:
+    """Store the gradients of the last `_forward`. `add` says that `d_top` holds another head's share."""
+    tower, values, gradients = network
+    head_backward(values, gradients, tower[-1], scratch[0, -1], d_outputs, d_top, add)
+    stack_backward(values, gradients, tower[:-1], inputs, scratch[0], scratch[1], d_top)
+
+
+@kernel
+def _input_gradient(network: _Network, scratch: Array, d_outputs: Array, d_units: Array, last: int) -> Array:
+    """[N, last] the gradient at the last inputs of the last `_forward`. The weights get none."""
+    tower, d_sums = network.tower, d_outputs
+    for depth in range(len(tower) - 1, 0, -1):
+        np.dot(d_sums, _weights(network, depth), d_units)
+        d_sums = scratch[1, depth - 1]
+        for row in range(d_sums.shape[0]):
+            for column in range(d_sums.shape[1]):
+                d_sums[row, column] *= d_units[row, column]
+    first = _weights(network, np.int64(0))
+    return np.dot(d_sums, first[:, first.shape[1] - last :].copy())
+
+
+@kernel
+def _weights(network: _Network, depth: int) -> Array:
+    start, inputs, outputs = network.tower[depth, 0], network.tower[depth, 2], network.tower[depth, 3]
+    return network.values[start : start + inputs * outputs].reshape((outputs, inputs))
+
+
+@kernel
+def _fit(
+    network: _Network,
+    inputs: Array,
+    discrete: Array,
+    branches: Array,
+    targets: Array,
+    scratch: Array,
+    d_top: Array,
+) -> tuple[Array, Array, float]:
+    """Store a critic's gradients. Returns its outputs, its [N, S] errors and half their mean square."""
+    outputs = _forward(network, inputs, scratch)
+    d_outputs, errors = soft.regression_gradient(outputs, discrete, branches, targets)
+    _backward(network, inputs, scratch, d_outputs, d_top, np.bool_(False))
+    return outputs, errors, 0.5 * soft.squared_norm(errors.reshape(-1)) / errors.size
+
+
+@kernel
+def _beside(inputs: Array, action: Array) -> Array:
+    """[N, F + A] what a Q reads."""
+    width = inputs.shape[1]
+    joined = np.empty((len(inputs), width + action.shape[1]), np.float32)
+    for row in range(len(inputs)):
+        for column in range(width):
+            joined[row, column] = inputs[row, column]
+        for column in range(action.shape[1]):
+            joined[row, width + column] = action[row, column]
+    return joined
+
+
+@kernel
+def _descend(values: Array, gradients: Array, means: Array, squares: Array, step: int, rate: float) -> bool:
+    """Take Adam's step, unless the gradient is not finite. Returns whether it was taken."""
+    if not math.isfinite(soft.squared_norm(gradients)):
+        return False
+    adam(values, gradients, means, squares, step, rate)
+    return True
+
+
+@kernel
+def _follow(target: Array, followed: Array, tau: float) -> None:
+    share = np.float32(tau)
+    for index in range(len(target)):
+        target[index] += share * (followed[index] - target[index])
