@@ -54,7 +54,7 @@ def test_every_prefix_that_is_unambiguous_among_mlagents_flags_works():
 
 def test_every_flag_reaches_its_setting():
     for path, flag in flag_names().items():
-        if flag == "--deterministic":
+        if flag in ("--deterministic", "--target-reward", "--plateau-steps"):  # Each behavior has these.
             continue
         switches = [*MLAGENTS_SWITCHES.split(), "--auto-resume"]
         value = "" if flag in switches else "hwc" if flag == "--float-image-order" else "7"

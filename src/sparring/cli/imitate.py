@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="which record holds the action taken after an observation (default: auto)",
     )
-    add_run_flags(parser)
+    add_run_flags(parser, stopping=False)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -163,6 +163,12 @@ class BehaviorSettings(Section):
     """Set checkpoint_interval to max_steps / keep_checkpoints."""
     max_steps: PositiveCount = 500000
     """Steps after which learning stops."""
+    target_reward: Number | None = None
+    """Stop learning once the best model's mean reward, in the last lesson, has reached this."""
+    plateau_steps: PositiveCount | None = None
+    """Stop learning after this many steps without a better model."""
+    judged_episodes: PositiveCount = 100
+    """The fewest episodes on which a model is judged to be the best."""
     time_horizon: PositiveCount = 64
     """Steps after which an agent's trajectory is cut and its value estimated."""
     summary_freq: PositiveCount = 50000

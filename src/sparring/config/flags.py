@@ -92,8 +92,28 @@ _DEVICE = Group(
 _POLICY = Group(
     "policy", None, [Flag("--deterministic", None, "take the most likely action instead of sampling")]
 )
-_GROUPS = (_GAME, _ENGINE, _LOG, _RUN, _DEVICE, _POLICY)
+_STOPPING = Group(
+    "stopping before max_steps",
+    None,
+    [
+        Flag("--target-reward", "X", "stop each behavior once its best model's mean reward reaches X"),
+        Flag("--plateau-steps", "N", "stop each behavior after N steps without a better model"),
+        Flag("--max-minutes", "X", "save and stop after X minutes"),
+    ],
+)
+_TRACKING = Group(
+    "tracking",
+    None,
+    [Flag("--wandb", "PROJECT", "also send summaries to this Weights & Biases project", key="wandb_project")],
+)
+_GROUPS = (_GAME, _ENGINE, _LOG, _RUN, _DEVICE, _POLICY, _STOPPING, _TRACKING)
 _WITHOUT_EFFECT = ("torch", "tensorflow")
+# Prefixes that scripts may use, and that later flags would have made ambiguous.
+_KEPT_PREFIXES = {
+    "--w": "width",
+    **dict.fromkeys(["--m", "--ma", "--max", "--max-"], "max_lifetime_restarts"),
+    **dict.fromkeys(["--ta", "--tar", "--targ", "--targe", "--target", "--target-"], "target_frame_rate"),
+}
 
 
 def add_game_flags(parser: argparse.ArgumentParser) -> None:
@@ -102,16 +122,18 @@ def add_game_flags(parser: argparse.ArgumentParser) -> None:
         _add_group(parser, group)
 
 
-def add_run_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the optional `config` argument and every flag of a training run."""
+def add_run_flags(parser: argparse.ArgumentParser, *, stopping: bool = True) -> None:
+    """Add the optional `config` argument and a training run's flags. Those for `stopping` need a game played."""
     parser.add_argument("config", nargs="?", type=Path, help="a YAML configuration; flags override it")
-    for group in (_RUN, _POLICY, _DEVICE):
+    for group in (_RUN, *([_STOPPING, _TRACKING] if stopping else []), _POLICY, _DEVICE):
         _add_group(parser, group)
     add_game_flags(parser)
     for name in _WITHOUT_EFFECT:
         parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
     # mlagents-learn reads --f as --force, and --float-image-order would make that prefix ambiguous.
     parser.add_argument("--f", dest="force", action="store_true", default=None, help=argparse.SUPPRESS)
+    for prefix, key in _KEPT_PREFIXES.items():
+        parser.add_argument(prefix, dest=key, help=argparse.SUPPRESS)
 
 
 def flag_overrides(namespace: argparse.Namespace) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """From a YAML file or a mapping, and the typed flags, to the settings of a run; and back to YAML."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -44,8 +44,16 @@ _OWN_KEYS: dict[str | int, dict[str, Any]] = {
         "agents": {},
         "starcraft": None,
     },
-    "default_settings": {"frozen": False},  # and any behavior
+    # and any behavior
+    "default_settings": {
+        "frozen": False,
+        "target_reward": None,
+        "plateau_steps": None,
+        "judged_episodes": 100,
+    },
 }
+_OWN_TOP_KEYS = "max_minutes", "wandb_project"  # null by default
+_FOR_EVERY_BEHAVIOR = "target_reward", "plateau_steps"
 
 
 def load_settings(
@@ -59,12 +67,13 @@ def load_settings(
     Args:
         source: a YAML file, a mapping of the same shape, or None to train every behavior with the defaults.
         overrides: the same shape, laid over `source`; usually from `flag_overrides`. A top-level
-            `deterministic` stands for that network setting of every behavior.
+            `deterministic`, `target_reward` or `plateau_steps` stands for that setting of every behavior.
         runnable: whether settings that training would refuse are errors. Otherwise they are warnings.
     """
-    typed = from_mapping({key: value for key, value in overrides.items() if key != "deterministic"})
+    spread = "deterministic", *_FOR_EVERY_BEHAVIOR
+    typed = from_mapping({key: value for key, value in overrides.items() if key not in spread})
     document = _overridden(_read(source), typed)
-    settings = _validated(document)
+    settings = _with_stopping_flags(_validated(document), overrides)
     _warn(document, list(advice(settings)))
     _refuse_what_cannot_run(settings, document, runnable)
     settings = _choose_starting_point(settings, typed)
@@ -76,7 +85,7 @@ def settings_yaml(settings: RunSettings) -> str:
 
     Keys that ML-Agents lacks are left out while at their defaults, so that it can read the file too.
     """
-    values = settings.model_dump()
+    values = settings.model_dump(exclude={key for key in _OWN_TOP_KEYS if getattr(settings, key) is None})
     values["environment_parameters"] = values["environment_parameters"] or None
     inherited = values["default_settings"]
     values["behaviors"] = {
@@ -180,8 +189,23 @@ def _deterministic(settings: RunSettings) -> RunSettings:
         network = behavior.network_settings.model_copy(update={"deterministic": True})
         return behavior.model_copy(update={"network_settings": network})
 
-    defaults = settings.default_settings and switched(settings.default_settings)
-    behaviors = {name: switched(behavior) for name, behavior in settings.behaviors.items()}
+    return _with_each_behavior(settings, switched)
+
+
+def _with_stopping_flags(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
+    typed = {key: overrides[key] for key in _FOR_EVERY_BEHAVIOR if key in overrides}
+    checked = validate(BehaviorSettings, typed)
+    if checked.section is None:
+        raise _error(Document(typed, {(key,): Place(flag_names()[key,]) for key in typed}), checked.errors)
+    values = checked.section.model_dump(include=set(typed))
+    return _with_each_behavior(settings, lambda behavior: behavior.model_copy(update=values))
+
+
+def _with_each_behavior(
+    settings: RunSettings, changed: Callable[[BehaviorSettings], BehaviorSettings]
+) -> RunSettings:
+    defaults = settings.default_settings and changed(settings.default_settings)
+    behaviors = {name: changed(behavior) for name, behavior in settings.behaviors.items()}
     return settings.model_copy(update={"default_settings": defaults, "behaviors": behaviors})
 
 

@@ -16,6 +16,7 @@ from sparring.config.fields import (
     NonNegative,
     PathText,
     Port,
+    Positive,
     PositiveCount,
     Section,
     did_you_mean,
@@ -163,6 +164,10 @@ class RunSettings(Section):
     """Where the run is saved, and what it starts from."""
     torch_settings: TorchSettings = TorchSettings()
     """Where the networks run."""
+    max_minutes: Positive | None = None
+    """Save and stop after this long. Each start or resume has the whole of it."""
+    wandb_project: Annotated[str, Field(min_length=1)] | None = None
+    """Also send summaries to this Weights & Biases project."""
     debug: bool = False
     """Log in detail, and show the players' output."""
 

@@ -104,6 +104,18 @@ class Archive:
             raise self._unsaved(name, error) from error
         self._renewed[name] = data
 
+    def save_best(self, checkpoint: Checkpoint) -> None:
+        """Replace the behavior's best checkpoint and its model."""
+        name, best = checkpoint.behavior, self._folder.best
+        try:
+            write_atomically(best.newest_checkpoint(name), checkpoint.to_bytes())
+            if checkpoint.spec.screen is None and (model := try_export(name, checkpoint.build_policy())):
+                write_atomically(best.model(name), model)
+            else:  # An earlier one must not pass for this.
+                best.model(name).unlink(missing_ok=True)
+        except OSError as error:
+            raise self._unsaved(name, error) from error
+
     def _unsaved(self, name: str, error: OSError) -> CheckpointError:
         return CheckpointError(
             f"Cannot save {name!r} in {self._folder.path}: {error}. Earlier checkpoints are intact. "

@@ -40,6 +40,7 @@ class Checkpoint:
     self_play: dict[str, Any]  # whose turn it is, snapshots, opponents and ratings; empty without self-play
     random: dict[str, Any] = field(default_factory=dict)  # the states of NumPy's and PyTorch's generators
     moment: dict[str, Any] = field(default_factory=dict)  # of a built-in game; see `moment.py`
+    verdict: dict[str, Any] = field(default_factory=dict)  # of a best model; see `best.py`
 
     def to_bytes(self) -> bytes:
         described = {"spec": asdict(self.spec), "settings": self.settings.model_dump(mode="json")}

@@ -35,6 +35,11 @@ class RunFolder:
     def configuration(self) -> Path:
         return self.path / "configuration.yaml"
 
+    @property
+    def best(self) -> "RunFolder":
+        """Each behavior's best model. It is laid out as a run, so that whatever takes a run takes this."""
+        return RunFolder(self.path / "best")
+
     def behavior(self, name: str) -> Path:
         return self.path / file_name(name)
 

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 _MOST_TABLE_BYTES = 64 << 20
 # These may differ between the run that stopped and the one that goes on.
 _BOOKKEEPING = {"max_steps", "summary_freq", "checkpoint_interval", "keep_checkpoints", "even_checkpoints"}
+_BOOKKEEPING |= {"judged_episodes", "target_reward", "plateau_steps"}
 
 
 @dataclass

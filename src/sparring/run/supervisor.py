@@ -10,6 +10,7 @@ from sparring.errors import CheckpointError
 from sparring.experience.roster import Episodes
 from sparring.run.advice import Advisor
 from sparring.run.archive import Archive
+from sparring.run.best import Judge, best_line, policy_checkpoint, saved_best
 from sparring.run.curriculum import Lessons, Standing
 from sparring.run.enrol import enrol
 from sparring.run.folder import RunFolder
@@ -19,6 +20,7 @@ from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
 from sparring.run.restore import saved_progress
 from sparring.run.start import Run
+from sparring.run.stopping import reason_to_stop
 from sparring.run.trainee import Trainee
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
@@ -46,11 +48,15 @@ class Supervisor:
         self._advisor = Advisor(run.settings, self.lessons)
         self._next_notes = 0.0
         self.trainees: dict[str, Trainee] = {}
+        self._judges: dict[str, Judge] = {}
+        self._out_of_time = False
         self._show_lessons()
 
     @property
     def done(self) -> bool:
         """Whether nobody is training. Frozen behaviors alone wait, up to their `max_steps`, for one that will."""
+        if self._out_of_time:
+            return True
         trainees = self.trainees.values()
         if self.run.settings.checkpoint_settings.inference or any(each.training for each in trainees):
             return False
@@ -85,6 +91,12 @@ class Supervisor:
         reserved = sum(replay.bytes_when_full() for replay in replays if replay is not None)
         trainee = enrol(name, spec, self.run, self.league, alone=alone, reserved=reserved)
         self._awaited.discard(name)
+        if trainee.training:
+            self._judges[name] = Judge(
+                trainee, self.lessons, self.run.seed, saved_best(self.run.folder, name)
+            )
+            self._stop_if_due(trainee)  # It may have stopped before it was resumed.
+            trainee.stop_if_finished()
         if trainee.training and not any(other.training for other in self.trainees.values()):
             self._archive.save_configuration(self.run.settings)
         self.reporter.add_behavior(name, self._reports.behavior(name), trainee.settings, step=trainee.step)
@@ -94,12 +106,19 @@ class Supervisor:
 
     def note_report(self, report: Report) -> None:
         self._reports_noted += 1
+        minutes = self.run.settings.max_minutes
+        if minutes is not None and not self._out_of_time and self.timers.elapsed >= 60 * minutes:
+            logger.info("The run stops: max_minutes (%g) have passed.", minutes)
+            self._out_of_time = True
         self._advisor.watch(report)
         self.reporter.add_stats(report.stats)
         self.lessons.add_stats(report.stats)
 
     def note_episodes(self, name: str, episodes: Episodes) -> None:
-        self.trainees[name].report(episodes, self.league.rating(name), self.reporter)
+        trainee, elo = self.trainees[name], self.league.rating(name)
+        trainee.report(episodes, elo, self.reporter)
+        if not trainee.finished and self._judges[name].add(episodes, elo):
+            self._stop_if_due(trainee)
         self.lessons.add_episodes(name, episodes)
         if any(episodes.group_returns.tolist()):
             self._advisor.notice_group_reward(name)
@@ -107,7 +126,9 @@ class Supervisor:
     def note_progress(self, trainee: Trainee) -> None:
         """Write the summary and the checkpoint that are due."""
         self.reporter.advance(trainee.name, trainee.step, training=trainee.training)
-        if (milestone := trainee.reach_milestone()) or trainee.overdue:
+        # `finish` would come too late to save a built-in game's episodes.
+        milestone = trainee.reach_milestone() or (self._out_of_time and self._turn is not None)
+        if milestone or trainee.overdue:
             try:
                 self._save(trainee, milestone)
             except CheckpointError as error:  # The disk may have room again by the next save.
@@ -124,6 +145,8 @@ class Supervisor:
             for name, trainee in self.trainees.items()
         }
         passed = self.lessons.advance(standings)
+        for judge in self._judges.values() if passed else ():
+            judge.start_lesson()
         if passed or self.timers.elapsed >= self._next_notes:
             self._show_lessons()
         return bool(passed), any(criteria.require_reset for criteria in passed)
@@ -138,6 +161,16 @@ class Supervisor:
             logger.warning("%s has training left, but did not appear in the game.", name)
         for name, opponents in self.league.behaviors.items():
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
+        for name, judge in self._judges.items():
+            logger.info(
+                "%s", best_line(name, judge, self.run.folder, self.trainees[name].settings.judged_episodes)
+            )
+
+    def _stop_if_due(self, trainee: Trainee) -> None:
+        name, verdict = trainee.name, self._judges[trainee.name].verdict
+        if reason := reason_to_stop(name, trainee.step, verdict, self.run.settings, self.lessons.numbers):
+            logger.info("%s stops learning: %s. Raise that to go on.", name, reason)
+            trainee.stopped = True
 
     def _save(self, trainee: Trainee, milestone: bool = True) -> None:
         """A save that is no milestone only renews the newest checkpoint."""
@@ -149,6 +182,7 @@ class Supervisor:
         checkpoint = trainee.checkpoint(self.run.seed, lessons, self.league, moment)
         if not milestone:
             self._archive.renew(checkpoint)
+            self._save_best(trainee)
             return
         opponents = self.league.behaviors.get(trainee.name)
         notes = {} if opponents is None else opponents.pool.standing()
@@ -156,7 +190,16 @@ class Supervisor:
         # A frozen behavior has not loaded its own.
         replay = None if trainee.settings.frozen else learner.replay
         self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=replay)
+        self._save_best(trainee)
         trainee.unsaved = False
+
+    def _save_best(self, trainee: Trainee) -> None:
+        judge = self._judges.get(trainee.name)
+        if trainee.settings.frozen:  # So that the best models' folder holds every player too.
+            self._archive.save_best(policy_checkpoint(trainee, self.run.seed, self.lessons))
+        elif judge is not None and judge.best is not None and judge.unsaved:
+            self._archive.save_best(judge.best.checkpoint)
+            judge.unsaved = False
 
     def _moment(self, turn: Turn) -> Moment:
         return Moment(self.run.settings, turn, self.trainees, self.lessons, self.league)

@@ -50,6 +50,7 @@ class Trainee:
         self._rng = rng
         self.step = self._last_milestone = step  # decisions so far, leaving out those of self-play opponents
         self.unsaved = False
+        self.stopped = False  # by a target or a plateau
         self._saved_at = time.monotonic()
         self._skips = self._skips_in_a_row = 0
         # As last saved or loaded, and so kept if self-play is switched off.
@@ -63,7 +64,7 @@ class Trainee:
     @property
     def finished(self) -> bool:
         """Whether it will learn no more. Just past `max_steps` it is still `training`, until it has been saved."""
-        return not self.training or self.step > self.settings.max_steps
+        return not self.training or self.stopped or self.step > self.settings.max_steps
 
     @property
     def overdue(self) -> bool:
@@ -108,9 +109,7 @@ class Trainee:
     def reach_milestone(self) -> bool:
         """Whether a numbered checkpoint is due: at each `checkpoint_interval`, and past `max_steps`."""
         step, interval = self.step, self.settings.checkpoint_interval
-        if not self.training or (
-            step <= self.settings.max_steps and step // interval == self._last_milestone // interval
-        ):
+        if not self.training or (not self.finished and step // interval == self._last_milestone // interval):
             return False
         self._last_milestone = step
         return True

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -34,10 +34,11 @@ class TrainingResult:
     rewards: dict[str, float | None]  # mean of the last 100 episodes; None if none ended
     models: dict[str, Path]  # the ONNX files
     interrupted: bool  # stopped by Ctrl-C, a signal or the game, before max_steps
+    best_models: dict[str, Path] = field(default_factory=dict)  # ONNX files; none if too few episodes ended
 
 
 def run_training(settings: RunSettings, *, live: bool, factory: Factory | None = None) -> TrainingResult:
-    """Train until every behavior has passed its `max_steps`. However the run ends, it is saved."""
+    """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved."""
     timers = Timers()
     with begin_run(settings) as run:
         return _train(run, timers, live, factory)
@@ -62,13 +63,14 @@ def _train(run: Run, timers: Timers, live: bool, factory: Factory | None) -> Tra
             driver = partial(play, Quarantined(env), supervisor)
         with modest_threads():
             interrupted = _play_and_save(driver, supervisor, interrupts)
-    trainees = supervisor.trainees
+    trainees, best = supervisor.trainees, run.folder.best
     return TrainingResult(
         run.folder.path,
         steps={name: trainee.step for name, trainee in trainees.items()},
         rewards={name: reporter.recent_reward(name) for name in trainees},
         models={name: run.folder.model(name) for name in trainees if run.folder.model(name).exists()},
         interrupted=interrupted,
+        best_models={name: best.model(name) for name in trainees if best.model(name).exists()},
     )
 
 
