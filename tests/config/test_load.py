@@ -112,12 +112,12 @@ def test_an_encoding_size_that_has_no_effect_warns(caplog):
     assert "rnd.encoding_size: ignored" in caplog.text
 
 
-def test_an_unbuilt_feature_stops_training_but_only_warns_in_a_check(load, refusal, caplog):
-    content = "default_settings:\n  threaded: true\nbehaviors: {A: , B: }"
+def test_threaded_warns_only_where_it_has_no_effect(load, caplog):
+    load("default_settings: {threaded: true}")
+    assert not caplog.messages
 
-    assert re.fullmatch(r"run.yaml:2: default_settings.threaded: .* not available yet\. .*", refusal(content))
-    load(content, runnable=False)
-    assert ["training will refuse" in message for message in caplog.messages] == [True]
+    load("default_settings: {threaded: true, trainer_type: a3c}")
+    assert "threaded: has no effect with a3c" in caplog.text
 
 
 @pytest.mark.parametrize(

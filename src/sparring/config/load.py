@@ -16,7 +16,6 @@ from sparring.config.hyperparameters import HYPERPARAMETERS
 from sparring.config.network import FULLY_CONV
 from sparring.config.review import advice, conflicts, misfits, stuck_lessons
 from sparring.config.settings import RunSettings
-from sparring.config.unbuilt import unbuilt_features
 from sparring.config.validation import belongs, validate
 from sparring.config.yaml_file import Dumper, read_yaml
 from sparring.errors import ConfigError
@@ -156,7 +155,7 @@ def _inherited(defaults: Any, own: Any) -> Any:
 def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable: bool) -> None:
     if impossible := list(conflicts(settings)):
         raise _error(document, impossible)
-    refused = [*unbuilt_features(settings), *stuck_lessons(settings)]
+    refused = list(stuck_lessons(settings))
     unfit = list(misfits(settings.env_settings))
     # Without an env_path, --env may still name a game that fits.
     if (runnable and (refused or unfit)) or (unfit and settings.env_settings.env_path):

@@ -106,6 +106,8 @@ def _behavior_advice(behavior: BehaviorSettings) -> Iterator[Problem]:
             f"{batch} is more than buffer_size ({buffer}), so a batch is at most the whole buffer. "
             "Usually buffer_size is several times batch_size.",
         )
+    if behavior.threaded and behavior.trainer_type == "a3c":
+        yield Problem(("threaded",), "has no effect with a3c, whose workers already learn side by side.")
     for name, signal in behavior.reward_signals.items():
         size = signal.encoding_size if isinstance(signal, LearnedRewardSettings) else None
         if size not in (None, signal.network_settings.hidden_units):

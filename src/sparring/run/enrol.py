@@ -11,6 +11,7 @@ from sparring.errors import ConfigError, GameError
 from sparring.fast.choose import choose_actor
 from sparring.learners.catalog import build_learner
 from sparring.run.archive import try_export
+from sparring.run.background import Background
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.league import League
@@ -74,11 +75,13 @@ def _build(
         restore_learner(learner, settings, start.checkpoint)
     resumed = start.checkpoint if start is not None and start.resumed else None
     step, self_play = (0, {}) if resumed is None else (resumed.step, resumed.self_play)
-    actor = choose_actor(learner.policy, settings.network_settings.deterministic, rng)
-    collector = Collector(
-        spec, actor, learner.policy.memory_size, record=learns and step <= settings.max_steps
-    )
-    trainee = Trainee(name, settings, learner, collector, rng, step)
+    training = learns and step <= settings.max_steps
+    threaded = training and settings.threaded and settings.trainer_type != "a3c"
+    background = Background(learner.policy, settings.hyperparameters) if threaded else None
+    policy = learner.policy if background is None else background.policy
+    actor = choose_actor(policy, settings.network_settings.deterministic, rng)
+    collector = Collector(spec, actor, policy.memory_size, record=training)
+    trainee = Trainee(name, settings, learner, collector, rng, step, background)
     trainee.self_play = self_play
     trainee.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
     if trainee.training:
@@ -88,7 +91,7 @@ def _build(
             "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
         )
     if settings.self_play is not None and not inference:
-        league.behaviors[name] = Opponents(learner.policy, settings, step, rng)
+        league.behaviors[name] = Opponents(policy, settings, step, rng)
         if self_play:
             league.behaviors[name].load_state_dict(self_play["opponents"])
     if resumed is not None and resumed.random and not inference:  # Last, since building draws numbers too.

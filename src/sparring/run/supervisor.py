@@ -155,6 +155,8 @@ class Supervisor:
         with ExitStack() as saves:  # One behavior's failure must not keep the others from being saved.
             for trainee in reversed(self.trainees.values()):
                 saves.callback(self._save, trainee)
+            for trainee in self.trainees.values():  # These come first.
+                saves.callback(trainee.settle, self.reporter)
         self.timers.lap("saving")
         self._advisor.conclude()
         for name in sorted(self._awaited) if self.trainees else ():
@@ -174,6 +176,8 @@ class Supervisor:
 
     def _save(self, trainee: Trainee, milestone: bool = True) -> None:
         """A save that is no milestone only renews the newest checkpoint."""
+        for each in self.trainees.values():  # A moment holds every learner.
+            each.settle(self.reporter)
         if not trainee.unsaved:
             return
         # A parameter that the config has dropped keeps its lesson, in case that was a slip.

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from sparring.errors import SparringError
 from sparring.experience.roster import Episodes
 from sparring.experience.table import Experience
 from sparring.learners.protocol import Learner, Metrics
+from sparring.nets.policy import Policy
+from sparring.run.background import Background
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.league import League
@@ -45,9 +48,10 @@ class Trainee:
         collector: Collector,
         rng: np.random.Generator,
         step: int,
+        background: Background | None = None,
     ) -> None:
         self.name, self.settings, self.learner, self.collector = name, settings, learner, collector
-        self._rng = rng
+        self._rng, self._background = rng, background
         self.step = self._last_milestone = step  # decisions so far, leaving out those of self-play opponents
         self.unsaved = False
         self.stopped = False  # by a target or a plateau
@@ -55,6 +59,11 @@ class Trainee:
         self._skips = self._skips_in_a_row = 0
         # As last saved or loaded, and so kept if self-play is switched off.
         self.self_play: dict[str, Any] = {}
+
+    @property
+    def policy(self) -> Policy:
+        """The one that plays. Unlike the learner's, it never changes while another thread reads it."""
+        return self.learner.policy if self._background is None else self._background.policy
 
     @property
     def training(self) -> bool:
@@ -85,10 +94,28 @@ class Trainee:
 
     def learn(self, reporter: Reporter) -> bool:
         """Make an update if there is enough experience for one. Returns whether there was."""
-        if self.collector.table is None or not self.learner.ready(self.collector.table):
+        table, background = self.collector.table, self._background
+        if table is None:
             return False
-        self.note_update(*checked_update(self.learner, self.collector.drain(), self.step), reporter)
+        if background is not None and background.busy:
+            if not background.due(table):
+                return False
+            self.settle(reporter)
+        if not self.learner.ready(table):
+            return False
+        transitions = table.transitions
+        update = partial(checked_update, self.learner, self.collector.drain(), self.step)
+        if background is None:
+            self.note_update(*update(), reporter)
+        else:
+            reporter.add_metrics(self.name, background.start(update, transitions))
         return True
+
+    def settle(self, reporter: Reporter) -> None:
+        """Wait for the update that is under way in a thread, if any. Only then may the learner be saved."""
+        if self._background is not None and self._background.busy:
+            assert self.collector.table is not None
+            self.note_update(*self._background.collect(self.collector.table), reporter)
 
     def note_update(self, metrics: Metrics, skipped: bool, reporter: Reporter) -> None:
         # A sum is finite only if all its terms are, and costs far less than asking each.
