@@ -1,0 +1,150 @@
+"""The checks during training. It looks at a sample of what happens, and says each thing once."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from sparring.config.hyperparameters import A3CHyperparameters
+from sparring.experience.roster import Episodes
+from sparring.run.curriculum import Lessons
+from sparring.run.health.episodes import check_episodes
+from sparring.run.health.evidence import STRIDE, Evidence, note_mixed_groups
+from sparring.run.health.findings import FILE_NAME, Finding, append_finding, read_findings
+from sparring.run.health.progress import Progress
+from sparring.run.health.sensors import check_sensors, not_finite
+from sparring.run.health.teams import check_missing_teams, check_teams
+from sparring.run.league import League
+from sparring.run.reporting.logfiles import WriteGuard
+from sparring.run.start import Run
+from sparring.run.trainee import Trainee
+from sparring.steps import Report
+
+logger = logging.getLogger(__name__)
+
+_EARLY_REPORTS = 128  # all of these are looked at, and after them one in `STRIDE`
+_PATIENCE = 2048  # reports after which a team, group or statistic that has not appeared is taken to be missing
+_REWARD_PATIENCE = 16_000  # decisions, likewise for a reward
+_FIRST_REVIEW = 2000  # decisions; each later review comes after twice as many
+_LOOKS = 200  # at a run's progress, at least
+_CLOSEST_LOOKS, _FURTHEST_LOOKS = 500, 10_000  # steps
+# Healthy games have these notes too, so they are no warnings.
+_COMMON = {"unused-inputs", "duplicate-inputs", "instant-episodes", "masked-branch", "flat-reward", "no-reward"}
+
+
+class _Patient:
+    """One behavior in this process."""
+
+    def __init__(self, trainee: Trainee, run: Run) -> None:
+        settings = trainee.settings
+        untrained = trainee.step == 0 and run.source is None and settings.init_path is None
+        self.trainee, self.first_step = trainee, trainee.step
+        self.seen = Evidence(trainee.learner.policy.spec, untrained=untrained, patience=_REWARD_PATIENCE)
+        self.progress = Progress(settings) if untrained else None
+        hyper = settings.hyperparameters
+        self.workers = hyper.workers if isinstance(hyper, A3CHyperparameters) and trainee.training else 0
+        self.between_looks = min(max(settings.max_steps // _LOOKS, _CLOSEST_LOOKS), _FURTHEST_LOOKS)
+        self.next_look, self.next_review = trainee.step + self.between_looks, _FIRST_REVIEW
+
+
+class Monitor:
+    """Tell it of every behavior, report, episode and step. Findings go to the log and to `folder`."""
+
+    def __init__(self, run: Run, folder: Path, lessons: Lessons, league: League) -> None:
+        self._run, self._folder, self._lessons, self._league = run, folder, lessons, league
+        self._first_lessons = dict(lessons.numbers)
+        self._patients: dict[str, _Patient] = {}
+        self._evidence: dict[str, Evidence] = {}
+        self._reports, self._stride = 0, STRIDE
+        self._said: set[tuple[str | None, str, str]] = set()
+        self._stored = set(map(_identity, read_findings(folder)))  # before a resume
+        self._guard = WriteGuard()
+
+    def admit(self, trainee: Trainee) -> None:
+        patient = self._patients[trainee.name] = _Patient(trainee, self._run)
+        self._evidence[trainee.name] = patient.seen
+        if patient.workers:  # They do the sampling, and leave the observations out of all other reports.
+            self._stride = 1
+
+    def watch(self, report: Report) -> None:
+        self._reports += 1
+        if self._reports <= _EARLY_REPORTS or self._reports % self._stride == 0:
+            for name, steps in report.steps.items():
+                if steps.observations:
+                    self._evidence[name].see(steps)
+            note_mixed_groups(report.steps, self._evidence)
+        if self._reports == _PATIENCE:
+            self._name_what_is_missing()
+        for name in report.dropped.keys() & self._patients.keys() if report.dropped else ():
+            finding = not_finite("The log names the agent and the value.")
+            self._say([finding], name, level=logging.DEBUG)  # The quarantine has warned.
+
+    def note_episodes(self, name: str, episodes: Episodes) -> None:
+        patient = self._patients[name]
+        patient.seen.add_episodes(episodes)
+        if patient.progress is not None:
+            patient.progress.add_episodes(episodes)
+
+    def follow(self, trainee: Trainee) -> None:
+        """Make the checks that are due at the behavior's step."""
+        patient = self._patients[trainee.name]
+        if trainee.step < patient.next_look:
+            return
+        patient.next_look = trainee.step + patient.between_looks
+        if (decisions := trainee.step - patient.first_step) >= patient.next_review:
+            patient.next_review *= 2
+            self._review(patient, decisions)
+        # A new lesson is another game, for which there is no untrained score.
+        if patient.progress is not None and trainee.training and self._lessons.numbers == self._first_lessons:
+            self._check_progress(trainee, patient.progress, patient.seen)
+
+    def conclude(self) -> None:
+        """A short run has had no review yet."""
+        for name, patient in self._patients.items():
+            self._say(check_teams(patient.seen, patient.trainee.settings, name), name)
+        if self._patients and self._reports < _PATIENCE:
+            self._name_what_is_missing()
+
+    def _review(self, patient: _Patient, decisions: int) -> None:
+        seen, name, settings = patient.seen, patient.trainee.name, patient.trainee.settings
+        seen.decisions = decisions
+        if seen.agents:  # The mean life, while none has ended. Workers number their agents alike.
+            seen.longest_life = decisions // (len(seen.agents) * max(patient.workers, 1))
+        self._say(check_teams(seen, settings, name), name)
+        if patient.trainee.training:
+            self._say([*check_sensors(seen, settings), *check_episodes(seen, settings)], name)
+
+    def _check_progress(self, trainee: Trainee, progress: Progress, seen: Evidence) -> None:
+        progress.add_update(trainee.last_update)
+        self_play, rating = trainee.settings.self_play, self._league.rating(trainee.name)
+        if self_play is not None and rating is not None:
+            self._say(progress.check_rated(seen, rating - self_play.initial_elo), trainee.name)
+        elif len({team for each in self._evidence.values() for team in each.teams}) < 2:
+            self._say(progress.check(seen, trainee.step), trainee.name)
+
+    def _name_what_is_missing(self) -> None:
+        self._say(check_missing_teams(self._evidence, self._run.settings))
+        fix = "Use the game's spelling in completion_criteria."
+        for text in self._lessons.unknown_names(list(self._patients)):
+            summary, _, sent = text.partition(" So far")
+            self._say([Finding("stuck-lesson", "fault", summary, f"So far{sent}", fix)])
+
+    def _say(self, findings: Iterable[Finding], name: str | None = None, level: int | None = None) -> None:
+        for found in findings:
+            behavior = name or found.behavior
+            step = self._patients[behavior].trainee.step if behavior else 0
+            finding = replace(found, behavior=behavior, step=step)
+            if (identity := _identity(finding)) in self._said:
+                continue
+            self._said.add(identity)
+            common = finding.severity == "note" and finding.code in _COMMON
+            about = f"{behavior}: " if behavior and behavior not in finding.summary.split() else ""
+            logger.log(level or (logging.INFO if common else logging.WARNING), "%s%s", about, finding.describe())
+            if identity not in self._stored:
+                with self._guard.writing(self._folder / FILE_NAME):
+                    append_finding(self._folder, finding)
+
+
+def _identity(finding: Finding) -> tuple[str | None, str, str]:
+    """A note that has grown into a fault is news. So is each matter of the whole game."""
+    return finding.behavior, finding.code, finding.severity if finding.behavior else finding.summary

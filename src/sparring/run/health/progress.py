@@ -1,0 +1,108 @@
+"""Checks that only training can make: of the reward, the entropy and the critic over time.
+
+Low entropy and a critic with nothing left to explain are also what a solved game looks like. So they count only
+while the reward is no better than an untrained policy's.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+
+import numpy as np
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.experience.roster import Episodes
+from sparring.learners.protocol import Metrics
+from sparring.run.health.evidence import Evidence
+from sparring.run.health.findings import Finding
+from sparring.run.health.statistics import is_higher
+from sparring.steps import Array
+
+ENTROPY, EXPLAINED_VARIANCE = "Policy/Entropy", "Policy/Explained Variance"
+
+_FIRST_EPISODES, _RECENT_EPISODES, _FEWEST_EPISODES = 50, 200, 20
+_UPDATES = 10  # that are judged together
+_STANDARD_ERRORS = 2  # by which the reward has to rise
+_ELO_GAIN = 10
+_SOONEST, _LATEST = 10_000, 1_000_000  # steps between which patience ends
+_ENTROPY_LEFT, _DEVIATION_LEFT = 0.02, 0.05  # of random choices; of a Gaussian that starts at 1
+_EXPLAINS_NOTHING = 0.02
+
+
+class Progress:
+    """One behavior that began untrained."""
+
+    def __init__(self, settings: BehaviorSettings) -> None:
+        self._settings = settings
+        # The first to *begin*: the first to end would be the short ones.
+        self._first: list[float] = []
+        self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._updates: deque[Metrics] = deque(maxlen=_UPDATES)
+        explores = len(settings.reward_signals) > 1  # Such a run is expected to earn nothing for long.
+        share, latest = (0.9, 5 * _LATEST) if explores else (0.5, _LATEST)
+        self._patience = min(max(share * settings.max_steps, _SOONEST), latest)
+
+    def add_episodes(self, ended: Episodes) -> None:
+        columns = ended.returns.tolist(), ended.group_returns.tolist(), ended.births.tolist()
+        for own, group, birth in zip(*columns, strict=True):
+            (self._first if birth < _FIRST_EPISODES else self._recent).append(own + group)
+
+    def add_update(self, metrics: Metrics) -> None:
+        """Any sample of the updates will do. One that is given again is ignored."""
+        if ENTROPY in metrics and not (self._updates and self._updates[-1] is metrics):
+            self._updates.append(metrics)
+
+    def check(self, seen: Evidence, step: int) -> Iterator[Finding]:
+        first, recent = np.array(self._first), np.array(self._recent)
+        if len(self._updates) < _UPDATES or min(len(first), len(recent)) < _FEWEST_EPISODES:
+            return
+        if "extrinsic" not in self._settings.reward_signals or is_higher(recent, first, _STANDARD_ERRORS):
+            return
+        yield from self._collapse(seen)
+        if step >= self._patience:
+            yield from self._idle_critic()
+            yield Finding(
+                "no-progress",
+                "fault",
+                "The reward is no better than at the start.",
+                f"After {step:,} steps, the last {len(recent)} episodes average {recent.mean():.4g} "
+                f"(deviation {recent.std():.2g}), and the first {len(first)} averaged {first.mean():.4g}.",
+                "Run sparring doctor on the game. If it finds nothing, check that the agent observes all that a "
+                "player would need, and try another learning_rate.",
+            )
+
+    def check_rated(self, seen: Evidence, elo_gain: float) -> Iterator[Finding]:
+        """For self-play, where the reward says nothing: the opponent improves too."""
+        if len(self._updates) == _UPDATES and elo_gain < _ELO_GAIN:
+            yield from self._collapse(seen)
+
+    def _collapse(self, seen: Evidence) -> Iterator[Finding]:
+        floor = _ENTROPY_LEFT * seen.random_entropy
+        if count := seen.spec.continuous:
+            narrow = math.log(_DEVIATION_LEFT * math.sqrt(math.tau * math.e))
+            # SAC sums over the values, and itself aims at -1 each. The others report the mean.
+            floor += (narrow - 1) * count if self._settings.trainer_type == "sac" else narrow
+        if (entropy := self._values(ENTROPY).max()) < floor:
+            key = "init_entcoef" if self._settings.trainer_type == "sac" else "beta"
+            yield Finding(
+                "entropy-collapse",
+                "fault",
+                "The policy has stopped exploring before it has learned anything.",
+                f"Its entropy has stayed at or below {entropy:.2g} for {_UPDATES} updates or more.",
+                f"Start again with a lower learning_rate or a higher {key}.",
+            )
+
+    def _idle_critic(self) -> Iterator[Finding]:
+        explained = self._values(EXPLAINED_VARIANCE)
+        if len(explained) and (median := np.median(explained)) < _EXPLAINS_NOTHING:
+            yield Finding(
+                "idle-critic",
+                "note",
+                "The critic explains nothing of the returns.",
+                f"Its explained variance over {len(explained)} recent updates is {median:.2g}; 1 is perfect.",
+                "Check that the observations show what the reward depends on, or add memory. Keep rewards near 1, "
+                "and set normalize: true.",
+            )
+
+    def _values(self, tag: str) -> Array:
+        return np.array([np.mean(metrics[tag]) for metrics in self._updates if tag in metrics])
