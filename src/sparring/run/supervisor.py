@@ -8,12 +8,12 @@ from sparring.config.settings import RunSettings
 from sparring.envs.protocol import Env
 from sparring.errors import CheckpointError
 from sparring.experience.roster import Episodes
-from sparring.run.advice import Advisor
 from sparring.run.archive import Archive
 from sparring.run.best import Judge, best_line, policy_checkpoint, saved_best
 from sparring.run.curriculum import Lessons, Standing
 from sparring.run.enrol import enrol
 from sparring.run.folder import RunFolder
+from sparring.run.health.monitor import Monitor
 from sparring.run.moment import Moment, Turn
 from sparring.run.reporting.console import win_rate_table
 from sparring.run.reporting.reporter import Reporter
@@ -45,7 +45,7 @@ class Supervisor:
         self.lessons = Lessons(run.settings.environment_parameters, run.seed, self._saved_lessons)
         self._awaited = _unfinished(saved.steps, run.settings)  # until they appear
         self._reports_noted = 0
-        self._advisor = Advisor(run.settings, self.lessons)
+        self._monitor = Monitor(run, reports.path, self.lessons, self.league)
         self._next_notes = 0.0
         self.trainees: dict[str, Trainee] = {}
         self._judges: dict[str, Judge] = {}
@@ -101,6 +101,7 @@ class Supervisor:
             self._archive.save_configuration(self.run.settings)
         self.reporter.add_behavior(name, self._reports.behavior(name), trainee.settings, step=trainee.step)
         self.trainees[name] = trainee
+        self._monitor.admit(trainee)
         self.timers.lap("startup")
         return trainee
 
@@ -110,7 +111,7 @@ class Supervisor:
         if minutes is not None and not self._out_of_time and self.timers.elapsed >= 60 * minutes:
             logger.info("The run stops: max_minutes (%g) have passed.", minutes)
             self._out_of_time = True
-        self._advisor.watch(report)
+        self._monitor.watch(report)
         self.reporter.add_stats(report.stats)
         self.lessons.add_stats(report.stats)
 
@@ -120,12 +121,12 @@ class Supervisor:
         if not trainee.finished and self._judges[name].add(episodes, elo):
             self._stop_if_due(trainee)
         self.lessons.add_episodes(name, episodes)
-        if any(episodes.group_returns.tolist()):
-            self._advisor.notice_group_reward(name)
+        self._monitor.note_episodes(name, episodes)
 
     def note_progress(self, trainee: Trainee) -> None:
         """Write the summary and the checkpoint that are due."""
         self.reporter.advance(trainee.name, trainee.step, training=trainee.training)
+        self._monitor.follow(trainee)
         # `finish` would come too late to save a built-in game's episodes.
         milestone = trainee.reach_milestone() or (self._out_of_time and self._turn is not None)
         if milestone or trainee.overdue:
@@ -158,7 +159,7 @@ class Supervisor:
             for trainee in self.trainees.values():  # These come first.
                 saves.callback(trainee.settle, self.reporter)
         self.timers.lap("saving")
-        self._advisor.conclude()
+        self._monitor.conclude()
         for name in sorted(self._awaited) if self.trainees else ():
             logger.warning("%s has training left, but did not appear in the game.", name)
         for name, opponents in self.league.behaviors.items():

@@ -57,6 +57,7 @@ class Trainee:
         self.stopped = False  # by a target or a plateau
         self._saved_at = time.monotonic()
         self._skips = self._skips_in_a_row = 0
+        self.last_update: Metrics = {}
         # As last saved or loaded, and so kept if self-play is switched off.
         self.self_play: dict[str, Any] = {}
 
@@ -130,6 +131,7 @@ class Trainee:
             )
         if not skipped:
             reporter.add_metrics(self.name, metrics)
+            self.last_update = metrics
         elif self._skips.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
             logger.warning("An update of %s, and was skipped (%d so far). %s", where, self._skips, _REMEDY)
 

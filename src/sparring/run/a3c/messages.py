@@ -50,7 +50,7 @@ class Work:
 
 class Progress(NamedTuple):
     work: dict[str, Work]
-    report: Report  # the latest, without observations, and with all statistics since the last `Progress`
+    report: Report  # now and then a sample of the steps, and all statistics since the last `Progress`
 
 
 class Status(NamedTuple):

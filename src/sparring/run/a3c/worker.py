@@ -1,6 +1,7 @@
 """A worker process: it plays a game of its own with local copies of the models, and learns into the shared ones."""
 
 import dataclasses
+import itertools
 import logging
 import pickle
 import signal
@@ -25,6 +26,7 @@ from sparring.learners.catalog import build_learner
 from sparring.run.a3c.messages import Assignment, Met, Orders, Progress, Work
 from sparring.run.a3c.replica import Replica
 from sparring.run.collector import Collector
+from sparring.run.health.evidence import STRIDE
 from sparring.run.quarantine import Quarantined
 from sparring.run.start import seed_behavior
 from sparring.run.trainee import checked_update
@@ -67,19 +69,22 @@ class _Worker:
         self._global_steps: dict[str, int] = {}
         self._work: defaultdict[str, Work] = defaultdict(Work)
         self._stats: list[Stat] = []
+        self._sample: dict[str, Steps] = {}  # whole batches, for the health checks
         self._reset_due = False
 
     def play(self) -> None:
         self._env.set_parameters(self._assignment.parameters)
         report, silent = self._env.reset(), 0
-        while True:
+        for exchange in itertools.count():
+            if exchange % STRIDE == 0:
+                self._sample = report.steps
             for name in [name for name in report.steps if name not in self._seats]:
                 self._meet(name)
             actions = self._act(self._cut_at_cap(report))
             updated = [name for name in report.steps if self._learn(name)]
             silent += 1
             if updated or silent == _MOST_SILENT_EXCHANGES:
-                self._report(report)
+                self._report()
                 silent = 0
             report = self._reset() if self._reset_due else self._env.step(actions)
 
@@ -129,10 +134,9 @@ class _Worker:
         work.moments = replica.new_moments()
         return True
 
-    def _report(self, report: Report) -> None:
-        latest = Report({name: _light(steps) for name, steps in report.steps.items()}, self._stats)
-        orders = self._ask(Progress(dict(self._work), latest))
-        self._work, self._stats = defaultdict(Work), []
+    def _report(self) -> None:
+        orders = self._ask(Progress(dict(self._work), Report(self._sample, self._stats)))
+        self._work, self._stats, self._sample = defaultdict(Work), [], {}
         self._obey(orders)
 
     def _obey(self, orders: Orders) -> None:

@@ -23,13 +23,22 @@ from sparring.steps import Report
 logger = logging.getLogger(__name__)
 
 _EARLY_REPORTS = 128  # all of these are looked at, and after them one in `STRIDE`
-_PATIENCE = 2048  # reports after which a team, group or statistic that has not appeared is taken to be missing
+_PATIENCE = (
+    2048  # reports after which a team, group or statistic that has not appeared is taken to be missing
+)
 _REWARD_PATIENCE = 16_000  # decisions, likewise for a reward
 _FIRST_REVIEW = 2000  # decisions; each later review comes after twice as many
 _LOOKS = 200  # at a run's progress, at least
 _CLOSEST_LOOKS, _FURTHEST_LOOKS = 500, 10_000  # steps
 # Healthy games have these notes too, so they are no warnings.
-_COMMON = {"unused-inputs", "duplicate-inputs", "instant-episodes", "masked-branch", "flat-reward", "no-reward"}
+_COMMON = {
+    "unused-inputs",
+    "duplicate-inputs",
+    "instant-episodes",
+    "masked-branch",
+    "flat-reward",
+    "no-reward",
+}
 
 
 class _Patient:
@@ -63,15 +72,14 @@ class Monitor:
     def admit(self, trainee: Trainee) -> None:
         patient = self._patients[trainee.name] = _Patient(trainee, self._run)
         self._evidence[trainee.name] = patient.seen
-        if patient.workers:  # They do the sampling, and leave the observations out of all other reports.
+        if patient.workers:  # They do the sampling.
             self._stride = 1
 
     def watch(self, report: Report) -> None:
         self._reports += 1
         if self._reports <= _EARLY_REPORTS or self._reports % self._stride == 0:
             for name, steps in report.steps.items():
-                if steps.observations:
-                    self._evidence[name].see(steps)
+                self._evidence[name].see(steps)
             note_mixed_groups(report.steps, self._evidence)
         if self._reports == _PATIENCE:
             self._name_what_is_missing()
@@ -139,7 +147,9 @@ class Monitor:
             self._said.add(identity)
             common = finding.severity == "note" and finding.code in _COMMON
             about = f"{behavior}: " if behavior and behavior not in finding.summary.split() else ""
-            logger.log(level or (logging.INFO if common else logging.WARNING), "%s%s", about, finding.describe())
+            logger.log(
+                level or (logging.INFO if common else logging.WARNING), "%s%s", about, finding.describe()
+            )
             if identity not in self._stored:
                 with self._guard.writing(self._folder / FILE_NAME):
                     append_finding(self._folder, finding)

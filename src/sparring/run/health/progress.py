@@ -105,4 +105,4 @@ class Progress:
             )
 
     def _values(self, tag: str) -> Array:
-        return np.array([np.mean(metrics[tag]) for metrics in self._updates if tag in metrics])
+        return np.array([metrics[tag] for metrics in self._updates if tag in metrics])
