@@ -83,16 +83,16 @@ def test_swish_and_its_slope_are_accurate_over_the_whole_range():
     np.testing.assert_allclose(slope, torch.autograd.grad(expected.sum(), points)[0], atol=1e-5)
 
 
-@pytest.mark.parametrize("spec", [HYBRID, CONTINUOUS, DISCRETE])
-def test_the_fused_actor_decides_as_the_policy_does_also_after_an_update(spec):
-    learner, collector = make_learner(
-        spec, hyperparameters={"learning_rate": 0.05}, network={"normalize": True}
-    )
+@pytest.mark.parametrize("memory", [None, {"memory_size": 12}])
+@pytest.mark.parametrize("spec", [HYBRID, CONTINUOUS, DISCRETE, EVERYTHING])
+def test_the_fused_actor_decides_as_the_policy_does_also_after_an_update(spec, memory):
+    network = {"normalize": True, "memory": memory, "hidden_units": 40}
+    learner, collector = make_learner(spec, hyperparameters={"learning_rate": 0.01}, network=network)
     fused = FusedActor(learner.policy, True, np.random.default_rng(0))
     learner.learn(collect(collector, RandomLives(spec, 0), 30), step=0)
     steps = random_steps(spec, np.random.default_rng(1), range(50))
-    steps.observations[0][0] = 1e4  # far enough to be clipped
-    arguments = steps.observations, steps.masks, np.zeros((50, 0), np.float32)
+    steps.observations[-1][0] = 1e4  # far enough to be clipped
+    arguments = steps.observations, steps.masks, torch.randn(50, learner.policy.memory_size).numpy()
 
     ours, theirs = fused(*arguments), EagerActor(learner.policy, True)(*arguments)
 
@@ -135,8 +135,17 @@ def test_the_fused_lstm_has_pytorchs_outputs_and_gradients(windows, steps, width
     )
 
 
-def test_plain_networks_get_the_fused_path_by_default_and_others_pytorch():
-    plain, other, rng = make_learner(HYBRID)[0], make_learner(EVERYTHING)[0], np.random.default_rng(0)
+class Flattening(torch.nn.Flatten):
+    def __init__(self, shape):
+        super().__init__()
 
-    assert (plain.method, type(choose_actor(plain.policy, False, rng))) == (FusedPPO.name, FusedActor)
-    assert (other.method, type(choose_actor(other.policy, False, rng))) == ("PyTorch on cpu", EagerActor)
+
+def test_each_network_gets_the_fastest_path_that_knows_it():
+    custom = {"encoders": {"a": "tests.fast.test_fused:Flattening"}}
+    learners = make_learner(HYBRID)[0], make_learner(EVERYTHING)[0], make_learner(HYBRID, network=custom)[0]
+
+    actors = [type(choose_actor(learner.policy, False, np.random.default_rng(0))) for learner in learners]
+
+    assert actors == [FusedActor, FusedActor, EagerActor]
+    methods = [learner.method.partition(",")[0] for learner in learners]
+    assert methods == [FusedPPO.name, "CPU kernels on several threads", "PyTorch on cpu"]

@@ -32,6 +32,7 @@ _OWN_KEYS: dict[str | int, dict[str, Any]] = {
     "completion_criteria": {"statistic": None},
     "network_settings": {
         "standardize_images": True,
+        "precision": "auto",
         "encoders": {},
         "convolutions": [layer.model_dump() for layer in FULLY_CONV],
     },

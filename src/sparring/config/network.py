@@ -97,6 +97,8 @@ class NetworkSettings(Section):
     """Whether goal signals generate the last layer's weights or are plain inputs."""
     deterministic: bool = False
     """Take the most likely action instead of sampling, in training too."""
+    precision: Literal["auto", "float32"] = "auto"
+    """auto lets large layers learn with bfloat16 products where the hardware has them."""
     encoders: Annotated[dict[str, EncoderSettings], EmptyIsMapping] = Field(default_factory=dict)
     """The user's own encoders, by sensor name."""
     convolutions: Annotated[list[Convolution], Field(min_length=1, max_length=64)] = FULLY_CONV

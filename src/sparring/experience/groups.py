@@ -22,6 +22,23 @@ class Groups(NamedTuple):
     score: Array  # [N] the members' rewards and the group's, from a transition to its outcome
 
 
+class Company(NamedTuple):
+    """The groups of R rows, renumbered so that each of their U members is encoded once."""
+
+    rows: Array  # [U] of the table
+    members: Array  # [moments, G] places among those, then -1
+    moment: Array  # [R] each row's line of `members`
+    own: Array  # [R] each row's own place
+
+    @classmethod
+    def of(cls, groups: Groups, rows: Array) -> "Company":
+        moments, moment = np.unique(groups.moment[rows], return_inverse=True)
+        present = groups.members[moments]
+        needed = np.unique(present[present >= 0])
+        members = np.where(present >= 0, np.searchsorted(needed, present), -1)
+        return cls(needed, members, moment, np.searchsorted(needed, rows))
+
+
 class GroupTracker:
     """Finds the groups in a run's tables, which must come in order."""
 

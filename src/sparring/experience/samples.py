@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparring.experience.groups import Groups
 from sparring.experience.table import Experience
 from sparring.spec import BehaviorSpec
 from sparring.steps import Array
@@ -19,6 +20,15 @@ class Samples(NamedTuple):
     returns: Array  # [N, S]
     values: Array  # [N, S] before the update
     critic_memory: Array  # [N, M] before each row
+
+
+class GroupSamples(NamedTuple):
+    """`Samples`, and what POCA's baseline adds to them."""
+
+    samples: Samples
+    groups: Groups
+    baselines: Array  # [N, S] before the update
+    baseline_memory: Array  # [N, M] before each row
 
 
 class Coefficients(NamedTuple):

@@ -52,6 +52,38 @@ def swish_with_slope(units: Array, bias: Array, slope: Array) -> None:
 
 
 @kernel
+def column_sums(matrix: Array, sums: Array) -> None:
+    """Fill the [H] `sums` of an [N, H] matrix."""
+    sums[:] = 0
+    for row in range(matrix.shape[0]):
+        for column in range(matrix.shape[1]):
+            sums[column] += matrix[row, column]
+
+
+@kernel
+def add_rows(target: Array, target_rows: Array, source: Array, source_rows: Array) -> None:
+    """`target[target_rows] += source[source_rows]`, where a row may be added to several times."""
+    for index in range(len(target_rows)):
+        total, row = target[target_rows[index]], source[source_rows[index]]
+        for column in range(len(total)):
+            total[column] += row[column]
+
+
+@kernel
+def scale_pixels(planes: Array, mean: Array, std: float) -> Array:
+    """From [N, C, pixels] bytes to [N, pixels, C] floats, `(byte / 255 - mean) / std`."""
+    count, channels, pixels = planes.shape
+    result = np.empty((count, pixels, channels), np.float32)
+    per_byte, per_std = np.float32(1 / 255), np.float32(1 / std)
+    for image in range(count):
+        for channel in range(channels):
+            for pixel in range(pixels):
+                value = np.float32(planes[image, channel, pixel]) * per_byte
+                result[image, pixel, channel] = (value - mean[channel, pixel]) * per_std
+    return result
+
+
+@kernel
 def normalize(values: Array, mean: Array, std: Array) -> Array:
     """`Normalizer.forward` for [N, F] values."""
     result = np.empty(values.shape, np.float32)

@@ -1,24 +1,32 @@
-"""Acting without PyTorch: BLAS products and compiled element-wise kernels."""
+"""Acting with BLAS products and compiled element-wise kernels."""
 
 import numpy as np
+import torch
 from torch import nn
 
 from sparring.experience.table import Decisions
-from sparring.fast.elementwise import swish
 from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
-from sparring.fast.plain import PlainInputs
+from sparring.fast.layer_kernels import affine, swish_layer
+from sparring.fast.lstm import step_once
+from sparring.fast.plain import PlainInputs, reads_vectors
+from sparring.fast.sensors import TensorInputs
 from sparring.nets.policy import Policy
 from sparring.steps import Actions, Array
 
 
 class FusedActor:
-    """An `Actor` for a plain policy. It reads the weights through views, so build it after the optimiser."""
+    """An `Actor` on the CPU. It reads the weights through views, so build it after the optimiser.
 
-    name = "fused CPU kernels"
+    What comes before the memory is left to PyTorch, unless it is a plain stack.
+    """
 
     def __init__(self, policy: Policy, deterministic: bool, rng: np.random.Generator) -> None:
-        self._inputs = PlainInputs(policy)
-        self._layers = [_views(layer) for layer in policy.body.stack.layers]
+        self._body = body = policy.body
+        self._plain = PlainInputs(policy) if reads_vectors(body.encoder) and body.hyper is None else None
+        self.name = "PyTorch's encoders and fused CPU kernels" if self._plain is None else "fused CPU kernels"
+        self._inputs = TensorInputs(policy)
+        self._layers = [_views(layer) for layer in body.stack.layers]
+        self._lstm = None if body.memory is None else _views(body.memory)
         self._heads = _views(policy.heads.output)
         self._log_std = None if policy.heads.log_std is None else policy.heads.log_std.detach().numpy()
         self._spread = None if policy.heads.spread is None else _views(policy.heads.spread)
@@ -29,12 +37,10 @@ class FusedActor:
         self._rng = rng
 
     def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
-        units = self._inputs(observations)
-        for weight, bias in self._layers:
-            units = units.dot(weight)
-            swish(units, bias)
-        outputs = units.dot(self._heads[0])
-        outputs += self._heads[1]
+        units = self._perceive(observations)
+        if self._lstm is not None:
+            units, memory = self._remember(units, memory, *self._lstm)
+        outputs = affine(units, *self._heads)
 
         count = len(outputs)
         log_prob = np.empty((count, self._components), np.float32)
@@ -43,13 +49,32 @@ class FusedActor:
         if self._log_std is not None:
             continuous, for_game = choose_continuous(outputs, self._log_std, self._noise(count), log_prob)
         elif self._spread is not None:
-            spread = units.dot(self._spread[0]) + self._spread[1]
+            spread = affine(units, *self._spread)
             continuous, for_game = choose_squashed(outputs, spread, self._noise(count), log_prob)
         if len(self._branches):
             uniform = self._rng.random((count, len(self._branches)))
             masks = np.ascontiguousarray(masks)
             discrete = choose_discrete(outputs, masks, self._branches, uniform, self._deterministic, log_prob)
         return Decisions(Actions(for_game, discrete), continuous, log_prob, memory)
+
+    def _perceive(self, observations: list[Array]) -> Array:
+        if self._plain is None:
+            with torch.inference_mode():
+                return self._body.perceive(self._inputs(observations)).contiguous().numpy()
+        units = self._plain(observations)
+        for weight, bias in self._layers:
+            units = swish_layer(units, weight, bias)
+        return units
+
+    @staticmethod
+    def _remember(units: Array, memory: Array, *lstm: Array) -> tuple[Array, Array]:
+        """`Memory.step`."""
+        input_weight, state_weight, input_bias, state_bias = lstm
+        width = state_weight.shape[1]
+        gates = affine(units, input_weight, input_bias)
+        gates += affine(memory[:, :width].copy(), state_weight, state_bias)
+        after = step_once(gates, np.ascontiguousarray(memory))
+        return after[:, :width].copy(), after
 
     def _noise(self, count: int) -> Array:
         shape = count, self._continuous
@@ -60,7 +85,5 @@ class FusedActor:
         )
 
 
-def _views(layer: nn.Module) -> tuple[Array, Array]:
-    """[inputs, outputs] weights and [outputs] biases."""
-    weight, bias = (parameter.detach().numpy() for parameter in layer.parameters())
-    return weight.T, bias
+def _views(layer: nn.Module) -> list[Array]:
+    return [parameter.detach().numpy() for parameter in layer.parameters()]

@@ -45,10 +45,10 @@ class FusedPPO:
         self._towers = _towers(network, len(optimizer.values))
 
     def __call__(self, samples: Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
-        rows, optimizer = samples.experience, self._optimizer
-        columns = [self._inputs(rows.observations), rows.masks, rows.continuous, rows.discrete, rows.log_prob]
-        columns += [samples.active, samples.advantage, samples.returns, samples.values]
-        targets = Targets(*map(np.ascontiguousarray, columns))
+        targets, optimizer = (
+            Targets.of(samples, self._inputs(samples.experience.observations)),
+            self._optimizer,
+        )
         buffers = optimizer.values, optimizer.gradients, optimizer.means, optimizer.squares
         state = tuple(buffer.numpy() for buffer in buffers)
         order = np.ascontiguousarray(minibatches[:, :, 0])

@@ -9,16 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparring.experience.samples import Samples
 from sparring.nets.heads import LOG_STD_RANGE
 from sparring.ops.compiled import kernel
 from sparring.ops.distributions import ACTION_RANGE, HALF_LOG_TAU
 from sparring.steps import Array
 
+_NO_INPUTS = np.empty((0, 0), np.float32)
+
 
 class Targets(NamedTuple):
     """The columns of `Samples` that the kernels read, for all rows of the table."""
 
-    inputs: Array  # [rows, F] normalised and joined
+    inputs: Array  # [rows, F] normalised and joined, for `FusedPPO` alone
     masks: Array
     continuous: Array
     discrete: Array
@@ -27,6 +30,13 @@ class Targets(NamedTuple):
     advantage: Array
     returns: Array
     values: Array
+
+    @classmethod
+    def of(cls, samples: Samples, inputs: Array = _NO_INPUTS) -> "Targets":
+        rows = samples.experience
+        columns = [inputs, rows.masks, rows.continuous, rows.discrete, rows.log_prob]
+        columns += [samples.active, samples.advantage, samples.returns, samples.values]
+        return cls(*map(np.ascontiguousarray, columns))
 
 
 @kernel

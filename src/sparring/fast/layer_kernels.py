@@ -7,15 +7,45 @@ A layer is four integers: where its weights and its biases start, and its input 
 import numpy as np
 from torch import nn
 
-from sparring.fast.elementwise import swish_with_slope
+from sparring.fast.elementwise import column_sums, sigmoid, swish_with_slope
 from sparring.ops.compiled import kernel
 from sparring.steps import Array
+
+_SMALL_PRODUCT = 1200  # results
 
 
 def locate(layer: nn.Module) -> Array:
     """The four integers of a linear layer whose parameters a `FlatAdam` holds."""
     weight, bias = layer.parameters()
     return np.array([weight.storage_offset(), bias.storage_offset(), *reversed(weight.shape)], np.int64)
+
+
+@kernel
+def affine(inputs: Array, weight: Array, bias: Array) -> Array:
+    """`inputs @ weight.T + bias`, for the few rows of agents that decide at once.
+
+    OpenBLAS first copies the weights of a large product, which for few rows takes three times as long as the
+    sums. It multiplies a small product as it stands, so the layer is cut into such.
+    """
+    outputs = np.empty((len(inputs), len(weight)), np.float32)
+    block = _SMALL_PRODUCT // max(len(inputs), 1) // 16 * 16 or len(weight)
+    for first in range(0, len(weight), block):
+        part, shift = np.dot(inputs, weight[first : first + block].T), bias[first:]
+        for row in range(len(part)):
+            target = outputs[row, first:]
+            for column in range(part.shape[1]):
+                target[column] = part[row, column] + shift[column]
+    return outputs
+
+
+@kernel
+def swish_layer(inputs: Array, weight: Array, bias: Array) -> Array:
+    """`affine`, then Swish."""
+    units = affine(inputs, weight, bias)
+    for row in range(units.shape[0]):
+        for column in range(units.shape[1]):
+            units[row, column] *= sigmoid(units[row, column])
+    return units
 
 
 @kernel
@@ -28,10 +58,7 @@ def _parameters(flat: Array, layer: Array) -> tuple[Array, Array]:
 def _store_gradients(gradients: Array, layer: Array, inputs: Array, d_outputs: Array) -> None:
     d_weight, d_bias = _parameters(gradients, layer)
     np.dot(d_outputs.T, inputs, d_weight)
-    d_bias[:] = 0
-    for row in range(d_outputs.shape[0]):
-        for column in range(d_outputs.shape[1]):
-            d_bias[column] += d_outputs[row, column]
+    column_sums(d_outputs, d_bias)
 
 
 @kernel

@@ -33,7 +33,7 @@ class _Recurrence(torch.autograd.Function):
         gates = drive.detach().clone()
         outputs, cells = torch.empty(2, len(gates) + 1, len(memory), weight.shape[1])
         outputs[0], cells[0] = memory.chunk(2, dim=1)
-        _forward(gates.numpy(), weight.detach().T.contiguous().numpy(), outputs.numpy(), cells.numpy())
+        recur(gates.numpy(), weight.detach().T.contiguous().numpy(), outputs.numpy(), cells.numpy())
         context.save_for_backward(weight, gates, outputs, cells)
         return outputs[1:].clone()
 
@@ -41,7 +41,7 @@ class _Recurrence(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         weight, gates, outputs, cells = context.saved_tensors
         d_drive = torch.empty_like(gates)
-        _backward(
+        recur_back(
             *(part.detach().contiguous().numpy() for part in (gradients[0], weight, gates, cells, d_drive))
         )
         return d_drive, d_drive.flatten(0, 1).T @ outputs[:-1].flatten(0, 1), None
@@ -59,7 +59,30 @@ def _quarters(row: Array) -> tuple[Array, Array, Array, Array]:
 
 
 @kernel
-def _forward(gates: Array, weight: Array, outputs: Array, cells: Array) -> None:
+def _advance(row: Array, before: Array, cell: Array, output: Array) -> None:
+    """One step of one agent: turn the [4H] sums into the gates' values, and fill its new `cell` and `output`."""
+    admit, keep, candidate, show = _quarters(row)
+    for gate in (admit, keep, show):  # Short loops, because those are the ones that vectorise.
+        for unit in range(len(gate)):
+            gate[unit] = sigmoid(gate[unit])
+    for unit in range(len(cell)):
+        candidate[unit] = _tanh(candidate[unit])
+        cell[unit] = keep[unit] * before[unit] + admit[unit] * candidate[unit]
+    for unit in range(len(cell)):
+        output[unit] = show[unit] * _tanh(cell[unit])
+
+
+@kernel
+def step_once(gates: Array, memory: Array) -> Array:
+    """The memories that follow [N, 2H] ones, given the [N, 4H] sums at the gates."""
+    after, width = np.empty_like(memory), memory.shape[1] // 2
+    for agent in range(len(gates)):
+        _advance(gates[agent], memory[agent, width:], after[agent, width:], after[agent, :width])
+    return after
+
+
+@kernel
+def recur(gates: Array, weight: Array, outputs: Array, cells: Array) -> None:
     """Turn the drive into the gates' values, and fill the [L + 1, W, H] states after the first."""
     echo = np.empty_like(gates[0])
     for step in range(len(gates)):
@@ -68,20 +91,11 @@ def _forward(gates: Array, weight: Array, outputs: Array, cells: Array) -> None:
             row = gates[step, window]
             for index in range(len(row)):
                 row[index] += echo[window, index]
-            admit, keep, candidate, show = _quarters(row)
-            for gate in (admit, keep, show):  # Short loops, because those are the ones that vectorise.
-                for unit in range(len(gate)):
-                    gate[unit] = sigmoid(gate[unit])
-            before, cell, output = cells[step, window], cells[step + 1, window], outputs[step + 1, window]
-            for unit in range(len(cell)):
-                candidate[unit] = _tanh(candidate[unit])
-                cell[unit] = keep[unit] * before[unit] + admit[unit] * candidate[unit]
-            for unit in range(len(cell)):
-                output[unit] = show[unit] * _tanh(cell[unit])
+            _advance(row, cells[step, window], cells[step + 1, window], outputs[step + 1, window])
 
 
 @kernel
-def _backward(d_outputs: Array, weight: Array, gates: Array, cells: Array, d_drive: Array) -> None:
+def recur_back(d_outputs: Array, weight: Array, gates: Array, cells: Array, d_drive: Array) -> None:
     """Fill `d_drive`, going back through the steps."""
     d_later, d_cells = np.zeros_like(d_outputs[0]), np.zeros_like(d_outputs[0])
     squashed = np.empty_like(d_outputs[0, 0])

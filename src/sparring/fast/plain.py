@@ -1,25 +1,37 @@
-"""The networks that the fused path knows: vector sensors into Swish layers into heads, on the CPU."""
+"""Which networks the kernels know. A *plain* one is vector sensors into Swish layers into heads."""
 
 import numpy as np
 from torch import nn
 
 from sparring.fast.elementwise import normalize
+from sparring.nets.encoder import SensorEncoder
 from sparring.nets.inputs import Normalizer
 from sparring.nets.policy import Policy
+from sparring.spec import SensorKind
 from sparring.steps import Array
 
 
 def is_plain(policy: Policy) -> bool:
     """Whether the policy has no image, entity or custom encoder, no goal conditioning and no memory."""
-    body = policy.body
-    only_vectors = body.encoder.entities is None and all(
-        type(part) is nn.Identity for part in body.encoder.encoders
-    )
-    return only_vectors and body.hyper is None and body.memory is None
+    return reads_vectors(policy.body.encoder) and policy.body.hyper is None and policy.body.memory is None
+
+
+def reads_vectors(encoder: SensorEncoder) -> bool:
+    """Whether all that the encoder does is to join its sensors."""
+    return encoder.entities is None and all(type(part) is nn.Identity for part in encoder.encoders)
+
+
+def has_images(policy: Policy) -> bool:
+    return any(sensor.kind is SensorKind.IMAGE for sensor in policy.spec.sensors)
+
+
+def suits_kernels(policy: Policy) -> bool:
+    """The kernels know no spatial head, and a user's encoder may not bear threads or another layout."""
+    return policy.spec.screen is None and not policy.body.encoder.custom
 
 
 class PlainInputs:
-    """`Inputs` and `SensorEncoder` for a plain policy. It follows the normalisers as they change."""
+    """`Inputs` and `SensorEncoder` for a policy that reads vectors. It follows the normalisers as they change."""
 
     def __init__(self, policy: Policy) -> None:
         self._moments = [

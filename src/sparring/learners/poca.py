@@ -1,6 +1,6 @@
 """MA-POCA (Cohen et al., 2021): PPO's actor, judged against a counterfactual baseline over its group."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import POCAHyperparameters
-from sparring.experience.groups import Groups, GroupTracker, is_over
-from sparring.experience.samples import Coefficients, Samples, active_components
+from sparring.experience.groups import Company, Groups, GroupTracker, is_over
+from sparring.experience.samples import Coefficients, GroupSamples, Samples, active_components
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
-from sparring.fast.choose import choose_descent, choose_device
+from sparring.fast.choose import choose_device, choose_poca_descent
 from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
 from sparring.learners.valuation import CriticMemory, over_rows
@@ -22,18 +22,8 @@ from sparring.nets.policy import Policy
 from sparring.ops.losses import value_loss
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
-from sparring.steps import Array
 
 _MEMBERS_AT_ONCE = 8192  # bounds the attention's memory while a table is valued
-
-
-class GroupSamples(NamedTuple):
-    """`Samples`, and what the baseline adds to them."""
-
-    samples: Samples
-    groups: Groups
-    baselines: Array  # [N, S] before the update
-    baseline_memory: Array  # [N, M] before each row
 
 
 class POCA:
@@ -57,8 +47,12 @@ class POCA:
         self.updates = 0
         self._tracker = GroupTracker()
         self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
-        self._descent = choose_descent(self.network, self.optimizer, self.loss)
+        self._descent = choose_poca_descent(self.policy, self.critic, self.optimizer, self.loss, settings)
         self.method = self._descent.name
+        rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
+        no_minibatches = cut_windows(rehearsal.successor, self._window)[None][:0]
+        self._descent(self.samples(rehearsal), no_minibatches, on_policy.coefficients_at(0, settings))
+        self._tracker = GroupTracker()  # The rehearsal is no table of the run's.
 
     def ready(self, table: Table) -> bool:
         return on_policy.buffer_is_full(table, self._hyper.buffer_size, self._window)
@@ -136,16 +130,13 @@ class POCA:
 
     def estimates(self, found: GroupSamples, batch: Minibatch) -> tuple[Tensor, Tensor]:
         """[N, S] values and baselines at a minibatch's steps."""
-        table, groups, critic = found.samples.experience, found.groups, self.critic
-        moments, moment = np.unique(groups.moment[batch.rows], return_inverse=True)
-        present = groups.members[moments]
-        needed = np.unique(present[present >= 0])
-        members = batch.tensor(np.where(present >= 0, np.searchsorted(needed, present), -1))
+        table, critic = found.samples.experience, self.critic
+        needed, *places = Company.of(found.groups, batch.rows)
+        members, at_steps, own = map(batch.tensor, places)
         inputs = self.policy.inputs([batch.tensor(sensor[needed]) for sensor in table.observations])
         actions = batch.tensor(table.continuous[needed]), batch.tensor(table.discrete[needed])
         seeing, acting = critic.embed(critic.encode(inputs), *actions)
 
-        at_steps, own = batch.tensor(moment), batch.tensor(np.searchsorted(needed, batch.rows))
         value = critic.value_features(seeing, members)[at_steps]
         baseline = critic.baseline_features(seeing, acting, members[at_steps], own)
         if critic.memory is not None:

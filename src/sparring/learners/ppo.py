@@ -42,7 +42,7 @@ class PPO:
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
-        self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss)
+        self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss, settings)
         self.method = self._descent.name
         rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
         no_minibatches = cut_windows(rehearsal.successor, self._window)[None][:0]

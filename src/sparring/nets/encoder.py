@@ -32,6 +32,7 @@ class SensorEncoder(nn.Module):
         widths = [width for _, width in built]
         layered = [place for place, index in enumerate(self._direct) if sensors[index].layers]
         self._screen = layered[0] if layered else None  # its place among the `encoders`
+        self.custom = bool(settings.encoders)  # whether any is the user's
         self._is_goal = [sensors[index].goal for index in self._direct]
         self.entities: EntityEncoder | None = None
         if self._pooled:

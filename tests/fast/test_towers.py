@@ -1,0 +1,137 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from sparring.experience.samples import Coefficients
+from sparring.experience.windows import cut_windows, shuffled_minibatches
+from sparring.fast import choose
+from sparring.fast.eager import EagerDescent
+from sparring.fast.products import processor_has_bfloat16
+from sparring.fast.tower_descent import TowerDescent
+from sparring.fast.towers import ActorTower, CriticTower, GroupTower
+from sparring.spec import BehaviorSpec, Sensor
+from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
+
+CAMERA = BehaviorSpec((Sensor("camera", (3, 20, 24), "uint8"),), branches=(3,))
+MEMORY = {"memory": {"sequence_length": 5, "memory_size": 12}}
+POCA = {"trainer_type": "poca"}
+RATES = Coefficients(learning_rate=1e-3, epsilon=0.1, beta=0.05, clip_values=True)
+needs_bfloat16 = pytest.mark.skipif(not processor_has_bfloat16(), reason="the processor has no bfloat16")
+
+
+def stirred(spec, exchanges=40, stir=0.1, **settings):
+    """A learner some way from the policy that gathered its samples, and minibatches of those."""
+    learner, collector = make_learner(spec, **settings)
+    rows = collect(collector, RandomLives(spec, 0, groups=2), exchanges)
+    learner.policy.inputs.observe(rows.observations, rows.transitions())
+    samples = learner.samples(rows)
+    for parameter in learner.network.parameters():
+        parameter.data += stir * parameter.std(correction=0).clamp(min=0.3) * torch.randn_like(parameter)
+    windows = cut_windows(rows.successor, 5 if learner.policy.memory_size else 1)
+    return learner, samples, lambda size: shuffled_minibatches(windows, size, 3, np.random.default_rng(0))[:5]
+
+
+def towers_of(learner, piece_size=None, bfloat16=False):
+    policy, critic = learner.policy, learner.network.critic
+    if hasattr(critic, "pool"):
+        towers = [ActorTower(policy), GroupTower(policy, critic)]
+    else:
+        shared = critic.body is None
+        towers = [ActorTower(policy, critic)] if shared else [ActorTower(policy), CriticTower(policy, critic)]
+    for tower in towers:
+        tower.piece_size = piece_size or tower.piece_size
+    return TowerDescent(towers, learner.optimizer, bfloat16)
+
+
+@pytest.mark.parametrize("piece_size", [None, 11])
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [
+        (HYBRID, {"network": {"normalize": True}}),
+        (HYBRID, {"network": MEMORY}),
+        (HYBRID, {"network": MEMORY, "hyperparameters": {"shared_critic": True}}),
+        (CAMERA, {"network": {"standardize_images": False}}),
+        (EVERYTHING, {"network": MEMORY}),
+        (HYBRID, {**POCA, "network": {"normalize": True, "hidden_units": 18}}),
+        (EVERYTHING, {**POCA, "network": MEMORY}),
+    ],
+)
+def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_size):
+    (ours, samples, batches), (theirs, _, _) = stirred(spec, **settings), stirred(spec, **settings)
+    descents = towers_of(ours, piece_size), EagerDescent(theirs.loss, theirs.optimizer)
+
+    for part in np.split(batches(30), [1]):
+        terms, expected = (descent(samples, part, RATES) for descent in descents)
+
+        assert terms == pytest.approx(expected, rel=1e-3, abs=1e-5)
+        for buffer in ("gradients", "means", "squares"):
+            mine, reference = getattr(ours.optimizer, buffer), getattr(theirs.optimizer, buffer)
+            torch.testing.assert_close(mine, reference, rtol=1e-3, atol=2e-5)
+        # Where the gradient is zero but for rounding, as at a key's bias, Adam makes whole steps of the noise.
+        felt = theirs.optimizer.squares > 1e-14
+        torch.testing.assert_close(
+            ours.optimizer.values[felt], theirs.optimizer.values[felt], rtol=0, atol=2e-5
+        )
+    assert ours.optimizer.steps == theirs.optimizer.steps == 5
+
+
+@needs_bfloat16
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [
+        (HYBRID, {"network": {"hidden_units": 256}}),
+        (HYBRID, {**POCA, "network": {"hidden_units": 256}}),
+        (CAMERA, {}),
+    ],
+)
+def test_bfloat16_changes_a_gradient_but_by_little(spec, settings):
+    gradients = []
+    for bfloat16 in (False, True):
+        learner, samples, batches = stirred(spec, 100, stir=0, **settings)
+        towers_of(learner, bfloat16=bfloat16)(samples, batches(256)[:1], RATES)
+        gradients.append(learner.optimizer.gradients)
+
+    assert 0 < (gradients[1] - gradients[0]).norm() / gradients[0].norm() < 0.05
+
+
+def test_the_result_does_not_depend_on_the_number_of_cores(monkeypatch):
+    weights = []
+    for cores in (1, 4):
+        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        learner, samples, batches = stirred(HYBRID, **POCA, network=MEMORY)
+        towers_of(learner, piece_size=8)(samples, batches(30), RATES)
+        weights.append(learner.optimizer.values)
+
+    assert torch.equal(*weights)
+
+
+def test_a_step_that_is_not_finite_is_skipped():
+    learner, samples, batches = stirred(HYBRID, network=MEMORY)
+    samples.returns[:], before = 1e38, learner.optimizer.values.clone()
+
+    towers_of(learner)(samples, batches(30)[:2], RATES._replace(clip_values=False))
+
+    assert (learner.optimizer.skipped, learner.optimizer.steps) == (2, 0)
+    assert torch.equal(learner.optimizer.values, before)
+
+
+@pytest.mark.parametrize(
+    ("spec", "network", "processor", "expected"),
+    [
+        (HYBRID, {"hidden_units": 256}, True, True),
+        (CAMERA, {}, True, True),
+        (HYBRID, {"hidden_units": 128}, True, False),
+        (HYBRID, {"hidden_units": 256, "precision": "float32"}, True, False),
+        (CAMERA, {}, False, False),
+    ],
+)
+def test_bfloat16_needs_large_layers_the_processor_and_the_setting(
+    spec, network, processor, expected, monkeypatch
+):
+    monkeypatch.setattr(choose, "processor_has_bfloat16", lambda: processor)
+
+    learner, _ = make_learner(spec, network=network, hyperparameters={"batch_size": 1024})
+
+    assert ("bfloat16" in learner.method) == expected
