@@ -14,8 +14,9 @@ from sparring.config.load import load_settings
 from sparring.envs.catalog import default_config
 from sparring.errors import CheckpointError, ConfigError
 from sparring.insight.agent import Agent
-from sparring.insight.evaluate import Score, evaluate_models
+from sparring.insight.evaluate import evaluate_models
 from sparring.insight.models import load_models
+from sparring.insight.trials import Score
 from sparring.run.configure import Source, run_settings
 from sparring.run.reexport import export_checkpoints
 from sparring.run.reporting.console import console_logging

@@ -13,6 +13,12 @@ class ConfigError(SparringError):
     exit_status = 2
 
 
+class RewardTooLow(SparringError):
+    """A model was scored without a hitch, and did not reach what was asked of it."""
+
+    exit_status = 3
+
+
 class GameError(SparringError):
     """A game cannot be started, has failed, or sends something unusable."""
 

@@ -104,6 +104,8 @@ class Client:
             result.episodes += [[result.steps, result.seconds, float(total)] for total in tick.returns]
             if delay:
                 time.sleep(delay)
+            if hasattr(scene, "time_scale"):
+                scene.time_scale = result.engine["time_scale"]
             tick = scene.step(actions)
         return True
 

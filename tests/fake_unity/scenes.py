@@ -216,4 +216,34 @@ class Teams:
         ]
 
 
-SCENES = {"balance": Balance, "camera": Camera, "choose": Choose, "oddities": Oddities, "teams": Teams}
+class Dash:
+    """One step, which earns up to 1 by chance. A flaw in the game adds a tenth of the time scale."""
+
+    KEY = "Dash?team=0"
+    brains: ClassVar = {KEY: Brain(continuous=1)}
+
+    def __init__(self, agents=8):
+        self._seen = vectors(np.ones((agents, 1)))
+        self.time_scale = None  # The client keeps it up to date.
+
+    def reset(self, rng):
+        self._rng = rng
+        return Tick({self.KEY: self._decisions()})
+
+    def step(self, actions):
+        rewards = (self._rng.random(len(self._seen)) + self.time_scale / 10).tolist()
+        endings = [Record(agent, seen, rewards[agent], done=True) for agent, seen in enumerate(self._seen)]
+        return Tick({self.KEY: endings + self._decisions()}, rewards)
+
+    def _decisions(self):
+        return [Record(agent, seen) for agent, seen in enumerate(self._seen)]
+
+
+SCENES = {
+    "balance": Balance,
+    "camera": Camera,
+    "choose": Choose,
+    "dash": Dash,
+    "oddities": Oddities,
+    "teams": Teams,
+}

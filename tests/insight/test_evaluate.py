@@ -4,10 +4,16 @@ import shutil
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 import sparring
 from sparring.cli.main import main
-from sparring.insight import evaluate
+from sparring.config.load import load_settings
+from sparring.envs.builtin.catalog import open_builtin
+from sparring.envs.catalog import open_env
+from sparring.insight import trials
+from sparring.insight.evaluate import play
+from sparring.insight.models import load_models
 from tests.reference_data import reference
 from tests.tiny_games import Patience, quick_settings
 
@@ -82,6 +88,117 @@ def test_short_episodes_do_not_bias_the_mean(untrained):
 
 
 def test_an_episode_that_never_ends_is_an_error_and_not_a_hang(untrained, monkeypatch):
-    monkeypatch.setattr(evaluate, "MAX_EPISODE_STEPS", 100)
+    monkeypatch.setattr(trials, "MAX_EPISODE_STEPS", 100)
     with pytest.raises(sparring.SparringError, match="has not ended after 100 decisions"):
         sparring.evaluate(untrained, lambda: Lottery(10**9), seed=0)
+
+
+def test_the_interval_covers_the_truth_although_short_episodes_end_first(untrained):
+    models = load_models(untrained, deterministic=False, seed=0)
+    settings = load_settings({"env_settings": {"env_path": "gym:Lottery", "num_envs": 20}})
+
+    games = (open_env(settings, seed, None, lambda: Lottery(8)) for seed in range(100))
+    intervals = [play(game, models, 30)["Lottery"].interval for game in games]
+
+    assert sum(low <= 0.5 <= high for low, high in intervals) >= 90
+    assert max(high - low for low, high in intervals) < 0.4
+
+
+def test_groupmates_that_end_together_are_one_sample_and_their_group_reward_counts(tmp_path):
+    run = sparring.train(
+        "builtin:Drawbridge", quick_settings(1, copies=1), results_dir=tmp_path, verbose=False
+    )
+    models = load_models(run.folder, deterministic=False, seed=0)
+
+    scores = [play(open_builtin("Drawbridge", seed=seed), models, 120)["Drawbridge"] for seed in range(40)]
+
+    truth = np.mean([score.mean_reward + score.mean_group_reward for score in scores])
+    assert truth > 0.05 and sum(score.interval[0] <= truth <= score.interval[1] for score in scores) >= 36
+
+
+@pytest.fixture(scope="module")
+def novice(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    return sparring.train(
+        "builtin:Basic", quick_settings(1), results_dir=folder, seed=0, verbose=False
+    ).folder
+
+
+def test_later_models_are_measured_against_the_first(basic, novice, capsys):
+    models = [basic.folder, novice, basic.models["Basic"]]
+    command = ["eval", *map(str, models), "--env=builtin:Basic", "--seed=3"]
+
+    assert main([*command, "--json"]) == 0
+    first, worse, same = json.loads(capsys.readouterr().out)["models"]
+    gap = worse["scores"]["Basic"]["mean_reward"] - first["scores"]["Basic"]["mean_reward"]
+    assert (first["model"], first["difference"]) == (str(basic.folder), {})
+    assert worse["difference"]["Basic"]["mean"] == pytest.approx(gap)
+    assert worse["difference"]["Basic"]["interval"][0] < gap < worse["difference"]["Basic"]["interval"][1] < 0
+    assert same["difference"]["Basic"]["interval"][0] <= 0 <= same["difference"]["Basic"]["interval"][1]
+
+    assert main([*command, "--min-reward=0.8"]) == 3
+    output, error = capsys.readouterr()
+    assert ": worse\n" in output and ": no clear difference\n" in output
+    assert error.count("below --min-reward") == 1 and f"'Basic' of {novice}" in error
+
+
+@pytest.mark.parametrize(
+    ("minimums", "status"),
+    [
+        (["0.9"], 0),
+        (["0.93"], 0),
+        (["-1"], 0),
+        (["0.95"], 3),
+        (["0", "Basic=1"], 3),
+        (["1", "Basic=0"], 0),
+        (["Base=0"], 2),
+    ],
+)
+def test_a_reward_below_the_least_has_an_exit_status_of_its_own(basic, capsys, minimums, status):
+    flags = [word for minimum in minimums for word in ("--min-reward", minimum)]
+
+    assert (
+        main(["eval", str(basic.folder), "--env=builtin:Basic", "--deterministic", "--json", *flags])
+        == status
+    )
+    assert json.loads(capsys.readouterr().out)["Basic"]["mean_reward"] == pytest.approx(0.93)
+
+
+def test_a_pass_that_may_be_luck_is_pointed_out(novice, capsys):
+    score = evaluated(capsys, novice, "--env=builtin:Basic")["Basic"]
+
+    assert (
+        main(
+            [
+                "eval",
+                str(novice),
+                "--env=builtin:Basic",
+                "--seed=3",
+                f"--min-reward={score['mean_reward'] - 0.01}",
+            ]
+        )
+        == 0
+    )
+    assert "maybe by luck" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "flag", ["--min-reward=nan", "--min-reward=Basic=", "--param=3", "--param=mass=heavy"]
+)
+def test_a_flag_without_its_number_is_refused(flag, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["eval", "model.onnx", flag])
+    assert "expected" in capsys.readouterr().err
+
+
+def test_a_parameter_on_the_command_line_replaces_the_configs(untrained, capsys, tmp_path, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Lottery-v0", EnvSpec("Lottery-v0", lambda: Lottery(2)))
+    (config := tmp_path / "c.yaml").write_text(
+        "environment_parameters: {length: {curriculum: [{name: only, value: 5}]}}", encoding="utf-8"
+    )
+
+    for flags, length in ([], 5), (["--param", "length=9"], 9):
+        score = evaluated(capsys, untrained, "--env=gym:Lottery-v0", f"--config={config}", *flags)[
+            "Lottery-v0"
+        ]
+        assert score["mean_length"] == pytest.approx(1 + (length - 1) * score["mean_reward"])

@@ -1,41 +1,88 @@
-"""Score a trained run or an ONNX model in a game."""
+"""Score trained runs or ONNX models in a game, compare them, or play one against another."""
 
 import argparse
 import json
-import sys
-from contextlib import redirect_stdout
-from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from sparring.cli.arguments import add_play_arguments
-from sparring.config.flags import flag_overrides
+from sparring.cli.arguments import finite_number
+from sparring.cli.playing import MODEL_HELP, add_episodes, add_play_arguments, game_settings, say
+from sparring.errors import ConfigError
+
+if TYPE_CHECKING:
+    from sparring.config.settings import RunSettings
+    from sparring.insight.verdicts import Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_play_arguments(parser, also="; in StarCraft II also baseline:random or baseline:scripted")
-    parser.add_argument("--json", action="store_true", help="print only a JSON object of scores by behavior")
+    parser.add_argument(
+        "models",
+        type=Path,
+        nargs="+",
+        metavar="model",
+        help=f"{MODEL_HELP}; in StarCraft II also baseline:random or baseline:scripted. "
+        "Further models are compared with the first",
+    )
+    add_episodes(parser)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--against", type=Path, metavar="MODEL", help="play against this model, on both sides")
+    mode.add_argument(
+        "--real-time",
+        action="store_true",
+        help="score the exported .onnx in a Unity game at training speed and at time scale 1, and compare",
+    )
+    parser.add_argument(
+        "--min-reward",
+        type=_minimum,
+        action="append",
+        default=[],
+        metavar="[BEHAVIOR=]NUMBER",
+        help="exit with status 3 if a mean reward is below this; may be repeated",
+    )
+    parser.add_argument("--json", action="store_true", help="print only a JSON object")
+    add_play_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.config.load import load_settings
-    from sparring.insight.evaluate import evaluate_models
-    from sparring.run.reporting.console import printable
-
-    settings = load_settings(arguments.config, flag_overrides(arguments))
-    with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
-        scores = evaluate_models(
-            arguments.model,
-            settings,
-            arguments.episodes,
-            deterministic=arguments.greedy,
-            import_encoders=arguments.import_encoders,
+    if len(arguments.models) > 1 and (arguments.against or arguments.real_time):
+        flag = "--against" if arguments.against else "--real-time"
+        raise ConfigError(
+            f"{flag} takes one model before it, not {len(arguments.models)}. Run it once for each."
         )
+    with game_settings(arguments) as settings:
+        verdict = _judge(arguments, settings)
     if arguments.json:
-        print(json.dumps({name: asdict(score) for name, score in scores.items()}))
-        return
-    for name, score in scores.items():
-        group = f", group reward {score.mean_group_reward:.3f}" if score.mean_group_reward else ""
-        print(
-            f"{printable(name, sys.stdout.encoding)}: mean reward {score.mean_reward:.3f} "
-            f"(std {score.std_reward:.3f}, {score.min_reward:.3f} to {score.max_reward:.3f}){group} "
-            f"over {score.episodes} episodes of {score.mean_length:.1f} decisions"
+        print(json.dumps(verdict.data))
+    else:
+        for line in verdict.lines:
+            say(line)
+    verdict.require(dict(arguments.min_reward))
+
+
+def _judge(arguments: argparse.Namespace, settings: "RunSettings") -> "Verdict":
+    from sparring.insight import verdicts
+    from sparring.insight.duel import duel_models
+    from sparring.insight.evaluate import compare_models
+    from sparring.insight.real_time import at_training_speed, score_at_both_speeds
+
+    models, episodes = arguments.models, arguments.episodes
+    how = {"deterministic": arguments.greedy, "import_encoders": arguments.import_encoders}
+    if arguments.against:
+        duel = duel_models(models[0], arguments.against, settings, episodes, **how)
+        return verdicts.of_duel(str(models[0]), str(arguments.against), duel)
+    if arguments.real_time:
+        settings = at_training_speed(models[0], settings)
+        return verdicts.of_speeds(
+            score_at_both_speeds(models[0], settings, episodes, deterministic=arguments.greedy)
         )
+    scores = compare_models(models, settings, episodes, **how)
+    return (
+        verdicts.of_comparison(list(map(str, models)), scores)
+        if models[1:]
+        else verdicts.of_scores(scores[0])
+    )
+
+
+def _minimum(text: str) -> tuple[str, float]:
+    behavior, _, value = text.rpartition("=")
+    return behavior, finite_number(value)

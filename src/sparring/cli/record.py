@@ -1,16 +1,13 @@
 """Record a trained run or an ONNX model as a .demo file."""
 
 import argparse
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 
-from sparring.cli.arguments import add_play_arguments
-from sparring.config.flags import flag_overrides
+from sparring.cli.playing import MODEL_HELP, add_episodes, add_play_arguments, game_settings, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_play_arguments(parser)
+    parser.add_argument("model", type=Path, help=MODEL_HELP)
     parser.add_argument(
         "-o",
         "--output",
@@ -20,15 +17,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .demo file, or a folder that gets one for each behavior",
     )
     parser.add_argument("--force", action="store_true", dest="overwrite", help="replace a file that exists")
+    add_episodes(parser)
+    add_play_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.config.load import load_settings
     from sparring.insight.record import record_models
-    from sparring.run.reporting.console import printable
 
-    settings = load_settings(arguments.config, flag_overrides(arguments))
-    with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
+    with game_settings(arguments) as settings:
         recorded = record_models(
             arguments.model,
             settings,
@@ -39,5 +35,6 @@ def run(arguments: argparse.Namespace) -> None:
             import_encoders=arguments.import_encoders,
         )
     for name, each in recorded.items():
-        line = f"{name}: {each.score.episodes} episodes, mean reward {each.score.mean_reward:.3f}, in {each.path}"
-        print(printable(line, sys.stdout.encoding or "utf-8"))
+        say(
+            f"{name}: {each.score.episodes} episodes, mean reward {each.score.mean_reward:.3f}, in {each.path}"
+        )

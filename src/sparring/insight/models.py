@@ -1,7 +1,7 @@
 """Trained models, whether checkpoints or ONNX files, behind one face."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from sparring.export.runtime import OnnxPolicy
 from sparring.fast.choose import choose_actor
 from sparring.fast.protocols import Actor
 from sparring.run.checkpoint import find_checkpoints, read_checkpoint
+from sparring.run.folder import NEWEST_CHECKPOINT, RunFolder
 from sparring.spec import BehaviorSpec
 from sparring.steps import Actions, Array
 
@@ -44,6 +45,24 @@ def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: 
         as_trained = checkpoint.settings.frozen and checkpoint.settings.network_settings.deterministic
         actor = choose_actor(policy, deterministic or as_trained, rng)
         models.append(Model(checkpoint.behavior, policy.spec, actor, policy.memory_size, checkpoint.lessons))
+    return models
+
+
+def load_exported(path: Path, *, deterministic: bool, seed: int) -> list[Model]:
+    """As `load_models`, but acting with the `.onnx` files that training wrote for those checkpoints."""
+    if path.suffix.lower() == ".onnx" or not path.exists():
+        return load_models(path, deterministic=deterministic, seed=seed)
+    models = []
+    for file in find_checkpoints(path):
+        checkpoint = read_checkpoint(file)
+        newest = RunFolder(file.absolute().parent.parent).model(checkpoint.behavior)
+        exported = newest if file.name == NEWEST_CHECKPOINT else file.with_suffix(".onnx")
+        if not exported.exists():
+            raise CheckpointError(
+                f"{file} has no exported model at {exported}. Write it with `sparring export`."
+            )
+        (model,) = load_models(exported, deterministic=deterministic, seed=seed)
+        models.append(replace(model, behavior=checkpoint.behavior, lessons=checkpoint.lessons))
     return models
 
 

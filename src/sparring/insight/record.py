@@ -16,8 +16,9 @@ from sparring.envs.forwarding import Forwarding
 from sparring.envs.protocol import Env
 from sparring.errors import ConfigError
 from sparring.experience.roster import Roster
-from sparring.insight.evaluate import Score, game_for, play
+from sparring.insight.evaluate import game_for, play
 from sparring.insight.models import load_models
+from sparring.insight.trials import Score
 from sparring.run.files import file_name, replacing
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Report, Steps

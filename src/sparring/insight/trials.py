@@ -1,0 +1,163 @@
+"""Models playing a game, and the count of how their episodes went."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from sparring.envs.protocol import Env
+from sparring.errors import GameError
+from sparring.experience.roster import Episodes
+from sparring.insight.intervals import Estimate, Interval, mean_interval, one_per_cluster
+from sparring.insight.models import Model, match_model
+from sparring.run.collector import Collector
+from sparring.run.league import merge_teams
+from sparring.run.quarantine import find_faults, is_finite
+from sparring.steps import TERMINATED, Actions, Report, Steps
+
+MAX_EPISODE_STEPS = 100_000
+
+# The exchange in which some episodes ended, and their group; or, for an agent without one, its episode and 0.
+Match = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Score:
+    """How one behavior did."""
+
+    mean_reward: float
+    std_reward: float
+    min_reward: float
+    max_reward: float
+    mean_group_reward: float
+    mean_length: float  # decisions
+    episodes: int
+    interval: Interval | None = None  # 95%, of mean_reward + mean_group_reward; None after a single episode
+
+    @property
+    def total(self) -> Estimate:
+        """Own and group reward together, which is what models are compared by."""
+        return Estimate(self.mean_reward + self.mean_group_reward, self.interval)
+
+
+class Seat(NamedTuple):
+    """The agents that one model plays."""
+
+    behavior: str
+    team: int | None  # None for all teams
+
+
+class Trial:
+    """The first episodes of a seat that *begin*. The first that end would be the short ones."""
+
+    def __init__(self, name: str, model: Model, episodes: int) -> None:
+        self._name, self._spec, self._wanted = name, model.spec, episodes
+        self._collector = Collector(model.spec, model.actor, model.memory_size, record=False)
+        self._counted: list[tuple[float, float, int]] = []  # reward, group reward, length
+        self._matches: list[Match] = []  # of each counted episode
+        self._last_seen = 0  # exchange
+        self.results: dict[Match, float] = {}  # 1 for a win, 0.5 for a draw, 0 for a loss
+
+    @property
+    def complete(self) -> bool:
+        return len(self._counted) == self._wanted
+
+    @property
+    def totals(self) -> list[float]:
+        """Own and group reward of each episode counted so far."""
+        return [reward + group_reward for reward, group_reward, _ in self._counted]
+
+    def act(self, steps: Steps, exchange: int) -> Actions | None:
+        if not is_finite(steps):  # Leaving such episodes out would skew the score.
+            raise GameError(next(iter(find_faults(self._name, self._spec, steps).values())))
+        self._last_seen = exchange
+        actions, ended = self._collector.act(steps)
+        if ended is not None:
+            self._count(ended, exchange)
+        if not self.complete and self._collector.roster.oldest_age() > MAX_EPISODE_STEPS:
+            raise GameError(
+                f"An episode of {self._name!r} has not ended after {MAX_EPISODE_STEPS:,} decisions, so it has no "
+                "score. Give the agent a Max Step or a time limit; if it is stuck, leave out --deterministic."
+            )
+        return actions
+
+    def check_present(self, exchange: int) -> None:
+        if not self.complete and exchange - self._last_seen > MAX_EPISODE_STEPS:
+            raise GameError(
+                f"{self._name!r} finished {len(self._counted)} of {self._wanted} episodes, and has not appeared in "
+                f"{MAX_EPISODE_STEPS:,} exchanges since. Ask for fewer with --episodes."
+            )
+
+    def score(self) -> Score:
+        rewards, group_rewards, lengths = np.array(self._counted).T
+        # Groupmates share their luck, so those that end together count as one sample.
+        _, clusters = np.unique(self._matches, axis=0, return_inverse=True)
+        return Score(
+            mean_reward=float(rewards.mean()),
+            std_reward=float(rewards.std()),
+            min_reward=float(rewards.min()),
+            max_reward=float(rewards.max()),
+            mean_group_reward=float(group_rewards.mean()),
+            mean_length=float(lengths.mean()),
+            episodes=len(rewards),
+            interval=mean_interval(one_per_cluster(rewards + group_rewards, clusters.ravel())),
+        )
+
+    def _count(self, ended: Episodes, exchange: int) -> None:
+        early = ended.births < self._wanted
+        self._counted += zip(
+            ended.returns[early], ended.group_returns[early], ended.lengths[early], strict=True
+        )
+        last = ended.steps.take(ended.rows[early])
+        births = ended.births[early]
+        matches = list(zip(np.where(last.group, exchange, births).tolist(), last.group.tolist(), strict=True))
+        self._matches += matches
+        # As in self-play: the last reward's sign decides, and one who leaves a match early has no say.
+        results = np.where(last.ending == TERMINATED, (np.sign(last.reward + last.group_reward) + 1) / 2, 0.5)
+        over = ~np.isin(last.group, self._collector.roster.groups_in_play())
+        self.results |= {matches[row]: float(results[row]) for row in np.flatnonzero(over)}
+
+
+class Trials:
+    """Answers a game's reports, with a `Trial` for each seat that has appeared."""
+
+    def __init__(self, env: Env, episodes: int, models: list[Model] | Callable[[int], list[Model]]) -> None:
+        """`models` are those of all teams, or a function that gives a team's."""
+        self._env, self._episodes, self._models = env, episodes, models
+        self._exchange = 0
+        self.by_seat: dict[Seat, Trial] = {}
+
+    def play(self) -> dict[Seat, Trial]:
+        """Start the game, and play until every seat has had its episodes."""
+        actions = self.answer(self._env.reset())
+        while not (self.by_seat and all(trial.complete for trial in self.by_seat.values())):
+            actions = self.answer(self._env.step(actions))
+        return self.by_seat
+
+    def answer(self, report: Report) -> dict[str, Actions]:
+        if report.restarted:
+            raise GameError(
+                "A player crashed or the Editor was stopped, and the lost episodes would skew the score."
+            )
+        self._exchange += 1
+        answers = {name: self._act(name, steps) for name, steps in report.steps.items()}
+        for trial in self.by_seat.values():
+            trial.check_present(self._exchange)
+        return {name: actions for name, actions in answers.items() if actions is not None}
+
+    def _act(self, name: str, steps: Steps) -> Actions | None:
+        if not callable(self._models):
+            return self._trial(Seat(name, None), self._models).act(steps, self._exchange)
+        answers = {}
+        for team in np.unique(steps.team).tolist():
+            trial = self._trial(Seat(name, team), self._models(team))
+            if (actions := trial.act(steps.take(steps.team == team), self._exchange)) is not None:
+                answers[team] = actions
+        return merge_teams(answers, steps)
+
+    def _trial(self, seat: Seat, models: list[Model]) -> Trial:
+        if seat not in self.by_seat:
+            model = match_model(seat.behavior, self._env.behaviors, models)
+            self.by_seat[seat] = Trial(seat.behavior, model, self._episodes)
+        return self.by_seat[seat]
