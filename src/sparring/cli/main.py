@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from sparring.cli import check, evaluate, export, imitate, inspect, record, train
+from sparring.cli import check, evaluate, export, imitate, inspect, record, train, watch
 from sparring.errors import SparringError
 from sparring.version import __version__
 
@@ -13,6 +13,7 @@ _COMMANDS = {
     "imitate": imitate,
     "check": check,
     "eval": evaluate,
+    "watch": watch,
     "export": export,
     "record": record,
     "inspect": inspect,
