@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from sparring.cli import check, evaluate, export, imitate, inspect, record, train, watch
+from sparring.cli import check, doctor, evaluate, export, imitate, inspect, record, train, watch
 from sparring.errors import SparringError
 from sparring.version import __version__
 
@@ -12,6 +12,7 @@ _COMMANDS = {
     "train": train,
     "imitate": imitate,
     "check": check,
+    "doctor": doctor,
     "eval": evaluate,
     "watch": watch,
     "export": export,

@@ -1,0 +1,77 @@
+"""The findings about actions that change nothing."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+
+from sparring.insight.doctor import effects
+from sparring.insight.doctor.play import Session
+from sparring.insight.doctor.strategies import RANDOM
+from sparring.run.health.findings import Finding
+from sparring.run.health.sensors import some
+
+# Starts the game again with its first seed. Takes the seed of the actions, and gives the reports' checksums.
+Replay = Callable[[int], Generator[int, None, None]]
+
+_FEWEST_REPLAYED = 200  # exchanges
+_FIX = (
+    "Check that OnActionReceived reads the right one of ContinuousActions and DiscreteActions and applies it, that "
+    "the force is not tiny, and that the Rigidbody is not kinematic."
+)
+
+
+def check_actions(session: Session, seed: int, replay: Replay) -> Iterator[Finding]:
+    rng, inert = np.random.default_rng([seed, 1]), []
+    for name, trials in session.trials.items():
+        if RANDOM not in trials or trials[RANDOM].decisions < effects.ENOUGH_DECISIONS:
+            continue
+        spec, rows = session.evidence[name].spec, trials[RANDOM].rows
+        acting = effects.acting_components(spec, rows, rng)
+        if not acting.any() and not effects.strategies_differ(trials):
+            inert.append((name, rows))
+        elif acting.any() and not acting.all():
+            labels = [f"continuous action {index}" for index in range(spec.continuous)]
+            labels += [f"branch {index}" for index in range(len(spec.branches))]
+            idle = some([label for label, acts in zip(labels, acting, strict=True) if not acts])
+            evidence = f"In {len(rows.reward):,} records, nothing followed from {idle}."
+            fix = "They may matter only rarely. Otherwise use them in OnActionReceived, or remove them."
+            yield Finding("unused-actions", "note", "Some actions showed no effect.", evidence, fix, name)
+    all_inert = len(inert) == len(session.trials)
+    matter = _replay_differs(session.checksums, seed, replay) if inert and all_inert else None
+    for name, rows in inert if not matter else ():
+        evidence = (
+            f"In {len(rows.reward):,} records, no observation, reward or ending followed from a random action "
+            f"within {effects.LAGS} decisions."
+        )
+        if matter is False:
+            evidence += " Started again with the same seed and other actions, the game went exactly the same."
+        # Where another behavior moves the game, this one may matter only together with that.
+        explained = effects.reward_follows_from_observations(rows) if all_inert else np.ptp(rows.reward) == 0
+        if matter is False or explained:
+            yield Finding("actions-ignored", "fault", "The actions change nothing.", evidence, _FIX, name)
+        else:
+            summary = "The actions showed no effect, though the reward may depend on them in a hidden way."
+            yield Finding("actions-ignored", "note", summary, evidence, _FIX, name)
+
+
+def _replay_differs(original: list[int], seed: int, replay: Replay) -> bool | None:
+    """Whether other actions make the game go otherwise. None if it does not repeat itself, or time is up."""
+    same, differed = _agreement(original, replay(seed + 1))
+    if not differed:
+        return False if same >= _FEWEST_REPLAYED else None
+    # The actions are the cause only if the first ones bring back the first course, to well past that point.
+    wanted = original[: 2 * same + _FEWEST_REPLAYED]
+    return True if _agreement(wanted, replay(seed))[0] == len(wanted) else None
+
+
+def _agreement(original: list[int], again: Generator[int, None, None]) -> tuple[int, bool]:
+    """For how many reports the two agree, and whether one that differs follows."""
+    same = 0
+    with closing(again):  # and with it the game
+        for checksum in islice(again, len(original)):
+            if checksum != original[same]:
+                return same, True
+            same += 1
+    return same, False

@@ -1,0 +1,141 @@
+"""From a game to its diagnosis."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.parameters import lesson_samplers
+from sparring.config.settings import RunSettings
+from sparring.envs.catalog import Factory, open_env
+from sparring.envs.protocol import Env
+from sparring.insight.doctor.actions import check_actions
+from sparring.insight.doctor.effects import ENOUGH_DECISIONS
+from sparring.insight.doctor.incentives import check_incentives
+from sparring.insight.doctor.play import Session, play_strategies, replay
+from sparring.insight.doctor.starter import starting_config
+from sparring.insight.doctor.strategies import RANDOM
+from sparring.insight.doctor.trial import Trial
+from sparring.run.health.episodes import FEWEST_EPISODES, can_judge_rewards, check_episodes
+from sparring.run.health.findings import Finding
+from sparring.run.health.sensors import ENOUGH_ROWS, check_sensors
+from sparring.run.health.statistics import standard_error
+from sparring.run.health.teams import check_missing_teams, check_teams
+
+_PLAY_SHARE = 0.85  # of the time. The rest is for replays.
+_LEAST_SHARE = 0.2  # that is played, however long the game took to start
+# Each of these explains why actions change nothing, or why there is no reward.
+_DEEPER_CAUSES = {"instant-episodes", "masked-branch"}
+_SYMPTOMS = {"actions-ignored", "no-reward", "flat-reward", "constant-observations", "unused-inputs"}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """How random play did. The means are None if no episode ended. Rewards include the group's."""
+
+    mean_reward: float | None
+    standard_error: float | None
+    mean_length: float | None  # decisions
+    episodes: int
+    decisions: int
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: list[Finding]  # faults first
+    baselines: dict[str, Baseline]  # by behavior
+    config: str  # YAML to start training with
+    seed: int
+
+    @property
+    def faults(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "fault"]
+
+
+def examine(
+    settings: RunSettings, seconds: float, *, tuned: bool, factory: Factory | None = None
+) -> Diagnosis:
+    """Play for `seconds` at most, which include a player's start. `tuned` is as for `starting_config`."""
+    seed, in_editor = settings.env_settings.real_seed(), not (settings.env_settings.env_path or factory)
+    start = time.monotonic()
+    with _game(settings, seed, factory) as env:
+        first = env.reset()
+        for name in first.steps:
+            settings.for_behavior(name)  # A config that does not cover the game is refused at once.
+        now = time.monotonic()
+        launch = 0.0 if in_editor else now - start  # The wait for Play does not count.
+        left = max(seconds - launch, _LEAST_SHARE * seconds)
+        session = play_strategies(env, first, seed, now + _PLAY_SHARE * left)
+
+    def again(action_seed: int) -> Generator[int, None, None]:
+        if not in_editor and time.monotonic() + launch < now + left:
+            with _game(settings, seed, factory) as env:
+                yield from replay(env, action_seed, now + left)
+
+    findings = [*check_actions(session, seed, again), *check_missing_teams(session.evidence, settings)]
+    for name in session.evidence:
+        findings += [
+            replace(each, behavior=name) for each in _check(name, session, settings.for_behavior(name))
+        ]
+    findings = sorted(_without_symptoms(findings), key=lambda finding: finding.severity != "fault")
+    baselines = {name: _baseline(own[RANDOM]) for name, own in session.trials.items() if RANDOM in own}
+    return Diagnosis(
+        findings, baselines, starting_config(settings, session.evidence, findings, tuned=tuned), seed
+    )
+
+
+@contextmanager
+def _game(settings: RunSettings, seed: int, factory: Factory | None) -> Iterator[Env]:
+    """In its first lessons, where training would start."""
+    with closing(open_env(settings, seed, None, factory)) as env:
+        env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
+        yield env
+
+
+def _check(name: str, session: Session, settings: BehaviorSettings) -> Iterator[Finding]:
+    seen = session.evidence[name]
+    yield from check_sensors(seen, settings)
+    yield from check_episodes(seen, settings)
+    yield from check_teams(seen, settings, name)
+    # Against an opponent that holds the same action, a score says nothing.
+    rivals = len({team for each in session.evidence.values() for team in each.teams}) > 1
+    if (extrinsic := settings.reward_signals.get("extrinsic")) and not rivals:
+        yield from check_incentives(session.trials[name], extrinsic.gamma)
+    yield from _too_little(name, session)
+
+
+def _too_little(name: str, session: Session) -> Iterator[Finding]:
+    seen, trials = session.evidence[name], session.trials[name]
+    judged = {
+        "the observations": seen.rows >= ENOUGH_ROWS,
+        "the actions": RANDOM in trials and trials[RANDOM].decisions >= ENOUGH_DECISIONS,
+        "the rewards": can_judge_rewards(seen),
+        "the episodes": seen.lives.size >= 2 * FEWEST_EPISODES
+        or (can_judge_rewards(seen) and not seen.endings),
+    }
+    if unknown := [topic for topic, enough in judged.items() if not enough]:
+        yield Finding(
+            "too-little-seen",
+            "note",
+            f"Too little was seen to judge {', '.join(unknown)}.",
+            f"There were {seen.decisions:,} decisions and {seen.endings:,} episodes in all.",
+            "Raise --seconds, or speed the game up with --time-scale, --num-envs or more training areas.",
+        )
+
+
+def _without_symptoms(findings: list[Finding]) -> list[Finding]:
+    explained = {
+        each.behavior for each in findings if each.severity == "fault" and each.code in _DEEPER_CAUSES
+    }
+    return [each for each in findings if not (each.behavior in explained and each.code in _SYMPTOMS)]
+
+
+def _baseline(trial: Trial) -> Baseline:
+    lives = trial.lives
+    if not lives.size:
+        return Baseline(None, None, None, 0, trial.decisions)
+    error = standard_error(lives.returns) if lives.size > 1 else None
+    return Baseline(
+        float(lives.returns.mean()), error, float(lives.lengths.mean()), lives.size, trial.decisions
+    )
