@@ -90,11 +90,11 @@ class Roster:
 
     def renumber_open_rows(self) -> Array:
         """Return the rows that still wait for an outcome. From now on they count as rows 0, 1, 2 and so on."""
-        living = np.flatnonzero(self._lives["age"])
-        living = living[np.argsort(self._lives["last_row"][living])]
-        rows = self._lives["last_row"][living]
-        self._lives["last_row"][living] = np.arange(len(living))
-        return rows
+        last_row, (living,) = self._lives["last_row"], self._lives["age"].nonzero()
+        rows = last_row[living]
+        order = rows.argsort()
+        last_row[living[order]] = np.arange(len(living))
+        return rows[order]
 
     def groups_in_play(self) -> Array:
         """The groups in which some member has lived through the last batch."""

@@ -6,8 +6,8 @@ next observation are read at the successor. An ending is a row with no action.
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from operator import attrgetter
-from typing import NamedTuple, Self
+from operator import attrgetter, itemgetter
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -76,8 +76,9 @@ class Experience:
 
     def map(self, change: Callable[[Array], Array]) -> Self:
         """Apply one function to every column."""
-        columns = dict(zip(_PLAIN_COLUMNS, map(change, _plain_columns(self)), strict=True))
-        return type(self)(observations=[change(sensor) for sensor in self.observations], **columns)
+        columns: list[Any] = [change(column) for column in _plain_columns(self)]
+        columns.insert(_OBSERVATIONS, [change(sensor) for sensor in self.observations])
+        return type(self)(*columns)
 
     def arrays(self) -> tuple[Array, ...]:
         """The values of `columns`, at a fraction of its cost."""
@@ -94,7 +95,7 @@ class Experience:
 
     def transitions(self) -> Array:
         """The rows whose action has an outcome."""
-        return np.flatnonzero(self.successor >= 0)
+        return (self.successor >= 0).nonzero()[0]
 
     def first_rows(self) -> Array:
         """The rows that are nobody's successor: births, and rows carried over from the last table."""
@@ -105,6 +106,7 @@ class Experience:
 
 _PLAIN_COLUMNS = [field.name for field in fields(Experience) if field.name != "observations"]
 _plain_columns = attrgetter(*_PLAIN_COLUMNS)
+_OBSERVATIONS = [field.name for field in fields(Experience)].index("observations")
 
 
 class Table:
@@ -118,7 +120,7 @@ class Table:
 
     def view(self) -> Experience:
         """The rows so far, not copied."""
-        return self._columns.map(lambda column: column[: self.rows])
+        return self._columns.map(itemgetter(slice(self.rows)))
 
     def append(self, arrivals: Arrivals) -> None:
         """Add a batch's rows and link each to the agent's row before."""
@@ -156,10 +158,13 @@ class Table:
         self._columns.ending[open_rows] = TRUNCATED
 
     def drain(self, open_rows: Array) -> Experience:
-        """Hand over all rows, and start again with copies of `open_rows`, whose outcomes are still to come."""
+        """Hand over all rows, and start again with copies of the sorted `open_rows`, which await their outcomes."""
         experience = self.view()
-        self._move(open_rows, len(open_rows), capacity=self.rows * 5 // 4)
-        self.rows, self.transitions = len(open_rows), 0
+        count, capacity = len(open_rows), self.rows * 5 // 4
+        # SAC drains at every exchange. Its open rows are mostly the last, and a slice is far cheaper to copy.
+        last = count and open_rows[0] == self.rows - count
+        self._move(slice(self.rows - count, self.rows) if last else open_rows, count, capacity)
+        self.rows, self.transitions = count, 0
         return experience
 
     def _move(self, rows: Array | slice, count: int, capacity: int) -> None:

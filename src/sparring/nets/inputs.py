@@ -52,8 +52,8 @@ class Normalizer(nn.Module):
     def adopt(self, moments: Moments) -> None:
         self.moments = moments
         # In place: the fused actor reads these buffers through NumPy views.
-        self.mean.copy_(torch.tensor(moments.mean, dtype=torch.float32))
-        self.std.copy_(torch.tensor(moments.std(), dtype=torch.float32))
+        self.mean.copy_(torch.from_numpy(moments.mean.astype(np.float32)))
+        self.std.copy_(torch.from_numpy(moments.std().astype(np.float32)))
 
 
 class PixelNormalizer(Normalizer):

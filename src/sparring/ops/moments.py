@@ -22,8 +22,9 @@ class Moments(NamedTuple):
         """The statistics after also seeing an [N, F] batch."""
         if not len(batch):
             return self
-        mean, variance = batch.mean(axis=0, dtype=np.float64), batch.var(axis=0, dtype=np.float64)
-        return self.merged(type(self)(len(batch), mean, variance * len(batch)))
+        mean = batch.sum(axis=0, dtype=np.float64) / len(batch)
+        distance = batch - mean  # On a few rows, `mean` and `var` cost several times as much as this.
+        return self.merged(type(self)(len(batch), mean, np.square(distance, out=distance).sum(axis=0)))
 
     def merged(self, other: Self) -> Self:
         """The statistics of both sets of samples (Chan's pairwise update)."""

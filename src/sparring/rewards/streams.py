@@ -67,10 +67,10 @@ class RewardStreams:
 
     def for_outcomes(self, table: Experience, rows: Array, score: Array, over: Array) -> tuple[Array, Array]:
         """[R, S] rewards times their strengths, and [R, S] discounts: gamma, or 0 where a stream is `over`."""
-        rewards = [
-            self._pay(self.models[name], table, rows) if name in self.models else score for name in self.names
-        ]
-        return np.stack(rewards, axis=1) * self._strength, self._gamma * ~(over[:, None] & self._episodic)
+        rewards = np.empty((len(rows), len(self.names)), np.float32)
+        for stream, name in enumerate(self.names):
+            rewards[:, stream] = self._pay(self.models[name], table, rows) if name in self.models else score
+        return rewards * self._strength, self._gamma * ~(over[:, None] & self._episodic)
 
     def learn(self, table: Experience, minibatches: Iterable[Array]) -> dict[str, float]:
         """Give each model one step on each array of rows, which may be padded with -1. Returns mean figures."""

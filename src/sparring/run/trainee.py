@@ -1,6 +1,7 @@
 """One behavior during a run."""
 
 import logging
+import math
 import time
 from functools import partial
 from typing import Any
@@ -120,7 +121,7 @@ class Trainee:
 
     def note_update(self, metrics: Metrics, skipped: bool, reporter: Reporter) -> None:
         # A sum is finite only if all its terms are, and costs far less than asking each.
-        self.unsaved = all(optimizer.values.sum().isfinite() for optimizer in self.learner.optimizers)
+        self.unsaved = all(math.isfinite(each.values.sum().item()) for each in self.learner.optimizers)
         where = f"{self.name!r} became NaN or infinite at step {self.step}"
         if not self.unsaved:  # These weights must not replace good ones.
             raise SparringError(f"The weights of {where}, and were not saved. {_REMEDY}")

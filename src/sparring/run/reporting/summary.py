@@ -59,7 +59,10 @@ class BehaviorRecord:
 
     def add_metrics(self, metrics: Mapping[str, float | Array]) -> None:
         for tag, value in metrics.items():
-            self.tally(tag).extend(np.asarray(value))
+            if type(value) is float:  # SAC sends a dozen of these at every step.
+                self.tally(tag).add(value)
+            else:
+                self.tally(tag).extend(np.asarray(value))
 
     def tally(self, tag: str, aggregation: Aggregation = Aggregation.AVERAGE) -> Tally:
         """The tag's tally. The first aggregation named in a period holds for that period."""
