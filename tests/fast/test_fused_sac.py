@@ -112,3 +112,16 @@ def test_the_reported_norm_is_the_policys_and_explained_variance_is_q1s_of_its_t
 )
 def test_only_plain_networks_are_fused(spec, network, method):
     assert make_learner(spec, trainer_type="sac", network=network)[0].method == method
+
+
+def test_a_second_thread_changes_no_result(monkeypatch):
+    alone, helped = stirred(HYBRID), stirred(HYBRID)
+    batches = draws(alone, 5, 32)
+
+    figures = FusedSAC(alone.networks)(batches, 1e-3)
+    monkeypatch.setattr("sparring.fast.fused_sac._WORTH_A_THREAD", 0)
+
+    assert FusedSAC(helped.networks)(batches, 1e-3) == figures
+    assert all(
+        torch.equal(a.values, b.values) for a, b in zip(alone.optimizers, helped.optimizers, strict=True)
+    )

@@ -1,10 +1,12 @@
 """SAC's gradient step with an explicit backward pass. It restates `SAC.step`; the letters are `ops/soft.py`'s.
 
 A *tower* is [D + 1, 4]: the places of D Swish layers in a flat buffer, and last that of their head.
+A *scratch* is [3, D, N, H]: the units and slopes of one pass through a tower, and spare room for the way back.
 """
 
 import math
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ from sparring.ops.soft import FIGURES
 from sparring.steps import Array
 
 _POLICY_LOSS, _VALUE_LOSS, _Q1_LOSS, _Q2_LOSS, _ENTROPY, _EXPLAINED, _NORM = range(len(FIGURES))
+_UNITS, _SLOPES, _SPARE = range(3)
+# Rows times weights of the policy. From here on, a step takes far longer than waking a thread.
+_WORTH_A_THREAD = 4_000_000
 
 
 class _Network(NamedTuple):
@@ -54,7 +59,11 @@ class _Batch(NamedTuple):
 
 
 class FusedSAC:
-    """A `SoftDescent` for plain networks."""
+    """A `SoftDescent` for plain networks.
+
+    Fitting the Qs writes nothing that the rest of a step reads. So with large networks it has a thread of its
+    own, with the result that one thread would get.
+    """
 
     name = "fused CPU kernels"
 
@@ -68,7 +77,8 @@ class FusedSAC:
         self._target = target.values.numpy(), target.followed.numpy(), target.tau
         self._streams = target.network.heads.out_features
         self._figures = len(FIGURES) + self._streams + len(self._model.log_alpha)
-        self._scratch = np.empty((0, 0, 0, 0), np.float32)
+        self._scratches: list[Array] = []
+        self._helper = ThreadPoolExecutor(1)  # It starts its thread at the first use.
         self._compile(Experience.blank(networks.policy.spec, 0, 1))
 
     def __call__(self, draws: Iterable[Replayed], learning_rate: float) -> list[float]:
@@ -84,19 +94,25 @@ class FusedSAC:
         return figures.tolist()
 
     def _differentiate(self, draw: Replayed, figures: Array) -> None:
-        rows, steps = draw.rows, draw.windows[:, 0]
+        """Store the gradients of all three losses, and add to the `figures`."""
+        model, rows, steps = self._model, draw.rows, draw.windows[:, 0]
         both = np.concatenate([steps, draw.chains.take(draw.landing)])
         inputs = self._inputs([sensor.take(both, 0) for sensor in rows.observations])
-        actions = (
-            rows.masks.take(steps, 0),
-            np.tanh(rows.continuous.take(steps, 0)),
-            rows.discrete.take(steps, 0),
+        taken, discrete = np.tanh(rows.continuous.take(steps, 0)), rows.discrete.take(steps, 0)
+        batch = _Batch(
+            inputs, rows.masks.take(steps, 0), taken, discrete, draw.noise, draw.earned, draw.weight
         )
-        if self._scratch.shape[2] != len(steps):
-            tower = self._model.policy.tower
-            self._scratch = np.empty((4, len(tower) - 1, len(steps), tower[0, 3]), np.float32)
-        batch = _Batch(inputs, *actions, draw.noise, draw.earned, draw.weight)
-        _gradients(self._model, batch, self._scratch, figures)
+        if not self._scratches or self._scratches[0].shape[2] != len(steps):
+            tower = model.policy.tower
+            self._scratches = list(np.empty((3, 3, len(tower) - 1, len(steps), tower[0, 3]), np.float32))
+        own, scratch, helpers = self._scratches
+        if len(steps) * len(model.policy.values) < _WORTH_A_THREAD:
+            _fit_action_values(model, batch, scratch, figures)
+            _improve_policy(model, batch, own, scratch, figures)
+        else:
+            fitting = self._helper.submit(_fit_action_values, model, batch, helpers, figures)
+            _improve_policy(model, batch, own, scratch, figures)
+            fitting.result()
 
     def _compile(self, blank: Experience) -> None:
         """Call each kernel once in a way that moves no weight, so that the first update does not wait."""
@@ -133,21 +149,34 @@ def _tower(body: Body, head: nn.Module) -> Array:
 
 
 @kernel
-def _gradients(model: _Model, batch: _Batch, scratch: Array, figures: Array) -> None:
-    """Store the gradients of all three losses, and add to the `figures`.
+def _fit_action_values(model: _Model, batch: _Batch, scratch: Array, figures: Array) -> None:
+    """Store the gradients that draw both Qs to the rewards and the target's value of what follows them."""
+    count, streams = batch.earned.shape
+    targets = _forward(model.target, batch.inputs[count:], scratch)
+    for row in range(count):
+        for stream in range(streams):
+            targets[row, stream] *= batch.weight[row, stream]
+            targets[row, stream] += batch.earned[row, stream]
+    taken = _beside(batch.inputs[:count], batch.taken)
+    _, errors, q1_loss = _fit(model.q1, taken, batch.discrete, model.branches, targets, scratch)
+    _, _, q2_loss = _fit(model.q2, taken, batch.discrete, model.branches, targets, scratch)
+    figures[_Q1_LOSS] += q1_loss
+    figures[_Q2_LOSS] += q2_loss
+    figures[_EXPLAINED] += soft.explained_variance(errors, targets)
 
-    `scratch` is [4, D, N, H]: units and slopes of the policy, and of whichever critic is at work.
-    """
+
+@kernel
+def _improve_policy(model: _Model, batch: _Batch, own: Array, scratch: Array, figures: Array) -> None:
+    """Store the gradients of the policy, which works in its `own` scratch, the state value and the alphas."""
     (count, continuous), streams = batch.noise.shape, batch.earned.shape[1]
     inputs, branches, policy = batch.inputs[:count], model.branches, model.policy
-    own, work, d_top = scratch[:2], scratch[2:], np.empty(scratch.shape[2:], np.float32)
     alpha = np.empty(len(model.log_alpha))
     for part in range(len(alpha)):
         alpha[part] = math.exp(model.log_alpha[part])
         figures[_NORM + 1 + streams + part] += alpha[part]
 
     # The policy draws an action.
-    outputs, top = _forward(policy, inputs, own), own[0, -1]
+    outputs, top, d_top = _forward(policy, inputs, own), own[_UNITS, -1], own[_SPARE, 0]
     spread, action = np.empty((count, continuous), np.float32), np.empty((count, continuous), np.float32)
     shares = np.ones((count, max(batch.masks.shape[1], 1)), np.float32)
     entropy = np.empty((count, len(alpha)), np.float32)
@@ -156,73 +185,53 @@ def _gradients(model: _Model, batch: _Batch, scratch: Array, figures: Array) -> 
         soft.draw_continuous(outputs, spread, batch.noise, action, entropy)
     soft.weigh_choices(outputs, batch.masks, branches, shares, entropy)
 
-    # Both Qs are fitted to the rewards and the target's value of what follows them.
-    targets = _forward(model.target, batch.inputs[count:], work)
-    for row in range(count):
-        for stream in range(streams):
-            targets[row, stream] = (
-                batch.earned[row, stream] + batch.weight[row, stream] * targets[row, stream]
-            )
-    taken = _beside(inputs, batch.taken)
-    q1, errors, q1_loss = _fit(model.q1, taken, batch.discrete, branches, targets, work, d_top)
-    q2, _, q2_loss = _fit(model.q2, taken, batch.discrete, branches, targets, work, d_top)
-
-    # They judge the drawn action. Without a continuous part, they have done so already.
-    d_outputs, d_spread = np.empty(outputs.shape, np.float32), spread
+    # Both Qs judge it, and the policy follows the first.
+    drawn, d_outputs = _beside(inputs, action), np.empty(outputs.shape, np.float32)
+    q2 = _forward(model.q2, drawn, scratch)
+    q1 = _forward(model.q1, drawn, scratch)
     if continuous:
-        drawn = _beside(inputs, action)
-        q2 = _forward(model.q2, drawn, work)
-        q1 = _forward(model.q1, drawn, work)
-        d_q1 = soft.policy_loss_by_q(shares, streams)
-        d_action = _input_gradient(model.q1, work, d_q1, d_top, continuous)
+        d_action = _input_gradient(model.q1, scratch, soft.policy_loss_by_q(shares, streams), continuous)
         d_spread = soft.continuous_gradient(spread, batch.noise, action, d_action, alpha[0], d_outputs)
-    soft.choice_gradient(q1, shares, batch.masks, branches, alpha, d_outputs)
-
-    # The state value is fitted to their verdict, and the policy and the alphas follow it.
-    worth = soft.expected(q1, shares), soft.expected(q2, shares)
-    verdict, policy_loss = soft.soft_values(worth[0], worth[1], entropy, alpha, len(branches))
-    values, _, value_loss = _fit(model.value, inputs, batch.discrete, branches[:0], verdict, work, d_top)
-    if continuous:
         head_backward(policy.values, policy.gradients, model.spread, top, d_spread, d_top, np.bool_(False))
-    _backward(policy, inputs, own, d_outputs, d_top, continuous > 0)
+    soft.choice_gradient(q1, shares, batch.masks, branches, alpha, d_outputs)
+    _backward(policy, inputs, own, d_outputs, continuous > 0)
+    figures[_NORM] += math.sqrt(soft.squared_norm(policy.gradients))
     figures[_ENTROPY] += soft.alpha_gradient(entropy, batch.masks, branches, continuous, model.d_log_alpha)
 
+    # The state value is fitted to their verdict.
+    q1, q2 = soft.expected(q1, shares), soft.expected(q2, shares)
+    verdict, policy_loss = soft.soft_values(q1, q2, entropy, alpha, len(branches))
+    values, _, value_loss = _fit(model.value, inputs, batch.discrete, branches[:0], verdict, scratch)
     figures[_POLICY_LOSS] += policy_loss
     figures[_VALUE_LOSS] += value_loss
-    figures[_Q1_LOSS] += q1_loss
-    figures[_Q2_LOSS] += q2_loss
-    figures[_EXPLAINED] += soft.explained_variance(errors, targets)
-    figures[_NORM] += math.sqrt(soft.squared_norm(policy.gradients))
     for stream in range(streams):
         figures[_NORM + 1 + stream] += soft.column_mean(values, stream)
 
 
 @kernel
 def _forward(network: _Network, inputs: Array, scratch: Array) -> Array:
-    """The head's outputs. Leaves units and slopes in the [2, D, N, H] `scratch`."""
+    """The head's outputs. Leaves units and slopes in the `scratch`."""
     outputs = np.empty((len(inputs), network.tower[-1, 3]), np.float32)
-    stack_forward(network.values, network.tower[:-1], inputs, scratch[0], scratch[1])
-    head_forward(network.values, network.tower[-1], scratch[0, -1], outputs)
+    stack_forward(network.values, network.tower[:-1], inputs, scratch[_UNITS], scratch[_SLOPES])
+    head_forward(network.values, network.tower[-1], scratch[_UNITS, -1], outputs)
     return outputs
 
 
 @kernel
-def _backward(
-    network: _Network, inputs: Array, scratch: Array, d_outputs: Array, d_top: Array, add: bool
-) -> None:
-    """Store the gradients of the last `_forward`. `add` says that `d_top` holds another head's share."""
-    tower, values, gradients = network
-    head_backward(values, gradients, tower[-1], scratch[0, -1], d_outputs, d_top, add)
-    stack_backward(values, gradients, tower[:-1], inputs, scratch[0], scratch[1], d_top)
+def _backward(network: _Network, inputs: Array, scratch: Array, d_outputs: Array, add: bool) -> None:
+    """Store the gradients of the last `_forward`. `add` says that the spare matrix holds another head's share."""
+    (tower, values, gradients), d_top = network, scratch[_SPARE, 0]
+    head_backward(values, gradients, tower[-1], scratch[_UNITS, -1], d_outputs, d_top, add)
+    stack_backward(values, gradients, tower[:-1], inputs, scratch[_UNITS], scratch[_SLOPES], d_top)
 
 
 @kernel
-def _input_gradient(network: _Network, scratch: Array, d_outputs: Array, d_units: Array, last: int) -> Array:
+def _input_gradient(network: _Network, scratch: Array, d_outputs: Array, last: int) -> Array:
     """[N, last] the gradient at the last inputs of the last `_forward`. The weights get none."""
-    tower, d_sums = network.tower, d_outputs
-    for depth in range(len(tower) - 1, 0, -1):
+    d_sums, d_units = d_outputs, scratch[_SPARE, 0]
+    for depth in range(len(network.tower) - 1, 0, -1):
         np.dot(d_sums, _weights(network, depth), d_units)
-        d_sums = scratch[1, depth - 1]
+        d_sums = scratch[_SLOPES, depth - 1]
         for row in range(d_sums.shape[0]):
             for column in range(d_sums.shape[1]):
                 d_sums[row, column] *= d_units[row, column]
@@ -238,18 +247,12 @@ def _weights(network: _Network, depth: int) -> Array:
 
 @kernel
 def _fit(
-    network: _Network,
-    inputs: Array,
-    discrete: Array,
-    branches: Array,
-    targets: Array,
-    scratch: Array,
-    d_top: Array,
+    network: _Network, inputs: Array, discrete: Array, branches: Array, targets: Array, scratch: Array
 ) -> tuple[Array, Array, float]:
     """Store a critic's gradients. Returns its outputs, its [N, S] errors and half their mean square."""
     outputs = _forward(network, inputs, scratch)
     d_outputs, errors = soft.regression_gradient(outputs, discrete, branches, targets)
-    _backward(network, inputs, scratch, d_outputs, d_top, np.bool_(False))
+    _backward(network, inputs, scratch, d_outputs, np.bool_(False))
     return outputs, errors, 0.5 * soft.squared_norm(errors.reshape(-1)) / errors.size
 
 

@@ -62,11 +62,24 @@ def _store_gradients(gradients: Array, layer: Array, inputs: Array, d_outputs: A
 
 
 @kernel
+def _times_transposed(inputs: Array, weight: Array, outputs: Array) -> None:
+    """OpenBLAS is a quarter faster if small weights are turned round first. For large ones, that does not pay."""
+    if weight.size > 64 * 64 or len(inputs) < 32:
+        np.dot(inputs, weight.T, outputs)
+        return
+    turned = np.empty((weight.shape[1], len(weight)), np.float32)
+    for row in range(turned.shape[0]):
+        for column in range(turned.shape[1]):
+            turned[row, column] = weight[column, row]
+    np.dot(inputs, turned, outputs)
+
+
+@kernel
 def stack_forward(values: Array, layers: Array, inputs: Array, units: Array, slopes: Array) -> None:
     """Fill the [D, N, H] `units` of each Swish layer, and their `slopes` for the way back."""
     for depth in range(len(layers)):
         weight, bias = _parameters(values, layers[depth])
-        np.dot(units[depth - 1] if depth else inputs, weight.T, units[depth])
+        _times_transposed(units[depth - 1] if depth else inputs, weight, units[depth])
         swish_with_slope(units[depth], bias, slopes[depth])
 
 

@@ -24,7 +24,7 @@ _ADVICE = "Look for a division by zero or a destroyed object in the game."
 
 def is_finite(steps: Steps) -> bool:
     columns = steps.reward, steps.group_reward, *steps.observations
-    return all(_all_finite(column) for column in columns if column.dtype == np.float32)
+    return all(all_finite(column) for column in columns if column.dtype == np.float32)
 
 
 def find_faults(name: str, spec: BehaviorSpec, steps: Steps) -> dict[int, str]:
@@ -118,6 +118,9 @@ class Quarantined(Forwarding):
 
 
 @kernel
-def _all_finite(values: Array) -> bool:
+def all_finite(values: Array) -> bool:
     """Compiled, because on a small batch the cost of NumPy's calls is all there is."""
-    return bool(np.isfinite(values).all())
+    flat, finite = values.ravel(), 0
+    for index in range(len(flat)):  # With no early exit, this vectorises.
+        finite += abs(flat[index]) < np.float32(np.inf)
+    return finite == len(flat)

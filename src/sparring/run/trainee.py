@@ -1,7 +1,6 @@
 """One behavior during a run."""
 
 import logging
-import math
 import time
 from functools import partial
 from typing import Any
@@ -19,6 +18,7 @@ from sparring.run.background import Background
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.league import League
+from sparring.run.quarantine import all_finite
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.summary import ELO
 from sparring.steps import Actions, Steps
@@ -36,6 +36,11 @@ def checked_update(learner: Learner, experience: Experience, step: int) -> tuple
     with np.errstate(over="ignore", invalid="ignore"):
         metrics = learner.learn(experience, step)
     return metrics, before != [optimizer.skipped for optimizer in learner.optimizers]
+
+
+def _finite(weights: torch.Tensor) -> bool:
+    """SAC asks at every step, so the CPU's are checked without PyTorch. A sum is finite only if its terms are."""
+    return all_finite(weights.numpy()) if weights.is_cpu else bool(weights.sum().isfinite())
 
 
 class Trainee:
@@ -120,8 +125,7 @@ class Trainee:
             self.note_update(*self._background.collect(self.collector.table), reporter)
 
     def note_update(self, metrics: Metrics, skipped: bool, reporter: Reporter) -> None:
-        # A sum is finite only if all its terms are, and costs far less than asking each.
-        self.unsaved = all(math.isfinite(each.values.sum().item()) for each in self.learner.optimizers)
+        self.unsaved = all(_finite(optimizer.values) for optimizer in self.learner.optimizers)
         where = f"{self.name!r} became NaN or infinite at step {self.step}"
         if not self.unsaved:  # These weights must not replace good ones.
             raise SparringError(f"The weights of {where}, and were not saved. {_REMEDY}")
