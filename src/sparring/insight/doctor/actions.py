@@ -16,6 +16,7 @@ from sparring.run.health.sensors import some
 Replay = Callable[[int], Generator[int, None, None]]
 
 _FEWEST_REPLAYED = 200  # exchanges
+_PLAIN = 2  # Unless the other actions' effects are so strong, a like one could have been missed.
 _FIX = (
     "Check that OnActionReceived reads the right one of ContinuousActions and DiscreteActions and applies it, that "
     "the force is not tiny, and that the Rigidbody is not kinematic."
@@ -28,10 +29,11 @@ def check_actions(session: Session, seed: int, replay: Replay) -> Iterator[Findi
         if RANDOM not in trials or trials[RANDOM].decisions < effects.ENOUGH_DECISIONS:
             continue
         spec, rows = session.evidence[name].spec, trials[RANDOM].rows
-        acting = effects.acting_components(spec, rows, rng)
+        strengths = effects.effect_strengths(spec, rows, rng)
+        acting = strengths > 1
         if not acting.any() and not effects.strategies_differ(trials):
             inert.append((name, rows))
-        elif acting.any() and not acting.all():
+        elif acting.any() and not acting.all() and np.median(strengths[acting]) > _PLAIN:
             labels = [f"continuous action {index}" for index in range(spec.continuous)]
             labels += [f"branch {index}" for index in range(len(spec.branches))]
             idle = some([label for label, acts in zip(labels, acting, strict=True) if not acts])
@@ -60,7 +62,7 @@ def _replay_differs(original: list[int], seed: int, replay: Replay) -> bool | No
     """Whether other actions make the game go otherwise. None if it does not repeat itself, or time is up."""
     same, differed = _agreement(original, replay(seed + 1))
     if not differed:
-        return False if same >= _FEWEST_REPLAYED else None
+        return False if same >= min(_FEWEST_REPLAYED, len(original)) else None
     # The actions are the cause only if the first ones bring back the first course, to well past that point.
     wanted = original[: 2 * same + _FEWEST_REPLAYED]
     return True if _agreement(wanted, replay(seed))[0] == len(wanted) else None

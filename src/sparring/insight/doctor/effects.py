@@ -23,10 +23,11 @@ _CHANCE = 0.01  # of seeing an effect where there is none, over all comparisons
 _BANDS = 8  # into which a larger branch's choices are put
 _CONTEXTS = 4  # random halves of the states, in which an action may do opposite things
 _STANDARD_ERRORS = 6
+_MOST_ASKED = 1000  # rewards that are predicted
 
 
-def acting_components(spec: BehaviorSpec, rows: Rows, rng: np.random.Generator) -> Array:
-    """[C] bool: whether each continuous action, then each branch, has shown an effect."""
+def effect_strengths(spec: BehaviorSpec, rows: Rows, rng: np.random.Generator) -> Array:
+    """[C] for each continuous action, then each branch, its clearest effect. Chance explains up to 1."""
     taken = _action_features(spec, Actions(rows.continuous, rows.discrete))
     decoys = _action_features(spec, RANDOM.act(spec, rows.masks, rng))
     owner = np.repeat(np.arange(spec.components), [each.shape[1] for each in taken])
@@ -38,7 +39,7 @@ def acting_components(spec: BehaviorSpec, rows: Rows, rng: np.random.Generator) 
             z = np.abs(x.T @ y) / np.sqrt(np.maximum(np.square(x).T @ np.square(y), 1e-30))
             strongest, comparisons = np.maximum(strongest, z.max(axis=1)), comparisons + z.size
     threshold = math.sqrt(2 * math.log(2 * max(comparisons, 1) / _CHANCE))
-    return np.bincount(owner, strongest > threshold, spec.components) > 0
+    return np.array([strongest[owner == each].max() for each in range(spec.components)]) / threshold
 
 
 def strategies_differ(trials: Mapping[Strategy, Trial]) -> bool:
@@ -63,9 +64,13 @@ def reward_follows_from_observations(rows: Rows) -> bool:
     if np.ptp(reward := rows.reward[after]) == 0:
         return True
     now = _standardized(rows.features)
-    inputs = np.column_stack([now[after], now[rows.previous[after]], rows.ended[after], np.ones(len(after))])
-    weights = np.linalg.lstsq(inputs[::2], reward[::2], rcond=1e-6)[0]
-    return bool(np.var(reward[1::2] - inputs[1::2] @ weights) < 0.1 * np.var(reward))
+    inputs = np.column_stack([now[after], now[rows.previous[after]], np.ones(len(after))])
+    inputs = np.column_stack([inputs, rows.ended[after] * inputs.shape[1]])  # An ending outweighs all else.
+    known, asked = inputs[::2], inputs[1::2][:_MOST_ASKED]
+    linear = asked @ np.linalg.lstsq(known, reward[::2], rcond=1e-6)[0]
+    nearest = reward[::2][(np.square(known).sum(axis=1) - 2 * asked @ known.T).argmin(axis=1)]
+    truth = reward[1::2][:_MOST_ASKED]
+    return any(np.var(truth - guess) < 0.1 * np.var(truth) for guess in (linear, nearest))
 
 
 def _action_features(spec: BehaviorSpec, actions: Actions) -> list[Array]:

@@ -25,6 +25,7 @@ from sparring.run.health.teams import check_missing_teams, check_teams
 
 _PLAY_SHARE = 0.85  # of the time. The rest is for replays.
 _LEAST_SHARE = 0.2  # that is played, however long the game took to start
+_NO_SELF_PLAY = "teams-without-self-play"
 # Each of these explains why actions change nothing, or why there is no reward.
 _DEEPER_CAUSES = {"instant-episodes", "masked-branch"}
 _SYMPTOMS = {"actions-ignored", "no-reward", "flat-reward", "constant-observations", "unused-inputs"}
@@ -77,6 +78,10 @@ def examine(
     for name in session.evidence:
         findings += [
             replace(each, behavior=name) for each in _check(name, session, settings.for_behavior(name))
+        ]
+    if not tuned:  # Nobody has left self_play out: this is only news of what the starting config adds.
+        findings = [
+            replace(each, severity="note") if each.code == _NO_SELF_PLAY else each for each in findings
         ]
     findings = sorted(_without_symptoms(findings), key=lambda finding: finding.severity != "fault")
     baselines = {name: _baseline(own[RANDOM]) for name, own in session.trials.items() if RANDOM in own}

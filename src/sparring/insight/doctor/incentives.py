@@ -13,6 +13,7 @@ from sparring.run.health.statistics import is_higher
 _FEWEST_EPISODES, _FEWEST_DECISIONS = 10, 200
 _STANDARD_ERRORS = 4
 _FLUKES = 0.01  # the share of other episodes that may do better
+_CLEARLY = 0.25  # better than standing still, as a share of its score
 
 
 def check_incentives(trials: Mapping[Strategy, Trial], gamma: float) -> Iterator[Finding]:
@@ -70,19 +71,17 @@ def _standing_pays(trials: Mapping[Strategy, Trial]) -> Iterator[Finding]:
     if rested.size < 2 or (rested.terminated & (rested.lengths < tried.lengths.max())).mean() > 0.1:
         return
     score, usual = rested.returns.mean(), moving.lives.returns
-    if (
-        not is_higher(rested.returns, usual, _STANDARD_ERRORS)
-        or np.mean(tried.returns > score + 1e-6) > _FLUKES
-    ):
+    better = np.mean(tried.returns > score + _CLEARLY * abs(score) + 1e-6)
+    if better > _FLUKES or not is_higher(rested.returns, usual, _STANDARD_ERRORS):
         return
     # It is a trap if nothing leads out: standing is free and uneventful, and hardly any move earns more.
     margin = 0.1 * (score - usual.mean()) / rested.lengths.mean()
-    trap = idle.mean() > -margin and idle.std() < margin and np.mean(busy > idle.mean() + margin) < 0.1
+    restful = idle.mean() > -margin and idle.std() < margin
+    trap = restful and not better and np.mean(busy > idle.mean() + margin) < 0.1
     yield Finding(
         "standing-pays",
         "fault" if trap else "note",
-        "Standing still earns the most"
-        + ("." if trap else " of what was tried, so an agent may settle for it."),
+        "Standing still earns about the most of all that was tried, so an agent may settle for it.",
         f"Holding {STILL.describe(still.seen.spec)} earns {score:.4g} an episode. Random play earns "
         f"{usual.mean():.4g}, and at best {usual.max():.4g}.",
         "Lower the penalty for moving and any reward for staying alive, until reaching the goal earns clearly more.",

@@ -89,7 +89,7 @@ def _enough_at_random(trial: Trial) -> bool:
     lives = trial.lives
     if not trial.seen.endings:
         return trial.seen.longest_life > ENDLESS
-    if trial.decisions >= 6000 and lives.size >= 50 and np.ptp(lives.returns) > 0:
+    if trial.decisions >= 4000 and lives.size >= 50 and np.ptp(lives.returns) > 0:
         return True
     return trial.decisions >= 30_000 and (lives.size >= 10 or trial.roster.oldest_age() > ENDLESS)
 
