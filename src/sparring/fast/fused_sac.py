@@ -7,7 +7,7 @@ A *scratch* is [3, D, N, H]: the units and slopes of one pass through a tower, a
 import math
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from torch import nn
@@ -26,6 +26,7 @@ from sparring.steps import Array
 
 _POLICY_LOSS, _VALUE_LOSS, _Q1_LOSS, _Q2_LOSS, _ENTROPY, _EXPLAINED, _NORM = range(len(FIGURES))
 _UNITS, _SLOPES, _SPARE = range(3)
+_OVERWRITE = cast("bool", np.False_)  # For a literal False, numba would compile its callees once more.
 # Rows times weights of the policy. From here on, a step takes far longer than waking a thread.
 _WORTH_A_THREAD = 4_000_000
 
@@ -85,8 +86,8 @@ class FusedSAC:
         figures = np.zeros(self._figures)
         for draw in draws:
             self._differentiate(draw, figures)
-            for optimizer, state in self._optimizers:
-                if _descend(*state, optimizer.steps + 1, float(learning_rate)):
+            for optimizer, (values, gradients, means, squares) in self._optimizers:
+                if _descend(values, gradients, means, squares, optimizer.steps + 1, float(learning_rate)):
                     optimizer.steps += 1
                 else:
                     optimizer.skipped += 1
@@ -192,7 +193,7 @@ def _improve_policy(model: _Model, batch: _Batch, own: Array, scratch: Array, fi
     if continuous:
         d_action = _input_gradient(model.q1, scratch, soft.policy_loss_by_q(shares, streams), continuous)
         d_spread = soft.continuous_gradient(spread, batch.noise, action, d_action, alpha[0], d_outputs)
-        head_backward(policy.values, policy.gradients, model.spread, top, d_spread, d_top, np.bool_(False))
+        head_backward(policy.values, policy.gradients, model.spread, top, d_spread, d_top, _OVERWRITE)
     soft.choice_gradient(q1, shares, batch.masks, branches, alpha, d_outputs)
     _backward(policy, inputs, own, d_outputs, continuous > 0)
     figures[_NORM] += math.sqrt(soft.squared_norm(policy.gradients))
@@ -235,7 +236,7 @@ def _input_gradient(network: _Network, scratch: Array, d_outputs: Array, last: i
         for row in range(d_sums.shape[0]):
             for column in range(d_sums.shape[1]):
                 d_sums[row, column] *= d_units[row, column]
-    first = _weights(network, np.int64(0))
+    first = _weights(network, 0)
     return np.dot(d_sums, first[:, first.shape[1] - last :].copy())
 
 
@@ -252,7 +253,7 @@ def _fit(
     """Store a critic's gradients. Returns its outputs, its [N, S] errors and half their mean square."""
     outputs = _forward(network, inputs, scratch)
     d_outputs, errors = soft.regression_gradient(outputs, discrete, branches, targets)
-    _backward(network, inputs, scratch, d_outputs, np.bool_(False))
+    _backward(network, inputs, scratch, d_outputs, _OVERWRITE)
     return outputs, errors, 0.5 * soft.squared_norm(errors.reshape(-1)) / errors.size
 
 
