@@ -4,13 +4,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from sparring.cli import check, doctor, evaluate, export, imitate, inspect, record, train, watch
+from sparring.cli import check, doctor, evaluate, export, imitate, inspect, record, sweep, train, watch
 from sparring.errors import SparringError
 from sparring.version import __version__
 
 _COMMANDS = {
     "train": train,
     "imitate": imitate,
+    "sweep": sweep,
     "check": check,
     "doctor": doctor,
     "eval": evaluate,

@@ -1,7 +1,7 @@
 """From a YAML file or a mapping, and the typed flags, to the settings of a run; and back to YAML."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -189,7 +189,7 @@ def _deterministic(settings: RunSettings) -> RunSettings:
         network = behavior.network_settings.model_copy(update={"deterministic": True})
         return behavior.model_copy(update={"network_settings": network})
 
-    return _with_each_behavior(settings, switched)
+    return settings.with_each_behavior(switched)
 
 
 def _with_stopping_flags(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
@@ -198,15 +198,7 @@ def _with_stopping_flags(settings: RunSettings, overrides: Mapping[str, Any]) ->
     if checked.section is None:
         raise _error(Document(typed, {(key,): Place(flag_names()[key,]) for key in typed}), checked.errors)
     values = checked.section.model_dump(include=set(typed))
-    return _with_each_behavior(settings, lambda behavior: behavior.model_copy(update=values))
-
-
-def _with_each_behavior(
-    settings: RunSettings, changed: Callable[[BehaviorSettings], BehaviorSettings]
-) -> RunSettings:
-    defaults = settings.default_settings and changed(settings.default_settings)
-    behaviors = {name: changed(behavior) for name, behavior in settings.behaviors.items()}
-    return settings.model_copy(update={"default_settings": defaults, "behaviors": behaviors})
+    return settings.with_each_behavior(lambda behavior: behavior.model_copy(update=values))
 
 
 def _without_own_defaults(values: Any, path: KeyPath, inherited: Any) -> Any:

@@ -1,8 +1,9 @@
 """The settings of a whole run."""
 
 import secrets
+from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field
 
@@ -170,6 +171,12 @@ class RunSettings(Section):
     """Also send summaries to this Weights & Biases project."""
     debug: bool = False
     """Log in detail, and show the players' output."""
+
+    def with_each_behavior(self, changed: Callable[[BehaviorSettings], BehaviorSettings]) -> Self:
+        """A copy in which the defaults and every listed behavior are `changed`."""
+        defaults = self.default_settings and changed(self.default_settings)
+        behaviors = {name: changed(behavior) for name, behavior in self.behaviors.items()}
+        return self.model_copy(update={"default_settings": defaults, "behaviors": behaviors})
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         """The settings of a behavior that the game reported, named without its team."""

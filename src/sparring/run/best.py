@@ -110,6 +110,18 @@ class Judge:
             self._judge(candidate, ended, elo)
         return candidate is not None
 
+    def conclusion(self, folder: RunFolder) -> str:
+        """What the end of a run says."""
+        name, needed = self._trainee.name, self._trainee.settings.judged_episodes
+        if self.best is None:
+            return f"{name} has no best model yet: judging one takes {needed} episodes or more. Use its last."
+        checkpoint, verdict = self.best
+        model = folder.best.model(name)
+        path = model if model.exists() else folder.best.newest_checkpoint(name)
+        line = f"The best model of {name} is {path}, from step {checkpoint.step}: {verdict.describe()}."
+        stale = " That was in an earlier lesson or game: too few episodes have ended since to judge another."
+        return line if self.verdict else line + stale
+
     def _agents_in_play(self, episodes: Episodes) -> int:
         """About how many. A3C's workers keep their rosters to themselves."""
         hyper = self._trainee.settings.hyperparameters
@@ -160,15 +172,3 @@ def saved_best(folder: RunFolder, name: str) -> Best | None:
         logger.warning("%s The search for the best model of %s starts afresh.", error, name)
         return None
     return Best(checkpoint, Verdict(**checkpoint.verdict)) if checkpoint and checkpoint.verdict else None
-
-
-def best_line(name: str, judge: Judge, folder: RunFolder, episodes_needed: int) -> str:
-    """What the end of a run says."""
-    if judge.best is None:
-        return f"{name} has no best model yet: judging one takes {episodes_needed} episodes or more. Use its last."
-    checkpoint, verdict = judge.best
-    model = folder.best.model(name)
-    path = model if model.exists() else folder.best.newest_checkpoint(name)
-    line = f"The best model of {name} is {path}, from step {checkpoint.step}: {verdict.describe()}."
-    stale = " That was in an earlier lesson or game: too few episodes have ended since to judge another."
-    return line if judge.verdict else line + stale

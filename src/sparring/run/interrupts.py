@@ -32,6 +32,11 @@ class Interrupts:
         for number, handler in self._earlier.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
+    @property
+    def pending(self) -> bool:
+        """Whether a signal is waiting for `release`."""
+        return self._pending
+
     def hold(self) -> None:
         self._held = True
 

@@ -1,7 +1,7 @@
 """The books of a run: its behaviors, lessons, reports and saves, whoever does the playing."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from sparring.config.settings import RunSettings
@@ -9,7 +9,7 @@ from sparring.envs.protocol import Env
 from sparring.errors import CheckpointError
 from sparring.experience.roster import Episodes
 from sparring.run.archive import Archive
-from sparring.run.best import Judge, best_line, policy_checkpoint, saved_best
+from sparring.run.best import Judge, policy_checkpoint, saved_best
 from sparring.run.curriculum import Lessons, Standing
 from sparring.run.enrol import enrol
 from sparring.run.folder import RunFolder
@@ -17,6 +17,7 @@ from sparring.run.health.monitor import Monitor
 from sparring.run.moment import Moment, Turn
 from sparring.run.reporting.console import win_rate_table
 from sparring.run.reporting.reporter import Reporter
+from sparring.run.reporting.summary import Summary
 from sparring.run.reporting.timers import Timers
 from sparring.run.restore import saved_progress
 from sparring.run.start import Run
@@ -30,11 +31,15 @@ logger = logging.getLogger(__name__)
 _SECONDS_BETWEEN_NOTES = 0.25
 _PATIENCE = 10_000  # exchanges for which a resumed run waits for a behavior that has training left
 
+GoOn = Callable[[Summary], bool]  # Sees each summary, and answers whether the run should go on.
+
 
 class Supervisor:
     """Tell it what happens, and call `finish` however the run ends."""
 
-    def __init__(self, run: Run, reporter: Reporter, reports: RunFolder, timers: Timers) -> None:
+    def __init__(
+        self, run: Run, reporter: Reporter, reports: RunFolder, timers: Timers, go_on: GoOn | None = None
+    ) -> None:
         self.run, self.reporter, self.timers, self._reports = run, reporter, timers, reports
         self._archive = Archive(run.folder)
         saved = saved_progress(run.folder.newest_checkpoints())
@@ -49,13 +54,14 @@ class Supervisor:
         self._next_notes = 0.0
         self.trainees: dict[str, Trainee] = {}
         self._judges: dict[str, Judge] = {}
-        self._out_of_time = False
+        self._go_on = go_on
+        self._called_off = False  # by `max_minutes` or `go_on`
         self._show_lessons()
 
     @property
     def done(self) -> bool:
         """Whether nobody is training. Frozen behaviors alone wait, up to their `max_steps`, for one that will."""
-        if self._out_of_time:
+        if self._called_off:
             return True
         trainees = self.trainees.values()
         if self.run.settings.checkpoint_settings.inference or any(each.training for each in trainees):
@@ -92,9 +98,8 @@ class Supervisor:
         trainee = enrol(name, spec, self.run, self.league, alone=alone, reserved=reserved)
         self._awaited.discard(name)
         if trainee.training:
-            self._judges[name] = Judge(
-                trainee, self.lessons, self.run.seed, saved_best(self.run.folder, name)
-            )
+            best = saved_best(self.run.folder, name)
+            self._judges[name] = Judge(trainee, self.lessons, self.run.seed, best)
             self._stop_if_due(trainee)  # It may have stopped before it was resumed.
             trainee.stop_if_finished()
         if trainee.training and not any(other.training for other in self.trainees.values()):
@@ -108,9 +113,9 @@ class Supervisor:
     def note_report(self, report: Report) -> None:
         self._reports_noted += 1
         minutes = self.run.settings.max_minutes
-        if minutes is not None and not self._out_of_time and self.timers.elapsed >= 60 * minutes:
+        if minutes is not None and not self._called_off and self.timers.elapsed >= 60 * minutes:
             logger.info("The run stops: max_minutes (%g) have passed.", minutes)
-            self._out_of_time = True
+            self._called_off = True
         self._monitor.watch(report)
         self.reporter.add_stats(report.stats)
         self.lessons.add_stats(report.stats)
@@ -125,10 +130,12 @@ class Supervisor:
 
     def note_progress(self, trainee: Trainee) -> None:
         """Write the summary and the checkpoint that are due."""
-        self.reporter.advance(trainee.name, trainee.step, training=trainee.training)
+        summary = self.reporter.advance(trainee.name, trainee.step, training=trainee.training)
         self._monitor.follow(trainee)
+        if summary is not None and self._go_on is not None and not self._go_on(summary):
+            self._called_off = True
         # `finish` would come too late to save a built-in game's episodes.
-        milestone = trainee.reach_milestone() or (self._out_of_time and self._turn is not None)
+        milestone = trainee.reach_milestone() or (self._called_off and self._turn is not None)
         if milestone or trainee.overdue:
             try:
                 self._save(trainee, milestone)
@@ -164,10 +171,8 @@ class Supervisor:
             logger.warning("%s has training left, but did not appear in the game.", name)
         for name, opponents in self.league.behaviors.items():
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
-        for name, judge in self._judges.items():
-            logger.info(
-                "%s", best_line(name, judge, self.run.folder, self.trainees[name].settings.judged_episodes)
-            )
+        for judge in self._judges.values():
+            logger.info("%s", judge.conclusion(self.run.folder))
 
     def _stop_if_due(self, trainee: Trainee) -> None:
         name, verdict = trainee.name, self._judges[trainee.name].verdict

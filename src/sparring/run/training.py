@@ -19,8 +19,9 @@ from sparring.run.quarantine import Quarantined
 from sparring.run.reporting.plugins import load_writers
 from sparring.run.reporting.reporter import Reporter
 from sparring.run.reporting.timers import Timers
+from sparring.run.reporting.wandb_writer import require_wandb, wandb_writers
 from sparring.run.start import Run, begin_run
-from sparring.run.supervisor import Supervisor
+from sparring.run.supervisor import GoOn, Supervisor
 
 logger = logging.getLogger(__name__)
 
@@ -33,29 +34,35 @@ class TrainingResult:
     steps: dict[str, int]
     rewards: dict[str, float | None]  # mean of the last 100 episodes; None if none ended
     models: dict[str, Path]  # the ONNX files
-    interrupted: bool  # stopped by Ctrl-C, a signal or the game, before max_steps
+    interrupted: bool  # stopped by Ctrl-C, a signal or the game
     best_models: dict[str, Path] = field(default_factory=dict)  # ONNX files; none if too few episodes ended
 
 
-def run_training(settings: RunSettings, *, live: bool, factory: Factory | None = None) -> TrainingResult:
+def run_training(
+    settings: RunSettings, *, live: bool, factory: Factory | None = None, go_on: GoOn | None = None
+) -> TrainingResult:
     """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved."""
     timers = Timers()
+    require_wandb(settings)
     with begin_run(settings) as run:
-        return _train(run, timers, live, factory)
+        return _train(run, timers, live, factory, go_on)
 
 
-def _train(run: Run, timers: Timers, live: bool, factory: Factory | None) -> TrainingResult:
+def _train(
+    run: Run, timers: Timers, live: bool, factory: Factory | None, go_on: GoOn | None
+) -> TrainingResult:
     settings = run.settings
     # Watching a trained agent must not add to the curves of its training.
     reports = (
         RunFolder(run.folder.logs / "inference") if settings.checkpoint_settings.inference else run.folder
     )
     with (
+        wandb_writers(settings, run.folder.logs) as wandb,  # First, so that its upload comes after all else.
         Interrupts() as interrupts,
         ExitStack() as games,
-        Reporter(reports.path, timers, live=live, writers=load_writers(settings)) as reporter,
+        Reporter(reports.path, timers, live=live, writers=[*load_writers(settings), *wandb]) as reporter,
     ):
-        supervisor = Supervisor(run, reporter, reports, timers)
+        supervisor = Supervisor(run, reporter, reports, timers, go_on)
         if worker_count(settings):
             driver: Callable[[Interrupts], None] = Coordinator(supervisor, factory).play
         else:
@@ -69,7 +76,7 @@ def _train(run: Run, timers: Timers, live: bool, factory: Factory | None) -> Tra
         steps={name: trainee.step for name, trainee in trainees.items()},
         rewards={name: reporter.recent_reward(name) for name in trainees},
         models={name: run.folder.model(name) for name in trainees if run.folder.model(name).exists()},
-        interrupted=interrupted,
+        interrupted=interrupted or interrupts.pending,  # A sweep must hear of Ctrl-C during the last save.
         best_models={name: best.model(name) for name in trainees if best.model(name).exists()},
     )
 

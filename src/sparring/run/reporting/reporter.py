@@ -97,17 +97,18 @@ class Reporter:
             for record in self._records.values():
                 record.tally(key, aggregation).add(value)
 
-    def advance(self, name: str, step: int, *, training: bool) -> None:
-        """Note the step count, and write a summary or draw a frame if one is due."""
-        record = self._records[name]
+    def advance(self, name: str, step: int, *, training: bool) -> Summary | None:
+        """Note the step count, and write a summary or draw a frame if one is due. Returns that summary."""
+        record, summary = self._records[name], None
         record.step = step
         record.training = training
         if step >= record.next_summary:
             record.add_metrics(self.levels)
-            self._write(record.summarize())
+            self._write(summary := record.summarize())
         if self._view is not None and perf_counter() >= self._next_frame:
             self._view.draw(self._records.values(), self.notes)
             self._next_frame = perf_counter() + _SECONDS_BETWEEN_FRAMES
+        return summary
 
     def recent_reward(self, name: str) -> float | None:
         """The mean return of the last 100 episodes, or None before the first."""

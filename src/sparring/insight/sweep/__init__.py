@@ -1,0 +1,1 @@
+"""Searching for hyperparameters. `search.py` alone knows Optuna, and `trial.py` alone trains."""
