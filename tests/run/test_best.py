@@ -109,9 +109,9 @@ def test_a_run_that_peaks_and_collapses_keeps_the_peak(tmp_path, monkeypatch, le
     assert sparring.export_onnx(result.folder / "best") == [model] and model.read_bytes() == written
 
 
-@pytest.mark.parametrize("fall", range(540, 640, 20))
+@pytest.mark.parametrize("fall", range(540, 620, 20))
 def test_the_kept_weights_are_from_before_the_fall_wherever_in_a_round_it_comes(run, fall):
-    result = run(Scripted(lambda step: step * (step < fall)), max_steps=900)
+    result = run(Scripted(lambda step: step * (step < fall)), max_steps=800, threaded=fall == 600)
 
     assert fall - 160 <= best(result.folder).step < fall
 

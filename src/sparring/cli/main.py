@@ -4,7 +4,19 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from sparring.cli import check, doctor, evaluate, export, imitate, inspect, record, sweep, train, watch
+from sparring.cli import (
+    check,
+    doctor,
+    evaluate,
+    export,
+    imitate,
+    inspect,
+    record,
+    schema,
+    sweep,
+    train,
+    watch,
+)
 from sparring.errors import SparringError
 from sparring.version import __version__
 
@@ -13,6 +25,7 @@ _COMMANDS = {
     "imitate": imitate,
     "sweep": sweep,
     "check": check,
+    "schema": schema,
     "doctor": doctor,
     "eval": evaluate,
     "watch": watch,

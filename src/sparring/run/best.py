@@ -151,7 +151,7 @@ class Judge:
 
 def policy_checkpoint(trainee: Trainee, seed: int, lessons: Lessons) -> Checkpoint:
     """A copy of the policy as it is now, without what only learning needs."""
-    policy = trainee.learner.policy
+    policy = trainee.policy
     # `deepcopy` would copy the whole flat buffer behind each view, the critic's part too.
     weights = {
         key: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)

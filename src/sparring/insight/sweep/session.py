@@ -101,9 +101,7 @@ class _Sweep:
     def conclude(self) -> Path:
         trials, number = self._ledger.trials, self._ledger.best()
         if number is None:
-            raise SparringError(
-                "No trial has finished. Give it more --minutes or fewer --steps."
-            )
+            raise SparringError("No trial has finished. Give it more --minutes or fewer --steps.")
         counts = ", ".join(
             f"{count} {state}" for state, count in Counter(each.state for each in trials).items()
         )

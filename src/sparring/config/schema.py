@@ -1,0 +1,99 @@
+"""A JSON Schema of the YAML file, for editors.
+
+Pydantic describes the settings as they are once resolved. This adds the ways in which they may be written.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic.json_schema import models_json_schema
+
+from sparring.config.behavior import RewardSignals
+from sparring.config.fields import Section
+from sparring.config.hyperparameters import HYPERPARAMETERS
+from sparring.config.parameters import SAMPLERS, WrittenSampler
+from sparring.config.settings import RunSettings
+
+Schema = dict[str, Any]
+
+# Pydantic leaves a bound under its own name when that is added to a type which already has a validator.
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
+_NO_LIMIT = 2**63
+# A heading may have nothing under it, and a name may look like a number.
+_ALSO_WRITTEN = {"object": ["object", "null"], "string": ["string", "number"]}
+
+
+def schema_text() -> str:
+    return json.dumps(config_schema(), indent=1) + "\n"
+
+
+def config_schema() -> Schema:
+    """In draft 7, which every editor reads."""
+    roots: list[type[Section]] = [RunSettings, RewardSignals, WrittenSampler]
+    _, found = models_json_schema(
+        [(model, "validation") for model in roots], ref_template="#/definitions/{model}"
+    )
+    models: dict[str, Schema] = found["$defs"]
+    for key in (key for model in models.values() for key in model["properties"].values() if "$ref" in key):
+        key.setdefault("description", models[key["$ref"].rpartition("/")[2]]["description"])
+    _describe_behaviors(models)
+    _describe_parameters(models)
+    models["EncoderSettings"] = {"anyOf": [{"type": "string"}, models["EncoderSettings"]]}
+    screen = models["StarCraftSettings"]["properties"]["screen"]
+    screen |= screen["items"] | {"type": ["array", "integer"]}
+    run = _tidied(models.pop("RunSettings")) | {"description": "A Sparring configuration."}
+    definitions = {name: _tidied(model) for name, model in models.items()}
+    return {"$schema": "http://json-schema.org/draft-07/schema#", **run, "definitions": definitions}
+
+
+def _describe_behaviors(models: dict[str, Schema]) -> None:
+    behavior = models["BehaviorSettings"]
+    behavior["allOf"] = _variants("trainer_type", "hyperparameters", HYPERPARAMETERS)
+    described = behavior["properties"]["reward_signals"]["description"]
+    behavior["properties"]["reward_signals"] = _ref("RewardSignals") | {"description": described}
+    for name in ("GAILSettings", "CloningSettings"):  # A behavior may inherit its demo_path.
+        del models[name]["required"]
+
+
+def _describe_parameters(models: dict[str, Schema]) -> None:
+    models["WrittenSampler"]["allOf"] = _variants("sampler_type", "sampler_parameters", SAMPLERS)
+    values = [{"type": ["number", "boolean"]}, _ref("WrittenSampler")]
+    models["Lesson"]["properties"]["value"]["anyOf"] = values
+    parameters = models["RunSettings"]["properties"]["environment_parameters"]
+    parameters["additionalProperties"] = {"anyOf": [*values, _ref("Curriculum")]}
+
+
+def _variants(choice: str, section: str, models: Mapping[str, type[Section]]) -> list[Schema]:
+    """The keys of `section` depend on the `choice` beside it. If that is not written, any variant's will do."""
+    return [
+        {
+            "if": {"properties": {choice: {"const": name}}, "required": [choice]},
+            "then": {"properties": {section: _ref(model.__name__)}},
+        }
+        for name, model in models.items()
+    ]
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def _tidied(schema: Schema) -> Schema:
+    tidy = {key: value for key, value in schema.items() if key not in ("title", *_BOUNDS)}
+    tidy |= {name: schema[key] for key, name in _BOUNDS.items() if key in schema}
+    for key in ("exclusiveMinimum", "exclusiveMaximum"):
+        if abs(tidy.get(key, 0)) == _NO_LIMIT:
+            del tidy[key]
+    if isinstance(tidy.get("default"), dict | None):  # An editor would type it all out.
+        tidy.pop("default", None)
+    if isinstance(kind := tidy.get("type"), str) and "enum" not in tidy and "required" not in tidy:
+        tidy["type"] = _ALSO_WRITTEN.get(kind, kind)
+    if "prefixItems" in tidy:
+        tidy["items"] = tidy.pop("prefixItems")
+    if "properties" in tidy:
+        tidy["properties"] = {key: _tidied(value) for key, value in tidy["properties"].items()}
+    for key in tidy.keys() & {"anyOf", "items", "additionalProperties"}:
+        if isinstance(inner := tidy[key], list | dict):
+            tidy[key] = _tidied(inner) if isinstance(inner, dict) else list(map(_tidied, inner))
+    return dict(sorted(tidy.items()))
