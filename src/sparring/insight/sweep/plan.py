@@ -21,9 +21,7 @@ _GAME_KEYS = "env_path", "env_args", "env_kwargs", "num_envs", "num_areas", "age
 @dataclass(frozen=True)
 class Plan:
     settings: RunSettings
-    behavior: (
-        str | None
-    )  # the one that is tuned and scored; None for `default_settings` and the game's only one
+    behavior: str | None  # that is tuned and scored; None for `default_settings` and the game's only one
     space: Space
     seeds: int  # trainings in a trial
     steps: int | None  # of each training; None for the settings' own
@@ -66,16 +64,14 @@ class Plan:
             "--steps": self.steps,
             "--space": space,
         }
-        return (
-            game | learning | options | {"initialize_from": self.settings.checkpoint_settings.initialize_from}
-        )
+        start = self.settings.checkpoint_settings.model_dump(include={"initialize_from"})
+        return game | learning | options | start
 
     def for_trial(self, values: Mapping[str, Value], run_id: str, minutes: float) -> RunSettings:
         settings, sweep = self._tuned(values), self.settings.checkpoint_settings
         if self.steps is not None:
-            settings = settings.with_each_behavior(
-                lambda own: own.model_copy(update={"max_steps": self.steps})
-            )
+            shorter = {"max_steps": self.steps}
+            settings = settings.with_each_behavior(lambda own: own.model_copy(update=shorter))
         start = CheckpointSettings(
             results_dir=sweep.results_dir,
             run_id=f"{sweep.run_id}/{run_id}",
