@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparring.experience.groups import Company, Groups
 from sparring.experience.table import Experience
 from sparring.ops.compiled import kernel
 from sparring.steps import DECIDING, Array
@@ -77,5 +78,16 @@ class Minibatch:
         """[W, ...] the column at each window's first step."""
         return self.tensor(column[self._first_rows])
 
+    def company(self, groups: Groups) -> tuple["Minibatch", Tensor, Tensor, Tensor]:
+        """The steps' `Company`, with its rows as a minibatch."""
+        rows, members, moment, own = Company.of(groups, self.rows)
+        return (
+            Minibatch(rows[:, None], self._device),
+            self.tensor(members),
+            self.tensor(moment),
+            self.tensor(own),
+        )
+
     def tensor(self, values: Array) -> Tensor:
-        return torch.from_numpy(values).to(self._device)
+        # CUDA has taken its copy of ordinary memory by the time the call returns, so there is no need to wait.
+        return torch.from_numpy(values).to(self._device, non_blocking=self._device.type == "cuda")

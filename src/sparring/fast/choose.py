@@ -6,18 +6,22 @@ from torch import nn
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import ConfigError
+from sparring.experience.resident import Resident
 from sparring.experience.samples import GroupSamples, Samples
+from sparring.fast.copy_actor import CopyActor
+from sparring.fast.device import Acceleration, DeviceDescent, DeviceSAC
 from sparring.fast.eager import EagerActor, EagerDescent, Loss
 from sparring.fast.eager_sac import EagerSAC, SoftStep
 from sparring.fast.fused_actor import FusedActor
 from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.fused_sac import FusedSAC
+from sparring.fast.graphs import CudaRecorder
 from sparring.fast.lstm import fused_unroll
-from sparring.fast.plain import has_images, is_plain, suits_kernels
+from sparring.fast.plain import has_images, is_dense, is_plain, suits_kernels
 from sparring.fast.products import is_large, processor_has_bfloat16
 from sparring.fast.protocols import Actor, Descent, SamplesT_contra, SoftDescent
 from sparring.fast.tower_descent import TowerDescent
-from sparring.fast.towers import ActorTower, CriticTower, GroupTower
+from sparring.fast.towers import ActorTower, CriticTower, GroupTower, Tower
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
 from sparring.nets.group_critic import GroupCritic
@@ -25,12 +29,17 @@ from sparring.nets.memory import Memory
 from sparring.nets.policy import Policy
 from sparring.nets.soft_critics import SoftNetworks
 
+_WIDE = 256  # hidden units, from which a network with memory is worth a GPU
+_MOST_WEIGHTS_TO_COPY = 2_000_000
+_FIRST_CUDA_WITH_BFLOAT16 = 8  # compute capability
+
 
 def choose_device(policy: Policy, requested: str | None) -> torch.device:
-    """The device asked for. Otherwise CUDA if there is one, unless the fused CPU path covers the policy."""
-    if requested is None:
-        return torch.device("cuda" if not is_plain(policy) and torch.cuda.is_available() else "cpu")
-    return usable_device(requested)
+    """Where to learn: on the device asked for. Otherwise on CUDA if there is one, unless the network is small."""
+    if requested is not None:
+        return usable_device(requested)
+    small = is_plain(policy) or (is_dense(policy.body) and policy.body.stack.width < _WIDE)
+    return torch.device("cuda" if not small and torch.cuda.is_available() else "cpu")
 
 
 def usable_device(name: str) -> torch.device:
@@ -46,17 +55,28 @@ def usable_device(name: str) -> torch.device:
 
 
 def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> Actor:
-    """The fastest way to act with this policy."""
-    return FusedActor(policy, deterministic, rng) if _fusable(policy) else EagerActor(policy, deterministic)
+    """The fastest way to act with this policy. A small one acts on the CPU, wherever it learns."""
+    if suits_kernels(policy):
+        if _is_on_cpu(policy):
+            return FusedActor(policy, deterministic, rng)
+        if not has_images(policy) and sum(map(torch.numel, policy.parameters())) <= _MOST_WEIGHTS_TO_COPY:
+            return CopyActor(policy, deterministic, rng)
+    return EagerActor(policy, deterministic)
 
 
 def choose_ppo_descent(
-    network: ActorCritic, optimizer: FlatAdam, loss: Loss[Samples], settings: BehaviorSettings
+    network: ActorCritic,
+    optimizer: FlatAdam,
+    loss: Loss[Samples],
+    resident: Resident,
+    settings: BehaviorSettings,
 ) -> Descent[Samples]:
     """The fastest way to minimise PPO's `loss`."""
     policy, critic = network.policy, network.critic
-    if not _fusable(policy):
-        return choose_descent(network, optimizer, loss)
+    if not _is_on_cpu(policy):
+        return DeviceDescent(loss, optimizer, resident, _acceleration(policy, settings))
+    if not suits_kernels(policy):
+        return _eager_descent(loss, optimizer)
     bfloat16 = _rounds_on_cpu(policy, settings)
     in_pieces = _has_large_layers(settings) and settings.hyperparameters.batch_size > ActorTower.piece_size
     if is_plain(policy) and not (bfloat16 or in_pieces):
@@ -71,29 +91,27 @@ def choose_poca_descent(
     critic: GroupCritic,
     optimizer: FlatAdam,
     loss: Loss[GroupSamples],
+    resident: Resident,
     settings: BehaviorSettings,
 ) -> Descent[GroupSamples]:
     """The fastest way to minimise POCA's `loss`."""
-    if not _fusable(policy):
-        return choose_descent(optimizer.module, optimizer, loss)
-    bfloat16 = _rounds_on_cpu(policy, settings)
-    return TowerDescent([ActorTower(policy), GroupTower(policy, critic)], optimizer, bfloat16)
+    if not _is_on_cpu(policy):
+        return DeviceDescent(loss, optimizer, resident, _acceleration(policy, settings))
+    if not suits_kernels(policy):
+        return _eager_descent(loss, optimizer)
+    towers: list[Tower] = [ActorTower(policy), GroupTower(policy, critic)]
+    return TowerDescent(towers, optimizer, _rounds_on_cpu(policy, settings))
 
 
-def choose_sac_descent(networks: SoftNetworks, step: SoftStep) -> SoftDescent:
+def choose_sac_descent(networks: SoftNetworks, step: SoftStep, settings: BehaviorSettings) -> SoftDescent:
     """The fastest way to take SAC's `step`."""
-    if is_plain(networks.policy) and _fusable(networks.policy):
+    policy = networks.policy
+    if not _is_on_cpu(policy):
+        return DeviceSAC(step, list(networks.optimizers.values()), _acceleration(policy, settings))
+    if is_plain(policy) and suits_kernels(policy):
         return FusedSAC(networks)
-    choose_unroll(nn.ModuleList([networks.policy, networks.critics, networks.target.network]))
-    return EagerSAC(step, next(networks.policy.parameters()).device)
-
-
-def choose_descent(
-    network: nn.Module, optimizer: FlatAdam, loss: Loss[SamplesT_contra]
-) -> Descent[SamplesT_contra]:
-    """The fastest way to minimise any `loss`."""
-    choose_unroll(network)
-    return EagerDescent(loss, optimizer)
+    choose_unroll(nn.ModuleList([policy, networks.critics, networks.target.network]))
+    return EagerSAC(step, torch.device("cpu"))
 
 
 def choose_unroll(network: nn.Module) -> None:
@@ -103,14 +121,35 @@ def choose_unroll(network: nn.Module) -> None:
             module.unroll = fused_unroll
 
 
-def _fusable(policy: Policy) -> bool:
-    return suits_kernels(policy) and next(policy.parameters()).is_cpu
+def _eager_descent(loss: Loss[SamplesT_contra], optimizer: FlatAdam) -> Descent[SamplesT_contra]:
+    choose_unroll(optimizer.module)
+    return EagerDescent(loss, optimizer)
+
+
+def _is_on_cpu(policy: Policy) -> bool:
+    return next(policy.parameters()).is_cpu
+
+
+def _acceleration(policy: Policy, settings: BehaviorSettings) -> Acceleration:
+    """Feature layers wait for the device, and a user's encoder may: neither gets a graph, or bfloat16."""
+    device = next(policy.parameters()).device
+    if device.type != "cuda" or not suits_kernels(policy):
+        return Acceleration(None, bfloat16=False)
+    # With memory, minibatches differ in shape. With a thread, CUDA could not sample actions during a recording.
+    graphs = not (policy.memory_size or settings.threaded)
+    native = torch.cuda.get_device_capability(device)[0] >= _FIRST_CUDA_WITH_BFLOAT16
+    return Acceleration(CudaRecorder(device) if graphs else None, native and _may_round(policy, settings))
 
 
 def _rounds_on_cpu(policy: Policy, settings: BehaviorSettings) -> bool:
-    """Whether bfloat16 is allowed, is quick on this processor, and has large layers to work on."""
-    large = has_images(policy) or _has_large_layers(settings)
-    return settings.network_settings.precision == "auto" and large and processor_has_bfloat16()
+    return _may_round(policy, settings) and processor_has_bfloat16()
+
+
+def _may_round(policy: Policy, settings: BehaviorSettings) -> bool:
+    """Whether bfloat16 is allowed, and has large layers to work on."""
+    return settings.network_settings.precision == "auto" and (
+        has_images(policy) or _has_large_layers(settings)
+    )
 
 
 def _has_large_layers(settings: BehaviorSettings) -> bool:

@@ -8,7 +8,7 @@ from sparring.experience.table import Decisions
 from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
 from sparring.fast.layer_kernels import affine, swish_layer
 from sparring.fast.lstm import step_once
-from sparring.fast.plain import PlainInputs, reads_vectors
+from sparring.fast.plain import PlainInputs, is_dense
 from sparring.fast.sensors import TensorInputs
 from sparring.nets.policy import Policy
 from sparring.steps import Actions, Array
@@ -22,7 +22,7 @@ class FusedActor:
 
     def __init__(self, policy: Policy, deterministic: bool, rng: np.random.Generator) -> None:
         self._body = body = policy.body
-        self._plain = PlainInputs(policy) if reads_vectors(body.encoder) and body.hyper is None else None
+        self._plain = PlainInputs(policy) if is_dense(body) else None
         self.name = "PyTorch's encoders and fused CPU kernels" if self._plain is None else "fused CPU kernels"
         self._inputs = TensorInputs(policy)
         self._layers = [_views(layer) for layer in body.stack.layers]

@@ -4,6 +4,7 @@ import numpy as np
 from torch import nn
 
 from sparring.fast.elementwise import normalize
+from sparring.nets.body import Body
 from sparring.nets.encoder import SensorEncoder
 from sparring.nets.inputs import Normalizer
 from sparring.nets.policy import Policy
@@ -13,7 +14,12 @@ from sparring.steps import Array
 
 def is_plain(policy: Policy) -> bool:
     """Whether the policy has no image, entity or custom encoder, no goal conditioning and no memory."""
-    return reads_vectors(policy.body.encoder) and policy.body.hyper is None and policy.body.memory is None
+    return is_dense(policy.body) and policy.body.memory is None
+
+
+def is_dense(body: Body) -> bool:
+    """Whether all that comes before its memory is a stack of Swish layers."""
+    return reads_vectors(body.encoder) and body.hyper is None
 
 
 def reads_vectors(encoder: SensorEncoder) -> bool:

@@ -1,6 +1,7 @@
 """Matrix products in two precisions: float32 through NumPy's BLAS, and bfloat16 through PyTorch's oneDNN."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from sparring.steps import Array
 
@@ -45,6 +48,19 @@ def is_large(rows: int, outputs: int, inputs: int) -> bool:
 def products_for(rows: int, outputs: int, inputs: int, bfloat16: bool) -> Products:
     """The quicker for a layer of this size, if `bfloat16` is allowed."""
     return _BFLOAT16 if bfloat16 and is_large(rows, outputs, inputs) else _FLOAT32
+
+
+class LargeLayersInBfloat16(TorchFunctionMode):
+    """The same for PyTorch's own layers, in this thread. Unlike autocast, it leaves the narrow heads alone."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        dense = function is F.linear and is_large(math.prod(args[0].shape[:-1]), *args[1].shape)
+        if dense or function is F.conv2d:
+            rounded = (part.bfloat16() if isinstance(part, Tensor) else part for part in args)
+            return function(*rounded, **kwargs or {}).float()
+        return function(*args, **kwargs or {})
 
 
 @functools.cache

@@ -20,7 +20,7 @@ from sparring.fast.head_kernels import (
     value_gradient,
 )
 from sparring.fast.passes import Back, Passes, chain
-from sparring.fast.plain import PlainInputs, reads_vectors
+from sparring.fast.plain import PlainInputs, is_dense, reads_vectors
 from sparring.fast.sensors import TensorInputs
 from sparring.nets.actor_critic import Critic
 from sparring.nets.body import Body
@@ -198,7 +198,7 @@ class _BodyPass:
 
     def __init__(self, policy: Policy, body: Body) -> None:
         self._body, self._inputs = body, TensorInputs(policy)
-        self._plain = PlainInputs(policy) if reads_vectors(body.encoder) and body.hyper is None else None
+        self._plain = PlainInputs(policy) if is_dense(body) else None
         parts = [part for part in (body.encoder, body.stack, body.hyper) if part is not None]
         self._parameters = [parameter for part in parts for parameter in part.parameters()]
 

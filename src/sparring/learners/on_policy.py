@@ -61,9 +61,13 @@ def agent_samples(
     streams: RewardStreams,
     lambd: float,
     horizon: int,
+    observations: list[Tensor] | None = None,
 ) -> Samples:
-    """For agents that each learn alone: value every row, then work out each stream's returns and the advantages."""
-    features = over_rows(network.critic_body.perceive, network.policy, table.observations)
+    """For agents that each learn alone: value every row, then work out each stream's returns and the advantages.
+
+    `observations` are the table's, if they are on the device already.
+    """
+    features = over_rows(network.critic_body.perceive, network.policy, observations or table.observations)
     features, critic_memory = memory.follow(features, table)
     values = network.critic.heads(features).numpy(force=True)
     transitions = table.transitions()

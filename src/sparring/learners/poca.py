@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import POCAHyperparameters
-from sparring.experience.groups import Company, Groups, GroupTracker, is_over
+from sparring.experience.groups import Groups, GroupTracker, is_over
+from sparring.experience.resident import Resident
 from sparring.experience.samples import Coefficients, GroupSamples, Samples, active_components
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
@@ -29,6 +30,7 @@ _MEMBERS_AT_ONCE = 8192  # bounds the attention's memory while a table is valued
 class POCA:
     """A `Learner`."""
 
+    NOT_CAPTURED = ("_resident",)
     replay = None
 
     def __init__(
@@ -40,14 +42,17 @@ class POCA:
         self.policy = Policy(spec, settings.network_settings)
         self.critic = GroupCritic(spec, settings.network_settings, len(settings.reward_signals))
         self.network = nn.ModuleDict({"policy": self.policy, "critic": self.critic})
-        self.network.to(choose_device(self.policy, device))
+        self._resident = Resident(choose_device(self.policy, device))
+        self.network.to(self._resident.device)
         self.optimizer = FlatAdam(self.network)
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
         self._tracker = GroupTracker()
         self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
-        self._descent = choose_poca_descent(self.policy, self.critic, self.optimizer, self.loss, settings)
+        self._descent = choose_poca_descent(
+            self.policy, self.critic, self.optimizer, self.loss, self._resident, settings
+        )
         self.method = self._descent.name
         rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
         no_minibatches = cut_windows(rehearsal.successor, self._window)[None][:0]
@@ -131,18 +136,18 @@ class POCA:
     def estimates(self, found: GroupSamples, batch: Minibatch) -> tuple[Tensor, Tensor]:
         """[N, S] values and baselines at a minibatch's steps."""
         table, critic = found.samples.experience, self.critic
-        needed, *places = Company.of(found.groups, batch.rows)
-        members, at_steps, own = map(batch.tensor, places)
-        inputs = self.policy.inputs([batch.tensor(sensor[needed]) for sensor in table.observations])
-        actions = batch.tensor(table.continuous[needed]), batch.tensor(table.discrete[needed])
+        mates, members, moment, own = batch.company(found.groups)
+        inputs = self.policy.inputs([mates.steps(sensor) for sensor in table.observations])
+        actions = mates.steps(table.continuous), mates.steps(table.discrete)
         seeing, acting = critic.embed(critic.encode(inputs), *actions)
 
-        value = critic.value_features(seeing, members)[at_steps]
-        baseline = critic.baseline_features(seeing, acting, members[at_steps], own)
+        value = critic.value_features(seeing, members).index_select(0, moment)
+        members = members.index_select(0, moment)
+        baseline = critic.baseline_features(seeing, acting, members, own)
         if critic.memory is not None:
             value = critic.memory.over_windows(value, batch.starts(found.samples.critic_memory), batch.filled)
             baseline = critic.memory.over_windows(baseline, batch.starts(found.baseline_memory), batch.filled)
-        return critic.judge(value, members[at_steps]), critic.judge(baseline, members[at_steps])
+        return critic.judge(value, members), critic.judge(baseline, members)
 
     def state_dict(self) -> dict[str, Any]:
         own = {"critic": self.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
@@ -155,7 +160,8 @@ class POCA:
 
     def _table_features(self, table: Experience, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
         """The value's and the baseline's [N, hidden units] features before memory, and each row's [N, G] members."""
-        critic, encoding = self.critic, over_rows(self.critic.encode, self.policy, table.observations)
+        critic = self.critic
+        encoding = over_rows(critic.encode, self.policy, self._resident.observations(table))
         columns = table.continuous, table.discrete, groups.members, groups.moment, np.arange(len(table))
         continuous, discrete, members, moment, rows = (
             torch.from_numpy(column).to(encoding.device) for column in columns

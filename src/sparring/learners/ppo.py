@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import PPOHyperparameters
+from sparring.experience.resident import Resident
 from sparring.experience.samples import Coefficients, Samples
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
@@ -24,6 +25,7 @@ from sparring.spec import BehaviorSpec
 class PPO:
     """A `Learner`."""
 
+    NOT_CAPTURED = ("_resident",)
     replay = None
 
     def __init__(
@@ -36,13 +38,14 @@ class PPO:
             spec, settings.network_settings, len(settings.reward_signals), self._hyper.shared_critic
         )
         self.policy = self.network.policy
-        self.network.to(choose_device(self.policy, device))
+        self._resident = Resident(choose_device(self.policy, device))
+        self.network.to(self._resident.device)
         self.optimizer = FlatAdam(self.network)
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
-        self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss, settings)
+        self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss, self._resident, settings)
         self.method = self._descent.name
         rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
         no_minibatches = cut_windows(rehearsal.successor, self._window)[None][:0]
@@ -79,6 +82,7 @@ class PPO:
             self.streams,
             self._hyper.lambd,
             self._settings.time_horizon,
+            self._resident.observations(table),
         )
 
     def loss(

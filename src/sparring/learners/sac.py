@@ -48,7 +48,7 @@ class SAC:
         target = Target(self.critics, self._optimizers["critics"], self._hyper.tau)
         self.target = target.network
         self.networks = SoftNetworks(self.policy, self.critics, target, self._optimizers)
-        self._descent = choose_sac_descent(self.networks, self.step)
+        self._descent = choose_sac_descent(self.networks, self.step, settings)
         self.method = self._descent.name
         self.replay = Replay(spec, self.policy.memory_size, self._hyper.buffer_size)
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)

@@ -1,6 +1,6 @@
 """Running a critic over a whole table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -13,11 +13,13 @@ from sparring.nets.policy import Policy
 from sparring.steps import Array
 
 
-def over_rows(encode: Callable[[list[Tensor]], Tensor], policy: Policy, observations: list[Array]) -> Tensor:
+def over_rows(
+    encode: Callable[[list[Tensor]], Tensor], policy: Policy, observations: Sequence[Array | Tensor]
+) -> Tensor:
     """[N, width] the result of `encode` for every row, on the inputs as the policy scales them."""
     device = next(policy.parameters()).device
     size = rows_at_once(observations)
-    chunks = zip(*(torch.from_numpy(sensor).split(size) for sensor in observations), strict=True)
+    chunks = zip(*(torch.as_tensor(sensor).split(size) for sensor in observations), strict=True)
     return torch.cat([encode(policy.inputs([sensor.to(device) for sensor in chunk])) for chunk in chunks])
 
 

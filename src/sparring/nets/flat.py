@@ -1,10 +1,13 @@
 """Adam over one flat buffer, which PyTorch and the fused kernels both update in place."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import increment_version
 from torch.optim.adam import adam
 
 MEAN_DECAY = 0.9
@@ -44,6 +47,10 @@ class FlatAdam:
         self.values = first.as_strided((size,), (1,)) if shared else first.new_zeros(size)
         self.gradients, self.means, self.squares = (first.new_zeros(size) for _ in range(3))
         self.steps = self.skipped = 0
+        self._tally, self._waits = (
+            first.new_zeros(2, dtype=torch.int64),
+            True,
+        )  # steps and skips, on the device
         self._gradient_views = list(self._by_name(self.gradients).values())
         for parameter, view in zip(self._parameters, self._by_name(self.values).values(), strict=True):
             assert not shared or parameter.data_ptr() == view.data_ptr()
@@ -54,6 +61,9 @@ class FlatAdam:
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         for view, gradient in zip(self._gradient_views, gradients, strict=True):
             view.copy_(gradient)
+        if not self._waits:
+            self._step_on_device(learning_rate, max_norm)
+            return
         # Also infinite if a square overflows, which would stop Adam moving that weight for good.
         norm = self.gradients.norm().item()
         if not math.isfinite(norm):
@@ -82,6 +92,35 @@ class FlatAdam:
         if self._joined is not None:
             self._joined.steps.add_(1)
             self.pull()
+
+    @contextmanager
+    def without_waiting(self) -> Iterator[None]:
+        """Meanwhile `descend` reads nothing from the device, so a CUDA graph can hold it. Its rate may be a tensor."""
+        self._tally.copy_(torch.tensor([self.steps, self.skipped]))
+        self._waits = False
+        try:
+            yield
+        finally:
+            self._waits = True
+            self.steps, self.skipped = self._tally.tolist()
+            increment_version(self._parameters)  # PyTorch misses changes that are made through the buffer.
+
+    def _step_on_device(self, learning_rate: float, max_norm: float | None) -> None:
+        """Adam in arithmetic alone: a step that is not finite is multiplied by zero."""
+        norm = self.gradients.norm()
+        finite = norm.isfinite()
+        if max_norm is not None:
+            self.gradients *= torch.where(norm > max_norm, max_norm / norm, 1)
+        gradients = torch.where(finite, self.gradients, 0)
+        self._tally += torch.stack([finite, ~finite])
+        self.means.lerp_(gradients, finite * (1 - MEAN_DECAY))
+        self.squares.lerp_(gradients.square(), finite * (1 - SQUARE_DECAY))
+        steps = self._tally[0].clamp(min=1)
+        mean_share, square_share = (
+            -(steps * math.log(decay)).expm1() for decay in (MEAN_DECAY, SQUARE_DECAY)
+        )
+        spread = (self.squares / square_share).sqrt_().add_(ADAM_EPSILON)
+        self.values.addcdiv_(self.means * (finite * -learning_rate / mean_share), spread)
 
     def join(self, state: AdamState) -> None:
         """From now on, apply the module's gradients to `state`, and take its weights after each step."""

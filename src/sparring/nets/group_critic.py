@@ -43,7 +43,8 @@ class GroupCritic(nn.Module):
 
     def embed(self, encoding: Tensor, continuous: Tensor, discrete: Tensor) -> tuple[Tensor, Tensor]:
         """[U, H] each row as it sees, and as it sees and acts."""
-        choices = [F.one_hot(discrete[:, branch], size) for branch, size in enumerate(self._branches)]
+        options = [torch.arange(size, device=discrete.device) for size in self._branches]
+        choices = [discrete[:, branch, None] == each for branch, each in enumerate(options)]
         with_action = torch.cat([encoding, continuous, *choices], dim=1)
         return F.silu(self.seeing(encoding)), F.silu(self.acting(with_action))
 
@@ -53,9 +54,8 @@ class GroupCritic(nn.Module):
 
     def baseline_features(self, seeing: Tensor, acting: Tensor, members: Tensor, own: Tensor) -> Tensor:
         """[R, hidden units] for the [R] indices `own`, each among its [R, G] members."""
-        entities = torch.where(
-            (members == own[:, None])[:, :, None], seeing[own][:, None], _gather(acting, members)
-        )
+        is_own = (members == own[:, None])[:, :, None]
+        entities = torch.where(is_own, _gather(seeing, own[:, None]), _gather(acting, members))
         return self.stack(self.pool(entities, (members >= 0).float()))
 
     def judge(self, features: Tensor, members: Tensor) -> Tensor:

@@ -18,9 +18,10 @@ _LEAST_PIXEL_DEVIATION = 0.1  # The first frames may show far less than later on
 _MOST_ROWS, _MOST_VALUES = 1024, 2_000_000
 
 
-def rows_at_once(observations: Sequence[Array]) -> int:
+def rows_at_once(observations: Sequence[Array | Tensor]) -> int:
     """How many rows to put through a network in one pass, so that images are never all floats at once."""
-    return max(1, min(_MOST_ROWS, _MOST_VALUES // sum(sensor[0].size for sensor in observations)))
+    values = sum(math.prod(sensor.shape[1:]) for sensor in observations)
+    return max(1, min(_MOST_ROWS, _MOST_VALUES // values))
 
 
 class Normalizer(nn.Module):
@@ -79,7 +80,7 @@ class PixelNormalizer(Normalizer):
     def adopt(self, moments: Moments) -> None:
         self.moments = moments
         deviation = math.sqrt(moments.squares.mean() / moments.samples) if moments.samples else 1.0
-        self.mean.copy_(torch.tensor(moments.mean).reshape(self.mean.shape))
+        self.mean.copy_(torch.tensor(moments.mean, dtype=torch.float32).reshape(self.mean.shape))
         self.std.fill_(max(deviation, _LEAST_PIXEL_DEVIATION))
 
     def identity_state(self) -> dict[str, Any]:

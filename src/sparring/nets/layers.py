@@ -56,8 +56,9 @@ class HyperLayer(nn.Module):
 
     def forward(self, features: Tensor, goal: Tensor) -> Tensor:
         """[N, inputs] features and an [N, goal width] goal give [N, width]."""
-        if torch.is_grad_enabled() and not goal.requires_grad:
+        if torch.is_grad_enabled() and not goal.requires_grad and goal.is_cpu:
             # Generating is most of the cost of training, and most games have only a few goals.
+            # On a GPU, the host would have to wait to hear how many.
             distinct, which = goal.unique(dim=0, return_inverse=True)
             if 2 * len(distinct) <= min(len(goal), len(self.bias)):
                 by_goal = F.one_hot(which, len(distinct)).unsqueeze(2) * features.unsqueeze(1)

@@ -41,9 +41,12 @@ class Memory(nn.Module):
             memory: [W, M] the memory before each window.
             filled: [W, L] true at those steps. Padding comes last, so it cannot reach a real step.
         """
-        padded = features.new_zeros(*filled.shape, features.shape[1])
-        padded[filled] = features
-        return self.unroll(self.lstm, padded, memory)[filled]
+        # Indexing by `filled` itself would make the host wait for a GPU, to hear how many steps there are.
+        places = (~filled).flatten().int().argsort(stable=True)[: len(features)]
+        padded = features.new_zeros(filled.numel(), features.shape[1])
+        padded[places] = features
+        outputs = self.unroll(self.lstm, padded.unflatten(0, filled.shape), memory)
+        return outputs.flatten(0, 1).index_select(0, places)
 
     def along_chains(
         self, features: Tensor, successor: Tensor, first: Tensor, memory: Tensor

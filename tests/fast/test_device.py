@@ -1,0 +1,195 @@
+"""The GPU's path. All but the last test run it on the CPU, with a tape in place of a CUDA graph."""
+
+import copy
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.experience.resident import Resident
+from sparring.fast import choose
+from sparring.fast.copy_actor import CopyActor
+from sparring.fast.device import Acceleration
+from sparring.fast.eager import EagerActor
+from sparring.fast.graphs import Repeated
+from sparring.fast.products import LargeLayersInBfloat16
+from sparring.learners.catalog import build_learner
+from sparring.nets.flat import FlatAdam
+from sparring.spec import BehaviorSpec, Sensor
+from tests.fast.taped import Tape, TapeRecorder
+from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, random_steps
+
+SEEING = BehaviorSpec(EVERYTHING.sensors[:2], continuous=1, branches=(3,))
+MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
+GPUS = [
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
+    pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
+]
+
+
+def build(spec, trainer, device="cpu", **network):
+    own = {"steps_per_update": 10, "buffer_size": 1000} if trainer == "sac" else {"num_epoch": 2}
+    settings = {
+        "trainer_type": trainer,
+        "max_steps": 300,
+        "hyperparameters": {"batch_size": 16, "learning_rate_schedule": "linear", **own},
+        "network_settings": {"hidden_units": 16, "normalize": True, **network},
+    }
+    torch.manual_seed(0)
+    learner = build_learner(spec, BehaviorSettings.model_validate(settings), device, np.random.default_rng(0))
+    if learner.replay is not None:
+        learner.replay.reserve()
+    return learner
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Builds a learner that takes the GPU's path."""
+
+    def built(recorder, *arguments, **network):
+        with monkeypatch.context() as patch:
+            patch.setattr(choose, "_is_on_cpu", lambda policy: False)
+            patch.setattr(choose, "_acceleration", lambda *_: Acceleration(recorder, bfloat16=False))
+            return build(*arguments, **network)
+
+    return built
+
+
+def tables(spec, sizes=(16, 14, 30), **network):
+    collector, game = make_learner(spec, network=network)[1], RandomLives(spec, 0, groups=2)
+    return [collect(collector, game, exchanges) for exchanges in sizes]
+
+
+def assert_learn_alike(ours, theirs, experience, tolerance=1e-3):
+    """Over updates that differ in their tables' sizes and in their scheduled rates."""
+    for index, table in enumerate(experience):
+        metrics, expected = (learner.learn(table, step=100 * index) for learner in (ours, theirs))
+        for tag in ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"):
+            assert metrics[tag] == pytest.approx(expected[tag], rel=tolerance, abs=tolerance / 10)
+    for mine, reference in zip(ours.optimizers, theirs.optimizers, strict=True):
+        assert mine.steps == reference.steps > 0
+        felt = reference.squares > 1e-12  # Adam makes whole steps of rounding noise.
+        torch.testing.assert_close(
+            mine.values.cpu()[felt], reference.values[felt], rtol=0, atol=tolerance / 10
+        )
+
+
+@pytest.mark.parametrize(
+    ("spec", "trainer"), [(HYBRID, "ppo"), (SEEING, "ppo"), (HYBRID, "poca"), (HYBRID, "sac")]
+)
+def test_replayed_steps_equal_the_cpus(spec, trainer, as_on_a_gpu, caplog):
+    recorder = TapeRecorder()
+    ours = as_on_a_gpu(recorder, spec, trainer)
+
+    assert_learn_alike(ours, build(spec, trainer, precision="float32"), tables(spec))
+
+    assert not caplog.records
+    assert 0 < recorder.recordings <= 3
+    assert ours._descent.repeated.replays >= ours.optimizers[0].steps - 3 * recorder.recordings
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+def test_steps_with_memory_equal_the_cpus_and_never_need_the_host(trainer, as_on_a_gpu, monkeypatch):
+    def watched(self, step, inputs):
+        with Tape():
+            return step(inputs)
+
+    monkeypatch.setattr(Repeated, "__call__", watched)
+    ours, theirs = as_on_a_gpu(None, HYBRID, trainer, **MEMORY), build(HYBRID, trainer, **MEMORY)
+
+    assert_learn_alike(ours, theirs, tables(HYBRID, (16, 14), **MEMORY))
+
+
+def test_a_failed_recording_is_logged_and_learning_goes_on(as_on_a_gpu, caplog):
+    ours = as_on_a_gpu(TapeRecorder(), HYBRID, "ppo")
+    ours.policy.heads.register_forward_pre_hook(lambda _, inputs: [inputs[0].sum().item()].clear())
+
+    assert_learn_alike(ours, build(HYBRID, "ppo"), tables(HYBRID))
+
+    assert [record.message[:13] for record in caplog.records] == ["No CUDA graph"]
+
+
+def test_adam_without_waiting_equals_adam_with_a_cut_and_skipped_steps():
+    torch.manual_seed(0)
+    ours = FlatAdam(torch.nn.Linear(3, 2))
+    theirs, inputs = FlatAdam(copy.deepcopy(ours.module)), torch.randn(8, 4, 3)
+    inputs[0], inputs[3] = torch.nan, torch.inf
+
+    with ours.without_waiting():
+        for rows in inputs:
+            for optimizer in (ours, theirs):
+                optimizer.descend(optimizer.module(rows).square().mean(), 0.01, max_norm=1.0)
+
+    assert (ours.steps, ours.skipped) == (theirs.steps, theirs.skipped) == (6, 2)
+    for buffer in ("values", "means", "squares"):
+        torch.testing.assert_close(getattr(ours, buffer), getattr(theirs, buffer))
+
+
+def test_a_column_is_uploaded_once_and_its_buffer_stays_until_it_is_outgrown():
+    resident, column = Resident(torch.device("cpu")), np.arange(8.0)
+    buffer = resident.hold("column", column)
+    buffer[0] = -1
+
+    assert resident.hold("column", column)[0] == -1
+    assert resident.hold("column", np.ones(10)) is buffer
+    assert (buffer == 1).all()
+    assert (len(resident.hold("column", np.ones(12))), resident.moves) == (15, 2)
+
+
+def test_a_copy_acts_as_the_policy_does_after_an_update_and_after_loading(as_on_a_gpu):
+    learner = as_on_a_gpu(None, HYBRID, "ppo", normalize=False)
+    actor, reference = (
+        CopyActor(learner.policy, True, np.random.default_rng(0)),
+        EagerActor(learner.policy, True),
+    )
+    steps, other = random_steps(HYBRID, np.random.default_rng(1), range(9)), make_learner(HYBRID, 1)[0].policy
+    arguments = steps.observations, steps.masks, np.zeros((9, 0), np.float32)
+    update = partial(learner.learn, *tables(HYBRID, [16]), step=0)
+
+    for change in (update, partial(learner.policy.load_state_dict, other.state_dict())):
+        before = actor(*arguments).continuous
+        change()
+        assert abs(actor(*arguments).continuous - before).max() > 1e-4
+        np.testing.assert_allclose(actor(*arguments).continuous, reference(*arguments).continuous, atol=1e-5)
+
+
+def test_only_large_layers_are_rounded():
+    torch.manual_seed(0)
+    large, head, inputs = torch.nn.Linear(256, 256), torch.nn.Linear(256, 8), torch.randn(256, 256)
+
+    with LargeLayersInBfloat16():
+        rounded, exact = large(inputs), head(inputs)
+
+    assert torch.equal(exact, head(inputs))
+    assert 0 < (rounded - large(inputs)).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("sensor", "network", "expected"),
+    [
+        (Sensor("a", (3,)), {"hidden_units": 512}, "cpu"),
+        (Sensor("a", (3,)), MEMORY, "cpu"),
+        (Sensor("a", (3,)), {"hidden_units": 256, **MEMORY}, "cuda"),
+        (EVERYTHING.sensors[1], {}, "cuda"),
+    ],
+)
+def test_unasked_cuda_gets_only_the_networks_that_are_worth_it(sensor, network, expected, monkeypatch):
+    policy = build(BehaviorSpec((sensor,), continuous=1), "ppo", **network).policy
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+
+    assert choose.choose_device(policy, None).type == expected
+
+
+@pytest.mark.parametrize("device", GPUS)
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+@pytest.mark.parametrize(("spec", "network"), [(HYBRID, {}), (HYBRID, MEMORY), (EVERYTHING, {})])
+def test_a_gpu_learns_as_the_cpu_does(device, trainer, spec, network):
+    ours, theirs = (build(spec, trainer, place, precision="float32", **network) for place in (device, "cpu"))
+
+    assert_learn_alike(ours, theirs, tables(spec, **network), tolerance=3e-2)
+
+    assert (ours._descent.repeated.replays > 0) == (device == "cuda" and not network)
+    actor = choose.choose_actor(ours.policy, True, np.random.default_rng(0))
+    assert type(actor) is (CopyActor if spec is HYBRID else EagerActor)
