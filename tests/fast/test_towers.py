@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 import torch
@@ -11,6 +9,7 @@ from sparring.fast.eager import EagerDescent
 from sparring.fast.products import processor_has_bfloat16
 from sparring.fast.tower_descent import TowerDescent
 from sparring.fast.towers import ActorTower, CriticTower, GroupTower
+from sparring.learners.valuation import in_parts
 from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 
@@ -33,7 +32,7 @@ def stirred(spec, exchanges=40, stir=0.1, **settings):
     return learner, samples, lambda size: shuffled_minibatches(windows, size, 3, np.random.default_rng(0))[:5]
 
 
-def towers_of(learner, piece_size=None, bfloat16=False):
+def towers_of(learner, piece_size=None, bfloat16=False, threads=2):
     policy, critic = learner.policy, learner.network.critic
     if hasattr(critic, "pool"):
         towers = [ActorTower(policy), GroupTower(policy, critic)]
@@ -42,7 +41,7 @@ def towers_of(learner, piece_size=None, bfloat16=False):
         towers = [ActorTower(policy, critic)] if shared else [ActorTower(policy), CriticTower(policy, critic)]
     for tower in towers:
         tower.piece_size = piece_size or tower.piece_size
-    return TowerDescent(towers, learner.optimizer, bfloat16)
+    return TowerDescent(towers, learner.optimizer, bfloat16, threads)
 
 
 @pytest.mark.parametrize("piece_size", [None, 11])
@@ -96,12 +95,11 @@ def test_bfloat16_changes_a_gradient_but_by_little(spec, settings):
     assert 0 < (gradients[1] - gradients[0]).norm() / gradients[0].norm() < 0.05
 
 
-def test_the_result_does_not_depend_on_the_number_of_cores(monkeypatch):
+def test_the_result_does_not_depend_on_the_number_of_threads():
     weights = []
-    for cores in (1, 4):
-        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+    for threads in (1, 4):
         learner, samples, batches = stirred(HYBRID, **POCA, network=MEMORY)
-        towers_of(learner, piece_size=8)(samples, batches(30), RATES)
+        towers_of(learner, piece_size=8, threads=threads)(samples, batches(30), RATES)
         weights.append(learner.optimizer.values)
 
     assert torch.equal(*weights)
@@ -135,3 +133,15 @@ def test_bfloat16_needs_large_layers_the_processor_and_the_setting(
     learner, _ = make_learner(spec, network=network, hyperparameters={"batch_size": 1024})
 
     assert ("bfloat16" in learner.method) == expected
+
+
+@pytest.mark.parametrize(("rows", "most"), [(1, 1), (3, 1), (5, 9), (100, 7), (101, 50)])
+def test_a_table_in_parts_has_each_row_once_and_in_order(rows, most):
+    numbers, sizes = torch.arange(rows), []
+
+    def work(part):
+        sizes.append(len(numbers[part]))
+        return numbers[part]
+
+    assert torch.equal(in_parts(work, rows, most, make_learner(HYBRID)[0].policy), numbers)
+    assert 0 < min(sizes) <= max(sizes) <= most

@@ -80,13 +80,9 @@ class Minibatch:
 
     def company(self, groups: Groups) -> tuple["Minibatch", Tensor, Tensor, Tensor]:
         """The steps' `Company`, with its rows as a minibatch."""
-        rows, members, moment, own = Company.of(groups, self.rows)
-        return (
-            Minibatch(rows[:, None], self._device),
-            self.tensor(members),
-            self.tensor(moment),
-            self.tensor(own),
-        )
+        rows, *places = Company.of(groups, self.rows)
+        members, moment, own = map(self.tensor, places)
+        return Minibatch(rows[:, None], self._device), members, moment, own
 
     def tensor(self, values: Array) -> Tensor:
         # CUDA has taken its copy of ordinary memory by the time the call returns, so there is no need to wait.

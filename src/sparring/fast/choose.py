@@ -20,6 +20,7 @@ from sparring.fast.lstm import fused_unroll
 from sparring.fast.plain import has_images, is_dense, is_plain, suits_kernels
 from sparring.fast.products import is_large, processor_has_bfloat16
 from sparring.fast.protocols import Actor, Descent, SamplesT_contra, SoftDescent
+from sparring.fast.threads import Crew, useful_threads
 from sparring.fast.tower_descent import TowerDescent
 from sparring.fast.towers import ActorTower, CriticTower, GroupTower, Tower
 from sparring.nets.actor_critic import ActorCritic
@@ -82,8 +83,8 @@ def choose_ppo_descent(
     if is_plain(policy) and not (bfloat16 or in_pieces):
         return FusedPPO(network, optimizer)
     if critic.body is None:
-        return TowerDescent([ActorTower(policy, critic)], optimizer, bfloat16)
-    return TowerDescent([CriticTower(policy, critic), ActorTower(policy)], optimizer, bfloat16)
+        return _tower_descent([ActorTower(policy, critic)], policy, optimizer, bfloat16)
+    return _tower_descent([CriticTower(policy, critic), ActorTower(policy)], policy, optimizer, bfloat16)
 
 
 def choose_poca_descent(
@@ -100,7 +101,7 @@ def choose_poca_descent(
     if not suits_kernels(policy):
         return _eager_descent(loss, optimizer)
     towers: list[Tower] = [ActorTower(policy), GroupTower(policy, critic)]
-    return TowerDescent(towers, optimizer, _rounds_on_cpu(policy, settings))
+    return _tower_descent(towers, policy, optimizer, _rounds_on_cpu(policy, settings))
 
 
 def choose_sac_descent(networks: SoftNetworks, step: SoftStep, settings: BehaviorSettings) -> SoftDescent:
@@ -119,6 +120,16 @@ def choose_unroll(network: nn.Module) -> None:
     for module in network.modules():
         if isinstance(module, Memory) and next(module.parameters()).is_cpu:
             module.unroll = fused_unroll
+
+
+def choose_crew(policy: Policy) -> Crew:
+    """Threads for PyTorch to value the parts of a table on."""
+    return Crew(useful_threads(with_pytorch=True) if _is_on_cpu(policy) and suits_kernels(policy) else 1)
+
+
+def _tower_descent(towers: list[Tower], policy: Policy, optimizer: FlatAdam, bfloat16: bool) -> TowerDescent:
+    threads = useful_threads(with_pytorch=bfloat16 or not is_dense(policy.body))
+    return TowerDescent(towers, optimizer, bfloat16, threads)
 
 
 def _eager_descent(loss: Loss[SamplesT_contra], optimizer: FlatAdam) -> Descent[SamplesT_contra]:
@@ -147,9 +158,8 @@ def _rounds_on_cpu(policy: Policy, settings: BehaviorSettings) -> bool:
 
 def _may_round(policy: Policy, settings: BehaviorSettings) -> bool:
     """Whether bfloat16 is allowed, and has large layers to work on."""
-    return settings.network_settings.precision == "auto" and (
-        has_images(policy) or _has_large_layers(settings)
-    )
+    large = has_images(policy) or _has_large_layers(settings)
+    return large and settings.network_settings.precision == "auto"
 
 
 def _has_large_layers(settings: BehaviorSettings) -> bool:

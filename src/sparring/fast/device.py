@@ -21,6 +21,8 @@ from sparring.nets.flat import FlatAdam
 from sparring.steps import Array
 
 _Samples = TypeVar("_Samples", Samples, GroupSamples)
+_FROM_THE_TABLE = "masks", "continuous", "discrete", "log_prob", "memory"
+_FROM_THE_SAMPLES = "active", "advantage", "returns", "values", "critic_memory"
 
 
 class Acceleration(NamedTuple):
@@ -91,16 +93,12 @@ class DeviceDescent(Generic[_Samples]):
     def _alike(self, companies: list[Company]) -> list[Company]:
         """Pad them to one shape, which seldom changes. Nothing reads the padding's results."""
         shapes = [(len(company.rows), *company.members.shape) for company in companies]
-        rows, moments, members = self._company_shape = np.max([self._company_shape, *shapes], axis=0)
-        return [
-            company._replace(
-                rows=np.pad(company.rows, (0, rows - own_rows), "edge"),
-                members=np.pad(
-                    company.members, ((0, moments - height), (0, members - width)), constant_values=-1
-                ),
-            )
-            for company, (own_rows, height, width) in zip(companies, shapes, strict=True)
-        ]
+        self._company_shape = np.max([self._company_shape, *shapes], axis=0)
+        padded = []
+        for company, (rows, moments, members) in zip(companies, self._company_shape - shapes, strict=True):
+            absent = np.pad(company.members, ((0, moments), (0, members)), constant_values=-1)
+            padded.append(company._replace(rows=np.pad(company.rows, (0, rows), "edge"), members=absent))
+        return padded
 
 
 class DeviceSAC:
@@ -145,18 +143,12 @@ class _ResidentMinibatch(Minibatch):
         return _ResidentMinibatch(self._columns, rows, rows, self.filled), members, moment, own
 
 
-def _columns(found: Samples | GroupSamples) -> dict[str, Array]:
+def _columns(samples: Samples | GroupSamples) -> dict[str, Array]:
     """What a loss may read, by the names that `Resident` holds them under."""
-    samples, columns = found, {}
-    if isinstance(found, GroupSamples):
-        samples, columns = (
-            found.samples,
-            {"baselines": found.baselines, "baseline_memory": found.baseline_memory},
-        )
+    if isinstance(samples, GroupSamples):
+        added = {"baselines": samples.baselines, "baseline_memory": samples.baseline_memory}
+        return _columns(samples.samples) | added
     table = samples.experience
-    columns |= {f"observations {index}": sensor for index, sensor in enumerate(table.observations)}
-    columns |= {
-        name: getattr(table, name) for name in ("masks", "continuous", "discrete", "log_prob", "memory")
-    }
-    own = "active", "advantage", "returns", "values", "critic_memory"
-    return columns | {name: getattr(samples, name) for name in own}
+    columns = {f"observations {index}": sensor for index, sensor in enumerate(table.observations)}
+    columns |= {name: getattr(table, name) for name in _FROM_THE_TABLE}
+    return columns | {name: getattr(samples, name) for name in _FROM_THE_SAMPLES}

@@ -107,17 +107,15 @@ class Repeated(Generic[_Inputs]):
             return _Graph(*recorder.record(lambda: step(fixed)), _tensors(fixed))
         except RuntimeError as error:
             reason = str(error).partition("\n")[0]
-            logger.warning(
-                "No CUDA graph could be made, so learning goes on without, more slowly: %s", reason
-            )
+            logger.warning("No CUDA graph could be made, so learning goes on more slowly: %s", reason)
             self._recorder = None
             return None
 
 
 def _tensors(inputs: Any) -> list[Tensor]:
-    return (
-        [inputs] if isinstance(inputs, Tensor) else [tensor for part in inputs for tensor in _tensors(part)]
-    )
+    if isinstance(inputs, Tensor):
+        return [inputs]
+    return [tensor for part in inputs for tensor in _tensors(part)]
 
 
 def _cloned(inputs: Any) -> Any:

@@ -91,7 +91,7 @@ class Passes:
         """`Memory.over_windows`, if there is a memory."""
         if memory is None:
             return features, chain()
-        input_weight, *others = memory.lstm.parameters()
+        input_weight, *others = memory.lstm.all_weights[0]
         (weight, d_weight), (bias, d_bias), (state_bias, d_state_bias) = map(self.views, others)
         window, step = filled.nonzero()
         drive, to_features = self.product(input_weight, features)

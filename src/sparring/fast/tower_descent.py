@@ -1,10 +1,8 @@
 """Gradient steps on all cores: each tower's pieces of a minibatch are jobs for a few threads."""
 
 import math
-import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -13,12 +11,12 @@ import numpy as np
 from sparring.experience.samples import Coefficients, GroupSamples, Samples
 from sparring.fast.elementwise import adam
 from sparring.fast.passes import Passes
+from sparring.fast.threads import Crew
 from sparring.fast.towers import Piece, Terms, Tower
 from sparring.nets.flat import FlatAdam
 from sparring.steps import Array
 
 _MOST_PIECES = 8  # a tower. Each has a gradient of its own to be added up.
-_MOST_THREADS = 8
 
 
 class _Job(NamedTuple):
@@ -35,7 +33,8 @@ class TowerDescent:
     how many cores there are, or on which thread was first.
     """
 
-    def __init__(self, towers: Sequence[Tower], optimizer: FlatAdam, bfloat16: bool) -> None:
+    def __init__(self, towers: Sequence[Tower], optimizer: FlatAdam, bfloat16: bool, threads: int) -> None:
+        self._threads = threads
         self._towers, self._optimizer, self._bfloat16 = towers, optimizer, bfloat16
         self.name = "CPU kernels on several threads" + (", large layers in bfloat16" if bfloat16 else "")
 
@@ -46,12 +45,10 @@ class TowerDescent:
         if not len(minibatches):  # A rehearsal, which is there to compile the kernels.
             self._rehearse(jobs, samples, coefficients)
         means: Counter[str] = Counter()
-        helpers = min(os.cpu_count() or 1, len(jobs), _MOST_THREADS) - 1
-        with ThreadPoolExecutor(max(helpers, 1)) as pool:
+        with Crew(self._threads) as crew:
             for windows in minibatches:
-                work = [partial(_run, job, samples, windows, coefficients) for job in jobs]
                 terms: Counter[str] = Counter()
-                for shares in _together(work, pool) if helpers else [task() for task in work]:
+                for shares in crew.map(partial(_run, samples, windows, coefficients), jobs):
                     terms.update(shares)
                 terms["policy"] = abs(terms["policy"])
                 means.update(terms)
@@ -88,25 +85,14 @@ class TowerDescent:
         self, jobs: list[_Job], samples: Samples | GroupSamples, coefficients: Coefficients
     ) -> None:
         for job in jobs:
-            _run(job, samples, np.zeros((1, 1), np.int64), coefficients)
+            _run(samples, np.zeros((1, 1), np.int64), coefficients, job)
         adam(*np.zeros((4, 1), np.float32), 1, 0.0)
 
 
-def _run(job: _Job, samples: Samples | GroupSamples, windows: Array, coefficients: Coefficients) -> Terms:
+def _run(samples: Samples | GroupSamples, windows: Array, coefficients: Coefficients, job: _Job) -> Terms:
+    piece = Piece.of(windows[job.windows], whole=windows[windows >= 0])
     with np.errstate(over="ignore", invalid="ignore"):  # A gradient that is not finite is found afterwards.
-        return job.tower(
-            job.passes, samples, Piece.of(windows[job.windows], windows[windows >= 0]), coefficients
-        )
-
-
-def _together(work: list[Callable[[], Terms]], pool: ThreadPoolExecutor) -> list[Terms]:
-    """The results in order. This thread takes tasks too, from the end, so it never waits for a helper to wake."""
-    futures = [pool.submit(task) for task in work[:-1]]
-    done = {len(futures): work[-1]()}
-    for index in reversed(range(len(futures))):
-        if futures[index].cancel():
-            done[index] = work[index]()
-    return [done[index] if index in done else futures[index].result() for index in range(len(work))]
+        return job.tower(job.passes, samples, piece, coefficients)
 
 
 def _span(tower: Tower) -> slice:

@@ -16,7 +16,7 @@ from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibat
 from sparring.fast.choose import choose_device, choose_poca_descent
 from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
-from sparring.learners.valuation import CriticMemory, over_rows
+from sparring.learners.valuation import CriticMemory, in_parts, over_rows
 from sparring.nets.flat import FlatAdam
 from sparring.nets.group_critic import GroupCritic
 from sparring.nets.policy import Policy
@@ -24,7 +24,7 @@ from sparring.ops.losses import value_loss
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
 
-_MEMBERS_AT_ONCE = 8192  # bounds the attention's memory while a table is valued
+_MEMBERS_AT_ONCE = 2048  # keeps the attention in the cache while a table is valued
 
 
 class POCA:
@@ -167,9 +167,13 @@ class POCA:
             torch.from_numpy(column).to(encoding.device) for column in columns
         )
         seeing, acting = critic.embed(encoding, continuous, discrete)
-        size = max(_MEMBERS_AT_ONCE // members.shape[1], 1)
-        value = torch.cat([critic.value_features(seeing, part) for part in members.split(size)])
-        baseline = [
-            critic.baseline_features(seeing, acting, members[moment[own]], own) for own in rows.split(size)
-        ]
-        return value[moment], torch.cat(baseline), members[moment]
+        size, each_rows_members = max(_MEMBERS_AT_ONCE // members.shape[1], 1), members[moment]
+
+        def values(part: slice) -> Tensor:
+            return critic.value_features(seeing, members[part])
+
+        def baselines(part: slice) -> Tensor:
+            return critic.baseline_features(seeing, acting, each_rows_members[part], rows[part])
+
+        value = in_parts(values, len(members), size, self.policy)
+        return value[moment], in_parts(baselines, len(rows), size, self.policy), each_rows_members

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sparring.experience.table import Experience
+from sparring.fast.choose import choose_crew
 from sparring.nets.inputs import rows_at_once
 from sparring.nets.memory import Memory
 from sparring.nets.policy import Policy
@@ -18,9 +19,25 @@ def over_rows(
 ) -> Tensor:
     """[N, width] the result of `encode` for every row, on the inputs as the policy scales them."""
     device = next(policy.parameters()).device
-    size = rows_at_once(observations)
-    chunks = zip(*(torch.as_tensor(sensor).split(size) for sensor in observations), strict=True)
-    return torch.cat([encode(policy.inputs([sensor.to(device) for sensor in chunk])) for chunk in chunks])
+
+    def encode_rows(rows: slice) -> Tensor:
+        return encode(
+            policy.inputs([torch.as_tensor(sensor[rows], device=device) for sensor in observations])
+        )
+
+    return in_parts(encode_rows, len(observations[0]), rows_at_once(observations), policy)
+
+
+def in_parts(work: Callable[[slice], Tensor], rows: int, most: int, policy: Policy) -> Tensor:
+    """Join the results of `work` on equal parts of at `most` rows, which may run side by side. No gradient is kept."""
+    count = -(-rows // most)
+    if count > 1:
+        count += count % 2  # so that two cores finish together
+    size = -(-rows // count)
+    with choose_crew(policy) as crew:
+        return torch.cat(
+            crew.map(torch.no_grad()(work), [slice(at, at + size) for at in range(0, rows, size)])
+        )
 
 
 class CriticMemory:

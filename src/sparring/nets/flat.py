@@ -47,10 +47,8 @@ class FlatAdam:
         self.values = first.as_strided((size,), (1,)) if shared else first.new_zeros(size)
         self.gradients, self.means, self.squares = (first.new_zeros(size) for _ in range(3))
         self.steps = self.skipped = 0
-        self._tally, self._waits = (
-            first.new_zeros(2, dtype=torch.int64),
-            True,
-        )  # steps and skips, on the device
+        self._tally = first.new_zeros(2, dtype=torch.int64)  # those two, for `without_waiting`
+        self._waits = True
         self._gradient_views = list(self._by_name(self.gradients).values())
         for parameter, view in zip(self._parameters, self._by_name(self.values).values(), strict=True):
             assert not shared or parameter.data_ptr() == view.data_ptr()
@@ -116,9 +114,8 @@ class FlatAdam:
         self.means.lerp_(gradients, finite * (1 - MEAN_DECAY))
         self.squares.lerp_(gradients.square(), finite * (1 - SQUARE_DECAY))
         steps = self._tally[0].clamp(min=1)
-        mean_share, square_share = (
-            -(steps * math.log(decay)).expm1() for decay in (MEAN_DECAY, SQUARE_DECAY)
-        )
+        mean_share = -(steps * math.log(MEAN_DECAY)).expm1()  # 1 - decay ** steps
+        square_share = -(steps * math.log(SQUARE_DECAY)).expm1()
         spread = (self.squares / square_share).sqrt_().add_(ADAM_EPSILON)
         self.values.addcdiv_(self.means * (finite * -learning_rate / mean_share), spread)
 
