@@ -100,25 +100,18 @@ def test_the_budget_counts_over_resumes(sweep, formula):
 
 def test_after_a_kill_it_goes_on_with_new_values_and_prunes_by_the_old_trials(sweep, formula, monkeypatch):
     def die(rate):
-        if len(formula.seeds) == 8:  # During the second seed of trial 3.
+        if len(formula.seeds) == 8:
             monkeypatch.setattr(session._Sweep, "save", lambda sweep: None)
             raise SystemExit(9)
 
     save, formula.before = session._Sweep.save, die
+    good = {"default_settings": {"hyperparameters": {"learning_rate": 1e-3}}}
     with pytest.raises(SystemExit):
-        sweep(config={"default_settings": {"hyperparameters": {"learning_rate": 1e-3}}})
+        sweep(config=good)
     monkeypatch.setattr(session._Sweep, "save", save)
     before = trials()
 
-    assert (
-        sweep(
-            "--resume",
-            "--trials",
-            "6",
-            config={"default_settings": {"hyperparameters": {"learning_rate": 1e-3}}},
-        )
-        == 0
-    )
+    assert sweep("--resume", "--trials", "6", config=good) == 0
 
     assert trials()[: len(before)] == before and len(before) >= 3
     assert len({trial["values"].get(RATE) for trial in trials()}) == 6
@@ -193,9 +186,8 @@ def trial(tmp_path, monkeypatch):
             {"default_settings": SMALL | own, "checkpoint_settings": start, **(top or {})}
         )
         stages = []
-        return run_trial(
-            settings, behavior, 1, lambda stage, score: stages.append(stage) or stage != stop_at
-        ), stages
+        score = run_trial(settings, behavior, 1, lambda stage, _: stages.append(stage) or stage != stop_at)
+        return score, stages
 
     return run
 

@@ -12,18 +12,11 @@ from sparring.errors import ConfigError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("sweep").add_argument
-    add(
-        "--minutes", type=_minutes, default=60, metavar="X", help="the budget, over all resumes (default: 60)"
-    )
+    add("--minutes", type=_minutes, default=60, metavar="X", help="over all resumes (default: 60)")
     add("--trials", type=positive_integer, metavar="N", help="stop after this many, if that comes sooner")
     add("--seeds", type=positive_integer, default=2, metavar="N", help="trainings in a trial (default: 2)")
     add("--steps", type=_steps, metavar="N", help="of each training (default: the config's max_steps)")
-    add(
-        "--space",
-        type=Path,
-        metavar="FILE",
-        help="a YAML file of what to search (default: the trainer's usual)",
-    )
+    add("--space", type=Path, metavar="FILE", help="what to search, as YAML (default: by trainer)")
     add("--behavior", metavar="NAME", help="the one to tune and score, if there are several")
     add_run_flags(parser, stopping=False)
 
@@ -60,7 +53,5 @@ def _minutes(text: str) -> float:
 
 def _steps(text: str) -> int:
     if (steps := positive_integer(text)) < 10:
-        raise argparse.ArgumentTypeError(
-            f"a training is scored ten times, so it needs 10 or more, got {text!r}"
-        )
+        raise argparse.ArgumentTypeError(f"expected 10 or more, one for each score, got {text!r}")
     return steps

@@ -22,9 +22,8 @@ from sparring.run.trainee import Trainee
 
 logger = logging.getLogger(__name__)
 
-_MOST_STEPS_AWAITED = (
-    1000  # A round lasts for an update, or for this long, so that short episodes cost few copies.
-)
+# A round lasts at least for an update, or for this long, so that short episodes cost few copies.
+_MOST_STEPS_AWAITED = 1000
 
 
 @dataclass(frozen=True)
@@ -139,9 +138,8 @@ class Judge:
     def _judge(self, candidate: _Candidate, after: _Round, elo: float | None) -> None:
         checkpoint, before = candidate
         episodes, held = before.episodes + after.episodes, self.verdict
-        verdict = Verdict(
-            (before.reward + after.reward) / episodes, elo, episodes, checkpoint.step, self._conditions
-        )
+        reward = (before.reward + after.reward) / episodes
+        verdict = Verdict(reward, elo, episodes, checkpoint.step, self._conditions)
         if held is not None and verdict.score < held.score:
             return
         if held is not None and verdict.score == held.score:  # The later has had more practice.
@@ -157,10 +155,8 @@ def policy_checkpoint(trainee: Trainee, seed: int, lessons: Lessons) -> Checkpoi
         key: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
         for key, value in policy.state_dict().items()
     }
-    progress = dict(lessons.numbers)
-    return Checkpoint(
-        trainee.name, policy.spec, trainee.settings, trainee.step, seed, weights, {}, progress, {}
-    )
+    name, settings, step = trainee.name, trainee.settings, trainee.step
+    return Checkpoint(name, policy.spec, settings, step, seed, weights, {}, dict(lessons.numbers), {})
 
 
 def saved_best(folder: RunFolder, name: str) -> Best | None:

@@ -75,10 +75,9 @@ class _Sweep:
     def search(self, most_trials: int | None) -> None:
         trials, failures = self._ledger.trials, 0
         self.save()
-        logger.info(
-            "The sweep in %s has made %d trials, and has %.1f minutes left. It searches %s.",
-            *(self._folder, len(trials), max(self._minutes_left(), 0), ", ".join(self._plan.space)),
-        )
+        logger.info("Searching %s.", ", ".join(self._plan.space))
+        left = max(self._minutes_left(), 0)
+        logger.info("%s has %d trials so far, and %.1f minutes left.", self._folder, len(trials), left)
         while most_trials is None or len(trials) < most_trials:
             number, values = self._search.ask()
             outcome = self._try(number, values)
@@ -102,14 +101,11 @@ class _Sweep:
         trials, number = self._ledger.trials, self._ledger.best()
         if number is None:
             raise SparringError("No trial has finished. Give it more --minutes or fewer --steps.")
-        counts = ", ".join(
-            f"{count} {state}" for state, count in Counter(each.state for each in trials).items()
-        )
+        states, best = Counter(each.state for each in trials), trials[number]
+        counts = ", ".join(f"{count} {state}" for state, count in states.items())
         logger.info("%d trials in %.1f minutes: %s.", len(trials), self._ledger.seconds / 60, counts)
         logger.info("Your own settings: %s.", _result(trials[0]))
-        logger.info(
-            "The best is trial %d: %s. %s.", number, _result(trials[number]), _listed(trials[number].values)
-        )
+        logger.info("The best is trial %d: %s. %s.", number, _result(best), _listed(best.values))
         logger.info("Its settings are in %s.", self._folder / BEST)
         return self._folder / BEST
 
@@ -120,9 +116,8 @@ class _Sweep:
                 self._train(number, outcome)
         except SparringError as error:
             # Other values will not mend the game, the disk, or the user's own settings.
-            if isinstance(error, GameError | CheckpointError) or (
-                isinstance(error, ConfigError) and not values
-            ):
+            hopeless = (GameError, CheckpointError) if values else (GameError, CheckpointError, ConfigError)
+            if isinstance(error, hopeless):
                 raise
             logger.warning("Trial %d: %s", number, error)
             outcome.state = "failed"

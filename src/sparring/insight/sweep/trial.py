@@ -54,12 +54,8 @@ class _Curve:
 
     def add(self, summary: Summary) -> bool:
         """Returns whether the training should go on."""
-        if (
-            not summary.training
-            or self.pruned
-            or self.stage >= STAGES
-            or not self._is_scored(summary.behavior)
-        ):
+        over = self.pruned or self.stage >= STAGES
+        if over or not summary.training or not self._is_scored(summary.behavior):
             return True
         self.stage = summary.step // self._settings.for_behavior(summary.behavior).summary_freq
         if (score := self._score(summary)) is not None:
