@@ -96,7 +96,7 @@ def _nothing_to_learn_from(seen: Evidence, lives: Lives, settings: BehaviorSetti
     if not can_judge_rewards(seen) or "extrinsic" not in settings.reward_signals or seen.rewards_not_finite:
         return
     guided = len(settings.reward_signals) > 1 or settings.behavioral_cloning is not None
-    if not seen.largest_reward and not lives.returns.any():
+    if not seen.largest_reward and not seen.scored:
         yield Finding(
             "no-reward",
             "note" if guided else "fault",

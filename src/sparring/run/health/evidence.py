@@ -10,7 +10,7 @@ from sparring.spec import BehaviorSpec, Sensor, SensorKind
 from sparring.steps import DECIDING, TERMINATED, Array, Steps
 
 STRIDE = 61  # Training samples one report in so many: a prime, to fall in step with no turns or episodes.
-_MOST_EPISODES = 2000  # Only the first are kept.
+_MOST_BATCHES = 500  # of episodes. Only the first are kept.
 _MOST_AGENTS = 100_000
 
 
@@ -85,6 +85,7 @@ class Evidence:
         self.rows = self.deciding_rows = self.endings = 0
         self.unplayed = 0  # episodes that ended before their first decision
         self.largest_reward = 0.0
+        self.scored = False  # whether any episode has, even one whose steps were not sampled
         self.rewards_not_finite = 0
         self.first_decision_rewards = 0  # episodes
         self.agents: set[int] = set()
@@ -94,7 +95,6 @@ class Evidence:
         self.nothing_allowed = np.zeros(len(spec.branches), int)  # deciding rows, by branch
         self.log_choices = np.zeros(len(spec.branches))  # summed over them: the entropy of random play
         self._lives: list[Lives] = []
-        self._episodes = 0
         self._rng = np.random.default_rng(0)
 
     @property
@@ -112,10 +112,10 @@ class Evidence:
             sensor.add(observations, salt)
         rewards = np.abs(steps.reward + steps.group_reward)
         finite, deciding = np.isfinite(rewards), steps.ending == DECIDING
-        self.rewards_not_finite += len(steps) - np.count_nonzero(finite)
+        self.rewards_not_finite += len(steps) - int(np.count_nonzero(finite))
         self.largest_reward = float(rewards.max(where=finite, initial=self.largest_reward))
         self.rows += len(steps)
-        self.deciding_rows += np.count_nonzero(deciding)
+        self.deciding_rows += int(np.count_nonzero(deciding))
         self.teams.update(steps.team.tolist())
         self.grouped = self.grouped or bool(np.count_nonzero(steps.group))
         self.earns_group_reward = self.earns_group_reward or bool(np.count_nonzero(steps.group_reward))
@@ -129,8 +129,8 @@ class Evidence:
     def add_episodes(self, ended: Episodes) -> None:
         self.endings += len(ended.returns)
         self.earns_group_reward = self.earns_group_reward or any(ended.group_returns.tolist())
-        if self._episodes < _MOST_EPISODES:
-            self._episodes += len(ended.returns)
+        self.scored = self.scored or self.earns_group_reward or any(ended.returns.tolist())
+        if len(self._lives) < _MOST_BATCHES:
             self._lives.append(Lives.of(ended))
 
     @cached_property
