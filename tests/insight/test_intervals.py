@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from sparring.insight.intervals import Estimate, bounded_interval, difference, mean_interval, one_per_cluster
+from sparring.insight.trials import Score
 
 REPEATS = 1000
 LEAST_COVERAGE = 0.93  # 95%, less three standard errors of that many repeats
@@ -64,6 +65,18 @@ def test_the_interval_of_a_difference_holds_the_true_difference():
     gaps = [difference(estimate(first(rng, 100)), estimate(second(rng, 30))) for _ in range(REPEATS)]
 
     assert LEAST_COVERAGE <= coverage([gap.interval for gap in gaps], first_mean - second_mean) < 0.995
+
+
+def test_two_models_that_rarely_fail_are_not_told_apart_because_one_was_lucky():
+    def score(rewards):
+        extremes = rewards.min(), rewards.max()
+        return Score(rewards.mean(), 0, *extremes, 0, 1, len(rewards), mean_interval(rewards), extremes)
+
+    flawless, four_failures, ten_failures = (score(100.0 * (np.arange(100) >= n)) for n in (0, 4, 10))
+
+    # Fisher's exact test gives p = 0.12 and p = 0.002.
+    assert not flawless.lead_over(four_failures).differs_from(0)
+    assert flawless.lead_over(ten_failures).differs_from(0)
 
 
 def test_groupmates_that_share_their_luck_count_once():

@@ -9,7 +9,7 @@ from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory
 from sparring.errors import ConfigError
 from sparring.insight.evaluate import game_for
-from sparring.insight.intervals import Estimate, bounded_interval, difference
+from sparring.insight.intervals import Estimate, bounded_interval
 from sparring.insight.models import Model, load_models
 from sparring.insight.trials import Score, Seat, Trial, Trials
 
@@ -41,7 +41,7 @@ class Side:
 
     @property
     def lead(self) -> Estimate:
-        return difference(self.model.total, self.opponent.total)
+        return self.model.lead_over(self.opponent)
 
 
 @dataclass(frozen=True)

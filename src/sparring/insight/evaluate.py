@@ -14,7 +14,7 @@ from sparring.envs.catalog import Factory, open_env
 from sparring.envs.protocol import Env
 from sparring.errors import ConfigError
 from sparring.fast.threads import modest_threads
-from sparring.insight.intervals import Estimate, difference
+from sparring.insight.intervals import Estimate
 from sparring.insight.models import BASELINES, Model, baseline_models, load_models
 from sparring.insight.trials import Score, Trials
 
@@ -81,9 +81,7 @@ def load_players(
 
 def differences(scores: Scores, reference: Scores) -> dict[str, Estimate]:
     """By how much each behavior that both have scored more than in `reference`."""
-    return {
-        name: difference(scores[name].total, reference[name].total) for name in scores if name in reference
-    }
+    return {name: scores[name].lead_over(reference[name]) for name in scores if name in reference}
 
 
 @contextmanager

@@ -58,6 +58,15 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     return Estimate(gap, (gap - below, gap + above))
 
 
+def allowing_for(estimate: Estimate, count: int, extremes: Interval) -> Estimate:
+    """Widened for outcomes that are known to be possible, and that `count` samples may have missed."""
+    if estimate.interval is None:
+        return estimate
+    missed = 1 - _TAIL ** (1 / count)  # the highest chance at which an outcome can plausibly stay unseen
+    low, high = (estimate.mean + missed * (extreme - estimate.mean) for extreme in extremes)
+    return Estimate(estimate.mean, (min(estimate.interval[0], low), max(estimate.interval[1], high)))
+
+
 def one_per_cluster(samples: Array, clusters: Array) -> Array:
     """[C] independent values with the mean of the [N] samples, of which those in a cluster may rise together."""
     _, cluster = np.unique(clusters, return_inverse=True)

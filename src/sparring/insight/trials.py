@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from sparring.envs.protocol import Env
 from sparring.errors import GameError
 from sparring.experience.roster import Episodes
-from sparring.insight.intervals import Estimate, Interval, mean_interval, one_per_cluster
+from sparring.insight.intervals import (
+    Estimate,
+    Interval,
+    allowing_for,
+    difference,
+    mean_interval,
+    one_per_cluster,
+)
 from sparring.insight.models import Model, match_model
 from sparring.run.collector import Collector
 from sparring.run.league import merge_teams
@@ -34,11 +41,17 @@ class Score:
     mean_length: float  # decisions
     episodes: int
     interval: Interval | None = None  # 95%, of mean_reward + mean_group_reward; None after a single episode
+    extremes: Interval = (0.0, 0.0)  # the lowest and highest such sum of an episode
 
     @property
     def total(self) -> Estimate:
         """Own and group reward together, which is what models are compared by."""
         return Estimate(self.mean_reward + self.mean_group_reward, self.interval)
+
+    def lead_over(self, other: Self) -> Estimate:
+        """What happened to one model could happen to the other, so a flawless score is not taken as certain."""
+        extremes = min(self.extremes[0], other.extremes[0]), max(self.extremes[1], other.extremes[1])
+        return difference(*(allowing_for(each.total, each.episodes, extremes) for each in (self, other)))
 
 
 class Seat(NamedTuple):
@@ -102,6 +115,7 @@ class Trial:
             mean_length=float(lengths.mean()),
             episodes=len(rewards),
             interval=mean_interval(one_per_cluster(rewards + group_rewards, clusters.ravel())),
+            extremes=(float(min(self.totals)), float(max(self.totals))),
         )
 
     def _count(self, ended: Episodes, exchange: int) -> None:

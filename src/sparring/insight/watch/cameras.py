@@ -38,8 +38,8 @@ class _Layout(NamedTuple):
 
 
 LAYOUTS = {
-    "3DBall": _Layout(draw_ball, 3, 2, 10),
-    "3DBallHard": _Layout(draw_ball, 3, 2, 10),
+    "3DBall": _Layout(draw_ball, 3, 1, 10),
+    "3DBallHard": _Layout(draw_ball, 3, 1, 10),
     "Basic": _Layout(scenes.draw_basic, 1, 1, 5),
     "GridWorld": _Layout(scenes.draw_gridworld, 3, 2, 4),
     "Hallway": _Layout(scenes.draw_hallway, 4, 1, 12.5),
