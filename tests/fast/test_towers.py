@@ -13,7 +13,7 @@ from sparring.learners.valuation import in_parts
 from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 
-CAMERA = BehaviorSpec((Sensor("camera", (3, 20, 24), "uint8"),), branches=(3,))
+CAMERA = BehaviorSpec((Sensor("camera", (2, 20, 24), "uint8"),), branches=(3,))
 MEMORY = {"memory": {"sequence_length": 5, "memory_size": 12}}
 POCA = {"trainer_type": "poca"}
 RATES = Coefficients(learning_rate=1e-3, epsilon=0.1, beta=0.05, clip_values=True)

@@ -11,6 +11,7 @@ from sparring.steps import Array
 
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
 _LN2, _LOG2_E = np.float32(math.log(2)), np.float32(1 / math.log(2))
+_PER_BYTE = np.float32(1 / 255)
 _EXP_LIMIT = np.float32(50)
 _TAYLOR = tuple(np.float32(1 / math.factorial(power)) for power in range(6, -1, -1))
 _NORMALIZED_LIMIT = np.float32(NORMALIZED_LIMIT)
@@ -32,17 +33,8 @@ def sigmoid(value: np.float32) -> np.float32:
 
 
 @kernel
-def swish(units: Array, bias: Array) -> None:
-    """Add the [H] bias to [N, H] units and apply Swish, in place."""
-    for row in range(units.shape[0]):
-        for column in range(units.shape[1]):
-            value = units[row, column] + bias[column]
-            units[row, column] = value * sigmoid(value)
-
-
-@kernel
 def swish_with_slope(units: Array, bias: Array, slope: Array) -> None:
-    """As `swish`, and write its [N, H] derivative to `slope`."""
+    """Add the [H] bias to [N, H] units and apply Swish, in place. Write its derivative to `slope`."""
     for row in range(units.shape[0]):
         for column in range(units.shape[1]):
             value = units[row, column] + bias[column]
@@ -71,15 +63,21 @@ def add_rows(target: Array, target_rows: Array, source: Array, source_rows: Arra
 
 @kernel
 def scale_pixels(planes: Array, mean: Array, std: float) -> Array:
-    """From [N, C, pixels] bytes to [N, pixels, C] floats, `(byte / 255 - mean) / std`."""
+    """From [N, C, pixels] bytes to [N, pixels * C] floats with the channels last, `(byte / 255 - mean) / std`."""
     count, channels, pixels = planes.shape
-    result = np.empty((count, pixels, channels), np.float32)
-    per_byte, per_std = np.float32(1 / 255), np.float32(1 / std)
-    for image in range(count):
-        for channel in range(channels):
+    result, per_std = np.empty((count, pixels * channels), np.float32), np.float32(1 / std)
+    for index in range(count):
+        image, scaled = planes[index], result[index]
+        if channels == 3:  # The same loop twice: with a constant stride, it vectorises.
             for pixel in range(pixels):
-                value = np.float32(planes[image, channel, pixel]) * per_byte
-                result[image, pixel, channel] = (value - mean[channel, pixel]) * per_std
+                for channel in range(3):
+                    value = np.float32(image[channel, pixel]) * _PER_BYTE - mean[channel, pixel]
+                    scaled[3 * pixel + channel] = value * per_std
+        else:
+            for channel in range(channels):
+                for pixel in range(pixels):
+                    value = np.float32(image[channel, pixel]) * _PER_BYTE - mean[channel, pixel]
+                    scaled[channels * pixel + channel] = value * per_std
     return result
 
 
