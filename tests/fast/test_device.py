@@ -17,6 +17,7 @@ from sparring.fast.graphs import Repeated
 from sparring.fast.products import LargeLayersInBfloat16
 from sparring.learners.catalog import build_learner
 from sparring.nets.flat import FlatAdam
+from sparring.nets.layers import HyperLayer
 from sparring.spec import BehaviorSpec, Sensor
 from tests.fast.taped import Tape, TapeRecorder
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, random_steps
@@ -102,6 +103,12 @@ def test_steps_with_memory_equal_the_cpus_and_never_need_the_host(trainer, as_on
     assert_learn_alike(ours, theirs, tables(HYBRID, (16, 14), **MEMORY))
 
 
+def test_goal_conditioning_reads_no_value_off_the_cpu():
+    layer = HyperLayer(4, 6, 2).to("meta")  # Its tensors have no values to read.
+
+    assert layer(torch.empty(8, 4, device="meta"), torch.empty(8, 2, device="meta")).shape == (8, 6)
+
+
 def test_a_failed_recording_is_logged_and_learning_goes_on(as_on_a_gpu, caplog):
     ours = as_on_a_gpu(TapeRecorder(), HYBRID, "ppo")
     ours.policy.heads.register_forward_pre_hook(lambda _, inputs: [inputs[0].sum().item()].clear())
@@ -155,15 +162,17 @@ def test_a_copy_acts_as_the_policy_does_after_an_update_and_after_loading(as_on_
         np.testing.assert_allclose(actor(*arguments).continuous, reference(*arguments).continuous, atol=1e-5)
 
 
-def test_only_large_layers_are_rounded():
+def test_only_large_layers_and_convolutions_are_rounded():
     torch.manual_seed(0)
     large, head, inputs = torch.nn.Linear(256, 256), torch.nn.Linear(256, 8), torch.randn(256, 256)
+    convolution = torch.nn.Conv2d(1, 2, 3)
 
     with LargeLayersInBfloat16():
-        rounded, exact = large(inputs), head(inputs)
+        rounded, convolved, exact = large(inputs), convolution(inputs[None]), head(inputs)
 
     assert torch.equal(exact, head(inputs))
     assert 0 < (rounded - large(inputs)).abs().max() < 0.05
+    assert 0 < (convolved - convolution(inputs[None])).abs().max() < 0.05
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ _RUN = Group(
 _DEVICE = Group(
     "device",
     "torch_settings",
-    [Flag("--torch-device", "DEVICE", "where the networks run, such as cpu, cuda or cuda:1", key="device")],
+    [Flag("--torch-device", "DEVICE", "where the networks learn: cpu, cuda, cuda:1 or mps", key="device")],
 )
 _POLICY = Group(
     "policy", None, [Flag("--deterministic", None, "take the most likely action instead of sampling")]

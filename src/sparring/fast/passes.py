@@ -64,10 +64,8 @@ class Passes:
 
     def swish(self, layer: Any, inputs: Array, to_inputs: bool = True) -> tuple[Array, Back]:
         """A linear layer, then Swish."""
-        (units, onward), (bias, d_bias) = (
-            self.product(layer.weight, inputs, to_inputs),
-            self.views(layer.bias),
-        )
+        units, onward = self.product(layer.weight, inputs, to_inputs)
+        bias, d_bias = self.views(layer.bias)
         slope = np.empty_like(units)
         swish_with_slope(units, bias, slope)
 

@@ -76,10 +76,8 @@ class TowerDescent:
             optimizer.skipped += 1
             return
         optimizer.steps += 1
-        values, means, squares = (
-            part.numpy() for part in (optimizer.values, optimizer.means, optimizer.squares)
-        )
-        adam(values, gradients, means, squares, optimizer.steps, coefficients.learning_rate)
+        moments = optimizer.means.numpy(), optimizer.squares.numpy()
+        adam(optimizer.values.numpy(), gradients, *moments, optimizer.steps, coefficients.learning_rate)
 
     def _rehearse(
         self, jobs: list[_Job], samples: Samples | GroupSamples, coefficients: Coefficients

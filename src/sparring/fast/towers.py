@@ -3,10 +3,11 @@
 A tower works out its gradient on one piece of a minibatch at a time. They restate the learners' `loss`.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from sparring.experience.groups import Company
 from sparring.experience.samples import Coefficients, GroupSamples, Samples
@@ -148,14 +149,10 @@ class GroupTower:
         if self._plain is not None:
             encoding, to_encoder = self._plain(observations), chain()
         else:
-            encoding, to_encoder = passes.autograd(
-                lambda: critic.encode(self._inputs(observations)),
-                self._encoder_parameters,
-                self._inputs.convolves,
-            )
-        choices = [
-            table.discrete[rows, at, None] == np.arange(size) for at, size in enumerate(self._branches)
-        ]
+            encode = partial(critic.encode, self._inputs(observations))
+            encoding, to_encoder = passes.autograd(encode, self._encoder_parameters, self._inputs.convolves)
+        discrete = table.discrete[rows]
+        choices = [discrete[:, [at]] == np.arange(size) for at, size in enumerate(self._branches)]
         with_action = np.concatenate([encoding, table.continuous[rows], *choices], axis=1)
         seeing, from_seeing = passes.swish(critic.seeing, encoding, learned)
         acting, from_acting = passes.swish(critic.acting, with_action, learned)
@@ -206,13 +203,10 @@ class _BodyPass:
         self, passes: Passes, columns: list[Array], memory: Array, piece: Piece
     ) -> tuple[Array, Back]:
         body, observations = self._body, [sensor[piece.rows] for sensor in columns]
-
-        def perceive() -> Tensor:
-            return body.perceive(self._inputs(observations))
-
         if self._plain is not None:
             features, to_start = passes.stack(body.stack, self._plain(observations), to_inputs=False)
         else:
+            perceive = partial(body.perceive, self._inputs(observations))
             features, to_start = passes.autograd(perceive, self._parameters, self._inputs.convolves)
         features, to_features = passes.memory(body.memory, features, memory[piece.first_rows], piece.filled)
         return features, chain(to_start, to_features)
