@@ -72,9 +72,8 @@ class Lottery(Patience):
 
 @pytest.fixture(scope="module")
 def untrained(tmp_path_factory):
-    return sparring.train(
-        Patience, quick_settings(1), results_dir=tmp_path_factory.mktemp("runs"), verbose=False
-    ).folder
+    folder = tmp_path_factory.mktemp("runs")
+    return sparring.train(Patience, quick_settings(1), results_dir=folder, verbose=False).folder
 
 
 def test_short_episodes_do_not_bias_the_mean(untrained):
@@ -119,9 +118,8 @@ def test_groupmates_that_end_together_are_one_sample_and_their_group_reward_coun
 @pytest.fixture(scope="module")
 def novice(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    return sparring.train(
-        "builtin:Basic", quick_settings(1), results_dir=folder, seed=0, verbose=False
-    ).folder
+    run = sparring.train("builtin:Basic", quick_settings(1), results_dir=folder, seed=0, verbose=False)
+    return run.folder
 
 
 def test_later_models_are_measured_against_the_first(basic, novice, capsys):
@@ -156,29 +154,16 @@ def test_later_models_are_measured_against_the_first(basic, novice, capsys):
 )
 def test_a_reward_below_the_least_has_an_exit_status_of_its_own(basic, capsys, minimums, status):
     flags = [word for minimum in minimums for word in ("--min-reward", minimum)]
+    command = ["eval", str(basic.folder), "--env=builtin:Basic", "--deterministic", "--json"]
 
-    assert (
-        main(["eval", str(basic.folder), "--env=builtin:Basic", "--deterministic", "--json", *flags])
-        == status
-    )
+    assert main([*command, *flags]) == status
     assert json.loads(capsys.readouterr().out)["Basic"]["mean_reward"] == pytest.approx(0.93)
 
 
 def test_a_pass_that_may_be_luck_is_pointed_out(novice, capsys):
-    score = evaluated(capsys, novice, "--env=builtin:Basic")["Basic"]
+    least = evaluated(capsys, novice, "--env=builtin:Basic")["Basic"]["mean_reward"] - 0.01
 
-    assert (
-        main(
-            [
-                "eval",
-                str(novice),
-                "--env=builtin:Basic",
-                "--seed=3",
-                f"--min-reward={score['mean_reward'] - 0.01}",
-            ]
-        )
-        == 0
-    )
+    assert main(["eval", str(novice), "--env=builtin:Basic", "--seed=3", f"--min-reward={least}"]) == 0
     assert "maybe by luck" in capsys.readouterr().err
 
 

@@ -37,9 +37,8 @@ class Lamp(Patience):
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    return sparring.train(
-        Patience, quick_settings(1), results_dir=tmp_path_factory.mktemp("runs"), verbose=False
-    ).folder
+    folder = tmp_path_factory.mktemp("runs")
+    return sparring.train(Patience, quick_settings(1), results_dir=folder, verbose=False).folder
 
 
 @pytest.fixture

@@ -76,11 +76,9 @@ def _judge(arguments: argparse.Namespace, settings: "RunSettings") -> "Verdict":
             score_at_both_speeds(models[0], settings, episodes, deterministic=arguments.greedy)
         )
     scores = compare_models(models, settings, episodes, **how)
-    return (
-        verdicts.of_comparison(list(map(str, models)), scores)
-        if models[1:]
-        else verdicts.of_scores(scores[0])
-    )
+    if len(models) == 1:
+        return verdicts.of_scores(scores[0])
+    return verdicts.of_comparison(list(map(str, models)), scores)
 
 
 def _minimum(text: str) -> tuple[str, float]:

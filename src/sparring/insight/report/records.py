@@ -51,6 +51,8 @@ def _sum_holds(content: Array, start: int, end: int, table: Array) -> bool:
 
 @kernel
 def _word(content: Array, at: int) -> int:
-    return (
-        int(content[at]) | int(content[at + 1]) << 8 | int(content[at + 2]) << 16 | int(content[at + 3]) << 24
-    )
+    """Four bytes, the lowest first."""
+    word = 0
+    for place in range(4):
+        word |= int(content[at + place]) << 8 * place
+    return word

@@ -53,7 +53,7 @@ def draw_gridworld(scene: gridworld.GridWorld, agent: int) -> Image.Image:
     for cell, content in np.ndenumerate(scene.cells[agent, :size, :size]):
         canvas.box(cell, 0.47, 0.47, FLOOR)
         if content != gridworld.EMPTY:
-            _draw_strokes(canvas, cell, 0.36, *signs[content])
+            _draw_strokes(canvas, cell, 0.36, *signs[int(content)])
     canvas.box(scene.position[agent], 0.38, 0.38, BLUE)
     _draw_strokes(canvas, scene.position[agent], 0.24, signs[scene.target[agent]][0], CHALK)
     return canvas.picture()
