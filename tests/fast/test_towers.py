@@ -89,7 +89,7 @@ def test_bfloat16_changes_a_gradient_but_by_little(spec, settings):
     gradients = []
     for bfloat16 in (False, True):
         learner, samples, batches = stirred(spec, 100, stir=0, **settings)
-        towers_of(learner, bfloat16=bfloat16)(samples, batches(256)[:1], RATES)
+        towers_of(learner, bfloat16=bfloat16)(samples, batches(270)[:1], RATES)
         gradients.append(learner.optimizer.gradients)
 
     assert 0 < (gradients[1] - gradients[0]).norm() / gradients[0].norm() < 0.05

@@ -5,7 +5,7 @@ returns the one at its inputs. It may overwrite its argument, and can be called 
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +14,21 @@ from torch import Tensor, nn
 from sparring.fast.elementwise import column_sums, swish_with_slope
 from sparring.fast.lstm import recur, recur_back
 from sparring.fast.products import products_for
+from sparring.fast.sensors import TensorInputs
 from sparring.nets.layers import SwishStack
 from sparring.nets.memory import Memory
 from sparring.steps import Array
 
 Back = Callable[[Array], Any]
+_IMAGES_PADDED_TO = 8
+
+
+class Encoding(NamedTuple):
+    """The first part of a network, as PyTorch runs it."""
+
+    inputs: TensorInputs
+    encode: Callable[[list[Tensor]], Tensor]
+    parameters: list[nn.Parameter]
 
 
 class Passes:
@@ -42,14 +52,14 @@ class Passes:
         """`inputs @ weight.T`. Without `to_inputs`, the way back ends at the weight."""
         values, d_weight = self.views(weight)
         products = products_for(len(inputs), *values.shape, self._bfloat16)
-        left, right = products.operand(inputs), products.operand(values)
+        left, right = products.rows(inputs), products.weights(values)
 
         def back(d_outputs: Array) -> Array | None:
-            d_left = products.operand(d_outputs)
+            d_left = products.rows(d_outputs)
             products.multiply(d_left.T, left, d_weight)
-            return products.multiply(d_left, right) if to_inputs else None
+            return products.multiply(d_left, right)[: len(d_outputs)] if to_inputs else None
 
-        return products.multiply(left, right.T), back
+        return products.multiply(left, right.T)[: len(inputs)], back
 
     def linear(self, layer: Any, inputs: Array) -> tuple[Array, Back]:
         """A linear layer without an activation."""
@@ -111,13 +121,15 @@ class Passes:
 
         return outputs[step + 1, window], back
 
-    def autograd(
-        self, run: Callable[[], Tensor], parameters: list[nn.Parameter], large: bool
-    ) -> tuple[Array, Back]:
-        """Leave a part to PyTorch. It comes first in the network, so the way back ends at its `parameters`."""
+    def encoder(self, part: Encoding, observations: list[Array], rows: Array) -> tuple[Array, Back]:
+        """Leave a part to PyTorch. It comes first in the network, so the way back ends at its parameters."""
+        count, convolves, parameters = len(rows), part.inputs.convolves, part.parameters
+        if convolves:  # oneDNN builds and keeps a kernel for each number of images.
+            rows = np.pad(rows, (0, -count % _IMAGES_PADDED_TO), "edge")
+        inputs = part.inputs([sensor[rows] for sensor in observations])
         # Both are settings of this thread alone. No weight is used twice, so none is cached.
-        with torch.enable_grad(), torch.autocast("cpu", torch.bfloat16, self._bfloat16 and large, False):
-            outputs = run().float()
+        with torch.enable_grad(), torch.autocast("cpu", torch.bfloat16, self._bfloat16 and convolves, False):
+            outputs = part.encode(inputs)[:count].float()
 
         def back(d_outputs: Array) -> None:
             with torch.enable_grad():  # Given a gradient to start from, autograd would import sympy.

@@ -17,17 +17,27 @@ from sparring.steps import Array
 # With fewer multiplications than this, or a narrower side, converting costs more than bfloat16 saves.
 _LARGE_PRODUCT = 16_000_000
 _LEAST_SIDE = 64
+# For each new shape, oneDNN takes a millisecond to build a kernel and keeps half a megabyte. So rows are padded.
+_ROWS_PADDED_TO = 64
 
 
 class Products(NamedTuple):
-    """`multiply(left, right, out=None)` gives float32. A matrix is made an `operand` once for all its products."""
+    """A matrix is made an operand once for all its products. `multiply(left, right, out=None)` gives float32."""
 
-    operand: Callable[[Array], Any]
+    weights: Callable[[Array], Any]
+    rows: Callable[[Array], Any]  # may add rows of zeros
     multiply: Callable[..., Array]
 
 
 def _rounded(matrix: Array) -> Tensor:
     return torch.from_numpy(matrix).bfloat16()
+
+
+def _rounded_and_padded(matrix: Array) -> Tensor:
+    count, width = matrix.shape
+    padded = torch.empty(count + -count % _ROWS_PADDED_TO, width, dtype=torch.bfloat16)
+    padded[:count], padded[count:] = torch.from_numpy(matrix), 0
+    return padded
 
 
 def _multiply_rounded(left: Tensor, right: Tensor, out: Array | None = None) -> Array:
@@ -36,8 +46,8 @@ def _multiply_rounded(left: Tensor, right: Tensor, out: Array | None = None) -> 
     return out
 
 
-_FLOAT32 = Products(np.asarray, np.dot)
-_BFLOAT16 = Products(_rounded, _multiply_rounded)
+_FLOAT32 = Products(np.asarray, np.asarray, np.dot)
+_BFLOAT16 = Products(_rounded, _rounded_and_padded, _multiply_rounded)
 
 
 def is_large(rows: int, outputs: int, inputs: int) -> bool:

@@ -3,7 +3,6 @@
 A tower works out its gradient on one piece of a minibatch at a time. They restate the learners' `loss`.
 """
 
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -20,7 +19,7 @@ from sparring.fast.head_kernels import (
     gaussian_gradient,
     value_gradient,
 )
-from sparring.fast.passes import Back, Passes, chain
+from sparring.fast.passes import Back, Encoding, Passes, chain
 from sparring.fast.plain import PlainInputs, is_dense, reads_vectors
 from sparring.fast.sensors import TensorInputs
 from sparring.nets.actor_critic import Critic
@@ -124,7 +123,7 @@ class GroupTower:
         self.modules: list[nn.Module] = [critic]
         self._critic, self._branches = critic, policy.spec.branches
         self._plain = PlainInputs(policy) if reads_vectors(critic.encoder) else None
-        self._inputs, self._encoder_parameters = TensorInputs(policy), list(critic.encoder.parameters())
+        self._encoding = Encoding(TensorInputs(policy), critic.encode, list(critic.encoder.parameters()))
 
     def __call__(self, passes: Passes, found: GroupSamples, piece: Piece, rates: Coefficients) -> Terms:
         critic, company = self._critic, Company.of(found.groups, piece.rows)
@@ -145,12 +144,10 @@ class GroupTower:
     def _embed(self, passes: Passes, samples: Samples, rows: Array) -> tuple[Array, Back]:
         """[2U, H] each of the rows as it sees, then each as it sees and acts."""
         critic, table, learned = self._critic, samples.experience, self._plain is None
-        observations = [sensor[rows] for sensor in table.observations]
         if self._plain is not None:
-            encoding, to_encoder = self._plain(observations), chain()
+            encoding, to_encoder = self._plain([sensor[rows] for sensor in table.observations]), chain()
         else:
-            encode = partial(critic.encode, self._inputs(observations))
-            encoding, to_encoder = passes.autograd(encode, self._encoder_parameters, self._inputs.convolves)
+            encoding, to_encoder = passes.encoder(self._encoding, table.observations, rows)
         discrete = table.discrete[rows]
         choices = [discrete[:, [at]] == np.arange(size) for at, size in enumerate(self._branches)]
         with_action = np.concatenate([encoding, table.continuous[rows], *choices], axis=1)
@@ -194,20 +191,21 @@ class _BodyPass:
     """`Body.over_windows`. What comes before the memory is left to PyTorch, unless it is a plain stack."""
 
     def __init__(self, policy: Policy, body: Body) -> None:
-        self._body, self._inputs = body, TensorInputs(policy)
+        self._body = body
         self._plain = PlainInputs(policy) if is_dense(body) else None
         parts = [part for part in (body.encoder, body.stack, body.hyper) if part is not None]
-        self._parameters = [parameter for part in parts for parameter in part.parameters()]
+        parameters = [parameter for part in parts for parameter in part.parameters()]
+        self._encoding = Encoding(TensorInputs(policy), body.perceive, parameters)
 
     def __call__(
         self, passes: Passes, columns: list[Array], memory: Array, piece: Piece
     ) -> tuple[Array, Back]:
-        body, observations = self._body, [sensor[piece.rows] for sensor in columns]
+        body = self._body
         if self._plain is not None:
-            features, to_start = passes.stack(body.stack, self._plain(observations), to_inputs=False)
+            inputs = self._plain([sensor[piece.rows] for sensor in columns])
+            features, to_start = passes.stack(body.stack, inputs, to_inputs=False)
         else:
-            perceive = partial(body.perceive, self._inputs(observations))
-            features, to_start = passes.autograd(perceive, self._parameters, self._inputs.convolves)
+            features, to_start = passes.encoder(self._encoding, columns, piece.rows)
         features, to_features = passes.memory(body.memory, features, memory[piece.first_rows], piece.filled)
         return features, chain(to_start, to_features)
 

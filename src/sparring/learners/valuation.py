@@ -13,6 +13,8 @@ from sparring.nets.memory import Memory
 from sparring.nets.policy import Policy
 from sparring.steps import Array
 
+_ROUND_SIZE = 16
+
 
 def over_rows(
     encode: Callable[[list[Tensor]], Tensor], policy: Policy, observations: Sequence[Array | Tensor]
@@ -29,15 +31,16 @@ def over_rows(
 
 
 def in_parts(work: Callable[[slice], Tensor], rows: int, most: int, policy: Policy) -> Tensor:
-    """Join the results of `work` on equal parts of at `most` rows, which may run side by side. No gradient is kept."""
+    """Join the results of `work` on parts of at `most` rows, which may run side by side. No gradient is kept."""
     count = -(-rows // most)
     if count > 1:
         count += count % 2  # so that two cores finish together
-    size = -(-rows // count)
+    # oneDNN builds and keeps a kernel for each shape. So sizes are round, and the last part overlaps to match.
+    size = min(-(-rows // (count * _ROUND_SIZE)) * _ROUND_SIZE, most, rows)
+    parts = [slice(start, start + size) for start in (*range(0, rows - size, size), rows - size)]
     with choose_crew(policy) as crew:
-        return torch.cat(
-            crew.map(torch.no_grad()(work), [slice(at, at + size) for at in range(0, rows, size)])
-        )
+        *earlier, last = crew.map(torch.no_grad()(work), parts)
+    return torch.cat([*earlier, last[-rows % size :]])
 
 
 class CriticMemory:
