@@ -181,10 +181,8 @@ def trial(tmp_path, monkeypatch):
     def run(game, behavior=None, stop_at=None, top=None, **own):
         monkeypatch.setattr(training, "open_env", lambda *_: game)
         monkeypatch.setattr("sparring.insight.evaluate.open_env", lambda *_: game)
-        start = {"results_dir": str(tmp_path), "force": True}
-        settings = load_settings(
-            {"default_settings": SMALL | own, "checkpoint_settings": start, **(top or {})}
-        )
+        start = {"checkpoint_settings": {"results_dir": str(tmp_path), "force": True}}
+        settings = load_settings({"default_settings": SMALL | own, **start, **(top or {})})
         stages = []
         score = run_trial(settings, behavior, 1, lambda stage, _: stages.append(stage) or stage != stop_at)
         return score, stages
@@ -194,9 +192,8 @@ def trial(tmp_path, monkeypatch):
 
 def test_a_trial_scores_the_named_behavior_with_its_group_and_stops_when_told(trial):
     def game():
-        return ShapedGame(
-            Side("A", SPEC, last_reward=1), Side("B", SPEC, grouped=True, last_reward=2), length=2
-        )
+        sides = Side("A", SPEC, last_reward=1), Side("B", SPEC, grouped=True, last_reward=2)
+        return ShapedGame(*sides, length=2)
 
     assert trial(game(), "B", target_reward=0, judged_episodes=2) == (2, list(range(1, STAGES)))
     pruned = game()
@@ -285,7 +282,6 @@ def test_ten_minutes_mend_poor_settings_for_the_ball(tmp_path):
         run = sparring.train(None, config, run_id=f"{config.stem}-{seed}", results_dir=tmp_path, seed=seed)
         return sparring.evaluate(run.folder, "builtin:3DBall", seed=seed + 100)["3DBall"].mean_reward
 
-    before, after = (
-        [score(each, seed) for seed in (11, 12, 13)] for each in (poor, tmp_path / "sweep/best.yaml")
-    )
+    before = [score(poor, seed) for seed in (11, 12, 13)]
+    after = [score(tmp_path / "sweep/best.yaml", seed) for seed in (11, 12, 13)]
     assert min(after) > max(before) and fmean(after) > 10 * fmean(before)

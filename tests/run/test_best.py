@@ -91,10 +91,8 @@ def test_a_run_that_peaks_and_collapses_keeps_the_peak(tmp_path, monkeypatch, le
 
     monkeypatch.setattr(trainee, "checked_update", collapse_halfway)
     hyper = {"learning_rate": 0.01}
-    settings = quick_settings(
-        7000, hyperparameters=hyper, copies=copies, checkpoint_interval=3500, keep_checkpoints=1
-    )
-    settings["default_settings"]["reward_signals"] = {"extrinsic": {"gamma": 0}}
+    own = {"checkpoint_interval": 3500, "keep_checkpoints": 1, "reward_signals": {"extrinsic": {"gamma": 0}}}
+    settings = quick_settings(7000, hyperparameters=hyper, copies=copies, **own)
 
     result = sparring.train(lambda: Sign(length), settings, results_dir=tmp_path, seed=1, verbose=False)
 
@@ -123,11 +121,35 @@ def test_the_end_of_a_run_names_the_best_and_it_is_exported_only_at_saves(run, c
     result = run(Scripted(lambda step: min(step, 500)))
 
     step = best(result.folder).step
-    assert (
-        f"{result.best_models['A']}, from step {step}: mean reward 500.000 over 32 episodes." in caplog.text
-    )
+    line = f"{result.best_models['A']}, from step {step}: mean reward 500.000 over 32 episodes."
+    assert line in caplog.text
     assert step > 850  # The latest of equals.
     assert len(exports) == 3  # The trial at the start, the last model and the best.
+
+
+def test_the_best_is_written_although_the_weights_have_become_nan(run, monkeypatch, tmp_path):
+    def diverge(learner, experience, step):
+        if step > 700:
+            learner.optimizers[0].values.fill_(torch.nan)
+        return {}, False
+
+    monkeypatch.setattr(trainee, "checked_update", diverge)
+
+    with pytest.raises(sparring.SparringError, match="NaN"):
+        run(Scripted(hill))
+
+    assert best(tmp_path / "ppo").verdict["reward"] == 3 and (tmp_path / "ppo/best/A.onnx").exists()
+
+
+def test_the_best_folder_starts_another_run_whose_own_holds_its_frozen_player(run):
+    first = run(Scripted(hill, Side("B", SPEC))).folder
+    start = {"run_id": "next", "initialize_from": "ppo/best"}
+    top = {"checkpoint_settings": start, "behaviors": {"B": {"frozen": True}}}
+
+    result = run(Scripted(hill, Side("B", SPEC)), top=top, max_steps=300)
+
+    assert set(result.best_models) == {"A", "B"}
+    torch.testing.assert_close(best(result.folder, "B").policy, best(first, "B").policy)
 
 
 def test_too_few_episodes_make_no_best_model(run, caplog):
@@ -143,9 +165,7 @@ def test_group_reward_counts(run):
 
 
 def test_self_play_is_judged_by_elo(run, monkeypatch, caplog):
-    monkeypatch.setattr(
-        League, "rating", lambda league, name: 1300 - abs(league.behaviors[name].step - 480) / 10
-    )
+    monkeypatch.setattr(League, "rating", lambda own, name: 1300 - abs(own.behaviors[name].step - 480) / 10)
 
     saved = best(run(Scripted(float, Side("A", SPEC, team=1)), self_play={}).folder)
 
@@ -153,9 +173,8 @@ def test_self_play_is_judged_by_elo(run, monkeypatch, caplog):
 
 
 def test_a_later_lessons_best_supersedes_a_higher_one_and_ignores_its_episodes(run):
-    game = Scripted(
-        lambda step: 9.0 if step < 520 else 1.0
-    )  # The episodes under way at step 500 still pay 9.
+    # The episodes under way at step 500 still pay 9.
+    game = Scripted(lambda step: 9.0 if step < 520 else 1.0)
 
     saved = best(run(game, top=lessons({"measure": "progress", "threshold": 0.5})).folder)
 
@@ -227,9 +246,7 @@ def test_a_plateau_counts_from_the_last_improvement_across_a_resume(run):
         ({"plateau_steps": 100}, {"threshold": 99}, False),
     ],
 )
-def test_only_a_plateau_in_a_lesson_that_is_stuck_stops_a_run_before_its_last_lesson(
-    run, rule, criteria, waits
-):
+def test_before_the_last_lesson_only_a_plateau_in_a_stuck_one_stops_a_run(run, rule, criteria, waits):
     steps = run(Scripted(lambda step: 1.0), top=lessons(criteria), **rule).steps["A"]
 
     assert 660 < steps < 900 if waits else steps < 300

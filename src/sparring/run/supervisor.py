@@ -162,6 +162,7 @@ class Supervisor:
     def finish(self) -> None:
         with ExitStack() as saves:  # One behavior's failure must not keep the others from being saved.
             for trainee in reversed(self.trainees.values()):
+                saves.callback(self._save_best, trainee)  # Also if the last weights are not fit to be saved.
                 saves.callback(self._save, trainee)
             for trainee in self.trainees.values():  # These come first.
                 saves.callback(trainee.settle, self.reporter)
@@ -200,14 +201,14 @@ class Supervisor:
         # A frozen behavior has not loaded its own.
         replay = None if trainee.settings.frozen else learner.replay
         self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=replay)
+        if trainee.settings.frozen:  # So that the best models' folder holds every player too.
+            self._archive.save_best(policy_checkpoint(trainee, self.run.seed, self.lessons))
         self._save_best(trainee)
         trainee.unsaved = False
 
     def _save_best(self, trainee: Trainee) -> None:
         judge = self._judges.get(trainee.name)
-        if trainee.settings.frozen:  # So that the best models' folder holds every player too.
-            self._archive.save_best(policy_checkpoint(trainee, self.run.seed, self.lessons))
-        elif judge is not None and judge.best is not None and judge.unsaved:
+        if judge is not None and judge.best is not None and judge.unsaved:
             self._archive.save_best(judge.best.checkpoint)
             judge.unsaved = False
 

@@ -9,10 +9,8 @@ import pytest
 wandb = pytest.importorskip("wandb")
 from wandb.proto.wandb_internal_pb2 import Record  # noqa: E402
 
-_BLOCK, _HEADER = (
-    32768,
-    struct.Struct("<IHB"),
-)  # A LevelDB log: each piece has a checksum, a length and a kind.
+# A LevelDB log: each piece has a checksum, a length and a kind.
+_BLOCK, _HEADER = 32768, struct.Struct("<IHB")
 _WHOLE, _LAST = 1, 4
 
 
@@ -53,9 +51,7 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-def test_it_gets_the_settings_and_the_figures_of_metrics_jsonl_and_a_resume_continues_the_run(
-    train, tmp_path
-):
+def test_it_gets_the_settings_and_every_summary_and_a_resume_continues_the_run(train, tmp_path):
     assert train("--wandb", "games", "--run-id", "first") == 0
     files = sorted(tmp_path.glob("results/first/run_logs/wandb/offline-run-*/*.wandb"))
     written = [record for file in files for record in records(file)]

@@ -71,7 +71,7 @@ def flat_values(behavior: BehaviorSettings) -> dict[str, Any]:
     """The behavior's single values, by dotted path."""
 
     def leaves(section: dict[str, Any], prefix: str) -> dict[str, Any]:
-        found = {}
+        found: dict[str, Any] = {}
         for key, value in section.items():
             found |= leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         return found
