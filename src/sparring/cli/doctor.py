@@ -47,9 +47,8 @@ def run(arguments: argparse.Namespace) -> None:
     from sparring.run.reporting.console import printable
 
     check_output(arguments.output)
-    settings = load_settings(
-        arguments.config or default_config(arguments.env_path), flag_overrides(arguments)
-    )
+    source = arguments.config or default_config(arguments.env_path)
+    settings = load_settings(source, flag_overrides(arguments))
     tuned = arguments.config is not None or (arguments.env_path or "").startswith(("builtin:", "sc2:"))
     with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
         diagnosis = examine(settings, arguments.seconds, tuned=tuned)
@@ -60,9 +59,8 @@ def run(arguments: argparse.Namespace) -> None:
         lines = [_json(diagnosis, path)] if arguments.json else _lines(diagnosis, path)
         print("\n".join(printable(line, sys.stdout.encoding) for line in lines))
     if faults := diagnosis.faults:
-        raise SparringError(
-            f"Likely to stop learning: {', '.join(dict.fromkeys(each.code for each in faults))}."
-        )
+        codes = dict.fromkeys(fault.code for fault in faults)
+        raise SparringError(f"Likely to stop learning: {', '.join(codes)}.")
 
 
 def _json(diagnosis: "Diagnosis", path: Path | None) -> str:

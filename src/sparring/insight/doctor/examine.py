@@ -85,9 +85,8 @@ def examine(
         ]
     findings = sorted(_without_symptoms(findings), key=lambda finding: finding.severity != "fault")
     baselines = {name: _baseline(own[RANDOM]) for name, own in session.trials.items() if RANDOM in own}
-    return Diagnosis(
-        findings, baselines, starting_config(settings, session.evidence, findings, tuned=tuned), seed
-    )
+    config = starting_config(settings, session.evidence, findings, tuned=tuned)
+    return Diagnosis(findings, baselines, config, seed)
 
 
 @contextmanager
@@ -141,6 +140,5 @@ def _baseline(trial: Trial) -> Baseline:
     if not lives.size:
         return Baseline(None, None, None, 0, trial.decisions)
     error = standard_error(lives.returns) if lives.size > 1 else None
-    return Baseline(
-        float(lives.returns.mean()), error, float(lives.lengths.mean()), lives.size, trial.decisions
-    )
+    reward, length = float(lives.returns.mean()), float(lives.lengths.mean())
+    return Baseline(reward, error, length, lives.size, trial.decisions)

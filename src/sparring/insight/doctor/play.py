@@ -108,5 +108,5 @@ def _checksum(report: Report) -> int:
     total = 0
     for steps in report.steps.values():
         for column in (*steps.observations, steps.reward, steps.group_reward, steps.ending):
-            total = zlib.crc32(np.ascontiguousarray(column), total)
+            total = zlib.crc32(column.tobytes(), total)
     return total

@@ -20,9 +20,7 @@ from sparring.run.health.findings import Finding
 from sparring.spec import SensorKind
 
 DEFAULT_NAME = "starting-config"
-_HEADING = (
-    "# A starting point from `sparring doctor`. If the agent cannot see all that matters, add memory.\n"
-)
+_HEADING = "# A starting point from `sparring doctor`. Add memory if the agent cannot see all it needs.\n"
 
 
 def starting_config(
@@ -58,9 +56,7 @@ def write_config(text: str, path: Path | None) -> Path:
     data = text.encode()
     if path is None:
         names = (Path(f"{DEFAULT_NAME}{f'-{number}' * (number > 1)}.yaml") for number in itertools.count(1))
-        path = next(
-            name for name in names if not name.exists() or (name.is_file() and name.read_bytes() == data)
-        )
+        path = next(name for name in names if not name.is_file() or name.read_bytes() == data)
         if path.exists():
             return path
     with path.open("xb") as file:

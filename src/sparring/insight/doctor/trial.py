@@ -61,21 +61,16 @@ class Trial:
         seen, batch = self.seen, len(steps)
         seen.see(steps)
         if seen.rewards_not_finite:
-            own, group = (
-                np.nan_to_num(each, posinf=0, neginf=0) for each in (steps.reward, steps.group_reward)
-            )
+            own, group = np.nan_to_num([steps.reward, steps.group_reward], posinf=0, neginf=0)
             steps = dataclasses.replace(steps, reward=own, group_reward=group)
         (steps, _, life), ended = self.roster.admit(steps, self._rows)
-        reward, deciding, first = (
-            steps.reward + steps.group_reward,
-            steps.ending == DECIDING,
-            life["age"] == 0,
-        )
+        reward, first = steps.reward + steps.group_reward, life["age"] == 0
+        deciding = steps.ending == DECIDING
         self._rewards.append(reward[deciding & ~first])
         self.decisions += len(actions.discrete)
         seen.decisions += len(actions.discrete)
         seen.longest_life = max(seen.longest_life, int(life["age"].max(initial=0)))
-        seen.first_decision_rewards += np.count_nonzero(reward[first])
+        seen.first_decision_rewards += int(np.count_nonzero(reward[first]))
         if ended is not None:
             self._lives.append(Lives.of(ended))
             if self._main:

@@ -22,13 +22,12 @@ from sparring.steps import Report
 
 logger = logging.getLogger(__name__)
 
-_EARLY_REPORTS = 128  # all of these are looked at, and after them one in `STRIDE`
-_PATIENCE = (
-    2048  # reports after which a team, group or statistic that has not appeared is taken to be missing
-)
+_EARLY_REPORTS = 64  # all of these are looked at, and after them one in `STRIDE`
+_PLENTY, _LATE_STRIDE = 1000, 499  # With so many records of each behavior, one report in so many will do.
+_PATIENCE = 2048  # reports after which a team, group or statistic that has not come is taken to be missing
 _REWARD_PATIENCE = 16_000  # decisions, likewise for a reward
 _FIRST_REVIEW = 2000  # decisions; each later review comes after twice as many
-_LOOKS = 200  # at a run's progress, at least
+_LOOKS = 100  # at a run's progress, at least
 _CLOSEST_LOOKS, _FURTHEST_LOOKS = 500, 10_000  # steps
 # Healthy games have these notes too, so they are no warnings.
 _COMMON = {
@@ -78,9 +77,7 @@ class Monitor:
     def watch(self, report: Report) -> None:
         self._reports += 1
         if self._reports <= _EARLY_REPORTS or self._reports % self._stride == 0:
-            for name, steps in report.steps.items():
-                self._evidence[name].see(steps)
-            note_mixed_groups(report.steps, self._evidence)
+            self._look_at(report)
         if self._reports == _PATIENCE:
             self._name_what_is_missing()
         for name in report.dropped.keys() & self._patients.keys() if report.dropped else ():
@@ -112,6 +109,14 @@ class Monitor:
             self._say(check_teams(patient.seen, patient.trainee.settings, name), name)
         if self._patients and self._reports < _PATIENCE:
             self._name_what_is_missing()
+
+    def _look_at(self, report: Report) -> None:
+        for name, steps in report.steps.items():
+            self._evidence[name].see(steps)
+        note_mixed_groups(report.steps, self._evidence)
+        if self._stride > 1:
+            plenty = all(seen.rows >= _PLENTY for seen in self._evidence.values())
+            self._stride = _LATE_STRIDE if plenty and self._reports > _PATIENCE else STRIDE
 
     def _review(self, patient: _Patient, decisions: int) -> None:
         seen, name, settings = patient.seen, patient.trainee.name, patient.trainee.settings
@@ -147,9 +152,8 @@ class Monitor:
             self._said.add(identity)
             common = finding.severity == "note" and finding.code in _COMMON
             about = f"{behavior}: " if behavior and behavior not in finding.summary.split() else ""
-            logger.log(
-                level or (logging.INFO if common else logging.WARNING), "%s%s", about, finding.describe()
-            )
+            usual = logging.INFO if common else logging.WARNING
+            logger.log(level or usual, "%s%s", about, finding.describe())
             if identity not in self._stored:
                 with self._guard.writing(self._folder / FILE_NAME):
                     append_finding(self._folder, finding)
