@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.race import BYTES_PER_RSS_UNIT
+from benchmarks.speed.process import BYTES_PER_RSS_UNIT
 
 AGENTS_IN_A_COPY = 12
 USUAL_STEPS = 300_000

@@ -1,0 +1,62 @@
+"""Race Sparring against its peers: the same work and settings, one after the other.
+
+    python -m benchmarks.speed --mlagents PATH --standin FOLDER --sb-python PATH
+
+Needs Linux or macOS, and a machine that does nothing else. Each run is added to the results file at once, and
+a run that is already there is not repeated.
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from benchmarks.speed import tables
+from benchmarks.speed.rows import Contender, Tools, probes, races
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("work", nargs="*", help="by default all that the tools given allow")
+    parser.add_argument("--mlagents", help="ML-Agents' own mlagents-learn, in its own environment")
+    parser.add_argument("--standin", type=Path, help="the stand-in player's folder")
+    parser.add_argument("--sb-python", help="a Python that has stable-baselines3 and sbx-rl")
+    parser.add_argument("--runs", type=int, default=3, help="seeds to take the median of (default: 3)")
+    parser.add_argument("--results", type=Path, default=Path("results", "speed.json"))
+    parser.add_argument("--plot", type=Path, help="a PNG file to write")
+    return parser.parse_args()
+
+
+def run_all(work: Mapping[str, Mapping[str, Contender]], seeds: int, file: Path) -> tables.Runs:
+    runs: tables.Runs = json.loads(file.read_bytes()) if file.exists() else {}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    for seed in range(1, seeds + 1):
+        for key, contenders in work.items():
+            for name, contender in contenders.items():
+                if len(results := runs.setdefault(key, {}).setdefault(name, [])) < seed:
+                    results.append(contender(seed))
+                    print(key, name, seed, results[-1], file=sys.stderr, flush=True)
+                    file.write_text(json.dumps(runs, indent=1), encoding="utf-8")
+    return {key: runs[key] for key in work}
+
+
+def main() -> None:
+    options = parse_arguments()
+    tools = Tools(options.mlagents, options.standin and options.standin.resolve(), options.sb_python)
+    rows = races(tools)
+    work = probes(tools) | {key: row.contenders for key, row in rows.items()}
+    if unknown := set(options.work) - set(work):
+        sys.exit(f"Cannot run {sorted(unknown)}. With the tools given, the choices are: {', '.join(work)}.")
+    runs = run_all({key: work[key] for key in options.work or work}, options.runs, options.results)
+    rows = {key: row for key, row in rows.items() if key in runs}
+    print(*tables.race_table(rows, runs), sep="\n", end="\n\n")
+    if "ball" in runs:
+        print(*tables.target_table(runs["ball"]), sep="\n", end="\n\n")
+    print(*tables.probe_table(runs), sep="\n")
+    if options.plot:
+        tables.plot(rows, runs, options.plot)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""The kinds of work that are raced, and who runs each."""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+from benchmarks.speed.process import Result, measured
+from benchmarks.speed.unity import SPARRING, race
+
+CONFIGS = Path(__file__).parents[1]
+OURS, TUNED = "Sparring", "Sparring, tuned"
+SLOW_GAME_MS, SLOW_GAME_STEPS = 20, 6000  # for each player
+
+Contender = Callable[[int], Result]  # from a seed
+
+
+class Tools(NamedTuple):
+    """What is not part of this repository. Work that needs a missing one is left out."""
+
+    mlagents: str | None  # ML-Agents' own mlagents-learn
+    standin: Path | None
+    sb_python: str | None  # a Python with stable-baselines3 and sbx-rl
+
+
+class Row(NamedTuple):
+    title: str
+    target: float  # times the faster peer's steps a second
+    contenders: dict[str, Contender]
+
+
+def races(tools: Tools) -> dict[str, Row]:
+    """Each row has peers first, in the order in which they run."""
+    rows = {}
+    if tools.mlagents and tools.standin:
+        rows |= _standin_races(tools.mlagents, tools.standin)
+    if tools.mlagents:
+        on_teams = _pair(tools.mlagents, CONFIGS / "teams.yaml", "teams", None)
+        rows["teams"] = Row("POCA, teams of 4", 4, on_teams)
+    if tools.sb_python:
+        for algorithm, title in (("ppo", "PPO on CartPole-v1"), ("sac", "SAC on Pendulum-v1")):
+            pythons = {"SB3": tools.sb_python, "SBX": tools.sb_python, OURS: sys.executable}
+            runs = {name: partial(_gym, python, name, algorithm) for name, python in pythons.items()}
+            rows[f"gym-{algorithm}"] = Row(title, 3, runs)
+    return rows
+
+
+def probes(tools: Tools) -> dict[str, dict[str, Contender]]:
+    """Figures that have no peer."""
+    found: dict[str, dict[str, Contender]] = {"kernel": {OURS: _kernel}, "help": {OURS: _help}}
+    if tools.standin:
+        found["slow"] = {str(players): partial(_slow_game, tools.standin, players) for players in (1, 8)}
+    return found
+
+
+def _standin_races(mlagents: str, standin: Path) -> dict[str, Row]:
+    def pair(scene: str, config: str, players: int = 1) -> dict[str, Contender]:
+        return _pair(mlagents, standin / "configs" / f"{config}.yaml", scene, standin, players)
+
+    tuned = partial(race, [*SPARRING, "--preset=tuned"], standin / "configs/ball.yaml", "ball", standin)
+    return {
+        "ball": Row("ball", 4.5, pair("ball", "ball") | {TUNED: tuned}),
+        "crowd": Row("crowd", 10, pair("crowd", "ball")),
+        "players": Row("ball, 4 players", 5, pair("ball", "ball", players=4)),
+        "sac": Row("ball, SAC", 5, pair("ball", "ball-sac")),
+        "wide": Row("wide", 4, pair("wide", "wide")),
+        "recall": Row("recall", 5, pair("recall", "recall")),
+        "grid": Row("grid", 3, pair("grid", "grid")),
+    }
+
+
+def _pair(
+    mlagents: str, config: Path, scene: str, standin: Path | None, players: int = 1
+) -> dict[str, Contender]:
+    commands = {"mlagents": [mlagents], OURS: SPARRING}
+    return {
+        name: partial(race, each, config, scene, standin, players=players) for name, each in commands.items()
+    }
+
+
+def _gym(python: str, trainer: str, algorithm: str, seed: int) -> Result:
+    return _printed([python, "-m", "benchmarks.speed.gym", trainer, algorithm, str(seed)])
+
+
+def _kernel(seed: int) -> Result:
+    return _printed([sys.executable, "-m", "benchmarks.speed.kernel"])
+
+
+def _printed(command: list[str]) -> Result:
+    output, megabytes = measured(command, {})
+    (line,) = (line for line in output.splitlines() if line.startswith('{"'))
+    return json.loads(line) | {"memory": megabytes}
+
+
+def _help(seed: int) -> Result:
+    before = time.perf_counter()
+    measured([sys.executable, "-m", "sparring", "--help"], {})
+    return {"seconds": time.perf_counter() - before}
+
+
+def _slow_game(standin: Path, players: int, seed: int) -> Result:
+    """The run is as long for any number of players. The buffer shrinks so that a single one sees updates too."""
+    settings = yaml.safe_load((standin / "configs/ball.yaml").read_bytes())
+    (behavior,) = settings["behaviors"].values()
+    behavior["max_steps"] = SLOW_GAME_STEPS * players
+    behavior["hyperparameters"]["buffer_size"] = SLOW_GAME_STEPS // 3
+    with tempfile.TemporaryDirectory() as scratch:
+        (config := Path(scratch, "slow.yaml")).write_text(yaml.safe_dump(settings), encoding="utf-8")
+        return race(SPARRING, config, "ball", standin, seed, players=players, delay_ms=SLOW_GAME_MS)

@@ -1,0 +1,92 @@
+"""From the figures of single runs to Markdown tables and a plot."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import median
+
+from matplotlib.figure import Figure
+
+from benchmarks.speed.process import Result
+from benchmarks.speed.rows import OURS, SLOW_GAME_MS, TUNED, Row
+
+Runs = dict[str, dict[str, list[Result]]]  # by work and contender, one result a seed
+
+
+def ratios(runs: Mapping[str, Sequence[Result]]) -> list[float]:
+    """For each seed, our speed over that of the faster peer."""
+    peers = zip(
+        *(_column(results, "speed") for name, results in runs.items() if OURS not in name), strict=False
+    )
+    return [ours / max(theirs) for ours, theirs in zip(_column(runs[OURS], "speed"), peers, strict=False)]
+
+
+def race_table(rows: Mapping[str, Row], runs: Runs) -> Iterator[str]:
+    yield "| Work | Trainer | Runs | Steps a second | Ratio | Target | Final reward | Peak MB |"
+    yield "|---" * 8 + "|"
+    for key, row in rows.items():
+        for place, (name, results) in enumerate(runs[key].items()):
+            verdict = (
+                [f"**{_spread(ratios(runs[key]), '.1f')}**", f"{row.target:g}"] if name == OURS else ["", ""]
+            )
+            speed, reward = (
+                _spread(_column(results, "speed"), ",.0f"),
+                _spread(_column(results, "reward"), ".3g"),
+            )
+            memory = f"{median(_column(results, 'memory')):,.0f}"
+            cells = ["" if place else row.title, name, str(len(results)), speed, *verdict, reward, memory]
+            yield f"| {' | '.join(cells)} |"
+
+
+def target_table(ball: Mapping[str, Sequence[Result]]) -> Iterator[str]:
+    yield "| Trainer | Steps to a reward of 90 | Seconds | Times sooner |\n|---|---|---|---|"
+    theirs = median(_column(ball["mlagents"], "seconds to target"))
+    for name in ("mlagents", OURS, TUNED):
+        steps, seconds = (_column(ball[name], f"{unit} to target") for unit in ("steps", "seconds"))
+        yield f"| {name} | {_spread(steps, ',.0f')} | {_spread(seconds, '.1f')} | {theirs / median(seconds):.1f} |"
+
+
+def probe_table(runs: Runs) -> Iterator[str]:
+    yield "| Figure | Measured | Target |\n|---|---|---|"
+    if "kernel" in runs:
+        kernel = runs["kernel"][OURS]
+        shares = [100 * each["rate"] / each["product rate"] for each in kernel]
+        yield f"| Fused PPO step at batch 64, microseconds of CPU | {_spread(_column(kernel, 'step'), '.0f')} | |"
+        yield f"| A bare product at batch 64, GFLOP/s | {_spread(_column(kernel, 'product rate'), '.0f')} | |"
+        yield f"| The step's rate, as a percentage of that | {_spread(shares, '.0f')} | 50 |"
+    if "help" in runs:
+        yield f"| `sparring --help`, seconds | {_spread(_column(runs['help'][OURS], 'seconds'), '.2f')} | 0.3 |"
+    if "ball" in runs:
+        waits = _column(runs["ball"][OURS], "first action")
+        yield f"| From the command to the first action on ball, seconds | {_spread(waits, '.1f')} | 5 |"
+    if "slow" in runs:
+        pairs = zip(*(_column(results, "speed") for results in runs["slow"].values()), strict=False)
+        gain = _spread([many / one for one, many in pairs], ".1f")
+        yield f"| Steps a second of 8 players over 1, in a game of {SLOW_GAME_MS} ms a step | {gain} | 6.5 |"
+
+
+def plot(rows: Mapping[str, Row], runs: Runs, path: Path) -> None:
+    figure = Figure((7.5, 0.36 * len(rows) + 1), layout="constrained")
+    axes = figure.add_subplot(xlabel="steps a second, as a multiple of the faster peer's")
+    titles, found = [row.title for row in rows.values()], [ratios(runs[key]) for key in rows]
+    axes.barh(titles, list(map(median, found)), color="#8fb8de", label="median")
+    places = [place for place, each in enumerate(found) for _ in each]
+    axes.plot([ratio for each in found for ratio in each], places, ".", color="#1d4e7e", label="single runs")
+    axes.plot(
+        [row.target for row in rows.values()], titles, "|", color="#c0392b", ms=16, mew=2, label="target"
+    )
+    axes.axvline(1, color="grey", linewidth=1)
+    axes.invert_yaxis()
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def _column(results: Sequence[Result], name: str) -> list[float]:
+    """A target that was never reached counts as infinitely far."""
+    return [math.inf if result[name] is None else result[name] for result in results]
+
+
+def _spread(values: Sequence[float], style: str) -> str:
+    """The median, with the least and the most."""
+    middle, low, high = (format(pick(values), style).replace("inf", "never") for pick in (median, min, max))
+    return middle if low == high else f"{middle} ({low} to {high})"
