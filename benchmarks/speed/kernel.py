@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+import torch
 from torch import nn
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.experience.resident import Resident
 from sparring.experience.table import Experience
 from sparring.fast.choose import choose_ppo_descent
 from sparring.fast.threads import modest_threads
@@ -50,7 +52,9 @@ def step_figures() -> tuple[float, float]:
     for column in (table.observations[0], table.reward, table.continuous):
         column[:] = rng.normal(size=column.shape)
     table.log_prob[:] = -0.5 * (table.continuous**2 + np.log(2 * np.pi))
-    descent = choose_ppo_descent(learner.network, learner.optimizer, learner.loss)
+    descent = choose_ppo_descent(
+        learner.network, learner.optimizer, learner.loss, Resident(torch.device("cpu")), settings
+    )
     given = learner.samples(table), rng.integers(ROWS, size=(STEPS, BATCH, 1)), coefficients_at(0, settings)
     seconds = least_cpu_seconds(lambda: descent(*given)) / STEPS
     # Forward, the weights' gradient, and the input's gradient in all layers but the first.

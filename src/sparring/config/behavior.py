@@ -186,6 +186,9 @@ class BehaviorSettings(Section):
             isinstance(self.hyperparameters, SACHyperparameters) and self.hyperparameters.save_replay_buffer
         )
 
+    def with_hyperparameters(self, **values: Any) -> Self:
+        return self.model_copy(update={"hyperparameters": self.hyperparameters.model_copy(update=values)})
+
     @field_validator("hyperparameters", mode="before")
     @classmethod
     def _validate_for_trainer(cls, written: Any, info: ValidationInfo) -> Hyperparameters:

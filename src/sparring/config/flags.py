@@ -106,7 +106,27 @@ _TRACKING = Group(
     None,
     [Flag("--wandb", "PROJECT", "also send summaries to this Weights & Biases project", key="wandb_project")],
 )
-_GROUPS = (_GAME, _ENGINE, _LOG, _RUN, _DEVICE, _POLICY, _STOPPING, _TRACKING)
+_PRESET = Group(
+    "learning settings",
+    None,
+    [
+        Flag(
+            "--preset",
+            "NAME",
+            "default: as the config says; tuned: chosen from the game's shape, as without a config",
+        )
+    ],
+)
+_CLUSTER = Group(
+    "more machines and GPUs",
+    "cluster_settings",
+    [
+        Flag("--workers", "N", "Ray actors that each play --num-envs copies of the game (default: 0, none)"),
+        Flag("--ray", "ADDRESS", "the Ray cluster to join (default: start one here)", key="ray_address"),
+        Flag("--learners", "N", "processes, one a GPU, that share each gradient step (default: 1)"),
+    ],
+)
+_GROUPS = (_GAME, _ENGINE, _LOG, _RUN, _DEVICE, _POLICY, _STOPPING, _TRACKING, _PRESET, _CLUSTER)
 _WITHOUT_EFFECT = ("torch", "tensorflow")
 # Prefixes that scripts may use, and that later flags would have made ambiguous.
 _KEPT_PREFIXES = {
@@ -114,6 +134,7 @@ _KEPT_PREFIXES = {
     **dict.fromkeys(["--m", "--ma", "--max", "--max-"], "max_lifetime_restarts"),
     **dict.fromkeys(["--ta", "--tar", "--targ", "--targe", "--target", "--target-"], "target_frame_rate"),
 }
+_KEPT_SWITCH_PREFIXES = {"--f": "force", "--l": "load_model"}
 
 
 def add_game_flags(parser: argparse.ArgumentParser) -> None:
@@ -125,13 +146,13 @@ def add_game_flags(parser: argparse.ArgumentParser) -> None:
 def add_run_flags(parser: argparse.ArgumentParser, *, stopping: bool = True) -> None:
     """Add the optional `config` argument and a training run's flags. Those for `stopping` need a game played."""
     parser.add_argument("config", nargs="?", type=Path, help="a YAML configuration; flags override it")
-    for group in (_RUN, *([_STOPPING, _TRACKING] if stopping else []), _POLICY, _DEVICE):
+    for group in (_RUN, *([_PRESET, _STOPPING, _TRACKING, _CLUSTER] if stopping else []), _POLICY, _DEVICE):
         _add_group(parser, group)
     add_game_flags(parser)
     for name in _WITHOUT_EFFECT:
         parser.add_argument(f"--{name}", action="store_true", help=argparse.SUPPRESS)
-    # mlagents-learn reads --f as --force, and --float-image-order would make that prefix ambiguous.
-    parser.add_argument("--f", dest="force", action="store_true", default=None, help=argparse.SUPPRESS)
+    for prefix, key in _KEPT_SWITCH_PREFIXES.items():
+        parser.add_argument(prefix, dest=key, action="store_true", default=None, help=argparse.SUPPRESS)
     for prefix, key in _KEPT_PREFIXES.items():
         parser.add_argument(prefix, dest=key, help=argparse.SUPPRESS)
 

@@ -42,6 +42,12 @@ class OnPolicyHyperparameters(Section):
     """Whether epsilon moves to 0.1 at max_steps. By default as learning_rate_schedule."""
     clip_value_loss: bool = False
     """Also keep value estimates within epsilon of their old values."""
+    normalize_values: bool = False
+    """Train the critic on returns in standard units."""
+    steady_advantages: bool = False
+    """Scale advantages by the widest spread of recent updates, so that a solved game stays solved."""
+    vtrace: bool = False
+    """Correct for steps that older weights played. Always on with workers."""
 
     @model_validator(mode="after")
     def _follow_learning_rate_schedule(self) -> Self:

@@ -24,7 +24,10 @@ logger = logging.getLogger(__name__)
 
 # Keys that ML-Agents does not have, with their defaults, by the section that holds them.
 _OWN_KEYS: dict[str | int, dict[str, Any]] = {
-    "hyperparameters": {"clip_value_loss": False, "n_step": 1},
+    "hyperparameters": {
+        **dict.fromkeys(["clip_value_loss", "normalize_values", "steady_advantages", "vtrace"], False),
+        "n_step": 1,
+    },
     "checkpoint_settings": {"auto_resume": False},
     "self_play": {"favor_hard_opponents": False},
     "gail": {"demo_pairing": "auto", "demo_image_order": "auto"},
@@ -52,7 +55,7 @@ _OWN_KEYS: dict[str | int, dict[str, Any]] = {
         "judged_episodes": 100,
     },
 }
-_OWN_TOP_KEYS = "max_minutes", "wandb_project"  # null by default
+_OWN_TOP_KEYS = "preset", "cluster_settings", "max_minutes", "wandb_project"
 _FOR_EVERY_BEHAVIOR = "target_reward", "plateau_steps"
 
 
@@ -85,7 +88,8 @@ def settings_yaml(settings: RunSettings) -> str:
 
     Keys that ML-Agents lacks are left out while at their defaults, so that it can read the file too.
     """
-    values = settings.model_dump(exclude={key for key in _OWN_TOP_KEYS if getattr(settings, key) is None})
+    unset = {key for key in _OWN_TOP_KEYS if getattr(settings, key) == RunSettings.model_fields[key].default}
+    values = settings.model_dump(exclude=unset)
     values["environment_parameters"] = values["environment_parameters"] or None
     inherited = values["default_settings"]
     values["behaviors"] = {

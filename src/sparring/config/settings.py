@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
@@ -22,9 +22,12 @@ from sparring.config.fields import (
     Section,
     did_you_mean,
 )
+from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.config.parameters import Parameters
+from sparring.config.preset import tuned
 from sparring.config.starcraft import StarCraftSettings
 from sparring.errors import ConfigError
+from sparring.spec import BehaviorSpec
 
 
 def _check_inside_results(run_id: str) -> str:
@@ -148,6 +151,17 @@ class TorchSettings(Section):
     """A PyTorch device such as cpu, cuda or cuda:1; null chooses one."""
 
 
+class ClusterSettings(Section):
+    """More processes, machines and GPUs for one run."""
+
+    workers: Annotated[Count, Field(le=1000)] = 0
+    """Ray actors that each play num_envs copies of the game; 0 plays in this process."""
+    ray_address: Annotated[str, Field(min_length=1)] | None = None
+    """The Ray cluster to join, as HOST:PORT or auto; null starts one on this machine."""
+    learners: Annotated[PositiveCount, Field(le=16)] = 1
+    """Processes on this machine, one a GPU, that share each gradient step."""
+
+
 class RunSettings(Section):
     """A whole configuration. `load_settings` has already merged each behavior over the defaults."""
 
@@ -165,6 +179,10 @@ class RunSettings(Section):
     """Where the run is saved, and what it starts from."""
     torch_settings: TorchSettings = TorchSettings()
     """Where the networks run."""
+    cluster_settings: ClusterSettings = ClusterSettings()
+    """More processes, machines and GPUs."""
+    preset: Literal["default", "tuned"] = "default"
+    """tuned replaces the learning settings by ones chosen from the game's shape."""
     max_minutes: Positive | None = None
     """Save and stop after this long. Each start or resume has the whole of it."""
     wandb_project: Annotated[str, Field(min_length=1)] | None = None
@@ -177,6 +195,15 @@ class RunSettings(Section):
         defaults = self.default_settings and changed(self.default_settings)
         behaviors = {name: changed(behavior) for name, behavior in self.behaviors.items()}
         return self.model_copy(update={"default_settings": defaults, "behaviors": behaviors})
+
+    def in_force(self, name: str, spec: BehaviorSpec) -> BehaviorSettings:
+        """What a behavior trains with: its own settings, as the preset and the workers change them."""
+        own = self.for_behavior(name)
+        if self.preset == "tuned":
+            own = tuned(own, spec)
+        if self.cluster_settings.workers and isinstance(own.hyperparameters, OnPolicyHyperparameters):
+            own = own.with_hyperparameters(vtrace=True)
+        return own
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         """The settings of a behavior that the game reported, named without its team."""

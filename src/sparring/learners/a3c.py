@@ -56,14 +56,8 @@ class A3C:
         hyper, transitions = self._hyper, experience.transitions()
         self.policy.inputs.observe(experience.observations, transitions)
         self.streams.observe(experience, transitions)
-        samples = on_policy.agent_samples(
-            experience,
-            self.network,
-            self._critic_memory,
-            self.streams,
-            hyper.lambd,
-            self._settings.time_horizon,
-        )
+        trace = on_policy.traces(experience, hyper.lambd, self._settings.time_horizon)
+        samples = on_policy.agent_samples(experience, self.network, self._critic_memory, self.streams, trace)
         loss, figures = self.loss(samples)
         progress = step / self._settings.max_steps
         rate = scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)

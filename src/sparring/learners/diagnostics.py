@@ -6,6 +6,7 @@ import torch
 from sparring.experience.samples import Samples
 from sparring.experience.windows import Minibatch
 from sparring.learners.protocol import Metrics
+from sparring.learners.vtrace import present_log_prob
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
 from sparring.steps import Array
@@ -27,9 +28,7 @@ def policy_shift(policy: Policy, samples: Samples, minibatches: Array, epsilon: 
     )
     rows = samples.experience
     batch = Minibatch(np.concatenate(minibatches[:count]), next(policy.parameters()).device)
-    inputs = policy.inputs([batch.steps(sensor) for sensor in rows.observations])
-    now = policy.over_windows(inputs, batch.steps(rows.masks), batch.starts(rows.memory), batch.filled)
-    log_prob = now.log_prob(batch.steps(rows.continuous), batch.steps(rows.discrete)).numpy(force=True)
+    log_prob = present_log_prob(policy, rows, batch)
     active = samples.active[batch.rows]
     log_ratio = np.where(active, log_prob - rows.log_prob[batch.rows], 0).astype(np.float64)
     change = np.expm1(log_ratio)

@@ -10,6 +10,7 @@ from sparring.experience.samples import Coefficients, Samples, active_components
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, settled_steps
 from sparring.learners.protocol import Metrics
+from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory, over_rows
 from sparring.nets.actor_critic import ActorCritic
 from sparring.ops.distributions import ActionDistribution
@@ -27,22 +28,25 @@ def buffer_is_full(table: Table, buffer_size: int, window: int) -> bool:
     return table.transitions >= buffer_size and settled_steps(table.view(), window) >= buffer_size
 
 
+def traces(table: Experience, lambd: float, horizon: int) -> Array:
+    """[N] how far each row trusts later rewards over the critic: `lambd`, and 0 every `horizon` steps."""
+    return np.where((table.age + 1) % horizon == 0, 0.0, lambd)
+
+
 def lambda_returns(
-    table: Experience, values: Array, pay: tuple[Array, Array], outcome: Array, lambd: float, horizon: int
+    table: Experience, values: Array, pay: tuple[Array, Array], outcome: Array, trace: Array
 ) -> Array:
-    """[N, S] returns, cut every `horizon` steps of an episode.
+    """[N, S] returns.
 
     Args:
         table: of N rows.
         values: [N, S] the critic's.
         pay: the rewards and discounts of the table's transitions, from `RewardStreams`.
         outcome: [N] where each transition's future is read, and -1 for other rows.
-        lambd: how far to trust rewards over the critic.
-        horizon: the `time_horizon`.
+        trace: [N] from `traces`.
     """
     rewards, discounts = np.zeros((2, *values.shape), np.float32)
     rewards[outcome >= 0], discounts[outcome >= 0] = pay
-    trace = np.where((table.age + 1) % horizon == 0, 0.0, lambd)
     return values + generalized_advantages(rewards, values, discounts, trace, outcome)
 
 
@@ -59,9 +63,9 @@ def agent_samples(
     network: ActorCritic,
     memory: CriticMemory,
     streams: RewardStreams,
-    lambd: float,
-    horizon: int,
+    trace: Array,
     observations: list[Tensor] | None = None,
+    scales: Scales | None = None,
 ) -> Samples:
     """For agents that each learn alone: value every row, then work out each stream's returns and the advantages.
 
@@ -70,9 +74,10 @@ def agent_samples(
     features = over_rows(network.critic_body.perceive, network.policy, observations or table.observations)
     features, critic_memory = memory.follow(features, table)
     values = network.critic.heads(features).numpy(force=True)
+    values = values if scales is None else scales.as_returns(values)
     transitions = table.transitions()
     pay = streams.for_agents(table, transitions)
-    returns = lambda_returns(table, values, pay, table.successor, lambd, horizon)
+    returns = lambda_returns(table, values, pay, table.successor, trace)
     advantage = policy_advantage(returns, values, transitions)
     active = active_components(network.policy.spec, table.masks, table.discrete)
     return Samples(table, active, advantage, pay[0], returns, values, critic_memory)

@@ -16,7 +16,9 @@ from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibat
 from sparring.fast.choose import choose_device, choose_poca_descent
 from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
+from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory, in_parts, over_rows
+from sparring.learners.vtrace import NO_LAG, Lag, caught_up
 from sparring.nets.flat import FlatAdam
 from sparring.nets.group_critic import GroupCritic
 from sparring.nets.policy import Policy
@@ -30,7 +32,7 @@ _MEMBERS_AT_ONCE = 2048  # keeps the attention in the cache while a table is val
 class POCA:
     """A `Learner`."""
 
-    NOT_CAPTURED = ("_resident",)
+    NOT_CAPTURED = ("_resident", "_scales")
     replay = None
 
     def __init__(
@@ -48,6 +50,7 @@ class POCA:
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
+        self._scales = Scales(self._hyper, len(settings.reward_signals))
         self._tracker = GroupTracker()
         self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
         self._descent = choose_poca_descent(
@@ -66,8 +69,11 @@ class POCA:
         transitions = experience.transitions()
         self.policy.inputs.observe(experience.observations, transitions)
         self.streams.observe(experience, transitions)
-        found = self.samples(experience)
         windows = cut_windows(experience.successor, self._window)
+        experience, lag = (
+            caught_up(self.policy, experience, windows) if self._hyper.vtrace else (experience, NO_LAG)
+        )
+        found = self.samples(experience, lag)
         # Groupmates stay together, so that a minibatch encodes each of them once for all.
         minibatches = shuffled_minibatches(
             windows,
@@ -77,13 +83,16 @@ class POCA:
             found.groups.moment[windows[:, 0]],
         )
         coefficients = on_policy.coefficients_at(step, self._settings)
-        terms = self._descent(found, minibatches, coefficients)
+        scaled = self._scales.applied(found.samples, transitions)
+        targets = found._replace(samples=scaled, baselines=self._scales.as_estimates(found.baselines))
+        terms = self._descent(targets, minibatches, coefficients)
         self.updates += 1
         return {
             **on_policy.update_metrics(terms, coefficients),
             **diagnostics.policy_shift(self.policy, found.samples, minibatches, coefficients.epsilon),
             **diagnostics.explained_variance(found.samples, transitions),
             **diagnostics.gradient_norm(self.optimizer),
+            **lag.metrics(transitions),
             "Losses/Baseline Loss": terms["baseline"],
             **self.streams.tags("Policy/{} Value Estimate", found.samples.values[transitions]),
             **self.streams.tags("Policy/{} Baseline Estimate", found.baselines[transitions]),
@@ -92,7 +101,7 @@ class POCA:
         }
 
     @torch.no_grad()
-    def samples(self, table: Experience) -> GroupSamples:
+    def samples(self, table: Experience, lag: Lag = NO_LAG) -> GroupSamples:
         """Judge every row. The returns bootstrap from the value; the advantage is taken against the baseline."""
         groups = self._tracker.groups(table)
         self.critic.most_members.clamp_(min=groups.members.shape[1])
@@ -100,19 +109,20 @@ class POCA:
         value_features, value_memory = self._value_memory.follow(value_features, table)
         baseline_features, baseline_memory = self._baseline_memory.follow(baseline_features, table)
         values, baselines = (
-            self.critic.judge(features, members).numpy(force=True)
+            self._scales.as_returns(self.critic.judge(features, members).numpy(force=True))
             for features in (value_features, baseline_features)
         )
         transitions = table.transitions()
         over = is_over(table, groups)[groups.outcome[transitions]]
         pay = self.streams.for_outcomes(table, transitions, groups.score[transitions], over)
-        returns = on_policy.lambda_returns(
-            table, values, pay, groups.outcome, self._hyper.lambd, self._settings.time_horizon
+        trace = lag.cut(
+            on_policy.traces(table, self._hyper.lambd, self._settings.time_horizon), groups.outcome
         )
+        returns = on_policy.lambda_returns(table, values, pay, groups.outcome, trace)
         advantage = on_policy.policy_advantage(returns, baselines, transitions)
         active = active_components(self.policy.spec, table.masks, table.discrete)
         samples = Samples(table, active, advantage, pay[0], returns, values, value_memory)
-        return GroupSamples(samples, groups, baselines, baseline_memory)
+        return GroupSamples(lag.weighed(samples), groups, baselines, baseline_memory)
 
     def loss(
         self, found: GroupSamples, batch: Minibatch, coefficients: Coefficients
@@ -151,11 +161,12 @@ class POCA:
 
     def state_dict(self) -> dict[str, Any]:
         own = {"critic": self.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
-        return own | self.streams.state_dict()
+        return own | self._scales.state_dict() | self.streams.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.critic.load_state_dict(state["critic"])
         self.optimizer.load_state_dict(state["optimizer"])
+        self._scales.load_state_dict(state)
         self.streams.load_state_dict(state)
 
     def _table_features(self, table: Experience, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:

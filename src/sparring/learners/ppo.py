@@ -14,7 +14,9 @@ from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibat
 from sparring.fast.choose import choose_device, choose_ppo_descent
 from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
+from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory
+from sparring.learners.vtrace import NO_LAG, Lag, caught_up
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
 from sparring.ops.losses import value_loss
@@ -25,7 +27,7 @@ from sparring.spec import BehaviorSpec
 class PPO:
     """A `Learner`."""
 
-    NOT_CAPTURED = ("_resident",)
+    NOT_CAPTURED = ("_resident", "_scales")
     replay = None
 
     def __init__(
@@ -44,6 +46,7 @@ class PPO:
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
+        self._scales = Scales(self._hyper, len(settings.reward_signals))
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
         self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss, self._resident, settings)
         self.method = self._descent.name
@@ -58,31 +61,35 @@ class PPO:
         transitions = experience.transitions()
         self.policy.inputs.observe(experience.observations, transitions)
         self.streams.observe(experience, transitions)
-        samples = self.samples(experience)
         windows = cut_windows(experience.successor, self._window)
+        experience, lag = (
+            caught_up(self.policy, experience, windows) if self._hyper.vtrace else (experience, NO_LAG)
+        )
+        samples = self.samples(experience, lag)
         minibatches = shuffled_minibatches(windows, self._hyper.batch_size, self._hyper.num_epoch, self._rng)
         coefficients = on_policy.coefficients_at(step, self._settings)
-        terms = self._descent(samples, minibatches, coefficients)
+        terms = self._descent(self._scales.applied(samples, transitions), minibatches, coefficients)
         self.updates += 1
         return {
             **on_policy.update_metrics(terms, coefficients),
             **diagnostics.policy_shift(self.policy, samples, minibatches, coefficients.epsilon),
             **diagnostics.explained_variance(samples, transitions),
             **diagnostics.gradient_norm(self.optimizer),
+            **lag.metrics(transitions),
             **self.streams.tags("Policy/{} Value Estimate", samples.values[transitions]),
             **self.streams.episode_rewards(experience, samples.rewards),
             **self.streams.learn(experience, minibatches),
         }
 
-    def samples(self, table: Experience) -> Samples:
-        return on_policy.agent_samples(
-            table,
-            self.network,
-            self._critic_memory,
-            self.streams,
-            self._hyper.lambd,
-            self._settings.time_horizon,
-            self._resident.observations(table),
+    def samples(self, table: Experience, lag: Lag = NO_LAG) -> Samples:
+        trace = lag.cut(
+            on_policy.traces(table, self._hyper.lambd, self._settings.time_horizon), table.successor
+        )
+        seen = self._resident.observations(table)
+        return lag.weighed(
+            on_policy.agent_samples(
+                table, self.network, self._critic_memory, self.streams, trace, seen, self._scales
+            )
         )
 
     def loss(
@@ -98,9 +105,10 @@ class PPO:
 
     def state_dict(self) -> dict[str, Any]:
         own = {"critic": self.network.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
-        return own | self.streams.state_dict()
+        return own | self._scales.state_dict() | self.streams.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.network.critic.load_state_dict(state["critic"])
         self.optimizer.load_state_dict(state["optimizer"])
+        self._scales.load_state_dict(state)
         self.streams.load_state_dict(state)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from sparring.config.behavior import BehaviorSettings, RewardSettings
+from sparring.config.preset import describe_tuning
 from sparring.errors import ConfigError, GameError
 from sparring.fast.choose import choose_actor
 from sparring.learners.catalog import build_learner
@@ -30,8 +31,10 @@ def enrol(name: str, spec: BehaviorSpec, run: Run, league: League, *, alone: boo
 
     `alone` says that the game has shown no other behavior, and `reserved` how many bytes their replays need.
     """
-    settings = run.settings.for_behavior(name)
+    settings = run.settings.in_force(name, spec)
     logger.info("Preparing %s: %s.", name, spec.describe())
+    if run.settings.preset == "tuned" and not (run.settings.checkpoint_settings.inference or settings.frozen):
+        logger.info("%s", describe_tuning(name, run.settings.for_behavior(name), spec))
     with blaming(name):
         trainee, resumed = _build(name, spec, settings, run, league, alone)
         if trainee.training:

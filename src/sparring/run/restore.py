@@ -74,8 +74,9 @@ def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Ch
     """Load each part of the learner that still fits, and name the others."""
     own, signals = learner.state_dict(), settings.reward_signals
     saved = _learner_parts(own, checkpoint, learner.policy.spec)
-    # A critic's heads stand for the streams in order, which their shapes do not show.
-    candidates = own if list(signals) == list(checkpoint.settings.reward_signals) else own.keys() & signals
+    candidates = (
+        own if _critic_outputs(settings) == _critic_outputs(checkpoint.settings) else own.keys() & signals
+    )
     kept = {key: saved[key] for key in candidates if key in saved and layout(saved[key]) == layout(own[key])}
     learner.load_state_dict(own | kept)
     if fresh := ", ".join(key for key in own if key not in kept):
@@ -83,6 +84,11 @@ def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Ch
         logger.log(
             level, "The checkpoint's policy is kept, but these start afresh, since %s: %s.", why, fresh
         )
+
+
+def _critic_outputs(settings: BehaviorSettings) -> tuple[list[str], bool]:
+    """What a critic's shape does not show: the streams that its heads stand for, and whether in standard units."""
+    return list(settings.reward_signals), getattr(settings.hyperparameters, "normalize_values", False)
 
 
 class Progress(NamedTuple):
@@ -197,7 +203,8 @@ def _learner_parts(own: State, checkpoint: Checkpoint, game: BehaviorSpec) -> St
         return saved
     hidden_units = checkpoint.settings.network_settings.hidden_units
     critics = _CRITICS & own.keys() & saved.keys()
-    return {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
+    units = {"scales": saved["scales"]} if "scales" in saved else {}
+    return units | {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
 
 
 def _why_afresh(checkpoint: Checkpoint) -> tuple[int, str]:
@@ -205,4 +212,7 @@ def _why_afresh(checkpoint: Checkpoint) -> tuple[int, str]:
         return logging.INFO, "ML-Agents wrote it"
     if not checkpoint.learner:
         return logging.INFO, "it holds only a policy"
-    return logging.WARNING, "the game, the trainer, its networks or the reward signals have changed"
+    return (
+        logging.WARNING,
+        "the game, the trainer, its networks, the reward signals or normalize_values have changed",
+    )
