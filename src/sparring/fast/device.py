@@ -50,7 +50,7 @@ class DeviceDescent(Generic[_Samples]):
         self.name = acceleration.describe(resident.device)
         self.repeated: Repeated[list[Tensor]] = Repeated(acceleration.recorder)
         self._rates = torch.zeros(3, device=resident.device)  # A graph would keep plain numbers for good.
-        self._company_shape = np.zeros(3, np.int64)  # the most rows, moments and members so far
+        self._planner = _Planner(resident.device)
         self._moves = 0
         self._terms: list[str] = []
 
@@ -63,7 +63,7 @@ class DeviceDescent(Generic[_Samples]):
         if self._moves != self._resident.moves:
             self._moves = self._resident.moves
             self.repeated.forget()
-        plans = self._plans(samples, minibatches)
+        plans = self._planner.plans(samples, minibatches)
         self._rates.copy_(torch.tensor(coefficients[:3]))
         learning_rate, epsilon, beta = cast("list[float]", self._rates.unbind())
         rates = coefficients._replace(epsilon=epsilon, beta=beta)
@@ -79,21 +79,29 @@ class DeviceDescent(Generic[_Samples]):
             totals = cast("Tensor", sum(self.repeated(step, plan) for plan in plans))
         return dict(zip(self._terms, (totals / len(plans)).tolist(), strict=True))
 
-    def _plans(self, samples: _Samples, minibatches: Array) -> list[list[Tensor]]:
+
+class _Planner:
+    """Lays out which rows each gradient step reads."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._company_shape = np.zeros(3, np.int64)  # the most rows, moments and members so far
+
+    def plans(self, samples: Samples | GroupSamples, minibatches: Array) -> list[list[Tensor]]:
         """The indices of each minibatch, which all go to the device in one piece."""
         plans = [[windows[windows >= 0], windows[:, 0], windows >= 0] for windows in minibatches]
         if isinstance(samples, GroupSamples):
             companies = self._alike([Company.of(samples.groups, plan[0]) for plan in plans])
             plans = [[*plan, *company] for plan, company in zip(plans, companies, strict=True)]
         parts = [part.ravel() for plan in plans for part in plan]
-        joined = torch.from_numpy(np.concatenate(parts)).to(self._resident.device)
+        joined = torch.from_numpy(np.concatenate(parts)).to(self._device)
         pieces = iter(joined.split([len(part) for part in parts]))
         return [[next(pieces).view(part.shape) for part in plan] for plan in plans]
 
     def _alike(self, companies: list[Company]) -> list[Company]:
         """Pad them to one shape, which seldom changes. Nothing reads the padding's results."""
-        shapes = [(len(company.rows), *company.members.shape) for company in companies]
-        self._company_shape = np.max([self._company_shape, *shapes], axis=0)
+        shapes = np.array([(len(company.rows), *company.members.shape) for company in companies])
+        self._company_shape = np.maximum(self._company_shape, shapes.max(axis=0))
         padded = []
         for company, (rows, moments, members) in zip(companies, self._company_shape - shapes, strict=True):
             absent = np.pad(company.members, ((0, moments), (0, members)), constant_values=-1)

@@ -51,7 +51,7 @@ class Passes:
     def product(self, weight: Tensor, inputs: Array, to_inputs: bool = True) -> tuple[Array, Back]:
         """`inputs @ weight.T`. Without `to_inputs`, the way back ends at the weight."""
         values, d_weight = self.views(weight)
-        products = products_for(len(inputs), *values.shape, self._bfloat16)
+        products = products_for(len(inputs), len(values), inputs.shape[1], self._bfloat16)
         left, right = products.rows(inputs), products.weights(values)
 
         def back(d_outputs: Array) -> Array | None:

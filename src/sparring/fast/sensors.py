@@ -28,7 +28,9 @@ class TensorInputs:
 
     def __call__(self, observations: list[Array]) -> list[Tensor]:
         sensors = zip(self._scales, self._scalers, observations, strict=True)
-        return [scale(np.require(values, requirements="CW"), scaler) for scale, scaler, values in sensors]
+        return [
+            scale(np.require(values, requirements=["C", "W"]), scaler) for scale, scaler, values in sensors
+        ]
 
 
 def _scaled(values: Array, scaler: nn.Module) -> Tensor:

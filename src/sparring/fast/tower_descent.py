@@ -84,7 +84,8 @@ class TowerDescent:
     ) -> None:
         for job in jobs:
             _run(samples, np.zeros((1, 1), np.int64), coefficients, job)
-        adam(*np.zeros((4, 1), np.float32), 1, 0.0)
+        values, gradients, means, squares = np.zeros((4, 1), np.float32)
+        adam(values, gradients, means, squares, 1, 0.0)
 
 
 def _run(samples: Samples | GroupSamples, windows: Array, coefficients: Coefficients, job: _Job) -> Terms:

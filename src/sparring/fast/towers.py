@@ -53,7 +53,7 @@ class Tower(Protocol):
     modules: list[nn.Module]  # whose parameters lie side by side in the flat buffer
     piece_size: int  # steps, about as many as keep its work in a core's cache
 
-    def __call__(self, passes: Passes, samples: Any, piece: Piece, rates: Coefficients) -> Terms:
+    def __call__(self, passes: Passes, samples: Any, piece: Piece, rates: Coefficients, /) -> Terms:
         """Store the piece's share of the gradient, and return its shares of the loss's terms."""
 
 
