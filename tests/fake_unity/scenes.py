@@ -239,11 +239,47 @@ class Dash:
         return [Record(agent, seen) for agent, seen in enumerate(self._seen)]
 
 
+class Quiz:
+    """Two teams of one behavior, in pairs. Each agent sees which of two answers is right for it, and gives one.
+
+    Whoever alone is right wins 1 from the other.
+    """
+
+    KEYS = "Quiz?team=0", "Quiz?team=1"
+    brains: ClassVar = dict.fromkeys(KEYS, Brain(branches=(2,)))
+
+    def __init__(self, agents=64):
+        self._ids = np.arange(agents).reshape(2, -1)  # [teams, pairs]
+
+    def reset(self, rng):
+        self._rng = rng
+        return Tick(dict(zip(self.KEYS, self._ask(), strict=True)))
+
+    def step(self, actions):
+        right = (np.array([actions[key][1][:, 0] for key in self.KEYS]) == self._answers).astype(float)
+        records = {
+            key: [
+                asked._replace(reward=reward, done=True) for asked, reward in zip(team, rewards, strict=True)
+            ]
+            for key, team, rewards in zip(self.KEYS, self._asked, (right - right[::-1]).tolist(), strict=True)
+        }
+        return Tick({key: records[key] + team for key, team in zip(self.KEYS, self._ask(), strict=True)})
+
+    def _ask(self):
+        self._answers = self._rng.integers(2, size=self._ids.shape)
+        self._asked = [
+            list(map(Record, ids.tolist(), vectors(np.eye(2)[answers])))
+            for ids, answers in zip(self._ids, self._answers, strict=True)
+        ]
+        return self._asked
+
+
 SCENES = {
     "balance": Balance,
     "camera": Camera,
     "choose": Choose,
     "dash": Dash,
     "oddities": Oddities,
+    "quiz": Quiz,
     "teams": Teams,
 }

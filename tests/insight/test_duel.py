@@ -13,6 +13,8 @@ from sparring.insight.duel import Tally, duel
 from sparring.insight.models import Model
 from sparring.steps import Actions
 from tests.envs.python.zoo_games import Spaces
+from tests.fake_unity.client import free_ports
+from tests.fake_unity.launcher import CAN_LAUNCH, write_player
 from tests.tiny_games import quick_settings
 
 
@@ -128,3 +130,24 @@ def test_the_command_plays_a_run_against_its_own_export(tmp_path, capsys):
 
     assert main([*command, "--min-reward=0.5"]) == 3
     assert f"{result['wins']} won, 0 drawn, {result['losses']} lost" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
+def test_over_the_unity_protocol_a_trained_model_beats_a_guessing_one_as_either_team(tmp_path, capsys):
+    player = write_player(tmp_path, "--scene=quiz")
+
+    def train(name, steps):
+        settings = quick_settings(steps) | {"env_settings": {"base_port": free_ports()}}
+        return sparring.train(player, settings, run_id=name, results_dir=tmp_path, seed=1, verbose=False)
+
+    trained, guessing = train("trained", 6000).models["Quiz"], train("guessing", 1).folder
+    game = [f"--env={player}", f"--base-port={free_ports()}", "--seed=1"]
+
+    assert main(["eval", str(trained), "--against", str(guessing), "--episodes=200", "--json", *game]) == 0
+
+    # The guesser is right half of the time, which makes a draw.
+    result = json.loads(capsys.readouterr().out)
+    for tally in result["at_home"], result["away"]:
+        assert sum(tally.values()) == 200
+        assert tally["wins"] == pytest.approx(100, abs=25) and tally["losses"] < 10
+    assert [(side["behavior"], side["team"]) for side in result["sides"]] == [("Quiz", 0), ("Quiz", 1)]

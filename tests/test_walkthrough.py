@@ -1,0 +1,56 @@
+"""The commands of docs/walkthrough.md, as they stand there. The fake player is the page's game."""
+
+import json
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from sparring.cli.main import main
+from tests.fake_unity.client import free_ports
+from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+
+PAGE = Path(__file__).parents[1] / "docs" / "walkthrough.md"
+
+pytestmark = pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
+
+
+def blocks(language):
+    """The lines of the page's code blocks in that language."""
+    found = re.findall(
+        rf"^```{language}\n(.*?)^```", PAGE.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
+    return "".join(found).splitlines()
+
+
+def run(line):
+    program, *arguments = shlex.split(line)
+    if program != "sparring":
+        return subprocess.run([program, *arguments]).returncode
+    repeatable = ["--seed=1", f"--base-port={free_ports()}"] if "--env" in arguments else []
+    return main([*arguments, *repeatable])
+
+
+def without_figures(text):
+    return re.sub(r"\d[\d,.]*", "N", text)
+
+
+def test_the_pages_commands_ship_a_model_that_has_learned(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("Assets").mkdir()
+    write_player("Builds", "--scene=choose", "--agents=96", "--report=score.json", name="Game")
+
+    output, scores = "", {}
+    for line in blocks("sh"):
+        assert run(line) == 0, line
+        output += "".join(capsys.readouterr())
+        episodes = json.loads(Path("score.json").read_text(encoding="utf-8"))["episodes"]
+        scores[line.split()[1]] = sum(earned for *_, earned in episodes) / len(episodes)
+
+    # By the game's own count, which the trainer has no hand in.
+    assert scores["doctor"] < 0.5 and scores["eval"] > 0.85
+    assert "WARNING" not in output
+    assert "Choose" in Path("report.html").read_text(encoding="utf-8")
+    assert set(map(without_figures, blocks("text"))) <= set(without_figures(output).splitlines())
