@@ -20,6 +20,8 @@ from sparring.fast.lstm import fused_unroll
 from sparring.fast.plain import has_images, is_dense, is_plain, suits_kernels
 from sparring.fast.products import is_large, processor_has_bfloat16
 from sparring.fast.protocols import Actor, Descent, SamplesT_contra, SoftDescent
+from sparring.fast.ranks import Ranks
+from sparring.fast.shared import SharedDescent, SharedSAC
 from sparring.fast.threads import Crew, useful_threads
 from sparring.fast.tower_descent import TowerDescent
 from sparring.fast.towers import ActorTower, CriticTower, GroupTower, Tower
@@ -41,6 +43,25 @@ def choose_device(policy: Policy, requested: str | None) -> torch.device:
         return usable_device(requested)
     small = is_plain(policy) or (is_dense(policy.body) and policy.body.stack.width < _WIDE)
     return torch.device("cuda" if not small and torch.cuda.is_available() else "cpu")
+
+
+def choose_devices(learners: int, requested: str | None) -> list[torch.device]:
+    """One for each rank: GPUs in a row from the one asked for, or else the CPU for all."""
+    first = usable_device(requested or ("cuda" if torch.cuda.is_available() else "cpu"))
+    if first.type == "cpu":
+        return [first] * learners
+    if first.type != "cuda" or not torch.distributed.is_nccl_available():
+        raise ConfigError(
+            f"Several learners cannot share the device {first}: that takes CUDA and NCCL, which PyTorch has on "
+            "Linux only. Pass --learners 1, or --torch-device cpu."
+        )
+    start, count = first.index or 0, torch.cuda.device_count()
+    if start + learners > count:
+        raise ConfigError(
+            f"--learners {learners} needs the GPUs cuda:{start} to cuda:{start + learners - 1}, but PyTorch sees "
+            f"{count}. Lower --learners, or check CUDA_VISIBLE_DEVICES."
+        )
+    return [torch.device("cuda", start + rank) for rank in range(learners)]
 
 
 def usable_device(name: str) -> torch.device:
@@ -71,9 +92,12 @@ def choose_ppo_descent(
     loss: Loss[Samples],
     resident: Resident,
     settings: BehaviorSettings,
+    ranks: Ranks | None = None,
 ) -> Descent[Samples]:
     """The fastest way to minimise PPO's `loss`."""
     policy, critic = network.policy, network.critic
+    if ranks is not None:
+        return SharedDescent(loss, optimizer, resident, _shared_acceleration(policy, settings), ranks)
     if not _is_on_cpu(policy):
         return DeviceDescent(loss, optimizer, resident, _acceleration(policy, settings))
     if not suits_kernels(policy):
@@ -94,8 +118,11 @@ def choose_poca_descent(
     loss: Loss[GroupSamples],
     resident: Resident,
     settings: BehaviorSettings,
+    ranks: Ranks | None = None,
 ) -> Descent[GroupSamples]:
     """The fastest way to minimise POCA's `loss`."""
+    if ranks is not None:
+        return SharedDescent(loss, optimizer, resident, _shared_acceleration(policy, settings), ranks)
     if not _is_on_cpu(policy):
         return DeviceDescent(loss, optimizer, resident, _acceleration(policy, settings))
     if not suits_kernels(policy):
@@ -104,9 +131,13 @@ def choose_poca_descent(
     return _tower_descent(towers, policy, optimizer, _rounds_on_cpu(policy, settings))
 
 
-def choose_sac_descent(networks: SoftNetworks, step: SoftStep, settings: BehaviorSettings) -> SoftDescent:
+def choose_sac_descent(
+    networks: SoftNetworks, step: SoftStep, settings: BehaviorSettings, ranks: Ranks | None = None
+) -> SoftDescent:
     """The fastest way to take SAC's `step`."""
     policy = networks.policy
+    if ranks is not None:
+        return SharedSAC(step, networks, _shared_acceleration(policy, settings), ranks)
     if not _is_on_cpu(policy):
         return DeviceSAC(step, list(networks.optimizers.values()), _acceleration(policy, settings))
     if is_plain(policy) and suits_kernels(policy):
@@ -150,6 +181,11 @@ def _acceleration(policy: Policy, settings: BehaviorSettings) -> Acceleration:
     graphs = not (policy.memory_size or settings.threaded)
     native = torch.cuda.get_device_capability(device)[0] >= _FIRST_CUDA_WITH_BFLOAT16
     return Acceleration(CudaRecorder(device) if graphs else None, native and _may_round(policy, settings))
+
+
+def _shared_acceleration(policy: Policy, settings: BehaviorSettings) -> Acceleration:
+    """A step that waits for other processes cannot be recorded."""
+    return _acceleration(policy, settings)._replace(recorder=None)
 
 
 def _rounds_on_cpu(policy: Policy, settings: BehaviorSettings) -> bool:

@@ -13,7 +13,7 @@ from sparring.experience.replay import Replayed
 from sparring.experience.resident import Resident
 from sparring.experience.samples import Coefficients, GroupSamples, Samples
 from sparring.experience.windows import Minibatch
-from sparring.fast.eager import Loss
+from sparring.fast.eager import Loss, reported
 from sparring.fast.eager_sac import SoftBatch, SoftStep
 from sparring.fast.graphs import Recorder, Repeated
 from sparring.fast.products import LargeLayersInBfloat16
@@ -57,9 +57,7 @@ class DeviceDescent(Generic[_Samples]):
     def __call__(self, samples: _Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
         if not len(minibatches):
             return {}
-        columns = {
-            id(column): self._resident.hold(name, column) for name, column in _columns(samples).items()
-        }
+        columns = _held(samples, self._resident)
         if self._moves != self._resident.moves:
             self._moves = self._resident.moves
             self.repeated.forget()
@@ -73,7 +71,7 @@ class DeviceDescent(Generic[_Samples]):
                 loss, terms = self._loss(samples, _ResidentMinibatch(columns, *plan), rates)
             self._optimizer.descend(loss, learning_rate)
             self._terms = list(terms)
-            return torch.stack([term.detach() for term in terms.values()])
+            return torch.stack(list(reported(terms).values()))
 
         with self._optimizer.without_waiting():
             totals = cast("Tensor", sum(self.repeated(step, plan) for plan in plans))
@@ -149,6 +147,18 @@ class _ResidentMinibatch(Minibatch):
     def company(self, groups: Groups) -> tuple[Minibatch, Tensor, Tensor, Tensor]:
         rows, members, moment, own = self._company
         return _ResidentMinibatch(self._columns, rows, rows, self.filled), members, moment, own
+
+
+def resident_minibatches(
+    samples: Samples | GroupSamples, minibatches: Array, resident: Resident
+) -> list[Minibatch]:
+    """Upload the samples and the indices of [minibatches, W, L] windows, for steps that no graph records."""
+    columns, plans = _held(samples, resident), _Planner(resident.device).plans(samples, minibatches)
+    return [_ResidentMinibatch(columns, *plan) for plan in plans]
+
+
+def _held(samples: Samples | GroupSamples, resident: Resident) -> dict[int, Tensor]:
+    return {id(column): resident.hold(name, column) for name, column in _columns(samples).items()}
 
 
 def _columns(samples: Samples | GroupSamples) -> dict[str, Array]:

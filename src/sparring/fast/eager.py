@@ -18,6 +18,11 @@ from sparring.steps import Actions, Array
 Loss = Callable[[SamplesT_contra, Minibatch, Coefficients], tuple[Tensor, dict[str, Tensor]]]
 
 
+def reported(terms: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A loss's terms as they are averaged over steps. As in ML-Agents, the policy's counts by its size."""
+    return {name: (term.abs() if name == "policy" else term).detach() for name, term in terms.items()}
+
+
 class EagerActor:
     """An `Actor` that calls the policy."""
 
@@ -56,6 +61,6 @@ class EagerDescent(Generic[SamplesT_contra]):
             loss, terms = self._loss(samples, Minibatch(windows, self._optimizer.values.device), coefficients)
             self._optimizer.descend(loss, coefficients.learning_rate)
             means = {
-                name: means.get(name, 0) + term.detach() / len(minibatches) for name, term in terms.items()
+                name: means.get(name, 0) + term / len(minibatches) for name, term in reported(terms).items()
             }
         return {name: mean.item() for name, mean in means.items()}

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.fast.ranks import Ranks
 from sparring.learners.a3c import A3C
 from sparring.learners.cloning import Cloning
 from sparring.learners.poca import POCA
@@ -17,7 +18,13 @@ _LEARNERS: dict[str, Callable[..., Learner]] = {"ppo": PPO, "poca": POCA, "sac":
 
 
 def build_learner(
-    spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
+    spec: BehaviorSpec,
+    settings: BehaviorSettings,
+    device: str | None,
+    rng: np.random.Generator,
+    ranks: Ranks | None = None,
 ) -> Learner:
-    learner = _LEARNERS[settings.trainer_type](spec, settings, device, rng)
+    """With `ranks`, which A3C does not take, its gradient steps are shared among them."""
+    shared = () if ranks is None else (ranks,)
+    learner = _LEARNERS[settings.trainer_type](spec, settings, device, rng, *shared)
     return learner if settings.behavioral_cloning is None else Cloning(learner, settings, rng)

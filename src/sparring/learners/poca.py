@@ -14,6 +14,7 @@ from sparring.experience.samples import Coefficients, GroupSamples, Samples, act
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_device, choose_poca_descent
+from sparring.fast.ranks import Ranks
 from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
@@ -36,7 +37,12 @@ class POCA:
     replay = None
 
     def __init__(
-        self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
+        self,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        device: str | None,
+        rng: np.random.Generator,
+        ranks: Ranks | None = None,
     ) -> None:
         assert isinstance(settings.hyperparameters, POCAHyperparameters)
         self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
@@ -54,7 +60,7 @@ class POCA:
         self._tracker = GroupTracker()
         self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
         self._descent = choose_poca_descent(
-            self.policy, self.critic, self.optimizer, self.loss, self._resident, settings
+            self.policy, self.critic, self.optimizer, self.loss, self._resident, settings, ranks
         )
         self.method = self._descent.name
         rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
@@ -141,7 +147,7 @@ class POCA:
         )
         baseline = value_loss(baselines, batch.steps(found.baselines), returns, epsilon)
         total = policy + 0.5 * (value + 0.5 * baseline) - coefficients.beta * entropy
-        return total, {"policy": policy.abs(), "value": value, "baseline": baseline, "entropy": entropy}
+        return total, {"policy": policy, "value": value, "baseline": baseline, "entropy": entropy}
 
     def estimates(self, found: GroupSamples, batch: Minibatch) -> tuple[Tensor, Tensor]:
         """[N, S] values and baselines at a minibatch's steps."""

@@ -12,6 +12,7 @@ from sparring.experience.samples import Coefficients, Samples
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_device, choose_ppo_descent
+from sparring.fast.ranks import Ranks
 from sparring.learners import diagnostics, on_policy
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
@@ -31,7 +32,12 @@ class PPO:
     replay = None
 
     def __init__(
-        self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
+        self,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        device: str | None,
+        rng: np.random.Generator,
+        ranks: Ranks | None = None,
     ) -> None:
         assert isinstance(settings.hyperparameters, PPOHyperparameters)
         self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
@@ -48,7 +54,9 @@ class PPO:
         self.updates = 0
         self._scales = Scales(self._hyper, len(settings.reward_signals))
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
-        self._descent = choose_ppo_descent(self.network, self.optimizer, self.loss, self._resident, settings)
+        self._descent = choose_ppo_descent(
+            self.network, self.optimizer, self.loss, self._resident, settings, ranks
+        )
         self.method = self._descent.name
         rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
         no_minibatches = cut_windows(rehearsal.successor, self._window)[None][:0]
@@ -101,7 +109,7 @@ class PPO:
         clip = coefficients.epsilon if coefficients.clip_values else None
         value = value_loss(values, batch.steps(samples.values), batch.steps(samples.returns), clip)
         total = policy + 0.5 * value - coefficients.beta * entropy
-        return total, {"policy": policy.abs(), "value": value, "entropy": entropy}
+        return total, {"policy": policy, "value": value, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Any]:
         own = {"critic": self.network.critic.state_dict(), "optimizer": self.optimizer.state_dict()}

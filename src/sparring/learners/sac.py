@@ -15,6 +15,7 @@ from sparring.experience.replay import Replay, Replayed, transitions_in
 from sparring.experience.table import Experience, Table
 from sparring.fast.choose import choose_device, choose_sac_descent
 from sparring.fast.eager_sac import SoftBatch
+from sparring.fast.ranks import Ranks
 from sparring.learners.protocol import Metrics
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
@@ -33,7 +34,12 @@ class SAC:
     NOT_CAPTURED = ("networks", "_descent", "_tags")
 
     def __init__(
-        self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
+        self,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        device: str | None,
+        rng: np.random.Generator,
+        ranks: Ranks | None = None,
     ) -> None:
         assert isinstance(settings.hyperparameters, SACHyperparameters)
         self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
@@ -48,7 +54,7 @@ class SAC:
         target = Target(self.critics, self._optimizers["critics"], self._hyper.tau)
         self.target = target.network
         self.networks = SoftNetworks(self.policy, self.critics, target, self._optimizers)
-        self._descent = choose_sac_descent(self.networks, self.step, settings)
+        self._descent = choose_sac_descent(self.networks, self.step, settings, ranks)
         self.method = self._descent.name
         self.replay = Replay(spec, self.policy.memory_size, self._hyper.buffer_size)
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)

@@ -1,7 +1,7 @@
 """Adam over one flat buffer, which PyTorch and the fused kernels both update in place."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -49,6 +49,8 @@ class FlatAdam:
         self.steps = self.skipped = 0
         self._tally = first.new_zeros(2, dtype=torch.int64)  # those two, for `without_waiting`
         self._waits = True
+        # Turns the gradients, in place, into those of all the processes that share a step.
+        self.pool: Callable[[Tensor], None] | None = None
         self._gradient_views = list(self._by_name(self.gradients).values())
         for parameter, view in zip(self._parameters, self._by_name(self.values).values(), strict=True):
             assert not shared or parameter.data_ptr() == view.data_ptr()
@@ -59,6 +61,8 @@ class FlatAdam:
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         for view, gradient in zip(self._gradient_views, gradients, strict=True):
             view.copy_(gradient)
+        if self.pool is not None:
+            self.pool(self.gradients)
         if not self._waits:
             self._step_on_device(learning_rate, max_norm)
             return

@@ -15,6 +15,7 @@ from sparring.run.archive import try_export
 from sparring.run.background import Background
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
+from sparring.run.followers import build_shared_learner
 from sparring.run.league import League
 from sparring.run.opponents import Opponents
 from sparring.run.replay_file import load_replay
@@ -70,9 +71,12 @@ def _build(
     """Also returns the checkpoint, if the behavior resumes from it."""
     rng, inference = seed_behavior(name, run.seed), run.settings.checkpoint_settings.inference
     learns = not (inference or settings.frozen)
-    learner = build_learner(
-        spec, _for_acting(settings) if inference else settings, run.settings.torch_settings.device, rng
-    )
+    if learns and run.ranks is not None:
+        learner = build_shared_learner(spec, settings, rng, run.ranks)
+    else:
+        learner = build_learner(
+            spec, _for_acting(settings) if inference else settings, run.settings.torch_settings.device, rng
+        )
     start = load_start(name, learner.policy, settings, run, alone=alone)
     if start is not None and not inference:
         restore_learner(learner, settings, start.checkpoint)

@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any, Self
 
 # SIGBREAK is Ctrl-Break on Windows. SIGHUP is a terminal being closed.
-_SIGNALS = [
+SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP") if hasattr(signal, name)
 ]
 
@@ -24,7 +24,7 @@ class Interrupts:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # No other may handle signals.
             # A signal that is ignored, as under nohup, stays so.
-            heeded = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+            heeded = [number for number in SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
             self._earlier = {number: signal.signal(number, self._handle) for number in heeded}
         return self
 

@@ -11,6 +11,7 @@ import torch
 
 from sparring.config.settings import RunSettings
 from sparring.fast.choose import usable_device
+from sparring.fast.ranks import Ranks
 from sparring.run.checkpoint import ImportedCheckpoint, read_checkpoint
 from sparring.run.folder import RunFolder, claim_folder, sole_use
 from sparring.run.mlagents.preserve import preserve_their_run
@@ -24,6 +25,7 @@ class Run:
     seed: int
     folder: RunFolder
     source: RunFolder | None  # the run that `initialize_from` names
+    ranks: Ranks | None = None  # with several learners
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from sparring.errors import GameClosed
 from sparring.fast.threads import modest_threads
 from sparring.run.a3c.coordinator import Coordinator, worker_count
 from sparring.run.folder import RunFolder
+from sparring.run.followers import followers
 from sparring.run.interrupts import Interrupts
 from sparring.run.loop import play
 from sparring.run.quarantine import Quarantined
@@ -44,8 +45,8 @@ def run_training(
     """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved."""
     timers = Timers()
     require_wandb(settings)
-    with begin_run(settings) as run:
-        return _train(run, timers, live, factory, go_on)
+    with followers(settings) as ranks, begin_run(settings) as run:
+        return _train(replace(run, ranks=ranks), timers, live, factory, go_on)
 
 
 def _train(
