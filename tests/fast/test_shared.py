@@ -8,13 +8,14 @@ from torch import nn
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.fast import shared
+from sparring.fast.copy_actor import CopyActor
 from sparring.learners.catalog import build_learner
 from sparring.run.followers import build_shared_learner, followers
 from sparring.spec import BehaviorSpec
 from tests.fast.test_device import MEMORY, SEEING, tables
-from tests.lives import HYBRID
+from tests.lives import HYBRID, random_steps
 
-# Nothing is allowed in a tenth of its rows, whose one component is then inactive.
+# Nothing is allowed in about a tenth of its rows, whose one component is then inactive.
 MASKED = BehaviorSpec(HYBRID.sensors, continuous=0, branches=(2,))
 
 
@@ -81,6 +82,19 @@ def test_several_learners_equal_one_on_the_joined_batch(ranks, trainer, spec, ne
 def test_reward_models_and_frozen_layers_change_nothing_about_that(ranks, trainer):
     encoders = {"encoders": {"a": {"module": f"{__name__}:Pretrained"}}}
     assert_same_as_alone(ranks, HYBRID, trainer, encoders, reward_signals={"extrinsic": {}, "rnd": {}})
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "sac"])
+def test_the_copy_that_acts_for_a_gpu_notices_a_shared_update(ranks, trainer):
+    learner = build(ranks, HYBRID, trainer, {"normalize": False}, 16, {})
+    actor = CopyActor(learner.policy, True, np.random.default_rng(0))
+    steps = random_steps(HYBRID, np.random.default_rng(1), range(9))
+    arguments = steps.observations, steps.masks, np.zeros((9, 0), np.float32)
+    before = actor(*arguments).continuous
+
+    learner.learn(*tables(HYBRID, [16]), step=0)
+
+    assert abs(actor(*arguments).continuous - before).max() > 1e-4
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])

@@ -1,7 +1,7 @@
 """Learning on a GPU. From an update's first gradient step to its last, the host never waits for the device."""
 
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -122,9 +122,7 @@ class DeviceSAC:
                 return self._step(batch, cast("float", self._rate)).detach()
 
         self._rate.fill_(learning_rate)
-        with ExitStack() as stack:
-            for optimizer in self._optimizers:
-                stack.enter_context(optimizer.without_waiting())
+        with without_waiting(self._optimizers):
             totals = sum(self.repeated(step, SoftBatch.gather(draw, self._rate.device)) for draw in draws)
         return cast("Tensor", totals).tolist()
 
@@ -147,6 +145,15 @@ class _ResidentMinibatch(Minibatch):
     def company(self, groups: Groups) -> tuple[Minibatch, Tensor, Tensor, Tensor]:
         rows, members, moment, own = self._company
         return _ResidentMinibatch(self._columns, rows, rows, self.filled), members, moment, own
+
+
+@contextmanager
+def without_waiting(optimizers: list[FlatAdam]) -> Iterator[None]:
+    """`FlatAdam.without_waiting` for all of them."""
+    with ExitStack() as stack:
+        for optimizer in optimizers:
+            stack.enter_context(optimizer.without_waiting())
+        yield
 
 
 def resident_minibatches(

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from sparring.experience.replay import Replayed
 from sparring.experience.resident import Resident
 from sparring.experience.samples import Coefficients, GroupSamples, Samples
-from sparring.fast.device import Acceleration, resident_minibatches
+from sparring.fast.device import Acceleration, resident_minibatches, without_waiting
 from sparring.fast.eager import Loss, reported
 from sparring.fast.eager_sac import SoftBatch, SoftStep
 from sparring.fast.ranks import Ranks
@@ -57,9 +57,8 @@ class SharedDescent(Generic[_Samples]):
     def __call__(self, samples: _Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
         if not len(minibatches):
             return {}
-        with self._ranks.leading(
-            JoinIn(self._routine, (self._untrained.news(), samples, minibatches, coefficients))
-        ):
+        order = JoinIn(self._routine, (self._untrained.news(), samples, minibatches, coefficients))
+        with self._ranks.leading(order), self._optimizer.without_waiting():
             return self._descend(samples, minibatches, coefficients)
 
     def _join_in(self, untrained: list[Tensor], *update: Any) -> None:
@@ -99,21 +98,23 @@ class SharedSAC:
         self, step: SoftStep, networks: SoftNetworks, acceleration: Acceleration, ranks: Ranks
     ) -> None:
         self._step, self._acceleration = step, acceleration
-        self._weights = [*(each.values for each in networks.optimizers.values()), networks.target.values]
+        self._optimizers = list(networks.optimizers.values())
+        self._weights = [*(each.values for each in self._optimizers), networks.target.values]
         self._untrained = _Untrained([networks.policy, networks.critics, networks.target.network])
         self._share = 0.0  # of the current draw's steps. Each of SAC's losses is a mean over them.
         self._ranks, self._routine = ranks, len(ranks.routines)
         ranks.routines.append(self._join_in)
-        for optimizer in networks.optimizers.values():
+        for optimizer in self._optimizers:
             optimizer.pool = self._pool
         self.name = f"{acceleration.describe(ranks.device)}, as one of {ranks.size} learners"
 
     def __call__(self, draws: Iterable[Replayed], learning_rate: float) -> list[float]:
         size, sums = self._ranks.size, torch.zeros((), device=self._ranks.device)
-        for draw in draws:
-            with self._ranks.leading(JoinIn(self._routine, (self._untrained.news(), learning_rate))):
+        with without_waiting(self._optimizers):
+            for draw in draws:
                 parts = [_part_of_draw(draw, rank, size) for rank in range(size)]
-                sums = sums + self._descend(parts, learning_rate)
+                with self._ranks.leading(JoinIn(self._routine, (self._untrained.news(), learning_rate))):
+                    sums = sums + self._descend(parts, learning_rate)
         return sums.tolist()
 
     def _join_in(self, untrained: list[Tensor], learning_rate: float) -> None:

@@ -75,9 +75,9 @@ def followers(settings: RunSettings) -> Iterator[Ranks | None]:
             yield _meet(0, devices, store)
         except LostContact as error:
             causes = [cause for follower in others if (cause := follower.cause_of_death())]
+            what = " ".join(causes) or f"The other learners do not answer ({error})."
             raise SparringError(
-                f"{' '.join(causes) or f'The other learners do not answer: {error}'} "
-                "The run has been saved. Go on with --resume, and any number of --learners."
+                f"{what} What was learned has been saved. Go on with --resume, and any number of --learners."
             ) from error
 
 
