@@ -77,7 +77,8 @@ def test_threaded_behaviors_take_turns_and_a_learners_death_saves_them_all(play,
 
 
 @ON_POSIX
-@pytest.mark.parametrize("stop", ["Ctrl-C", pytest.param("kill", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("stop", ["Ctrl-C", "kill"])
 def test_only_loopback_is_used_and_no_process_outlives_the_run(tmp_path, stop):
     config = tmp_path / "config.yaml"
     config.write_text(
