@@ -34,7 +34,7 @@ def run(line):
 
 
 def without_figures(text):
-    return re.sub(r"\d[\d,.]*", "N", text)
+    return re.sub(r"[-+]?\d[\d,.]*", "N", text)
 
 
 def test_the_pages_commands_ship_a_model_that_has_learned(tmp_path, monkeypatch, capsys):

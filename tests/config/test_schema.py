@@ -100,3 +100,8 @@ def test_typos_and_wrong_values_fail_as_they_do_in_training(text):
         load_settings(yaml.load(text, _Loader))
 
     assert complaints(text)
+
+
+def test_a_file_that_cannot_be_written_is_a_wrong_flag(tmp_path, capsys):
+    assert main(["schema", "-o", str(tmp_path / "no" / "such.json")]) == 2
+    assert "Choose another --output" in capsys.readouterr().err

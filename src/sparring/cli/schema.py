@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from sparring.errors import ConfigError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write it there instead")
@@ -14,5 +16,10 @@ def run(arguments: argparse.Namespace) -> None:
 
     if arguments.output is None:
         sys.stdout.write(schema_text())
-    else:
+        return
+    try:
         arguments.output.write_bytes(schema_text().encode())
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {arguments.output}: {error.strerror}. Choose another --output."
+        ) from error

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import sparring
+from sparring.envs.builtin.catalog import builtin_config
 from sparring.run.health.findings import read_findings
 from tests.broken_games import Fetch, Lottery
 from tests.tiny_games import quick_settings
@@ -74,6 +75,14 @@ def test_a_game_that_is_solved_raises_no_alarm_and_neither_does_going_on_with_it
 
     assert warned(Fetch, solving(20_000)) == []
     assert warned(Fetch, solving(32_000), resume=True) == []
+
+
+def test_a_rise_that_is_small_beside_the_spread_of_the_episodes_is_a_rise(warned):
+    """From 0.44 to 0.63, the most there is, with a deviation of 0.5. The first 50 episodes happen to earn 0.53."""
+    settings = builtin_config("Drawbridge")
+    settings["behaviors"]["Drawbridge"]["max_steps"] = 22_000
+
+    assert warned("builtin:Drawbridge", settings) == []
 
 
 def test_self_play_raises_no_alarm_for_a_reward_that_sums_to_zero(warned):

@@ -86,7 +86,7 @@ def _first_decision_reward(seen: Evidence) -> Iterator[Finding]:
             "first-decision-reward",
             "note",
             "A reward arrives with an episode's first decision. It follows no action, so it is not counted.",
-            f"It did so in {seen.first_decision_rewards:,} episodes.",
+            f"It did so in {seen.first_decision_rewards:,} of the episodes.",
             "That is harmless for a reward given on every tick. If it is meant for the episode before, call "
             "AddReward before EndEpisode, not after.",
         )

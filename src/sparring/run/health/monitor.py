@@ -12,7 +12,7 @@ from sparring.run.health.episodes import check_episodes
 from sparring.run.health.evidence import STRIDE, Evidence, note_mixed_groups
 from sparring.run.health.findings import FILE_NAME, Finding, append_finding, read_findings
 from sparring.run.health.progress import Progress
-from sparring.run.health.sensors import check_sensors, not_finite
+from sparring.run.health.sensors import ENOUGH_ROWS, check_sensors, not_finite
 from sparring.run.health.teams import check_missing_teams, check_teams
 from sparring.run.league import League
 from sparring.run.reporting.logfiles import WriteGuard
@@ -23,7 +23,7 @@ from sparring.steps import Report
 logger = logging.getLogger(__name__)
 
 _EARLY_REPORTS = 64  # all of these are looked at, and after them one in `STRIDE`
-_PLENTY, _LATE_STRIDE = 1000, 499  # With so many records of each behavior, one report in so many will do.
+_LATE_STRIDE = 499  # once every check has enough records of each behavior
 _PATIENCE = 2048  # reports after which a team, group or statistic that has not come is taken to be missing
 _REWARD_PATIENCE = 16_000  # decisions, likewise for a reward
 _FIRST_REVIEW = 2000  # decisions; each later review comes after twice as many
@@ -115,7 +115,7 @@ class Monitor:
             self._evidence[name].see(steps)
         note_mixed_groups(report.steps, self._evidence)
         if self._stride > 1:
-            plenty = all(seen.rows >= _PLENTY for seen in self._evidence.values())
+            plenty = all(seen.deciding_rows >= ENOUGH_ROWS for seen in self._evidence.values())
             self._stride = _LATE_STRIDE if plenty and self._reports > _PATIENCE else STRIDE
 
     def _review(self, patient: _Patient, decisions: int) -> None:

@@ -7,6 +7,7 @@ while the reward is no better than an untrained policy's.
 import math
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -20,7 +21,11 @@ from sparring.steps import Array
 
 ENTROPY, EXPLAINED_VARIANCE = "Policy/Entropy", "Policy/Explained Variance"
 
-_FIRST_EPISODES, _RECENT_EPISODES, _FEWEST_EPISODES = 50, 200, 20
+# The first so many episodes are compared with the last so many. A quick rise shows only against the very first
+# ones, and one that is small beside the episodes' spread only in large samples.
+_SAMPLES = {50: 200, 200: 800, 800: 3200}
+_VERY_FIRST, _LAST_EARLY = min(_SAMPLES), max(_SAMPLES)
+_FEWEST_EPISODES = 20
 _UPDATES = 10  # that are judged together
 _STANDARD_ERRORS = 2  # by which the reward has to rise
 _ELO_GAIN = 10
@@ -35,8 +40,8 @@ class Progress:
     def __init__(self, settings: BehaviorSettings) -> None:
         self._settings = settings
         # The first to *begin*: the first to end would be the short ones.
-        self._first: list[float] = []
-        self._recent: deque[float] = deque(maxlen=_RECENT_EPISODES)
+        self._first: dict[int, list[float]] = {early: [] for early in _SAMPLES}
+        self._recent: deque[float] = deque(maxlen=max(_SAMPLES.values()))
         self._updates: deque[Metrics] = deque(maxlen=_UPDATES)
         explores = len(settings.reward_signals) > 1  # Such a run is expected to earn nothing for long.
         share, latest = (0.9, 5 * _LATEST) if explores else (0.5, _LATEST)
@@ -45,7 +50,11 @@ class Progress:
     def add_episodes(self, ended: Episodes) -> None:
         columns = ended.returns.tolist(), ended.group_returns.tolist(), ended.births.tolist()
         for own, group, birth in zip(*columns, strict=True):
-            (self._first if birth < _FIRST_EPISODES else self._recent).append(own + group)
+            for early, first in self._first.items() if birth < _LAST_EARLY else ():
+                if birth < early:
+                    first.append(own + group)
+            if birth >= _VERY_FIRST:
+                self._recent.append(own + group)
 
     def add_update(self, metrics: Metrics) -> None:
         """Any sample of the updates will do. One that is given again is ignored."""
@@ -53,12 +62,15 @@ class Progress:
             self._updates.append(metrics)
 
     def check(self, seen: Evidence, step: int) -> Iterator[Finding]:
-        first, recent = np.array(self._first), np.array(self._recent)
-        if len(self._updates) < _UPDATES or min(len(first), len(recent)) < _FEWEST_EPISODES:
+        if len(self._updates) < _UPDATES or "extrinsic" not in self._settings.reward_signals:
             return
-        if "extrinsic" not in self._settings.reward_signals or is_higher(recent, first, _STANDARD_ERRORS):
+        collapse = list(self._collapse(seen))
+        if not collapse and step < self._patience:
             return
-        yield from self._collapse(seen)
+        first, recent = self._sample(_VERY_FIRST)
+        if min(len(first), len(recent)) < _FEWEST_EPISODES or self._has_risen():
+            return
+        yield from collapse
         if step >= self._patience:
             yield from self._idle_critic()
             yield Finding(
@@ -75,6 +87,14 @@ class Progress:
         """For self-play, where the reward says nothing: the opponent improves too."""
         if len(self._updates) == _UPDATES and elo_gain < _ELO_GAIN:
             yield from self._collapse(seen)
+
+    def _has_risen(self) -> bool:
+        samples = map(self._sample, _SAMPLES)
+        return any(is_higher(recent, first, _STANDARD_ERRORS) for first, recent in samples)
+
+    def _sample(self, early: int) -> tuple[Array, Array]:
+        recent = islice(reversed(self._recent), _SAMPLES[early])
+        return np.array(self._first[early]), np.fromiter(recent, float)
 
     def _collapse(self, seen: Evidence) -> Iterator[Finding]:
         floor = _ENTROPY_LEFT * seen.random_entropy
