@@ -20,6 +20,7 @@ TRUNCATED: Final = 2  # Interrupted, as by a time limit: the future still has a 
 
 # The bits of `Steps.agent` and `Steps.group` from here up number the game within a pool.
 GAME_SHIFT: Final = 48
+MOST_GAMES: Final = 2 ** (63 - GAME_SHIFT)
 
 
 @dataclass(slots=True)

@@ -46,6 +46,8 @@ class OnPolicyHyperparameters(Section):
     """Train the critic on returns in standard units."""
     steady_advantages: bool = False
     """Scale advantages by the widest spread of recent updates, so that a solved game stays solved."""
+    growing_updates: bool = False
+    """Double buffer_size and batch_size as the run goes on, and for games with very many agents."""
     vtrace: bool = False
     """Correct for steps that older weights played. Always on with workers."""
 

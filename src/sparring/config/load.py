@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 # Keys that ML-Agents does not have, with their defaults, by the section that holds them.
 _OWN_KEYS: dict[str | int, dict[str, Any]] = {
     "hyperparameters": {
-        **dict.fromkeys(["clip_value_loss", "normalize_values", "steady_advantages", "vtrace"], False),
+        **dict.fromkeys(
+            ["clip_value_loss", "normalize_values", "steady_advantages", "growing_updates", "vtrace"], False
+        ),
         "n_step": 1,
     },
     "checkpoint_settings": {"auto_resume": False},
@@ -161,7 +163,7 @@ def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable:
     if impossible := list(conflicts(settings)):
         raise _error(document, impossible)
     refused = list(stuck_lessons(settings))
-    unfit = list(misfits(settings.env_settings))
+    unfit = list(misfits(settings))
     # Without an env_path, --env may still name a game that fits.
     if (runnable and (refused or unfit)) or (unfit and settings.env_settings.env_path):
         raise _error(document, unfit + refused if runnable else unfit)

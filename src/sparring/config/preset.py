@@ -22,6 +22,7 @@ def tuned(settings: BehaviorSettings, spec: BehaviorSpec) -> BehaviorSettings:
         "clip_value_loss": False,
         "normalize_values": True,
         "steady_advantages": True,
+        "growing_updates": True,
     }
     return settings.with_hyperparameters(**hyper)
 

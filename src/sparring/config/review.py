@@ -6,8 +6,9 @@ from sparring.config.behavior import BehaviorSettings, LearnedRewardSettings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import did_you_mean
 from sparring.config.parameters import CompletionCriteria
-from sparring.config.settings import EnvSettings, RunSettings
+from sparring.config.settings import RunSettings
 from sparring.config.starcraft import is_starcraft
+from sparring.steps import MOST_GAMES
 
 _KINDS = {"builtin": "a built-in game", "gym": "a gym: game", "pettingzoo": "a pettingzoo: game"}
 _UNITY, _STARCRAFT = "a Unity game", "a StarCraft II game"
@@ -29,8 +30,9 @@ def behavior_sections(settings: RunSettings) -> Iterator[tuple[KeyPath, Behavior
         yield ("behaviors", name), behavior
 
 
-def misfits(env: EnvSettings) -> Iterator[Problem]:
+def misfits(settings: RunSettings) -> Iterator[Problem]:
     """Keys that the chosen kind of game would ignore."""
+    env = settings.env_settings
     prefix, colon, _ = (env.env_path or "").partition(":")
     kind = _KINDS.get(prefix, _UNITY) if colon else _UNITY
     if is_starcraft(env.env_path):
@@ -42,10 +44,12 @@ def misfits(env: EnvSettings) -> Iterator[Problem]:
                 ("env_settings", key),
                 f"only for {' or '.join(readers)}, but {chosen}. Remove it or change --env.",
             )
-    if env.num_envs > 1 and env.env_path is None:
-        yield Problem(
-            ("env_settings", "num_envs"), "the Unity Editor is a single game. Name a built player with --env."
-        )
+    several = {
+        ("env_settings", "num_envs"): env.num_envs > 1,
+        ("cluster_settings", "workers"): settings.workers,
+    }
+    for path in (path for path, asked in several.items() if asked and env.env_path is None):
+        yield Problem(path, "the Unity Editor is a single game. Name a built player with --env.")
 
 
 def stuck_lessons(settings: RunSettings) -> Iterator[Problem]:
@@ -74,6 +78,18 @@ def conflicts(settings: RunSettings) -> Iterator[Problem]:
         if behavior.trainer_type != "a3c" and path[0] == "behaviors" and not behavior.frozen:
             text = f"{behavior.trainer_type} cannot share a run with a3c. Give every behavior a3c, or none."
             yield Problem((*path, "trainer_type"), text)
+    if settings.workers:
+        yield from _worker_conflicts(settings, [each for _, each in sections])
+
+
+def _worker_conflicts(settings: RunSettings, behaviors: list[BehaviorSettings]) -> Iterator[Problem]:
+    path, games = ("cluster_settings", "workers"), settings.workers * settings.env_settings.num_envs
+    if any(each.trainer_type == "a3c" for each in behaviors):
+        yield Problem(
+            path, "a3c has workers of its own, on one machine. Set hyperparameters.workers instead."
+        )
+    if games > MOST_GAMES:
+        yield Problem(path, f"times num_envs, that is {games:,} games. The limit is {MOST_GAMES:,}.")
 
 
 def _criteria(settings: RunSettings) -> Iterator[tuple[KeyPath, CompletionCriteria]]:
@@ -92,6 +108,8 @@ def advice(settings: RunSettings) -> Iterator[Problem]:
         if parameter.curriculum[last].completion_criteria is not None:
             path = ("environment_parameters", name, "curriculum", last, "completion_criteria")
             yield Problem(path, "ignored: the last lesson never ends.")
+    if settings.cluster_settings.ray_address is not None and not settings.cluster_settings.workers:
+        yield Problem(("cluster_settings", "ray_address"), "has no effect without --workers.")
     if settings.checkpoint_settings.load_model:
         yield Problem(("checkpoint_settings", "load_model"), "deprecated, and taken to mean --resume.")
     if settings.checkpoint_settings.train_model:

@@ -40,6 +40,13 @@ def _check_inside_results(run_id: str) -> str:
     return run_id
 
 
+def _check_ray_address(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    if address != "auto" and not (host and "/" not in host and port.isdecimal() and int(port) < 2**16):
+        raise ValueError(f"expected HOST:PORT, as `ray start --head` prints it, or auto; got {address!r}")
+    return address
+
+
 RunId = Annotated[PathText, AfterValidator(_check_inside_results)]
 
 
@@ -156,7 +163,7 @@ class ClusterSettings(Section):
 
     workers: Annotated[Count, Field(le=1000)] = 0
     """Ray actors that each play num_envs copies of the game; 0 plays in this process."""
-    ray_address: Annotated[str, Field(min_length=1)] | None = None
+    ray_address: Annotated[str, AfterValidator(_check_ray_address)] | None = None
     """The Ray cluster to join, as HOST:PORT or auto; null starts one on this machine."""
     learners: Annotated[PositiveCount, Field(le=16)] = 1
     """Processes on this machine, one a GPU, that share each gradient step."""
@@ -190,6 +197,11 @@ class RunSettings(Section):
     debug: bool = False
     """Log in detail, and show the players' output."""
 
+    @property
+    def workers(self) -> int:
+        """How many Ray actors play. Watching an agent needs none."""
+        return 0 if self.checkpoint_settings.inference else self.cluster_settings.workers
+
     def with_each_behavior(self, changed: Callable[[BehaviorSettings], BehaviorSettings]) -> Self:
         """A copy in which the defaults and every listed behavior are `changed`."""
         defaults = self.default_settings and changed(self.default_settings)
@@ -201,7 +213,7 @@ class RunSettings(Section):
         own = self.for_behavior(name)
         if self.preset == "tuned":
             own = tuned(own, spec)
-        if self.cluster_settings.workers and isinstance(own.hyperparameters, OnPolicyHyperparameters):
+        if self.workers and isinstance(own.hyperparameters, OnPolicyHyperparameters):
             own = own.with_hyperparameters(vtrace=True)
         return own
 

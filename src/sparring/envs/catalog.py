@@ -1,5 +1,6 @@
 """From the value of `--env` to a game. Each kind of game is imported only when it is opened."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,15 @@ def open_env(
     from sparring.envs.unity.env import UnityEnv
 
     return UnityEnv(game, settings.engine_settings, seed=seed, log_folder=log_folder, debug=settings.debug)
+
+
+def located(settings: RunSettings, place: int) -> RunSettings:
+    """For one of several processes that each start the game: with ports of its own, and a player's whole path."""
+    game = settings.env_settings
+    own: dict[str, Any] = {"base_port": game.base_port + place * game.num_envs}
+    if game.env_path and game.env_path.partition(":")[0] not in ("builtin", "gym", "pettingzoo", "sc2"):
+        own["env_path"] = os.path.abspath(os.path.expanduser(game.env_path.strip()))  # noqa: PTH100, PTH111
+    return settings.model_copy(update={"env_settings": game.model_copy(update=own)})
 
 
 def default_config(env: str | Factory | None) -> dict[str, Any] | None:

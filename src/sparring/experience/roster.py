@@ -1,6 +1,8 @@
 """Who is alive, and how each episode is going."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -40,6 +42,15 @@ class Episodes(NamedTuple):
     births: Array  # [E] how many episodes began before each
     steps: Steps  # the batch that ended them
     rows: Array  # [E] where their endings are in it
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """All of them, to be sent to another process: `steps` holds just their endings, without observations."""
+        endings = Steps.join([replace(part.steps, observations=[]).take(part.rows) for part in parts])
+        returns, group_returns, lengths, births = map(
+            np.concatenate, zip(*(part[:4] for part in parts), strict=True)
+        )
+        return cls(returns, group_returns, lengths, births, endings, np.arange(len(endings)))
 
 
 class Roster:

@@ -5,7 +5,7 @@ next observation are read at the successor. An ending is a row with no action.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Self
 
@@ -125,9 +125,7 @@ class Table:
     def append(self, arrivals: Arrivals) -> None:
         """Add a batch's rows and link each to the agent's row before."""
         steps, start = arrivals.steps, self.rows
-        self.rows += len(steps)
-        if self.rows > len(self._columns):
-            self._move(slice(start), start, capacity=self.rows * 3 // 2)
+        self._add_rows(len(steps))
         columns, new = self._columns, slice(start, self.rows)
         for column, values in zip(columns.observations, steps.observations, strict=True):
             column[new] = values
@@ -140,6 +138,26 @@ class Table:
         columns.group_reward[new] = steps.group_reward
         columns.ending[new] = steps.ending
         self.transitions += _link(arrivals.life, start, columns.age, columns.successor)
+
+    def splice(self, part: Experience, carried: Array) -> Array:
+        """Add what another table has drained, whose first rows are newer copies of this one's `carried` rows.
+
+        Returns the places of the part's open rows, with which that table's next part will start.
+        """
+        known, start = len(carried), self.rows
+        self._add_rows(len(part) - known)
+        place = np.concatenate([carried, np.arange(start, self.rows)])
+        exchanges, order = np.unique(part.exchange[known:], return_inverse=True)
+        renumbered = replace(
+            part,
+            exchange=np.concatenate([self._columns.exchange[carried], self._exchanges + order]),
+            successor=np.where(part.successor >= 0, place[part.successor], -1),
+        )
+        for column, values in zip(self._columns.arrays(), renumbered.arrays(), strict=True):
+            column[place] = values
+        self._exchanges += len(exchanges)
+        self.transitions += len(part.transitions())
+        return place[part.open_rows()]
 
     def record(self, rows: Array | slice, decisions: Decisions, memory: Array) -> None:
         """Note what was decided at `rows`, and from which [D, M] memory."""
@@ -166,6 +184,11 @@ class Table:
         self._move(slice(self.rows - count, self.rows) if last else open_rows, count, capacity)
         self.rows, self.transitions = count, 0
         return experience
+
+    def _add_rows(self, count: int) -> None:
+        start, self.rows = self.rows, self.rows + count
+        if self.rows > len(self._columns):
+            self._move(slice(start), start, capacity=self.rows * 3 // 2)
 
     def _move(self, rows: Array | slice, count: int, capacity: int) -> None:
         def moved(column: Array) -> Array:

@@ -18,8 +18,8 @@ from sparring.insight.intervals import (
     one_per_cluster,
 )
 from sparring.insight.models import Model, match_model
+from sparring.run.bouts import merge_teams
 from sparring.run.collector import Collector
-from sparring.run.league import merge_teams
 from sparring.run.quarantine import find_faults, is_finite
 from sparring.steps import TERMINATED, Actions, Report, Steps
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.experience.samples import Coefficients, Samples, active_components
-from sparring.experience.table import Experience, Table
-from sparring.experience.windows import Minibatch, settled_steps
+from sparring.experience.table import Experience
+from sparring.experience.windows import Minibatch
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory, over_rows
@@ -19,13 +19,6 @@ from sparring.ops.returns import generalized_advantages, standardized
 from sparring.ops.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLOOR, scheduled
 from sparring.rewards.streams import RewardStreams
 from sparring.steps import Array
-
-
-def buffer_is_full(table: Table, buffer_size: int, window: int) -> bool:
-    """Only finished windows count. Otherwise many agents would fill the buffer long before any of them
-    had taken `sequence_length` steps, and memory would never learn to span that far.
-    """
-    return table.transitions >= buffer_size and settled_steps(table.view(), window) >= buffer_size
 
 
 def traces(table: Experience, lambd: float, horizon: int) -> Array:

@@ -16,6 +16,7 @@ from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibat
 from sparring.fast.choose import choose_device, choose_poca_descent
 from sparring.fast.ranks import Ranks
 from sparring.learners import diagnostics, on_policy
+from sparring.learners.pace import Pace
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory, in_parts, over_rows
@@ -56,6 +57,7 @@ class POCA:
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
+        self._pace = Pace(self._hyper, self._window)
         self._scales = Scales(self._hyper, len(settings.reward_signals))
         self._tracker = GroupTracker()
         self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
@@ -69,7 +71,7 @@ class POCA:
         self._tracker = GroupTracker()  # The rehearsal is no table of the run's.
 
     def ready(self, table: Table) -> bool:
-        return on_policy.buffer_is_full(table, self._hyper.buffer_size, self._window)
+        return self._pace.ready(table)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
         transitions = experience.transitions()
@@ -83,7 +85,7 @@ class POCA:
         # Groupmates stay together, so that a minibatch encodes each of them once for all.
         minibatches = shuffled_minibatches(
             windows,
-            self._hyper.batch_size,
+            self._pace.batch_size,
             self._hyper.num_epoch,
             self._rng,
             found.groups.moment[windows[:, 0]],
@@ -93,6 +95,7 @@ class POCA:
         targets = found._replace(samples=scaled, baselines=self._scales.as_estimates(found.baselines))
         terms = self._descent(targets, minibatches, coefficients)
         self.updates += 1
+        self._pace.grow(step, len(experience.open_rows()))
         return {
             **on_policy.update_metrics(terms, coefficients),
             **diagnostics.policy_shift(self.policy, found.samples, minibatches, coefficients.epsilon),

@@ -14,6 +14,7 @@ from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibat
 from sparring.fast.choose import choose_device, choose_ppo_descent
 from sparring.fast.ranks import Ranks
 from sparring.learners import diagnostics, on_policy
+from sparring.learners.pace import Pace
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory
@@ -52,6 +53,7 @@ class PPO:
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
+        self._pace = Pace(self._hyper, self._window)
         self._scales = Scales(self._hyper, len(settings.reward_signals))
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
         self._descent = choose_ppo_descent(
@@ -63,7 +65,7 @@ class PPO:
         self._descent(self.samples(rehearsal), no_minibatches, on_policy.coefficients_at(0, settings))
 
     def ready(self, table: Table) -> bool:
-        return on_policy.buffer_is_full(table, self._hyper.buffer_size, self._window)
+        return self._pace.ready(table)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
         transitions = experience.transitions()
@@ -74,10 +76,11 @@ class PPO:
             caught_up(self.policy, experience, windows) if self._hyper.vtrace else (experience, NO_LAG)
         )
         samples = self.samples(experience, lag)
-        minibatches = shuffled_minibatches(windows, self._hyper.batch_size, self._hyper.num_epoch, self._rng)
+        minibatches = shuffled_minibatches(windows, self._pace.batch_size, self._hyper.num_epoch, self._rng)
         coefficients = on_policy.coefficients_at(step, self._settings)
         terms = self._descent(self._scales.applied(samples, transitions), minibatches, coefficients)
         self.updates += 1
+        self._pace.grow(step, len(experience.open_rows()))
         return {
             **on_policy.update_metrics(terms, coefficients),
             **diagnostics.policy_shift(self.policy, samples, minibatches, coefficients.epsilon),

@@ -1,6 +1,8 @@
 """The network that acts, and the only one that is exported."""
 
+import copy
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -40,6 +42,13 @@ class Policy(nn.Module):
         planes = self.body.encoder.planes(inputs)
         features, memory = self.body(inputs, memory, planes)
         return self.heads(features, masks, planes), memory
+
+    def copied_weights(self) -> dict[str, Any]:
+        """A `state_dict` that stands alone. `deepcopy` would copy the flat buffer behind it, the critic's part too."""
+        return {
+            key: value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
+            for key, value in self.state_dict().items()
+        }
 
     def over_windows(
         self, inputs: Sequence[Tensor], masks: Tensor, memory: Tensor, filled: Tensor

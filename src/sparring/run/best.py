@@ -5,12 +5,9 @@ their episodes end before them and half after. Judged on the last episodes alone
 would get the credit for what earlier ones earned.
 """
 
-import copy
 import logging
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
-
-from torch import Tensor
 
 from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.errors import CheckpointError
@@ -126,7 +123,7 @@ class Judge:
         hyper = self._trainee.settings.hyperparameters
         if isinstance(hyper, A3CHyperparameters):
             return hyper.workers * len(episodes.steps)
-        return self._trainee.collector.roster.capacity
+        return self._trainee.source.agents
 
     def _round_is_over(self) -> bool:
         """With fewer episodes than agents, all of a round's might have been played mostly before it began."""
@@ -149,12 +146,7 @@ class Judge:
 
 def policy_checkpoint(trainee: Trainee, seed: int, lessons: Lessons) -> Checkpoint:
     """A copy of the policy as it is now, without what only learning needs."""
-    policy = trainee.policy
-    # `deepcopy` would copy the whole flat buffer behind each view, the critic's part too.
-    weights = {
-        key: value.clone() if isinstance(value, Tensor) else copy.deepcopy(value)
-        for key, value in policy.state_dict().items()
-    }
+    policy, weights = trainee.policy, trainee.policy.copied_weights()
     name, settings, step = trainee.name, trainee.settings, trainee.step
     return Checkpoint(name, policy.spec, settings, step, seed, weights, {}, dict(lessons.numbers), {})
 

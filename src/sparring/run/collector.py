@@ -1,5 +1,7 @@
 """Joins one behavior's agents to a policy."""
 
+from typing import Protocol
+
 import numpy as np
 
 from sparring.experience.roster import Agents, Arrivals, Episodes, Roster
@@ -9,8 +11,21 @@ from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Array, Steps
 
 
+class Source(Protocol):
+    """Where a learner's experience gathers."""
+
+    table: Table | None  # None once there is no more to learn
+
+    @property
+    def agents(self) -> int:
+        """About how many play at once."""
+
+    def drain(self) -> Experience:
+        """Everything recorded since the last call. Rows still waiting for an outcome also stay."""
+
+
 class Collector:
-    """The only owner of live per-agent state. With a table, it also records what happens."""
+    """A `Source`, and the only owner of live per-agent state. With a table, it also records what happens."""
 
     def __init__(self, spec: BehaviorSpec, actor: Actor, memory_size: int, *, record: bool) -> None:
         self._actor = actor
@@ -18,6 +33,10 @@ class Collector:
         self.decisions = 0
         self.table = Table(spec, memory_size) if record else None
         self._memory = np.zeros((0, memory_size), np.float32)  # by slot
+
+    @property
+    def agents(self) -> int:
+        return self.roster.capacity
 
     def act(self, steps: Steps) -> tuple[Actions | None, Episodes | None]:
         """Take in one batch. Returns the actions, if any agent wants one, and the episodes that ended."""
@@ -49,7 +68,6 @@ class Collector:
             self.table.abandon(open_rows)
 
     def drain(self) -> Experience:
-        """Everything recorded since the last call. Rows still waiting for an outcome also stay."""
         assert self.table is not None
         return self.table.drain(self.roster.renumber_open_rows())
 

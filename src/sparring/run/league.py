@@ -4,13 +4,12 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
-import numpy as np
-
 from sparring.experience.roster import Episodes
+from sparring.run.bouts import Bout, play_teams
 from sparring.run.collector import Collector
-from sparring.run.opponents import Opponents
-from sparring.run.snapshots import elo_change
-from sparring.steps import DECIDING, TERMINATED, Actions, Array, Steps
+from sparring.run.opponents import Opponent, Opponents
+from sparring.run.snapshots import Snapshot, elo_change
+from sparring.steps import Actions, Steps
 
 logger = logging.getLogger(__name__)
 
@@ -29,25 +28,39 @@ class League:
 
     def act(self, name: str, steps: Steps, learner: Collector) -> tuple[Actions | None, Episodes | None]:
         """As `Collector.act`, with each team's rows going to whoever plays it. The episodes are the learner's."""
-        opponents, episodes = self.behaviors[name], None
-        answers: dict[int, Actions] = {}
-        teams = list(dict.fromkeys(steps.team.tolist()))
-        for team in teams:
-            self._meet(team, name)
-            own = steps if len(teams) == 1 else steps.take(steps.team == team)
-            if team == self.learning_team:
-                actions, episodes = learner.act(own)
-            else:
-                actions, _ = opponents.of(team).collector.act(own)
-            if actions is not None:
-                answers[team] = actions
-        if episodes is not None:
-            self._rate(opponents, _results(episodes, learner))
-        counts = {team: len(actions.discrete) for team, actions in answers.items()}
-        learned = sum(count for team, count in counts.items() if team == self.learning_team)
-        opponents.count(learned, sum(counts.values()) - learned)
-        self._unanswered = 0 if learned else self._unanswered + sum(counts.values())
-        return merge_teams(answers, steps), episodes
+        for team in dict.fromkeys(steps.team.tolist()):
+            self.meet(team, name)
+        actions, episodes, bout = play_teams(
+            steps, self.learning_team, learner, lambda team: self.behaviors[name].of(team).collector
+        )
+        self.note(name, bout, self.rivals() if bout.results else [])
+        return actions, episodes
+
+    def meet(self, team: int, name: str) -> None:
+        if name not in self.teams.setdefault(team, []):
+            self.teams[team].append(name)
+        if self.learning_team is None:
+            self.learning_team = team
+
+    def note(self, name: str, bout: Bout, rivals: list[Snapshot]) -> None:
+        """Rate the results against those who played, and count the steps towards the next snapshot and swap."""
+        _rate(self.behaviors[name].pool.current, rivals, bout.results)
+        self.behaviors[name].count(bout.learner_steps, bout.opponent_steps)
+        self._unanswered = 0 if bout.learner_steps else self._unanswered + bout.opponent_steps
+
+    def opponents(self, name: str) -> dict[int, Opponent]:
+        """Who plays a behavior on each team that has it and is not learning."""
+        teams = [team for team, names in self.teams.items() if name in names and team != self.learning_team]
+        return {team: self.behaviors[name].of(team) for team in teams}
+
+    def rivals(self) -> list[Snapshot]:
+        """All that the learning team is up against."""
+        return [
+            opponent.snapshot
+            for opponents in self.behaviors.values()
+            for team, opponent in opponents.by_team.items()
+            if team != self.learning_team
+        ]
 
     def change_team_if_due(self, finished: Collection[str]) -> bool:
         """Pass the turn on, skipping teams whose behaviors have all `finished`. If true, reset the game."""
@@ -88,12 +101,6 @@ class League:
         self.teams, self.learning_team = state["teams"], state["learning_team"]
         self.changes = state["changes"]
 
-    def _meet(self, team: int, name: str) -> None:
-        if name not in self.teams.setdefault(team, []):
-            self.teams[team].append(name)
-        if self.learning_team is None:
-            self.learning_team = team
-
     def _turn_is_over(self, team: int, finished: Collection[str]) -> bool:
         learners = [self.behaviors[name] for name in self.teams[team] if name in self.behaviors]
         return (
@@ -105,35 +112,12 @@ class League:
             )
         )
 
-    def _rate(self, own: Opponents, results: Array) -> None:
-        """Ratings only change hands, so games against one's own current policy cancel."""
-        rivals = [
-            opponent.snapshot
-            for opponents in self.behaviors.values()
-            for team, opponent in opponents.by_team.items()
-            if team != self.learning_team
-        ]
-        for result in results.tolist() if rivals else ():
-            change = elo_change(
-                own.pool.current.rating, sum(each.rating for each in rivals) / len(rivals), result
-            )
-            own.pool.current.rating += change
-            for rival in rivals:
-                rival.rating -= change / len(rivals)
-                rival.record(result)
 
-
-def _results(episodes: Episodes, learner: Collector) -> Array:
-    """1, 0.5 or 0 by the sign of the last reward, for each agent whose match is over and was not interrupted."""
-    last = episodes.steps.take(episodes.rows)
-    decided = (last.ending == TERMINATED) & ~np.isin(last.group, learner.roster.groups_in_play())
-    return (np.sign(last.reward + last.group_reward)[decided] + 1) / 2
-
-
-def merge_teams(answers: dict[int, Actions], steps: Steps) -> Actions | None:
-    """The teams' actions, in the order of the deciding rows."""
-    if len(answers) < 2:
-        return next(iter(answers.values()), None)
-    teams = steps.team[steps.ending == DECIDING]
-    order = np.concatenate([np.flatnonzero(teams == team) for team in answers]).argsort()
-    return Actions(*(np.concatenate(column)[order] for column in zip(*answers.values(), strict=True)))
+def _rate(own: Snapshot, rivals: list[Snapshot], results: list[float]) -> None:
+    """Ratings only change hands, so games against one's own current policy cancel."""
+    for result in results if rivals else ():
+        change = elo_change(own.rating, sum(each.rating for each in rivals) / len(rivals), result)
+        own.rating += change
+        for rival in rivals:
+            rival.rating -= change / len(rivals)
+            rival.record(result)

@@ -54,13 +54,9 @@ def _act(report: Report, supervisor: Supervisor) -> dict[str, Actions]:
 
 def _steer(env: Env, supervisor: Supervisor) -> bool:
     """Move lessons and teams on. Returns whether the game is to be reset."""
-    new_lesson, reset = supervisor.advance_lessons()
+    new_lesson, reset = supervisor.steer()
     if new_lesson:
         env.set_parameters(supervisor.lessons.samplers())
-    if supervisor.league.behaviors:
-        finished = [name for name, trainee in supervisor.trainees.items() if trainee.finished]
-        if len(finished) < len(supervisor.trainees):
-            reset |= supervisor.league.change_team_if_due(finished)
     if reset:
         _forget(None, supervisor)
     return reset

@@ -20,6 +20,7 @@ class Opponent:
     policy: Policy
     collector: Collector
     snapshot: Snapshot
+    version: int = 0  # how often it has been given weights
 
 
 class Opponents:
@@ -82,5 +83,5 @@ class Opponents:
             self._field(opponent, by_step.get(step, opponent.snapshot))  # It may have left the window.
 
     def _field(self, opponent: Opponent, snapshot: Snapshot) -> None:
-        opponent.snapshot = snapshot
+        opponent.snapshot, opponent.version = snapshot, opponent.version + 1
         opponent.policy.load_state_dict(self.pool.weights_of(snapshot))

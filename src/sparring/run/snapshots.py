@@ -1,6 +1,5 @@
 """Past versions of a self-play behavior, with their ratings."""
 
-import copy
 from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
@@ -48,7 +47,7 @@ class SnapshotPool:
         self.take(step)
 
     def take(self, step: int) -> None:
-        self.past.append(Snapshot(step, self.current.rating, copy.deepcopy(self._policy.state_dict())))
+        self.past.append(Snapshot(step, self.current.rating, self._policy.copied_weights()))
 
     def draw(self, rng: np.random.Generator) -> Snapshot:
         """The next opponent."""

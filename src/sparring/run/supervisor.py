@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from sparring.config.settings import RunSettings
 from sparring.envs.protocol import Env
-from sparring.errors import CheckpointError
+from sparring.errors import CheckpointError, GameError
 from sparring.experience.roster import Episodes
 from sparring.run.archive import Archive
 from sparring.run.best import Judge, policy_checkpoint, saved_best
@@ -110,19 +110,36 @@ class Supervisor:
         self.timers.lap("startup")
         return trainee
 
-    def note_report(self, report: Report) -> None:
-        self._reports_noted += 1
+    def meet(self, name: str, spec: BehaviorSpec, *, alone: bool) -> Trainee:
+        """For a behavior that a worker has found, which may be known from another."""
+        trainee = self.trainees.get(name) or self.enrol(name, spec, alone=alone)
+        if not (known := trainee.policy.spec).fits(spec):
+            raise GameError(
+                f"Behavior {name!r} has {known.describe()} in one worker's game, and {spec.describe()} in "
+                "another's. Give every copy of the game the same sensors and actions."
+            )
+        return trainee
+
+    def check_clock(self) -> None:
         minutes = self.run.settings.max_minutes
         if minutes is not None and not self._called_off and self.timers.elapsed >= 60 * minutes:
             logger.info("The run stops: max_minutes (%g) have passed.", minutes)
             self._called_off = True
+
+    def note_report(self, report: Report, *, exchanges: int = 1, in_lesson: bool = True) -> None:
+        """A worker's report stands for several `exchanges`, and may have been played before this lesson."""
+        self._reports_noted += exchanges
+        self.check_clock()
         self._monitor.watch(report)
         self.reporter.add_stats(report.stats)
-        self.lessons.add_stats(report.stats)
+        if in_lesson:
+            self.lessons.add_stats(report.stats)
 
-    def note_episodes(self, name: str, episodes: Episodes) -> None:
+    def note_episodes(self, name: str, episodes: Episodes, *, in_lesson: bool = True) -> None:
         trainee, elo = self.trainees[name], self.league.rating(name)
         trainee.report(episodes, elo, self.reporter)
+        if not in_lesson:
+            return
         if not trainee.finished and self._judges[name].add(episodes, elo):
             self._stop_if_due(trainee)
         self.lessons.add_episodes(name, episodes)
@@ -144,20 +161,14 @@ class Supervisor:
             trainee.stop_if_finished()
             self.timers.lap("saving")
 
-    def advance_lessons(self) -> tuple[bool, bool]:
-        """Returns whether the games need the new parameters, and whether they need a reset too."""
-        if not self.lessons.remain or self.run.settings.checkpoint_settings.inference:
-            return False, False
-        standings = {
-            name: Standing(trainee.step / trainee.settings.max_steps, self.league.rating(name))
-            for name, trainee in self.trainees.items()
-        }
-        passed = self.lessons.advance(standings)
-        for judge in self._judges.values() if passed else ():
-            judge.start_lesson()
-        if passed or self.timers.elapsed >= self._next_notes:
-            self._show_lessons()
-        return bool(passed), any(criteria.require_reset for criteria in passed)
+    def steer(self) -> tuple[bool, bool]:
+        """Move lessons and teams on. Returns whether the games need new parameters, and whether a reset."""
+        new_lesson, reset = self._advance_lessons()
+        if self.league.behaviors:
+            finished = [name for name, trainee in self.trainees.items() if trainee.finished]
+            if len(finished) < len(self.trainees):
+                reset |= self.league.change_team_if_due(finished)
+        return new_lesson, reset
 
     def finish(self) -> None:
         with ExitStack() as saves:  # One behavior's failure must not keep the others from being saved.
@@ -174,6 +185,20 @@ class Supervisor:
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
         for judge in self._judges.values():
             logger.info("%s", judge.conclusion(self.run.folder))
+
+    def _advance_lessons(self) -> tuple[bool, bool]:
+        if not self.lessons.remain or self.run.settings.checkpoint_settings.inference:
+            return False, False
+        standings = {
+            name: Standing(trainee.step / trainee.settings.max_steps, self.league.rating(name))
+            for name, trainee in self.trainees.items()
+        }
+        passed = self.lessons.advance(standings)
+        for judge in self._judges.values() if passed else ():
+            judge.start_lesson()
+        if passed or self.timers.elapsed >= self._next_notes:
+            self._show_lessons()
+        return bool(passed), any(criteria.require_reset for criteria in passed)
 
     def _stop_if_due(self, trainee: Trainee) -> None:
         name, verdict = trainee.name, self._judges[trainee.name].verdict

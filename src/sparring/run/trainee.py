@@ -16,7 +16,7 @@ from sparring.learners.protocol import Learner, Metrics
 from sparring.nets.policy import Policy
 from sparring.run.background import Background
 from sparring.run.checkpoint import Checkpoint
-from sparring.run.collector import Collector
+from sparring.run.collector import Collector, Source
 from sparring.run.league import League
 from sparring.run.quarantine import all_finite
 from sparring.run.reporting.reporter import Reporter
@@ -57,6 +57,8 @@ class Trainee:
         background: Background | None = None,
     ) -> None:
         self.name, self.settings, self.learner, self.collector = name, settings, learner, collector
+        self.source: Source = collector  # unless workers play
+        self.updates = 0  # in this process, and so the version of `policy`
         self._rng, self._background = rng, background
         self.step = self._last_milestone = step  # decisions so far, leaving out those of self-play opponents
         self.unsaved = False
@@ -75,7 +77,7 @@ class Trainee:
     @property
     def training(self) -> bool:
         """False in inference, when frozen and past `max_steps`, where the behavior only acts."""
-        return self.collector.table is not None
+        return self.source.table is not None
 
     @property
     def finished(self) -> bool:
@@ -101,7 +103,7 @@ class Trainee:
 
     def learn(self, reporter: Reporter) -> bool:
         """Make an update if there is enough experience for one. Returns whether there was."""
-        table, background = self.collector.table, self._background
+        table, background = self.source.table, self._background
         if table is None:
             return False
         if background is not None and background.busy:
@@ -111,7 +113,7 @@ class Trainee:
         if not self.learner.ready(table):
             return False
         transitions = table.transitions
-        update = partial(checked_update, self.learner, self.collector.drain(), self.step)
+        update = partial(checked_update, self.learner, self.source.drain(), self.step)
         if background is None:
             self.note_update(*update(), reporter)
         else:
@@ -121,10 +123,11 @@ class Trainee:
     def settle(self, reporter: Reporter) -> None:
         """Wait for the update that is under way in a thread, if any. Only then may the learner be saved."""
         if self._background is not None and self._background.busy:
-            assert self.collector.table is not None
-            self.note_update(*self._background.collect(self.collector.table), reporter)
+            assert self.source.table is not None
+            self.note_update(*self._background.collect(self.source.table), reporter)
 
     def note_update(self, metrics: Metrics, skipped: bool, reporter: Reporter) -> None:
+        self.updates += 1
         self.unsaved = all(_finite(optimizer.values) for optimizer in self.learner.optimizers)
         where = f"{self.name!r} became NaN or infinite at step {self.step}"
         if not self.unsaved:  # These weights must not replace good ones.
@@ -150,7 +153,7 @@ class Trainee:
 
     def stop_if_finished(self) -> None:
         if self.finished:
-            self.collector.table = None
+            self.source.table = None
 
     def checkpoint(
         self, seed: int, lessons: dict[str, int], league: League, moment: dict[str, Any]

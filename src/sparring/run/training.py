@@ -12,6 +12,7 @@ from sparring.envs.catalog import Factory, open_env
 from sparring.errors import GameClosed
 from sparring.fast.threads import modest_threads
 from sparring.run.a3c.coordinator import Coordinator, worker_count
+from sparring.run.cluster.connect import connected
 from sparring.run.folder import RunFolder
 from sparring.run.followers import followers
 from sparring.run.interrupts import Interrupts
@@ -45,7 +46,7 @@ def run_training(
     """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved."""
     timers = Timers()
     require_wandb(settings)
-    with followers(settings) as ranks, begin_run(settings) as run:
+    with connected(settings), followers(settings) as ranks, begin_run(settings) as run:
         return _train(replace(run, ranks=ranks), timers, live, factory, go_on)
 
 
@@ -66,6 +67,10 @@ def _train(
         supervisor = Supervisor(run, reporter, reports, timers, go_on)
         if worker_count(settings):
             driver: Callable[[Interrupts], None] = Coordinator(supervisor, factory).play
+        elif settings.workers:
+            from sparring.run.cluster.hub import Hub  # It imports Ray.
+
+            driver = games.enter_context(closing(Hub(supervisor, factory))).play
         else:
             env = games.enter_context(closing(open_env(settings, run.seed, run.folder.logs, factory)))
             driver = partial(play, Quarantined(env), supervisor)

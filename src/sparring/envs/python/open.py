@@ -21,9 +21,7 @@ from sparring.envs.python.copies import create, open_copies
 from sparring.envs.python.faults import close_all
 from sparring.envs.python.pool import ProcessPool
 from sparring.errors import ConfigError
-from sparring.steps import GAME_SHIFT
-
-_MOST_COPIES = 2 ** (63 - GAME_SHIFT)
+from sparring.steps import MOST_GAMES
 
 
 def open_gym(name: str, settings: EnvSettings, *, seed: int) -> Env:
@@ -92,11 +90,9 @@ def _open(name: str, factory: Callable[..., Any], first: Any, settings: EnvSetti
     """`first` is a game that the factory has made, which shows its kind."""
     if isinstance(first, VectorEnv):  # It brings its own copies and processes.
         return open_copies(name, factory, settings, seed, range(1), first)
-    if settings.num_envs > _MOST_COPIES:
+    if settings.num_envs > MOST_GAMES:
         close_all(name, [first])
-        raise ConfigError(
-            f"num_envs is {settings.num_envs:,}, above the limit of {_MOST_COPIES:,}. Lower it."
-        )
+        raise ConfigError(f"num_envs is {settings.num_envs:,}, above the limit of {MOST_GAMES:,}. Lower it.")
     if not settings.subprocesses:
         return open_copies(name, factory, settings, seed, range(settings.num_envs), first)
     close_all(name, [first])

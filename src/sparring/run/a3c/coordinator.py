@@ -9,10 +9,11 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory
-from sparring.errors import ConfigError, GameError
+from sparring.errors import ConfigError
 from sparring.run.a3c.crew import Crew, Member
-from sparring.run.a3c.messages import Assignment, Met, Orders, Progress, Status
+from sparring.run.a3c.messages import Job, Met, Orders, Progress, Status
 from sparring.run.a3c.replica import Replica
+from sparring.run.assignment import assign
 from sparring.run.interrupts import Interrupts
 from sparring.run.supervisor import Supervisor
 
@@ -82,22 +83,16 @@ class Coordinator:
                 member.connection.close()
 
     def _meet(self, met: Met) -> Replica:
-        if met.name not in self._replicas:
-            settings = self._settings.for_behavior(met.name)
-            if settings.trainer_type != "a3c" and not settings.frozen:
-                raise ConfigError(
-                    f"The game's behavior {met.name!r} would train with {settings.trainer_type}, which cannot "
-                    "share a run with a3c. Give it trainer_type: a3c too."
-                )
-            trainee = self._supervisor.enrol(met.name, met.spec, alone=met.alone)
-            self._replicas[met.name] = Replica.first(trainee.learner)
-        replica = self._replicas[met.name]
-        if not (known := replica.learner.policy.spec).fits(met.spec):
-            raise GameError(
-                f"Behavior {met.name!r} has {known.describe()} in one worker's game, and {met.spec.describe()} in "
-                "another's. Give every copy of the game the same sensors and actions."
+        settings = self._settings.for_behavior(met.name)
+        if settings.trainer_type != "a3c" and not settings.frozen:
+            raise ConfigError(
+                f"The game's behavior {met.name!r} would train with {settings.trainer_type}, which cannot "
+                "share a run with a3c. Give it trainer_type: a3c too."
             )
-        return replica
+        trainee = self._supervisor.meet(met.name, met.spec, alone=met.alone)
+        if met.name not in self._replicas:
+            self._replicas[met.name] = Replica.first(trainee.learner)
+        return self._replicas[met.name]
 
     def _count(self, progress: Progress) -> None:
         supervisor = self._supervisor
@@ -112,7 +107,7 @@ class Coordinator:
                 replica.add_moments(work.moments)
                 trainee.note_update(work.metrics, work.skipped, supervisor.reporter)
             supervisor.note_progress(trainee)
-        new_lesson, reset = supervisor.advance_lessons()
+        new_lesson, reset = supervisor.steer()
         for member in self._crew.members:
             member.new_lesson |= new_lesson
             member.reset |= reset
@@ -128,15 +123,6 @@ class Coordinator:
         member.new_lesson = member.reset = False
         return orders
 
-    def _assign(self, number: int, restarts: int) -> Assignment:
-        """Each worker has ports of its own, and each new process seeds of its own."""
-        run, game = self._supervisor.run, self._settings.env_settings
-        own = game.model_copy(update={"base_port": game.base_port + number * game.num_envs})
-        return Assignment(
-            self._settings.model_copy(update={"env_settings": own}),
-            self._factory,
-            seed=(run.seed + (restarts * self._size + number) * game.num_envs) % 2**31,
-            log_folder=run.folder.logs / f"worker-{number}",
-            parameters=self._supervisor.lessons.samplers(),
-            log_level=logger.getEffectiveLevel(),
-        )
+    def _assign(self, number: int, restarts: int) -> Job:
+        supervisor, launch = self._supervisor, restarts * self._size + number
+        return Job(assign(supervisor.run, self._factory, number, launch), supervisor.lessons.samplers())

@@ -12,7 +12,7 @@ import torch.multiprocessing
 
 from sparring.envs.watchdog import end_with_us
 from sparring.errors import ConfigError, GameError, SparringError
-from sparring.run.a3c.messages import Assignment, Met, Progress
+from sparring.run.a3c.messages import Job, Met, Progress
 from sparring.run.a3c.worker import work
 
 logger = logging.getLogger(__name__)
@@ -24,13 +24,13 @@ _CLOSING_SECONDS = 3
 class Member:
     """One worker process."""
 
-    def __init__(self, number: int, restarts: int, assignment: Assignment) -> None:
+    def __init__(self, number: int, restarts: int, job: Job) -> None:
         self.number, self.restarts = number, restarts
         self.has_spoken = False
         # What it has still to be told.
         self.new_lesson = self.reset = False
         try:
-            pickled = cloudpickle.dumps(assignment)  # Unlike pickle, it takes lambdas and local classes.
+            pickled = cloudpickle.dumps(job)  # Unlike pickle, it takes lambdas and local classes.
         except Exception as error:
             raise ConfigError(
                 f"The game's factory cannot be sent to a worker process: {error}. Create such objects inside it."
@@ -50,7 +50,7 @@ class Member:
 class Crew:
     """A context that leaves no worker behind. `assign(number, restarts)` gives a worker its job."""
 
-    def __init__(self, size: int, assign: Callable[[int, int], Assignment], most_restarts: int) -> None:
+    def __init__(self, size: int, assign: Callable[[int, int], Job], most_restarts: int) -> None:
         self._size, self._assign, self._most_restarts = size, assign, most_restarts
         self.members: list[Member] = []
         self._logged: set[str] = set()

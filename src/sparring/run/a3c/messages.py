@@ -5,28 +5,20 @@ record or a `SparringError` gets no answer.
 """
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from sparring.config.parameters import Sampler
-from sparring.config.settings import RunSettings
-from sparring.envs.catalog import Factory
 from sparring.experience.roster import Episodes
 from sparring.learners.protocol import Metrics
 from sparring.ops.moments import Moments
+from sparring.run.assignment import Assignment
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 
 
-class Assignment(NamedTuple):
-    """What a worker starts with."""
-
-    settings: RunSettings  # with its own ports
-    factory: Factory | None
-    seed: int
-    log_folder: Path
-    parameters: dict[str, Sampler]
-    log_level: int
+class Job(NamedTuple):
+    assignment: Assignment
+    parameters: dict[str, Sampler]  # of the present lessons
 
 
 class Met(NamedTuple):

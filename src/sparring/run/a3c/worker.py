@@ -23,8 +23,9 @@ from sparring.errors import SparringError
 from sparring.fast.choose import choose_actor
 from sparring.fast.threads import modest_threads
 from sparring.learners.catalog import build_learner
-from sparring.run.a3c.messages import Assignment, Met, Orders, Progress, Work
+from sparring.run.a3c.messages import Met, Orders, Progress, Work
 from sparring.run.a3c.replica import Replica
+from sparring.run.assignment import Assignment
 from sparring.run.collector import Collector
 from sparring.run.health.evidence import STRIDE
 from sparring.run.quarantine import Quarantined
@@ -35,13 +36,13 @@ from sparring.steps import DECIDING, TRUNCATED, Actions, Report, Stat, Steps
 _MOST_SILENT_EXCHANGES = 256  # A worker that makes no updates still reports, and so hears when to stop.
 
 
-def work(connection: Connection, pickled_assignment: bytes) -> None:
+def work(connection: Connection, pickled_job: bytes) -> None:
     """Runs until the coordinator hangs up."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may still need the game.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the game is closed
     with suppress(EOFError, ConnectionError):
         # From the parent process, never from a file.
-        assignment: Assignment = pickle.loads(pickled_assignment)
+        assignment, parameters = pickle.loads(pickled_job)
         logger = logging.getLogger("sparring")
         logger.handlers, logger.propagate = [QueueHandler(SimpleNamespace(put_nowait=connection.send))], False
         logger.setLevel(assignment.log_level)
@@ -49,6 +50,7 @@ def work(connection: Connection, pickled_assignment: bytes) -> None:
             env = open_env(assignment.settings, assignment.seed, assignment.log_folder, assignment.factory)
             with closing(env), modest_threads():
                 torch.set_num_threads(1)  # The workers are the parallelism.
+                env.set_parameters(parameters)
                 _Worker(connection, assignment, Quarantined(env)).play()
         except SparringError as error:
             connection.send(error)
@@ -73,7 +75,6 @@ class _Worker:
         self._reset_due = False
 
     def play(self) -> None:
-        self._env.set_parameters(self._assignment.parameters)
         report, silent = self._env.reset(), 0
         for exchange in itertools.count():
             if exchange % STRIDE == 0:

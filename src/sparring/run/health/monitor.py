@@ -48,9 +48,11 @@ class _Patient:
         untrained = trainee.step == 0 and run.source is None and settings.init_path is None
         self.trainee, self.first_step = trainee, trainee.step
         self.seen = Evidence(trainee.learner.policy.spec, untrained=untrained, patience=_REWARD_PATIENCE)
-        self.progress = Progress(settings) if untrained else None
         hyper = settings.hyperparameters
-        self.workers = hyper.workers if isinstance(hyper, A3CHyperparameters) and trainee.training else 0
+        self.workers = run.settings.workers
+        if isinstance(hyper, A3CHyperparameters) and trainee.training:
+            self.workers = hyper.workers
+        self.progress = Progress(settings, max(self.workers, 1)) if untrained else None
         self.between_looks = min(max(settings.max_steps // _LOOKS, _CLOSEST_LOOKS), _FURTHEST_LOOKS)
         self.next_look, self.next_review = trainee.step + self.between_looks, _FIRST_REVIEW
 

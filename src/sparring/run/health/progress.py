@@ -37,8 +37,8 @@ _EXPLAINS_NOTHING = 0.02
 class Progress:
     """One behavior that began untrained."""
 
-    def __init__(self, settings: BehaviorSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: BehaviorSettings, workers: int) -> None:
+        self._settings, self._workers = settings, workers
         # The first to *begin*: the first to end would be the short ones.
         self._first: dict[int, list[float]] = {early: [] for early in _SAMPLES}
         self._recent: deque[float] = deque(maxlen=max(_SAMPLES.values()))
@@ -51,7 +51,7 @@ class Progress:
         columns = ended.returns.tolist(), ended.group_returns.tolist(), ended.births.tolist()
         for own, group, birth in zip(*columns, strict=True):
             for early, first in self._first.items() if birth < _LAST_EARLY else ():
-                if birth < early:
+                if birth < early and len(first) < early * self._workers:  # A late worker has first ones too.
                     first.append(own + group)
             if birth >= _VERY_FIRST:
                 self._recent.append(own + group)

@@ -1,0 +1,1 @@
+"""`--workers`: Ray actors play, and the training process learns from what they ship."""
