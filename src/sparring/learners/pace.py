@@ -6,7 +6,7 @@ from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.experience.table import Table
 from sparring.experience.windows import settled_steps
 
-_UPDATES_BEHIND = 32  # An update takes about this share of the steps so far,
+_UPDATES_BEHIND = 8  # An update takes about this share of the steps so far,
 _MOST_GROWTH = 16  # up to so many times `buffer_size`;
 _LEAST_STEPS_EACH = 8  # and at least so many of each agent, or advantages would rest on the critic alone.
 

@@ -10,7 +10,8 @@ from sparring.experience.samples import Samples
 from sparring.steps import Array
 
 _NEWEST_SHARE = 0.1  # of the returns' moments, once ten updates have been made
-_LEAST_DEVIATION = 0.01  # Returns that are all alike must not blow the critic's noise up.
+# In a solved game the returns are all alike, and one failure would be hundreds of their own deviations.
+_MEAN_SHARE, _LEAST_DEVIATION = 0.3, 0.01
 _SPREAD_KEPT = 0.97  # from one update to the next
 
 
@@ -68,4 +69,5 @@ class Scales:
 
     @property
     def _deviation(self) -> Array:
-        return np.sqrt(np.maximum(self._square - self._mean**2, _LEAST_DEVIATION**2))
+        variance = self._square - self._mean**2
+        return np.sqrt(np.maximum(variance + (_MEAN_SHARE * self._mean) ** 2, _LEAST_DEVIATION**2))
