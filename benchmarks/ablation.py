@@ -58,6 +58,7 @@ TASKS = {
     "Pendulum": Task("gym:Pendulum-v1", -250, 200_000),
     "DoublePendulum": Task("gym:InvertedDoublePendulum-v5", 8000, 200_000),
     "Hopper": Task("gym:Hopper-v5", 1000, 200_000),
+    "HalfCheetah": Task("gym:HalfCheetah-v5", 0, 150_000),
 }
 
 

@@ -23,7 +23,7 @@ from sparring.spec import BehaviorSpec, Sensor
 from tests.shaped_game import ShapedGame, Side
 
 pytest.importorskip("optuna")
-from sparring.insight.sweep import session
+from sparring.insight.sweep import attempt, session
 
 RATE = "hyperparameters.learning_rate"
 SPEC = BehaviorSpec((Sensor("eye", (2,)),), 0, (2,))
@@ -64,8 +64,9 @@ def formula(monkeypatch):
                 return None
         return score
 
-    monkeypatch.setattr(session, "run_trial", trial)
-    monkeypatch.setattr(session, "time", SimpleNamespace(monotonic=lambda: calls.seconds))
+    monkeypatch.setattr(attempt, "run_trial", trial)
+    for module in (session, attempt):
+        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: calls.seconds))
     return calls
 
 

@@ -18,6 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--steps", type=_steps, metavar="N", help="of each training (default: the config's max_steps)")
     add("--space", type=Path, metavar="FILE", help="what to search, as YAML (default: by trainer)")
     add("--behavior", metavar="NAME", help="the one to tune and score, if there are several")
+    add("--workers", metavar="N", help="trials at a time, on Ray (default: one, in this process)")
+    add(
+        "--ray",
+        dest="ray_address",
+        metavar="ADDRESS",
+        help="the Ray cluster to join (default: start one here)",
+    )
     add_run_flags(parser, stopping=False)
 
 

@@ -2,25 +2,32 @@
 
 import math
 
-from sparring.config.hyperparameters import OnPolicyHyperparameters
-from sparring.experience.table import Table
-from sparring.experience.windows import settled_steps
+import numpy as np
 
-_UPDATES_BEHIND = 8  # An update takes about this share of the steps so far,
-_MOST_GROWTH = 16  # up to so many times `buffer_size`;
-_LEAST_STEPS_EACH = 8  # and at least so many of each agent, or advantages would rest on the critic alone.
+from sparring.config.hyperparameters import OnPolicyHyperparameters
+from sparring.experience.table import Experience, Table
+from sparring.experience.windows import settled_steps
+from sparring.steps import TERMINATED
+
+_ENDINGS = 8  # An update should hold about so many true endings,
+_MOST_SHARE, _MOST_GROWTH = (
+    1 / 8,
+    16,
+)  # but at most this share of the steps so far, and so many times `buffer_size`.
+_LEAST_STEPS_EACH = 8  # of each agent, or advantages would rest on the critic alone
 
 
 class Pace:
     """Both sizes are the config's, unless `growing_updates` is set.
 
-    Small, frequent updates are quickest while nearly any change is a gain. Later the gains are finer than a small
-    sample's noise, and a small buffer may hold no episode's start, which is then unlearned.
+    Small, frequent updates are quickest at first. But once an agent seldom fails, a small buffer holds one failure
+    or none, and learning from that one undoes more than it mends. So where episodes can end, updates grow as
+    endings become rare.
     """
 
     def __init__(self, hyper: OnPolicyHyperparameters, window: int) -> None:
         self._hyper, self._window = hyper, window
-        self._factor = 1
+        self._factor, self._has_endings = 1, False
 
     @property
     def batch_size(self) -> int:
@@ -33,9 +40,14 @@ class Pace:
         size = self._hyper.buffer_size * self._factor
         return table.transitions >= size and settled_steps(table.view(), self._window) >= size
 
-    def grow(self, step: int, agents: int) -> None:
-        """Set the sizes for the next update. They only double, so that accelerators meet few shapes."""
-        if self._hyper.growing_updates:
-            size = self._hyper.buffer_size
-            wanted = max(min(step / _UPDATES_BEHIND, _MOST_GROWTH * size), _LEAST_STEPS_EACH * agents, size)
-            self._factor = 2 ** int(math.log2(wanted / size))
+    def grow(self, table: Experience, step: int) -> None:
+        """Set the sizes for the update after this one. They only double, so that accelerators meet few shapes."""
+        if not self._hyper.growing_updates:
+            return
+        size, endings = self._hyper.buffer_size, np.count_nonzero(table.ending == TERMINATED)
+        self._has_endings |= bool(endings)
+        steps = _ENDINGS * len(table) / max(endings, 1) if self._has_endings else 0
+        wanted = max(
+            min(steps, _MOST_SHARE * step, _MOST_GROWTH * size), _LEAST_STEPS_EACH * len(table.open_rows())
+        )
+        self._factor = 2 ** int(math.log2(max(wanted / size, 1)))

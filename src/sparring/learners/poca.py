@@ -95,7 +95,7 @@ class POCA:
         targets = found._replace(samples=scaled, baselines=self._scales.as_estimates(found.baselines))
         terms = self._descent(targets, minibatches, coefficients)
         self.updates += 1
-        self._pace.grow(step, len(experience.open_rows()))
+        self._pace.grow(experience, step)
         return {
             **on_policy.update_metrics(terms, coefficients),
             **diagnostics.policy_shift(self.policy, found.samples, minibatches, coefficients.epsilon),

@@ -80,7 +80,7 @@ class PPO:
         coefficients = on_policy.coefficients_at(step, self._settings)
         terms = self._descent(self._scales.applied(samples, transitions), minibatches, coefficients)
         self.updates += 1
-        self._pace.grow(step, len(experience.open_rows()))
+        self._pace.grow(experience, step)
         return {
             **on_policy.update_metrics(terms, coefficients),
             **diagnostics.policy_shift(self.policy, samples, minibatches, coefficients.epsilon),

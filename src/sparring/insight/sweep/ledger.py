@@ -13,10 +13,12 @@ from sparring.run.files import write_atomically
 class Outcome(BaseModel):
     """One trial."""
 
+    number: int
     values: dict[str, Value]  # none for the user's own settings
     state: Literal["complete", "pruned", "failed"] = "complete"
     scores: list[float] = []  # of each seed that finished
     reports: dict[int, float] = {}  # what pruning has seen, by stage
+    error: str | None = None  # why it failed
 
     @property
     def score(self) -> float:
@@ -28,7 +30,7 @@ class Ledger(BaseModel):
     plan: dict[str, Any]
     seed: int
     seconds: float = 0.0  # of the budget, over all starts
-    trials: list[Outcome] = []
+    trials: list[Outcome] = []  # in the order in which they ended
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -44,12 +46,10 @@ class Ledger(BaseModel):
     def write(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json(indent=1).encode())
 
-    def best(self) -> int | None:
-        """The number of the best complete trial. Of equals, the one that learned sooner."""
-        complete = [number for number, trial in enumerate(self.trials) if trial.state == "complete"]
+    def best(self) -> Outcome | None:
+        """The best complete trial. Of equals, the one that learned sooner."""
 
-        def merit(number: int) -> tuple[float, float]:
-            reports = self.trials[number].reports.values()
-            return round(self.trials[number].score, 6), sum(reports) / max(len(reports), 1)
+        def merit(trial: Outcome) -> tuple[float, float]:
+            return round(trial.score, 6), sum(trial.reports.values()) / max(len(trial.reports), 1)
 
-        return max(complete, key=merit, default=None)
+        return max((trial for trial in self.trials if trial.state == "complete"), key=merit, default=None)

@@ -9,7 +9,7 @@ import yaml
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.load import settings_yaml
-from sparring.config.settings import CheckpointSettings, RunSettings
+from sparring.config.settings import CheckpointSettings, ClusterSettings, RunSettings
 from sparring.config.yaml_file import Dumper
 from sparring.errors import ConfigError
 from sparring.insight.sweep.space import Range, Space, Value, default_space, read_space, with_values
@@ -37,6 +37,10 @@ class Plan:
             )
         if settings.checkpoint_settings.inference:
             raise ConfigError("A sweep trains. Leave out --inference.")
+        if settings.preset == "tuned":
+            raise ConfigError(
+                "The tuned preset would replace what a sweep tries. Remove `preset` from the config."
+            )
         learning = [name for name, each in settings.behaviors.items() if not each.frozen]
         if behavior is None and len(learning) > 1:
             raise ConfigError(f"A sweep tunes one behavior. Give --behavior one of {learning}.")
@@ -89,7 +93,8 @@ class Plan:
         return yaml.dump(written, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
     def _tuned(self, values: Mapping[str, Value]) -> RunSettings:
-        settings = self.settings
+        """The workers are the sweep's own: each runs whole trials."""
+        settings = self.settings.model_copy(update={"cluster_settings": ClusterSettings()})
         if self.behavior is None:
             defaults = settings.default_settings or BehaviorSettings()
             return settings.model_copy(update={"default_settings": with_values(defaults, values)})
