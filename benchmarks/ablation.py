@@ -1,6 +1,6 @@
 """The evidence for `--preset tuned`: it, the default preset, and it without each of its parts.
 
-    python -m benchmarks.ablation [--tasks ...] [--variants ...] [--seeds 5]
+    python -m benchmarks.ablation {ppo,sac} [--parts]
 
 Each run is added to the results file at once, and one that is already there is not repeated. Only steps are
 counted, so the machine need not be quiet.
@@ -12,7 +12,7 @@ import math
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from contextlib import closing
 from pathlib import Path
@@ -27,16 +27,8 @@ from sparring.config.load import load_settings
 from sparring.config.preset import tuned
 from sparring.envs.catalog import default_config, open_env
 
-SUMMARIES, EPISODES = 200, 20  # in a run; and the fewest whose mean can reach a target
+SUMMARIES = 100  # in a run
 DEFAULT, TUNED = "default", "tuned"
-# The keys that each variant takes from the game's default settings and not from the preset.
-WITHOUT = {
-    "no small updates": ["buffer_size", "batch_size", "num_epoch"],
-    "no rate": ["learning_rate"],
-    "no normalize_values": ["normalize_values"],
-    "no steady_advantages": ["steady_advantages"],
-}
-
 Runs = dict[str, dict[str, float]]  # by "task|variant|seed": the steps to the target, and the final reward
 
 
@@ -44,35 +36,84 @@ class Task(NamedTuple):
     env: str
     target: float
     steps: int
+    config: dict[str, Any] | None = None  # None for the game's default settings
     tag: str = REWARD
+    in_parts: bool = True  # whether it is also run without each part of the preset
+    episodes: int = 20  # the fewest whose mean can reach the target
 
 
-TASKS = {
-    "3DBall": Task("builtin:3DBall", 90, 200_000),
-    "3DBallHard": Task("builtin:3DBallHard", 90, 250_000),
-    "Basic": Task("builtin:Basic", 0.9, 30_000),
-    "Drawbridge": Task("builtin:Drawbridge", 0.6, 30_000, GROUP_REWARD),
-    "Maze": Task("builtin:Maze", 0.8, 60_000),
-    "CartPole": Task("gym:CartPole-v1", 475, 120_000),
-    "Acrobot": Task("gym:Acrobot-v1", -100, 100_000),
-    "Pendulum": Task("gym:Pendulum-v1", -250, 200_000),
-    "DoublePendulum": Task("gym:InvertedDoublePendulum-v5", 8000, 200_000),
-    "Hopper": Task("gym:Hopper-v5", 1000, 200_000),
-    "HalfCheetah": Task("gym:HalfCheetah-v5", 0, 150_000),
+class Suite(NamedTuple):
+    tasks: dict[str, Task]
+    without: dict[str, list[str]]  # the keys that each variant keeps from the task's own settings
+
+
+def _sac(env: str, target: float, steps: int, steps_per_update: int = 4) -> Task:
+    """With the settings that Unity publishes for SAC on 3DBall, which have 10 steps an update."""
+    hyper = {
+        "batch_size": 64,
+        "buffer_size": 200_000,
+        "init_entcoef": 0.5,
+        "steps_per_update": steps_per_update,
+    }
+    network = {"normalize": True, "hidden_units": 64}
+    behavior = {"trainer_type": "sac", "hyperparameters": hyper, "network_settings": network}
+    return Task(env, target, steps, {"default_settings": behavior}, episodes=10)
+
+
+_CROWD = {**(default_config("builtin:3DBall") or {}), "env_settings": {"num_areas": 40}}
+SUITES = {
+    "ppo": Suite(
+        {
+            "3DBall": Task("builtin:3DBall", 90, 200_000, in_parts=False),
+            "3DBallHard": Task("builtin:3DBallHard", 90, 200_000),
+            "3DBall, 480 agents": Task("builtin:3DBall", 90, 1_000_000, _CROWD, episodes=480, in_parts=False),
+            "Basic": Task("builtin:Basic", 0.9, 30_000, in_parts=False),
+            "Drawbridge, POCA": Task(
+                "builtin:Drawbridge", 0.6, 30_000, tag=GROUP_REWARD, episodes=200, in_parts=False
+            ),
+            "Maze, curiosity": Task("builtin:Maze", 0.8, 60_000),
+            "CartPole": Task("gym:CartPole-v1", 475, 100_000),
+            "Acrobot": Task("gym:Acrobot-v1", -100, 80_000),
+            "Pendulum": Task("gym:Pendulum-v1", -250, 150_000),
+            "InvertedDoublePendulum": Task("gym:InvertedDoublePendulum-v5", 8000, 120_000),
+            "Hopper": Task("gym:Hopper-v5", 1000, 200_000, in_parts=False),
+        },
+        {
+            "own sizes": ["buffer_size", "batch_size", "num_epoch"],
+            "own rate": ["learning_rate"],
+            "no normalize_values": ["normalize_values"],
+            "no steady_advantages": ["steady_advantages"],
+            "no growing_updates": ["growing_updates"],
+        },
+    ),
+    "sac": Suite(
+        {
+            "SAC 3DBall": _sac("builtin:3DBall", 90, 80_000, steps_per_update=10),
+            "SAC 3DBallHard": _sac("builtin:3DBallHard", 90, 100_000, steps_per_update=10),
+            "SAC Basic": _sac("builtin:Basic", 0.9, 20_000),
+            "SAC CartPole": _sac("gym:CartPole-v1", 300, 30_000),
+            "SAC Pendulum": _sac("gym:Pendulum-v1", -250, 30_000),
+            "SAC InvertedPendulum": _sac("gym:InvertedPendulum-v5", 900, 30_000),
+        },
+        {"own rate": ["learning_rate"], "own tau": ["tau"]},
+    ),
 }
+TASKS = {name: task for suite in SUITES.values() for name, task in suite.tasks.items()}
 
 
-def config_of(task: Task, variant: str) -> dict[str, Any]:
-    """The game's default settings, with the variant's hyperparameters written out."""
-    settings = load_settings(default_config(task.env), {"env_settings": {"env_path": task.env}})
+def config_of(task: Task, tune: bool, without: Sequence[str] = ()) -> dict[str, Any]:
+    """The task's settings, with the preset's hyperparameters written out."""
+    settings = load_settings(
+        task.config or default_config(task.env), {"env_settings": {"env_path": task.env}}
+    )
     with closing(open_env(settings, 0, None)) as env:
         env.reset()
         name, spec = next(iter(env.behaviors.items()))
     own = settings.for_behavior(name).model_copy(
         update={"max_steps": task.steps, "summary_freq": task.steps // SUMMARIES}
     )
-    kept = {key: getattr(own.hyperparameters, key) for key in WITHOUT.get(variant, ())}
-    chosen = own if variant == DEFAULT else tuned(own, spec).with_hyperparameters(**kept)
+    kept = {key: getattr(own.hyperparameters, key) for key in without}
+    chosen = tuned(own, spec).with_hyperparameters(**kept) if tune else own
     return {"env_settings": settings.env_settings.model_dump(), "default_settings": chosen.model_dump()}
 
 
@@ -80,7 +121,7 @@ def steps_to_target(points: np.ndarray, task: Task) -> float:
     """The first summary at which the latest episodes reach it. A run that never does counts with all its steps."""
     steps, rewards, episodes = points.T
     for end in range(1, len(points) + 1):
-        enough = np.flatnonzero(episodes[:end][::-1].cumsum() >= EPISODES)
+        enough = np.flatnonzero(episodes[:end][::-1].cumsum() >= task.episodes)
         latest = slice(end - 1 - enough[0], end) if len(enough) else None
         if latest and np.average(rewards[latest], weights=episodes[latest]) >= task.target:
             return float(steps[end - 1])
@@ -89,9 +130,9 @@ def steps_to_target(points: np.ndarray, task: Task) -> float:
 
 def run(key: str) -> dict[str, float]:
     name, variant, seed = key.split("|")
-    task = TASKS[name]
+    task, suite = TASKS[name], next(each for each in SUITES.values() if name in each.tasks)
     with tempfile.TemporaryDirectory() as scratch:
-        config = config_of(task, variant)
+        config = config_of(task, variant != DEFAULT, suite.without.get(variant, ()))
         result = sparring.train(task.env, config, results_dir=scratch, seed=int(seed), verbose=False)
         points = curve(result.folder, task.tag)
     return {"steps": steps_to_target(points, task), "reward": final_reward(points)}
@@ -128,16 +169,17 @@ def table(runs: Runs, tasks: list[str], variants: list[str], seeds: range) -> It
 
 
 def main() -> None:
-    variants = [DEFAULT, TUNED, *WITHOUT]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--variants", nargs="+", choices=variants, default=variants)
+    parser.add_argument("suite", choices=SUITES)
+    parser.add_argument("--parts", action="store_true", help="leave out each part of the preset in turn")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--results", type=Path, default=Path("results", "ablation.json"))
     options = parser.parse_args()
-    seeds = range(1, options.seeds + 1)
-    keys = [f"{task}|{each}|{seed}" for each in options.variants for seed in seeds for task in options.tasks]
-    print(*table(run_all(keys, options.results), options.tasks, options.variants, seeds), sep="\n")
+    suite, seeds = SUITES[options.suite], range(1, options.seeds + 1)
+    variants = [TUNED, *suite.without] if options.parts else [DEFAULT, TUNED]
+    tasks = [name for name, task in suite.tasks.items() if task.in_parts or not options.parts]
+    keys = [f"{task}|{each}|{seed}" for each in variants for seed in seeds for task in tasks]
+    print(*table(run_all(keys, options.results), tasks, variants, seeds), sep="\n")
 
 
 if __name__ == "__main__":

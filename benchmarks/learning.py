@@ -25,7 +25,7 @@ COLUMNS = 4
 
 class Task(NamedTuple):
     env: str
-    config: str | None  # in examples/; None for the game's default settings
+    config: str | None  # in examples/; None for the game's own settings, without the tuned preset
     target: float | None
     seeds: int = 1
     # Where to cut a long config short.
@@ -62,7 +62,7 @@ TASKS = {
 
 
 def train(task: Task, seed: int, folder: Path) -> None:
-    config = [] if task.config is None else [str(ROOT / "examples" / task.config)]
+    config = ["--preset=default"] if task.config is None else [str(ROOT / "examples" / task.config)]
     command = [sys.executable, "-m", "sparring", "train", *config, f"--env={task.env}", f"--seed={seed}"]
     command += [f"--results-dir={folder.parent}", f"--run-id={folder.name}"]
     cut = False

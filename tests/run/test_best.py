@@ -114,6 +114,12 @@ def test_the_kept_weights_are_from_before_the_fall_wherever_in_a_round_it_comes(
     assert fall - 160 <= best(result.folder).step < fall
 
 
+def test_weights_that_still_wait_for_their_second_round_are_judged_at_the_end(run):
+    result = run(Scripted(lambda step: float(step > 400)), max_steps=950, judged_episodes=160)
+
+    assert best(result.folder).step >= 800 and best(result.folder).verdict["episodes"] >= 160
+
+
 def test_the_end_of_a_run_names_the_best_and_it_is_exported_only_at_saves(run, caplog, monkeypatch):
     export, exports = archive.export_policy, []
     monkeypatch.setattr(archive, "export_policy", lambda policy: exports.append(1) or export(policy))

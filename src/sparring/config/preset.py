@@ -1,42 +1,57 @@
 """`preset: tuned`: learning settings that follow from a behavior's shape. `benchmarks/ablation.py` is the evidence."""
 
-from typing import Any
-
 from sparring.config.behavior import BehaviorSettings
-from sparring.spec import BehaviorSpec
+from sparring.spec import BehaviorSpec, SensorKind
 
 _RATE_TIMES_WIDTH = 0.064  # Adam moves every weight alike, so a wider layer's output moves further.
 _NARROWEST = 64
+_BUFFER_SIZE = 1024
+_ON_POLICY = {
+    "buffer_size": _BUFFER_SIZE,
+    "batch_size": 128,
+    "num_epoch": 8,
+    "lambd": 0.95,
+    "clip_value_loss": False,
+    "normalize_values": True,
+    "steady_advantages": True,
+    "growing_updates": True,
+}
+_SAC = {"tau": 0.02}
 
 
 def tuned(settings: BehaviorSettings, spec: BehaviorSpec) -> BehaviorSettings:
     """The trainer, the networks, the rewards, the exploration and `max_steps` stay as they are."""
-    if why_not_tuned(settings, spec):
+    if _uncovered(settings, spec):
         return settings
-    hyper: dict[str, Any] = {
-        "buffer_size": 1024,
-        "batch_size": 128,
-        "num_epoch": 8,
-        "learning_rate": _RATE_TIMES_WIDTH / max(settings.network_settings.hidden_units, _NARROWEST),
-        "lambd": 0.95,
-        "clip_value_loss": False,
-        "normalize_values": True,
-        "steady_advantages": True,
-        "growing_updates": True,
-    }
-    return settings.with_hyperparameters(**hyper)
-
-
-def why_not_tuned(settings: BehaviorSettings, spec: BehaviorSpec) -> str | None:
-    """What the behavior has that the ablation does not cover."""
-    if settings.trainer_type not in ("ppo", "poca"):
-        return settings.trainer_type
-    return None
+    rate = _RATE_TIMES_WIDTH / max(settings.network_settings.hidden_units, _NARROWEST)
+    return settings.with_hyperparameters(
+        learning_rate=rate, **(_SAC if settings.trainer_type == "sac" else _ON_POLICY)
+    )
 
 
 def describe_tuning(name: str, settings: BehaviorSettings, spec: BehaviorSpec) -> str:
-    if reason := why_not_tuned(settings, spec):
+    if reason := _uncovered(settings, spec):
         return f"The tuned preset has no settings for {reason}, so {name} keeps its own."
     before, after = (each.hyperparameters.model_dump() for each in (settings, tuned(settings, spec)))
-    changes = ", ".join(f"{key} {value}" for key, value in after.items() if value != before[key])
+    changes = ", ".join(
+        f"{key} {value:g}" if type(value) is float else f"{key} {str(value).lower()}"
+        for key, value in after.items()
+        if value != before[key]
+    )
     return f"The tuned preset gives {name}: {changes or 'what it had'}."
+
+
+def _uncovered(settings: BehaviorSettings, spec: BehaviorSpec) -> str | None:
+    """What the behavior has for which the settings have not been shown to be better."""
+    # Their gradient steps are dear, and more of them gained nothing where updates were small already.
+    dear = settings.network_settings.memory is not None or any(
+        each.kind is SensorKind.IMAGE for each in spec.sensors
+    )
+    small = settings.trainer_type != "sac" and settings.hyperparameters.buffer_size <= _BUFFER_SIZE
+    reasons = {
+        "a3c": settings.trainer_type == "a3c",
+        "self-play": settings.self_play is not None,
+        "feature layers": any(sensor.kind is SensorKind.LAYERS for sensor in spec.sensors),
+        "cameras or memory with a buffer this small": dear and small,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)

@@ -14,6 +14,24 @@ from sparring.steps import Array
 KL = "Policy/Approx KL"
 _SHARE_REVISITED = 1 / 32  # of an update's minibatches, which keeps the cost near 1% of it
 _MOST_STEPS_REVISITED = 1024
+_MOST_STEPS_BETWEEN_SHIFTS = 16_000
+
+
+class Diagnostics:
+    """The policy's shift needs a pass of its own, so with small buffers it is taken about once a summary."""
+
+    def __init__(self, policy: Policy, optimizer: FlatAdam, summary_freq: int) -> None:
+        self._policy, self._optimizer = policy, optimizer
+        self._interval, self._last_interval = min(summary_freq, _MOST_STEPS_BETWEEN_SHIFTS), -1
+
+    def after(self, samples: Samples, minibatches: Array, epsilon: float, step: int) -> Metrics:
+        figures = explained_variance(samples, samples.experience.transitions()) | gradient_norm(
+            self._optimizer
+        )
+        if step // self._interval == self._last_interval:
+            return figures
+        self._last_interval = step // self._interval
+        return figures | policy_shift(self._policy, samples, minibatches, epsilon)
 
 
 @torch.no_grad()

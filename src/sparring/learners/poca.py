@@ -15,7 +15,8 @@ from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_device, choose_poca_descent
 from sparring.fast.ranks import Ranks
-from sparring.learners import diagnostics, on_policy
+from sparring.learners import on_policy
+from sparring.learners.diagnostics import Diagnostics
 from sparring.learners.pace import Pace
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
@@ -34,7 +35,7 @@ _MEMBERS_AT_ONCE = 2048  # keeps the attention in the cache while a table is val
 class POCA:
     """A `Learner`."""
 
-    NOT_CAPTURED = ("_resident", "_scales")
+    NOT_CAPTURED = ("_resident", "_scales", "_diagnostics")
     replay = None
 
     def __init__(
@@ -57,6 +58,7 @@ class POCA:
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
+        self._diagnostics = Diagnostics(self.policy, self.optimizer, settings.summary_freq)
         self._pace = Pace(self._hyper, self._window)
         self._scales = Scales(self._hyper, len(settings.reward_signals))
         self._tracker = GroupTracker()
@@ -98,9 +100,7 @@ class POCA:
         self._pace.grow(experience, step)
         return {
             **on_policy.update_metrics(terms, coefficients),
-            **diagnostics.policy_shift(self.policy, found.samples, minibatches, coefficients.epsilon),
-            **diagnostics.explained_variance(found.samples, transitions),
-            **diagnostics.gradient_norm(self.optimizer),
+            **self._diagnostics.after(found.samples, minibatches, coefficients.epsilon, step),
             **lag.metrics(transitions),
             "Losses/Baseline Loss": terms["baseline"],
             **self.streams.tags("Policy/{} Value Estimate", found.samples.values[transitions]),

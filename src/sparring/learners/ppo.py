@@ -13,7 +13,8 @@ from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
 from sparring.fast.choose import choose_device, choose_ppo_descent
 from sparring.fast.ranks import Ranks
-from sparring.learners import diagnostics, on_policy
+from sparring.learners import on_policy
+from sparring.learners.diagnostics import Diagnostics
 from sparring.learners.pace import Pace
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
@@ -29,7 +30,7 @@ from sparring.spec import BehaviorSpec
 class PPO:
     """A `Learner`."""
 
-    NOT_CAPTURED = ("_resident", "_scales")
+    NOT_CAPTURED = ("_resident", "_scales", "_diagnostics")
     replay = None
 
     def __init__(
@@ -53,6 +54,7 @@ class PPO:
         self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
         self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
         self.updates = 0
+        self._diagnostics = Diagnostics(self.policy, self.optimizer, settings.summary_freq)
         self._pace = Pace(self._hyper, self._window)
         self._scales = Scales(self._hyper, len(settings.reward_signals))
         self._critic_memory = CriticMemory(self.network.critic_body.memory)
@@ -83,9 +85,7 @@ class PPO:
         self._pace.grow(experience, step)
         return {
             **on_policy.update_metrics(terms, coefficients),
-            **diagnostics.policy_shift(self.policy, samples, minibatches, coefficients.epsilon),
-            **diagnostics.explained_variance(samples, transitions),
-            **diagnostics.gradient_norm(self.optimizer),
+            **self._diagnostics.after(samples, minibatches, coefficients.epsilon, step),
             **lag.metrics(transitions),
             **self.streams.tags("Policy/{} Value Estimate", samples.values[transitions]),
             **self.streams.episode_rewards(experience, samples.rewards),

@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # A round lasts at least for an update, or for this long, so that short episodes cost few copies.
 _MOST_STEPS_AWAITED = 1000
+_LEAST_LAST_SHARE = 0.1  # of `judged_episodes`, that must follow the last weights to be judged
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Judge:
         """The episodes that are under way began in the last lesson, and count for nothing."""
         trainee, samplers = self._trainee, self._lessons.samplers()
         self._candidate: _Candidate | None = None
+        self._earlier = _Round(0)  # the round before the candidate's first
         self._round, self._to_skip = _Round(trainee.step), self._agents
         self._conditions = {
             "game": trainee.learner.policy.spec.describe(),
@@ -103,8 +105,21 @@ class Judge:
         self._candidate = _Candidate(policy_checkpoint(self._trainee, self._seed, self._lessons), ended)
         self._round = _Round(self._trainee.step)
         if candidate is not None:
-            self._judge(candidate, ended, elo)
+            self._judge(candidate.checkpoint, [candidate.before, ended], elo)
+        self._earlier = _Round(0) if candidate is None else candidate.before
         return candidate is not None
+
+    def judge_last(self, elo: float | None) -> None:
+        """At the end, with long episodes, the weights that still wait for their second round may be much the best.
+
+        The round before their first makes up the number of episodes. It can only understate weights that improved.
+        """
+        candidate, needed = self._candidate, self._trainee.settings.judged_episodes
+        if candidate is not None and self._round.episodes >= max(needed * _LEAST_LAST_SHARE, self._agents):
+            rounds = [self._earlier, candidate.before, self._round]
+            if sum(each.episodes for each in rounds) >= needed:
+                self._candidate = None
+                self._judge(candidate.checkpoint, rounds, elo)
 
     def conclusion(self, folder: RunFolder) -> str:
         """What the end of a run says."""
@@ -132,10 +147,9 @@ class Judge:
         enough = self._round.episodes >= max(settings.judged_episodes / 2, self._agents)
         return enough and self._trainee.step - self._round.began >= steps
 
-    def _judge(self, candidate: _Candidate, after: _Round, elo: float | None) -> None:
-        checkpoint, before = candidate
-        episodes, held = before.episodes + after.episodes, self.verdict
-        reward = (before.reward + after.reward) / episodes
+    def _judge(self, checkpoint: Checkpoint, rounds: list[_Round], elo: float | None) -> None:
+        episodes, held = sum(each.episodes for each in rounds), self.verdict
+        reward = sum(each.reward for each in rounds) / episodes
         verdict = Verdict(reward, elo, episodes, checkpoint.step, self._conditions)
         if held is not None and verdict.score < held.score:
             return

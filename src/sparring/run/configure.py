@@ -17,9 +17,16 @@ logger = logging.getLogger(__name__)
 Source = Path | Mapping[str, Any] | None
 
 
-def run_settings(config: Source, defaults: Source, overrides: Mapping[str, Any]) -> RunSettings:
+def with_tuned_preset(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
+    """What stands for a missing config: the game's defaults, or ML-Agents', under the tuned preset."""
+    return {**(defaults or {"default_settings": {}}), "preset": "tuned"}
+
+
+def run_settings(
+    config: Source, defaults: Mapping[str, Any] | None, overrides: Mapping[str, Any]
+) -> RunSettings:
     """`config` if there is one. Otherwise a resumed run's own, or `defaults` fitted to the weights that it loads."""
-    settings = load_settings(defaults if config is None else config, overrides)
+    settings = load_settings(with_tuned_preset(defaults) if config is None else config, overrides)
     asked = settings.checkpoint_settings
     saved = RunFolder(Path(asked.results_dir, asked.run_id)).configuration
     if config is None and asked.resume and saved.exists():

@@ -233,6 +233,8 @@ class Supervisor:
 
     def _save_best(self, trainee: Trainee) -> None:
         judge = self._judges.get(trainee.name)
+        if judge is not None and trainee.step > trainee.settings.max_steps:
+            judge.judge_last(self.league.rating(trainee.name))
         if judge is not None and judge.best is not None and judge.unsaved:
             self._archive.save_best(judge.best.checkpoint)
             judge.unsaved = False

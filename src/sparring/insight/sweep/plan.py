@@ -44,6 +44,8 @@ class Plan:
         learning = [name for name, each in settings.behaviors.items() if not each.frozen]
         if behavior is None and len(learning) > 1:
             raise ConfigError(f"A sweep tunes one behavior. Give --behavior one of {learning}.")
+        if behavior not in (None, *settings.behaviors) and settings.default_settings is None:
+            raise ConfigError(f"--behavior is {behavior!r}, but the config lists {list(settings.behaviors)}.")
         behavior = behavior or next(iter(learning), None)
         tuned = settings.default_settings if behavior is None else settings.for_behavior(behavior)
         if tuned is None or tuned.frozen:

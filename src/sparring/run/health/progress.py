@@ -31,6 +31,7 @@ _STANDARD_ERRORS = 2  # by which the reward has to rise
 _ELO_GAIN = 10
 _SOONEST, _LATEST = 10_000, 1_000_000  # steps between which patience ends
 _ENTROPY_LEFT, _DEVIATION_LEFT = 0.02, 0.05  # of random choices; of a Gaussian that starts at 1
+_PAIRS_WON = 0.75  # of all pairs of a recent and an early episode
 _EXPLAINS_NOTHING = 0.02
 
 
@@ -89,8 +90,12 @@ class Progress:
             yield from self._collapse(seen)
 
     def _has_risen(self) -> bool:
-        samples = map(self._sample, _SAMPLES)
-        return any(is_higher(recent, first, _STANDARD_ERRORS) for first, recent in samples)
+        samples = list(map(self._sample, _SAMPLES))
+        if any(is_higher(recent, first, _STANDARD_ERRORS) for first, recent in samples):
+            return True
+        # One disastrous early episode can make the standard error as large as any gain.
+        first, recent = samples[0]
+        return bool(recent.mean() > first.mean() and (recent[:, None] > first).mean() > _PAIRS_WON)
 
     def _sample(self, early: int) -> tuple[Array, Array]:
         recent = islice(reversed(self._recent), _SAMPLES[early])
