@@ -45,6 +45,7 @@ def race(
     *,
     players: int = 1,
     delay_ms: int = 0,
+    results: Path | None = None,
 ) -> Result:
     """Train once on a scene of the stand-in, or of the project's fake game if `standin` is None."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -54,7 +55,7 @@ def race(
         command = [
             *trainer,
             str(config),
-            f"--results-dir={scratch}/results",
+            f"--results-dir={results or Path(scratch, 'results')}",
             f"--seed={seed}",
             "--no-graphics",
         ]

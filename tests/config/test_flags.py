@@ -57,11 +57,12 @@ def test_every_flag_reaches_its_setting():
         if flag in ("--deterministic", "--target-reward", "--plateau-steps"):  # Each behavior has these.
             continue
         switches = [*MLAGENTS_SWITCHES.split(), "--auto-resume"]
-        value = "" if flag in switches else "hwc" if flag == "--float-image-order" else "7"
+        words = {"--float-image-order": "hwc", "--preset": "tuned", "--ray": "auto"}
+        value = "" if flag in switches else words.get(flag, "7")
         setting = load_settings(None, typed(f"--env Game {flag} {value}")).model_dump()
         for key in path:
             setting = setting[key]
-        assert setting in ([True] if not value else [7, "7", ["7"], "hwc"]), flag
+        assert setting in ([True] if not value else [7, "7", ["7"], *words.values()]), flag
 
 
 def test_env_args_takes_everything_after_it():

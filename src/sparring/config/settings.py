@@ -42,8 +42,12 @@ def _check_inside_results(run_id: str) -> str:
 
 def _check_ray_address(address: str) -> str:
     host, _, port = address.rpartition(":")
-    if address != "auto" and not (host and "/" not in host and port.isdecimal() and int(port) < 2**16):
-        raise ValueError(f"expected HOST:PORT, as `ray start --head` prints it, or auto; got {address!r}")
+    if address not in ("auto", "local") and not (
+        host and "/" not in host and port.isdecimal() and int(port) < 2**16
+    ):
+        raise ValueError(
+            f"expected HOST:PORT, as `ray start --head` prints it, auto or local; got {address!r}"
+        )
     return address
 
 
@@ -164,7 +168,7 @@ class ClusterSettings(Section):
     workers: Annotated[Count, Field(le=1000)] = 0
     """Ray actors that each play num_envs copies of the game; 0 plays in this process."""
     ray_address: Annotated[str, AfterValidator(_check_ray_address)] | None = None
-    """The Ray cluster to join, as HOST:PORT or auto; null starts one on this machine."""
+    """The Ray cluster to join, as HOST:PORT or auto; null or local starts one on this machine."""
     learners: Annotated[PositiveCount, Field(le=16)] = 1
     """Processes on this machine, one a GPU, that share each gradient step."""
 

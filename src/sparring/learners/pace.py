@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import settled_steps
@@ -44,7 +42,7 @@ class Pace:
         """Set the sizes for the update after this one. They only double, so that accelerators meet few shapes."""
         if not self._hyper.growing_updates:
             return
-        size, endings = self._hyper.buffer_size, np.count_nonzero(table.ending == TERMINATED)
+        size, endings = self._hyper.buffer_size, int((table.ending == TERMINATED).sum())
         self._has_endings |= bool(endings)
         steps = _ENDINGS * len(table) / max(endings, 1) if self._has_endings else 0
         wanted = max(

@@ -75,10 +75,9 @@ def examine(
                 yield from replay(env, action_seed, now + left)
 
     findings = [*check_actions(session, seed, again), *check_missing_teams(session.evidence, settings)]
-    for name in session.evidence:
-        findings += [
-            replace(each, behavior=name) for each in _check(name, session, settings.for_behavior(name))
-        ]
+    for name, seen in session.evidence.items():
+        own = settings.in_force(name, seen.spec)
+        findings += [replace(each, behavior=name) for each in _check(name, session, own)]
     if not tuned:  # Nobody has left self_play out: this is only news of what the starting config adds.
         findings = [
             replace(each, severity="note") if each.code == _NO_SELF_PLAY else each for each in findings

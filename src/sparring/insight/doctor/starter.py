@@ -34,7 +34,7 @@ def starting_config(
         codes = {finding.code for finding in findings if finding.behavior in (name, None)}
         # A flat reward is only a hint, and settings that were made for the game may already cope with it.
         behaviors[name] = _mended(start, seen, codes - {"flat-reward"} if tuned else codes)
-    sections = {"env_settings", "engine_settings", "torch_settings"}
+    sections = {"env_settings", "engine_settings", "torch_settings", "cluster_settings", "preset"}
     config = {"behaviors": behaviors, **settings.model_dump(include=sections, exclude_unset=True)}
     if any(finding.code == "blank-camera" for finding in findings):
         config.get("engine_settings", {}).pop("no_graphics", None)

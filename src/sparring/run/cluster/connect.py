@@ -39,7 +39,7 @@ def _connect(cluster: ClusterSettings, undo: ExitStack) -> None:
     if threading.current_thread() is threading.main_thread():  # Ray replaces the handler for good.
         undo.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
     undo.callback(ray.shutdown)
-    address = cluster.ray_address
+    address = None if cluster.ray_address == "local" else cluster.ray_address
     options = _own_ray(cluster.workers, undo) if address is None else {"address": _reachable(address)}
     logger.info("Starting Ray on this machine." if address is None else f"Joining Ray at {address}.")
     try:

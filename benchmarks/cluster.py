@@ -1,0 +1,133 @@
+"""What workers gain in a slow game, and what one learner can take in.
+
+    python -m benchmarks.cluster scaling --standin FOLDER
+    python -m benchmarks.cluster capacity
+
+`scaling` needs Linux, where it keeps Ray in a network namespace, and a machine that does nothing else.
+"""
+
+import argparse
+import pickle
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import yaml
+
+from benchmarks.ablation import Task, steps_to_target
+from benchmarks.learning import REWARD, curve
+from benchmarks.speed.rows import SLOW_GAME_MS
+from benchmarks.speed.unity import SPARRING, race
+from sparring.config.behavior import BehaviorSettings
+from sparring.fast.choose import choose_actor
+from sparring.fast.threads import modest_threads
+from sparring.learners.catalog import build_learner
+from sparring.run.cluster.intake import Intake
+from sparring.run.collector import Collector
+from sparring.spec import BehaviorSpec, Sensor
+from sparring.steps import Steps
+from tests.run.cluster.isolated import isolated
+
+STEPS_OF_ONE = 24_000  # One worker would take six minutes over the whole config, and its speed is steady.
+AGENTS, PARTS = 16, 16  # in a made-up game; and shipments in an update
+# The shapes and settings of Unity's 3DBall, Walker and GridWorld.
+SHAPES = {
+    "8 floats, 2 x 128 units": (BehaviorSpec((Sensor("v", (8,)),), 2), 64, 12_000, 128, 2),
+    "243 floats, 39 actions, 3 x 256 units": (BehaviorSpec((Sensor("v", (243,)),), 39), 2048, 20_480, 256, 3),
+    "An 84 x 64 colour camera": (
+        BehaviorSpec((Sensor("c", (3, 64, 84), "uint8"),), 0, (5,)),
+        128,
+        2048,
+        128,
+        1,
+    ),
+}
+
+
+def scaling(standin: Path, seeds: int) -> Iterator[str]:
+    yield "| Workers | Steps a second | Steps to a reward of 90 | Final reward |\n|---|---|---|---|"
+    for workers in (0, 1, 4):
+        runs = [_slow_run(standin, workers, seed) for seed in range(1, seeds + 1)]
+        cells = (
+            f"{median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})" for each in zip(*runs, strict=True)
+        )
+        yield f"| {workers} | {' | '.join(cells)} |"
+
+
+def _slow_run(standin: Path, workers: int, seed: int) -> tuple[float, float, float]:
+    """The local run is only there for its steps, which the delay does not change. So it has none."""
+    settings = yaml.safe_load((standin / "configs/ball.yaml").read_bytes())
+    (behavior,) = settings["behaviors"].values()
+    behavior |= {"summary_freq": 1000} | ({"max_steps": STEPS_OF_ONE} if workers == 1 else {})
+    with tempfile.TemporaryDirectory() as scratch:
+        (config := Path(scratch, "slow.yaml")).write_text(yaml.safe_dump(settings), encoding="utf-8")
+        command = isolated([*SPARRING, f"--workers={workers}"])
+        delay = SLOW_GAME_MS if workers else 0
+        result = race(command, config, "ball", standin, seed, delay_ms=delay, results=Path(scratch))
+        needed = steps_to_target(curve(Path(scratch, "ppo"), REWARD), Task("", 90, behavior["max_steps"]))
+    return result["speed"], needed, result["reward"]
+
+
+def capacity() -> Iterator[str]:
+    yield "| Behavior | Bytes a step | Weights, kB | Taking in, µs a step | Learning, µs a step | Steps a second |"
+    yield "|---" * 6 + "|"
+    for title, (spec, batch, buffer, units, layers) in SHAPES.items():
+        hyper = {"batch_size": batch, "buffer_size": buffer, "vtrace": True}
+        network = {"hidden_units": units, "num_layers": layers, "normalize": True}
+        settings = BehaviorSettings.model_validate({"hyperparameters": hyper, "network_settings": network})
+        size, weights, intake, learning = _costs(spec, settings)
+        costs = f"{size:,.0f} | {weights / 1000:,.0f} | {intake:.1f} | {learning:.0f}"
+        yield f"| {title} | {costs} | {1e6 / (intake + learning):,.0f} |"
+
+
+def _costs(spec: BehaviorSpec, settings: BehaviorSettings) -> list[float]:
+    """The medians of five updates. Pickling stands in for Ray's object store, which copies less."""
+    rng = np.random.default_rng(0)
+    learner = build_learner(spec, settings, "cpu", rng)
+    collector, hub = (
+        Collector(spec, choose_actor(learner.policy, False, rng), 0, record=True) for _ in range(2)
+    )
+    intake, figures = Intake(hub.table, 1), []
+    for _ in range(5):
+        parcels = []
+        for _ in range(PARTS):
+            while collector.table.transitions < settings.hyperparameters.buffer_size / PARTS:
+                collector.act(_noise(spec, rng))
+            parcels.append(pickle.dumps(collector.drain(), pickle.HIGHEST_PROTOCOL))
+        began = time.perf_counter()
+        for parcel in parcels:
+            intake.add(0, pickle.loads(parcel))
+        steps, taken = intake.table.transitions, time.perf_counter()
+        learner.learn(intake.drain(), 0)
+        microseconds = 1e6 * np.diff([began, taken, time.perf_counter()]) / steps
+        weights = len(pickle.dumps(learner.policy.copied_weights()))
+        figures.append([sum(map(len, parcels)) / steps, weights, *microseconds])
+    return np.median(figures, axis=0).tolist()
+
+
+def _noise(spec: BehaviorSpec, rng: np.random.Generator) -> Steps:
+    observations = [rng.integers(256, size=(AGENTS, *each.shape)).astype(each.dtype) for each in spec.sensors]
+    reward, masks = rng.random(AGENTS, np.float32), np.ones((AGENTS, sum(spec.branches)), bool)
+    return Steps.solo(np.arange(AGENTS), observations, reward, np.zeros(AGENTS, np.int8), masks)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("what", choices=["scaling", "capacity"])
+    parser.add_argument("--standin", type=Path, help="the stand-in player's folder")
+    parser.add_argument("--runs", type=int, default=3, help="seeds to take the median of (default: 3)")
+    options = parser.parse_args()
+    if options.what == "scaling" and options.standin is None:
+        parser.error("scaling needs --standin")
+    with modest_threads():
+        for line in (
+            capacity() if options.what == "capacity" else scaling(options.standin.resolve(), options.runs)
+        ):
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
