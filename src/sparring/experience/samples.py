@@ -1,6 +1,6 @@
 """What an on-policy gradient step reads."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -53,3 +53,6 @@ def active_components(spec: BehaviorSpec, masks: Array, discrete: Array) -> Arra
         takes = np.array([np.isin(range(len(spec.branches)), (0, *taken)) for taken in spec.arguments])
         active[:, spec.continuous :] *= takes[discrete[:, 0]] * active[:, [spec.continuous]]
     return active
+
+
+EitherSamples = TypeVar("EitherSamples", Samples, GroupSamples)

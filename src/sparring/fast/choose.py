@@ -7,7 +7,7 @@ from torch import nn
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import ConfigError
 from sparring.experience.resident import Resident
-from sparring.experience.samples import GroupSamples, Samples
+from sparring.experience.samples import EitherSamples, GroupSamples, Samples
 from sparring.fast.copy_actor import CopyActor
 from sparring.fast.device import Acceleration, DeviceDescent, DeviceSAC
 from sparring.fast.eager import EagerActor, EagerDescent, Loss
@@ -19,7 +19,7 @@ from sparring.fast.graphs import CudaRecorder
 from sparring.fast.lstm import fused_unroll
 from sparring.fast.plain import has_images, is_dense, is_plain, suits_kernels
 from sparring.fast.products import is_large, processor_has_bfloat16
-from sparring.fast.protocols import Actor, Descent, SamplesT_contra, SoftDescent
+from sparring.fast.protocols import Actor, Descent, SoftDescent
 from sparring.fast.ranks import Ranks
 from sparring.fast.shared import SharedDescent, SharedSAC
 from sparring.fast.threads import Crew, useful_threads
@@ -96,12 +96,8 @@ def choose_ppo_descent(
 ) -> Descent[Samples]:
     """The fastest way to minimise PPO's `loss`."""
     policy, critic = network.policy, network.critic
-    if ranks is not None:
-        return SharedDescent(loss, optimizer, resident, _shared_acceleration(policy, settings), ranks)
-    if not _is_on_cpu(policy):
-        return DeviceDescent(loss, optimizer, resident, _acceleration(policy, settings))
-    if not suits_kernels(policy):
-        return _eager_descent(loss, optimizer)
+    if (descent := _autograd_descent(policy, optimizer, loss, resident, settings, ranks)) is not None:
+        return descent
     bfloat16 = _rounds_on_cpu(policy, settings)
     in_pieces = _has_large_layers(settings) and settings.hyperparameters.batch_size > ActorTower.piece_size
     if is_plain(policy) and not (bfloat16 or in_pieces):
@@ -121,12 +117,8 @@ def choose_poca_descent(
     ranks: Ranks | None = None,
 ) -> Descent[GroupSamples]:
     """The fastest way to minimise POCA's `loss`."""
-    if ranks is not None:
-        return SharedDescent(loss, optimizer, resident, _shared_acceleration(policy, settings), ranks)
-    if not _is_on_cpu(policy):
-        return DeviceDescent(loss, optimizer, resident, _acceleration(policy, settings))
-    if not suits_kernels(policy):
-        return _eager_descent(loss, optimizer)
+    if (descent := _autograd_descent(policy, optimizer, loss, resident, settings, ranks)) is not None:
+        return descent
     towers: list[Tower] = [ActorTower(policy), GroupTower(policy, critic)]
     return _tower_descent(towers, policy, optimizer, _rounds_on_cpu(policy, settings))
 
@@ -163,7 +155,21 @@ def _tower_descent(towers: list[Tower], policy: Policy, optimizer: FlatAdam, bfl
     return TowerDescent(towers, optimizer, bfloat16, threads)
 
 
-def _eager_descent(loss: Loss[SamplesT_contra], optimizer: FlatAdam) -> Descent[SamplesT_contra]:
+def _autograd_descent(
+    policy: Policy,
+    optimizer: FlatAdam,
+    loss: Loss[EitherSamples],
+    resident: Resident,
+    settings: BehaviorSettings,
+    ranks: Ranks | None,
+) -> Descent[EitherSamples] | None:
+    """The way to minimise any `loss` where the CPU's kernels do not apply. None where they do."""
+    if ranks is not None:
+        return SharedDescent(loss, optimizer, resident, _shared_acceleration(policy, settings), ranks)
+    if not _is_on_cpu(policy):
+        return DeviceDescent(loss, optimizer, resident, _acceleration(policy, settings))
+    if suits_kernels(policy):
+        return None
     choose_unroll(optimizer.module)
     return EagerDescent(loss, optimizer)
 

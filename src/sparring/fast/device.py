@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor
 from sparring.experience.groups import Company, Groups
 from sparring.experience.replay import Replayed
 from sparring.experience.resident import Resident
-from sparring.experience.samples import Coefficients, GroupSamples, Samples
+from sparring.experience.samples import Coefficients, EitherSamples, GroupSamples, Samples
 from sparring.experience.windows import Minibatch
 from sparring.fast.eager import Loss, reported
 from sparring.fast.eager_sac import SoftBatch, SoftStep
@@ -20,7 +20,6 @@ from sparring.fast.products import LargeLayersInBfloat16
 from sparring.nets.flat import FlatAdam
 from sparring.steps import Array
 
-_Samples = TypeVar("_Samples", Samples, GroupSamples)
 _FROM_THE_TABLE = "masks", "continuous", "discrete", "log_prob", "memory"
 _FROM_THE_SAMPLES = "active", "advantage", "returns", "values", "critic_memory"
 
@@ -39,13 +38,13 @@ class Acceleration(NamedTuple):
         return LargeLayersInBfloat16() if self.bfloat16 else nullcontext()
 
 
-class DeviceDescent(Generic[_Samples]):
+class DeviceDescent(Generic[EitherSamples]):
     """A `Descent` that differentiates the learner's own loss on a table that stays on the device."""
 
     def __init__(
-        self, loss: Loss[_Samples], optimizer: FlatAdam, resident: Resident, acceleration: Acceleration
+        self, loss: Loss[EitherSamples], optimizer: FlatAdam, resident: Resident, acceleration: Acceleration
     ) -> None:
-        self._loss: Loss[_Samples] = loss
+        self._loss: Loss[EitherSamples] = loss
         self._optimizer, self._resident, self._acceleration = optimizer, resident, acceleration
         self.name = acceleration.describe(resident.device)
         self.repeated: Repeated[list[Tensor]] = Repeated(acceleration.recorder)
@@ -54,7 +53,9 @@ class DeviceDescent(Generic[_Samples]):
         self._moves = 0
         self._terms: list[str] = []
 
-    def __call__(self, samples: _Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
+    def __call__(
+        self, samples: EitherSamples, minibatches: Array, coefficients: Coefficients
+    ) -> dict[str, float]:
         if not len(minibatches):
             return {}
         columns = _held(samples, self._resident)

@@ -6,7 +6,7 @@ So the other ranks hold nothing that could drift or would have to be saved.
 
 from collections.abc import Iterable, Sequence
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from sparring.experience.replay import Replayed
 from sparring.experience.resident import Resident
-from sparring.experience.samples import Coefficients, GroupSamples, Samples
+from sparring.experience.samples import Coefficients, EitherSamples, GroupSamples
 from sparring.fast.device import Acceleration, resident_minibatches, without_waiting
 from sparring.fast.eager import Loss, reported
 from sparring.fast.eager_sac import SoftBatch, SoftStep
@@ -24,7 +24,6 @@ from sparring.nets.soft_critics import SoftNetworks
 from sparring.ops.soft import FIGURES
 from sparring.steps import Array
 
-_Samples = TypeVar("_Samples", Samples, GroupSamples)
 _NORM = FIGURES.index("Policy/Gradient Norm")
 
 
@@ -35,18 +34,18 @@ class JoinIn(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-class SharedDescent(Generic[_Samples]):
+class SharedDescent(Generic[EitherSamples]):
     """A `Descent` for PPO and POCA. Every rank gets the whole table, once an update."""
 
     def __init__(
         self,
-        loss: Loss[_Samples],
+        loss: Loss[EitherSamples],
         optimizer: FlatAdam,
         resident: Resident,
         acceleration: Acceleration,
         ranks: Ranks,
     ) -> None:
-        self._loss: Loss[_Samples] = loss
+        self._loss: Loss[EitherSamples] = loss
         self._optimizer, self._resident, self._acceleration = optimizer, resident, acceleration
         self._untrained = _Untrained([optimizer.module])
         self._ranks, self._routine = ranks, len(ranks.routines)
@@ -54,7 +53,9 @@ class SharedDescent(Generic[_Samples]):
         optimizer.pool = ranks.add_up
         self.name = f"{acceleration.describe(ranks.device)}, as one of {ranks.size} learners"
 
-    def __call__(self, samples: _Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
+    def __call__(
+        self, samples: EitherSamples, minibatches: Array, coefficients: Coefficients
+    ) -> dict[str, float]:
         if not len(minibatches):
             return {}
         order = JoinIn(self._routine, (self._untrained.news(), samples, minibatches, coefficients))
@@ -65,7 +66,9 @@ class SharedDescent(Generic[_Samples]):
         self._untrained.adopt(untrained)
         self._descend(*update)
 
-    def _descend(self, samples: _Samples, minibatches: Array, coefficients: Coefficients) -> dict[str, float]:
+    def _descend(
+        self, samples: EitherSamples, minibatches: Array, coefficients: Coefficients
+    ) -> dict[str, float]:
         ranks, history = self._ranks, []
         part, counts = _part(minibatches.shape[1], ranks.rank, ranks.size)
         active = (samples.samples if isinstance(samples, GroupSamples) else samples).active.sum(axis=1)

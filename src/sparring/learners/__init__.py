@@ -1,1 +1,1 @@
-"""Learning algorithms, one a file."""
+"""Learning algorithms, one a file, and the functions that they share."""

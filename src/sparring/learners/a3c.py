@@ -13,12 +13,12 @@ from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows
 from sparring.fast.choose import choose_unroll
 from sparring.learners import diagnostics, on_policy
+from sparring.learners.common import Parts, learning_rate_at, load_state, state_of
 from sparring.learners.protocol import Metrics
 from sparring.learners.valuation import CriticMemory
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
 from sparring.ops.losses import value_loss
-from sparring.ops.schedules import LEARNING_RATE_FLOOR, scheduled
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
 
@@ -53,14 +53,11 @@ class A3C:
         return table.transitions >= self._hyper.batch_size
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        hyper, transitions = self._hyper, experience.transitions()
-        self.policy.inputs.observe(experience.observations, transitions)
-        self.streams.observe(experience, transitions)
+        hyper, transitions = self._hyper, on_policy.observe(experience, self.policy, self.streams)
         trace = on_policy.traces(experience, hyper.lambd, self._settings.time_horizon)
         samples = on_policy.agent_samples(experience, self.network, self._critic_memory, self.streams, trace)
         loss, figures = self.loss(samples)
-        progress = step / self._settings.max_steps
-        rate = scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
+        rate = learning_rate_at(step, self._settings)
         self.optimizer.descend(loss, rate, max_norm=hyper.max_gradient_norm)
         self.updates += 1
         return {
@@ -91,10 +88,10 @@ class A3C:
         }
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"critic": self.network.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
-        return own | self.streams.state_dict()
+        return state_of(self._saved_parts(), self.streams)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.network.critic.load_state_dict(state["critic"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.streams.load_state_dict(state)
+        load_state(state, self._saved_parts(), self.streams)
+
+    def _saved_parts(self) -> Parts:
+        return {"critic": self.network.critic, "optimizer": self.optimizer}

@@ -1,4 +1,6 @@
-"""What the on-policy learners share: when to update, the advantage estimate, the actor's loss and the schedules."""
+"""What the on-policy learners share: the advantage estimate, the actor's loss and the schedules."""
+
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -6,19 +8,42 @@ from torch import Tensor
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import OnPolicyHyperparameters
-from sparring.experience.samples import Coefficients, Samples, active_components
+from sparring.experience.samples import Coefficients, EitherSamples, Samples, active_components
 from sparring.experience.table import Experience
-from sparring.experience.windows import Minibatch
+from sparring.experience.windows import Minibatch, cut_windows
+from sparring.fast.protocols import Descent
+from sparring.learners.common import learning_rate_at
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory, over_rows
 from sparring.nets.actor_critic import ActorCritic
+from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
 from sparring.ops.losses import clipped_policy_loss
 from sparring.ops.returns import generalized_advantages, standardized
-from sparring.ops.schedules import BETA_FLOOR, EPSILON_FLOOR, LEARNING_RATE_FLOOR, scheduled
+from sparring.ops.schedules import BETA_FLOOR, EPSILON_FLOOR, scheduled
 from sparring.rewards.streams import RewardStreams
 from sparring.steps import Array
+
+
+def rehearse(
+    descent: Descent[EitherSamples],
+    samples: Callable[[Experience], EitherSamples],
+    policy: Policy,
+    settings: BehaviorSettings,
+) -> None:
+    """Go through an update of no minibatches, so that the first real one does not wait for kernels to compile."""
+    table = Experience.rehearsal(policy.spec, policy.memory_size)
+    no_minibatches = cut_windows(table.successor, settings.network_settings.window)[None][:0]
+    descent(samples(table), no_minibatches, coefficients_at(0, settings))
+
+
+def observe(table: Experience, policy: Policy, streams: RewardStreams) -> Array:
+    """Update the normalisers of the policy and the reward models. Returns the table's transitions."""
+    transitions = table.transitions()
+    policy.inputs.observe(table.observations, transitions)
+    streams.observe(table, transitions)
+    return transitions
 
 
 def traces(table: Experience, lambd: float, horizon: int) -> Array:
@@ -104,7 +129,7 @@ def coefficients_at(step: int, settings: BehaviorSettings) -> Coefficients:
     hyper, progress = settings.hyperparameters, step / settings.max_steps
     assert isinstance(hyper, OnPolicyHyperparameters)
     return Coefficients(
-        scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress),
+        learning_rate_at(step, settings),
         scheduled(hyper.epsilon_schedule, hyper.epsilon, EPSILON_FLOOR, progress),
         scheduled(hyper.beta_schedule, hyper.beta, BETA_FLOOR, progress),
         hyper.clip_value_loss,

@@ -16,6 +16,7 @@ from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibat
 from sparring.fast.choose import choose_device, choose_poca_descent
 from sparring.fast.ranks import Ranks
 from sparring.learners import on_policy
+from sparring.learners.common import Parts, load_state, state_of
 from sparring.learners.diagnostics import Diagnostics
 from sparring.learners.pace import Pace
 from sparring.learners.protocol import Metrics
@@ -67,18 +68,14 @@ class POCA:
             self.policy, self.critic, self.optimizer, self.loss, self._resident, settings, ranks
         )
         self.method = self._descent.name
-        rehearsal = Experience.rehearsal(spec, self.policy.memory_size)
-        no_minibatches = cut_windows(rehearsal.successor, self._window)[None][:0]
-        self._descent(self.samples(rehearsal), no_minibatches, on_policy.coefficients_at(0, settings))
+        on_policy.rehearse(self._descent, self.samples, self.policy, settings)
         self._tracker = GroupTracker()  # The rehearsal is no table of the run's.
 
     def ready(self, table: Table) -> bool:
         return self._pace.ready(table)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        transitions = experience.transitions()
-        self.policy.inputs.observe(experience.observations, transitions)
-        self.streams.observe(experience, transitions)
+        transitions = on_policy.observe(experience, self.policy, self.streams)
         windows = cut_windows(experience.successor, self._window)
         experience, lag = (
             caught_up(self.policy, experience, windows) if self._hyper.vtrace else (experience, NO_LAG)
@@ -169,14 +166,13 @@ class POCA:
         return critic.judge(value, members), critic.judge(baseline, members)
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"critic": self.critic.state_dict(), "optimizer": self.optimizer.state_dict()}
-        return own | self._scales.state_dict() | self.streams.state_dict()
+        return state_of(self._saved_parts(), self._scales, self.streams)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.critic.load_state_dict(state["critic"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        self._scales.load_state_dict(state)
-        self.streams.load_state_dict(state)
+        load_state(state, self._saved_parts(), self._scales, self.streams)
+
+    def _saved_parts(self) -> Parts:
+        return {"critic": self.critic, "optimizer": self.optimizer}
 
     def _table_features(self, table: Experience, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
         """The value's and the baseline's [N, hidden units] features before memory, and each row's [N, G] members."""

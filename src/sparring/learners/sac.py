@@ -16,12 +16,12 @@ from sparring.experience.table import Experience, Table
 from sparring.fast.choose import choose_device, choose_sac_descent
 from sparring.fast.eager_sac import SoftBatch
 from sparring.fast.ranks import Ranks
+from sparring.learners.common import Parts, learning_rate_at, load_state, state_of
 from sparring.learners.protocol import Metrics
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
 from sparring.nets.soft_critics import SoftCritics, SoftNetworks, Target
 from sparring.ops.returns import n_step_returns
-from sparring.ops.schedules import LEARNING_RATE_FLOOR, scheduled
 from sparring.ops.soft import FIGURES, SoftPolicy, entropy_targets, explained_variance, taken_value
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
@@ -74,8 +74,7 @@ class SAC:
         if len(self.replay) < min(max(hyper.buffer_init_steps, hyper.batch_size), hyper.buffer_size):
             return metrics
         updates, self._unspent_steps = divmod(self._unspent_steps + steps, hyper.steps_per_update)
-        progress = step / self._settings.max_steps
-        rate = scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
+        rate = learning_rate_at(step, self._settings)
         if updates:
             metrics |= self.update(rate, int(updates))
         return metrics | self._train_reward_models(steps) | {"Policy/Learning Rate": rate}
@@ -135,16 +134,12 @@ class SAC:
         return batch.earned + batch.weight * values[batch.landing]
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            name: part.state_dict() for name, part in self._saved_parts().items()
-        } | self.streams.state_dict()
+        return state_of(self._saved_parts(), self.streams)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, part in self._saved_parts().items():
-            part.load_state_dict(state[name])
-        self.streams.load_state_dict(state)
+        load_state(state, self._saved_parts(), self.streams)
 
-    def _saved_parts(self) -> dict[str, nn.Module | FlatAdam]:
+    def _saved_parts(self) -> Parts:
         optimizers = {f"{name} optimizer": optimizer for name, optimizer in self._optimizers.items()}
         return {"critics": self.critics, "target": self.target, "alphas": self.alphas, **optimizers}
 
