@@ -1,4 +1,5 @@
 # builtin:Drawbridge's default settings with PPO in place of POCA, to show what credit after death is worth.
+# Compare it with:  sparring train --env builtin:Drawbridge --preset default
 behaviors:
   Drawbridge:
     max_steps: 60000

@@ -1,4 +1,5 @@
 # builtin:Maze's default settings without their curiosity, to show what it is worth.
+# Compare it with:  sparring train --env builtin:Maze --preset default
 behaviors:
   Maze:
     max_steps: 80000

@@ -48,7 +48,8 @@ def train(
     Args:
         env: what `--env` takes, or a function that makes a Gymnasium or PettingZoo environment.
             None means the settings' `env_path`, or else the Unity Editor.
-        settings: a YAML file, or a mapping of the same shape. None means the game's default settings.
+        settings: a YAML file, or a mapping of the same shape. None means the game's default settings,
+            under the tuned preset.
         run_id: the run's folder inside `results_dir`. This and the next four override the settings.
         results_dir: the folder that holds all runs.
         seed: of the trainer and the game.

@@ -49,9 +49,11 @@ def run(arguments: argparse.Namespace) -> None:
     check_output(arguments.output)
     source = arguments.config or default_config(arguments.env_path)
     settings = load_settings(source, flag_overrides(arguments))
-    tuned = arguments.config is not None or (arguments.env_path or "").startswith(("builtin:", "sc2:"))
+    keep_settings = arguments.config is not None or (arguments.env_path or "").startswith(
+        ("builtin:", "sc2:")
+    )
     with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
-        diagnosis = examine(settings, arguments.seconds, tuned=tuned)
+        diagnosis = examine(settings, arguments.seconds, keep_settings=keep_settings)
     path = None
     try:
         path = write_config(diagnosis.config, arguments.output)

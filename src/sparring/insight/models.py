@@ -17,7 +17,8 @@ from sparring.run.folder import NEWEST_CHECKPOINT, RunFolder
 from sparring.spec import BehaviorSpec
 from sparring.steps import Actions, Array
 
-BASELINES = RANDOM, SCRIPTED = "baseline:random", "baseline:scripted"
+RANDOM = "baseline:random"
+BASELINES = RANDOM, "baseline:scripted"
 
 
 @dataclass(frozen=True)

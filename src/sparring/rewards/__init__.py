@@ -1,1 +1,1 @@
-"""Reward streams."""
+"""Reward streams, and the curiosity, RND and GAIL models."""

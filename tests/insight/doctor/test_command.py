@@ -81,7 +81,9 @@ def test_a_slow_game_is_left_in_time_and_not_blamed_for_what_was_not_seen(monkey
             clock.now += seconds_a_step
             return super().step(action)
 
-    diagnosis = examine.examine(load_settings(None), 45, tuned=False, factory=lambda: Slow("pays nothing"))
+    diagnosis = examine.examine(
+        load_settings(None), 45, keep_settings=False, factory=lambda: Slow("pays nothing")
+    )
 
     assert 25 < clock.now <= 45
     assert [finding.code for finding in diagnosis.findings] == ["too-little-seen"]

@@ -1,1 +1,1 @@
-"""Vectorised simulations of Unity's example scenes, and two team games of our own."""
+"""Vectorised simulations of Unity's example scenes, and a few games of our own."""

@@ -1,4 +1,5 @@
-# Each built-in scene's behavior settings, for runs without a config file.
+# Each built-in scene's behavior settings, for runs without a config file. The tuned preset is laid over them,
+# unless --preset default is given.
 
 3DBall:
   trainer_type: ppo

@@ -101,6 +101,6 @@ def _only(agents: list[Agent]) -> Agent:
         behaviors = ", ".join(sorted({repr(agent.behavior) for agent in agents}))
         raise GameError(
             f"UnityGymEnv plays one agent, but the game has {len(agents)} (of {behaviors}). "
-            "Use sparring.envs.wrappers.parallel.UnityParallelEnv, or leave one agent in the scene."
+            "Use sparring.UnityParallelEnv, or leave one agent in the scene."
         )
     return agents[0]

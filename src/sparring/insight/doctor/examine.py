@@ -55,9 +55,9 @@ class Diagnosis:
 
 
 def examine(
-    settings: RunSettings, seconds: float, *, tuned: bool, factory: Factory | None = None
+    settings: RunSettings, seconds: float, *, keep_settings: bool, factory: Factory | None = None
 ) -> Diagnosis:
-    """Play for `seconds` at most, which include a player's start. `tuned` is as for `starting_config`."""
+    """Play for `seconds` at most, which include a player's start. `keep_settings` is as for `starting_config`."""
     seed, in_editor = settings.env_settings.real_seed(), not (settings.env_settings.env_path or factory)
     start = time.monotonic()
     with _game(settings, seed, factory) as env:
@@ -78,13 +78,15 @@ def examine(
     for name, seen in session.evidence.items():
         own = settings.in_force(name, seen.spec)
         findings += [replace(each, behavior=name) for each in _check(name, session, own)]
-    if not tuned:  # Nobody has left self_play out: this is only news of what the starting config adds.
+    if (
+        not keep_settings
+    ):  # Nobody has left self_play out: this is only news of what the starting config adds.
         findings = [
             replace(each, severity="note") if each.code == _NO_SELF_PLAY else each for each in findings
         ]
     findings = sorted(_without_symptoms(findings), key=lambda finding: finding.severity != "fault")
     baselines = {name: _baseline(own[RANDOM]) for name, own in session.trials.items() if RANDOM in own}
-    config = starting_config(settings, session.evidence, findings, tuned=tuned)
+    config = starting_config(settings, session.evidence, findings, keep_settings=keep_settings)
     return Diagnosis(findings, baselines, config, seed)
 
 

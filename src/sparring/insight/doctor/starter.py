@@ -24,16 +24,20 @@ _HEADING = "# A starting point from `sparring doctor`. Add memory if the agent c
 
 
 def starting_config(
-    settings: RunSettings, evidence: Mapping[str, Evidence], findings: Sequence[Finding], *, tuned: bool
+    settings: RunSettings,
+    evidence: Mapping[str, Evidence],
+    findings: Sequence[Finding],
+    *,
+    keep_settings: bool,
 ) -> str:
-    """YAML for `sparring train`. Settings that were `tuned` for this game are kept, and only mended."""
+    """YAML for `sparring train`. With `keep_settings` they were made for this game, and are only mended."""
     behaviors = {}
     for name, seen in evidence.items():
         own = settings.for_behavior(name)
-        start = own.model_dump(mode="json", exclude_unset=True) if tuned else _fitted(seen)
+        start = own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted(seen)
         codes = {finding.code for finding in findings if finding.behavior in (name, None)}
         # A flat reward is only a hint, and settings that were made for the game may already cope with it.
-        behaviors[name] = _mended(start, seen, codes - {"flat-reward"} if tuned else codes)
+        behaviors[name] = _mended(start, seen, codes - {"flat-reward"} if keep_settings else codes)
     sections = {"env_settings", "engine_settings", "torch_settings", "cluster_settings", "preset"}
     config = {"behaviors": behaviors, **settings.model_dump(include=sections, exclude_unset=True)}
     if any(finding.code == "blank-camera" for finding in findings):
