@@ -27,6 +27,10 @@ class GameClosed(GameError):
     """The game said goodbye: Stop was pressed in the Editor, or the player quit."""
 
 
+class GameUnusable(GameError):
+    """The game runs, but most of what it sends is lost. Starting it again would not help."""
+
+
 class CheckpointError(SparringError):
     """A checkpoint or model cannot be read or written, or does not fit the game."""
 

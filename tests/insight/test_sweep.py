@@ -2,6 +2,8 @@ import json
 import math
 import signal
 import sys
+from contextlib import chdir, nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from types import SimpleNamespace
@@ -286,3 +288,24 @@ def test_ten_minutes_mend_poor_settings_for_the_ball(tmp_path):
     before = [score(poor, seed) for seed in (11, 12, 13)]
     after = [score(tmp_path / "sweep/best.yaml", seed) for seed in (11, 12, 13)]
     assert min(after) > max(before) and fmean(after) > 10 * fmean(before)
+
+
+def test_a_trial_on_a_node_finds_the_configs_relative_paths(sweep, formula, tmp_path, monkeypatch):
+    node, folders = tmp_path / "where-the-node-was-started", []
+    node.mkdir()
+    formula.before = lambda rate: folders.append(Path.cwd())
+
+    def on_node(call):
+        with chdir(node):
+            return call()
+
+    ray = SimpleNamespace(
+        remote=lambda **_: lambda task: SimpleNamespace(remote=partial(partial, task)),
+        wait=lambda calls, timeout: (calls[:1], calls[1:]),
+        get=on_node,
+    )
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    monkeypatch.setattr(session, "connected", lambda settings: nullcontext())
+
+    assert sweep("--workers", "2", "--trials", "2", "--seeds", "1") == 0
+    assert folders == [tmp_path.resolve()] * 2

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparring.envs.forwarding import Forwarding
 from sparring.envs.protocol import Env
-from sparring.errors import GameError
+from sparring.errors import GameUnusable
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, GAME_SHIFT, Actions, Array, Report, Steps
@@ -106,7 +106,7 @@ class Quarantined(Forwarding):
         lost = self._lost.get(name, 0.0)
         self._lost[name] = lost + (share - lost) / _MEMORY
         if self._lost[name] > _MOST_LOST and self._episodes >= _FEWEST_FAULTS:
-            raise GameError(
+            raise GameUnusable(
                 f"Most of what {name!r} sends is lost to values that are NaN or infinite, so the run ends here. "
                 f"The last of {self._episodes:,} such episodes: {self._last_fault}"
             )

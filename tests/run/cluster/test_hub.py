@@ -3,13 +3,14 @@
 import json
 import math
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 import sparring
-from sparring.errors import GameError
-from sparring.run import training
+from sparring.errors import ConfigError, GameError
+from sparring.run import quarantine, training
 from sparring.run.checkpoint import read_checkpoint
 from sparring.steps import Aggregation, Stat
 from tests.lives import EVERYTHING, HYBRID
@@ -204,3 +205,91 @@ def test_statistics_of_all_workers_add_up(cluster):
     result = cluster.play(lambda: ShapedGame(Side("Lone", HYBRID), stats=stats), small())
 
     assert sum(summaries(result, "Goals")) == pytest.approx(600 / 4 / 5, abs=3)
+
+
+def lone():
+    return ShapedGame(Side("Lone", HYBRID))
+
+
+def at_most(rounds):
+    def check(number):
+        assert number < rounds, "The run does not end."
+
+    return check
+
+
+def test_a_game_that_sends_mostly_nan_ends_the_run_as_it_does_without_workers(cluster, monkeypatch):
+    monkeypatch.setattr(quarantine, "_MEMORY", 50)
+    monkeypatch.setattr(worker, "_MOST_SECONDS", -1)  # No table will fill.
+    cluster.each_round = at_most(200)
+
+    with pytest.raises(GameError, match="Most of what 'Lone' sends is lost"):
+        cluster.play(lambda: ShapedGame(Side("Lone", HYBRID, last_reward=math.nan), length=1), small(), 1)
+
+
+def test_a_worker_that_hangs_is_replaced(cluster, monkeypatch, caplog):
+    monkeypatch.setattr(fleet, "time", SimpleNamespace(monotonic=lambda: 20.0 * cluster.rounds))
+
+    def each_round(number):
+        at_most(200)(number)
+        cluster.stalled = {0} if number > 5 else set()
+
+    cluster.each_round = each_round
+
+    result = cluster.play(lone, small(), 1)
+
+    assert result.steps["Lone"] > 600 and len(cluster.actors) == 2
+    assert "Worker 0 has failed: It has not answered for 300 s" in caplog.text
+
+
+def test_a_game_that_hangs_from_the_start_ends_the_run(cluster, monkeypatch):
+    monkeypatch.setattr(fleet, "time", SimpleNamespace(monotonic=lambda: 20.0 * cluster.rounds))
+
+    def each_round(number):
+        at_most(200)(number)
+        cluster.stalled = {0} if number > 1 else set()
+
+    cluster.each_round = each_round
+
+    with pytest.raises(GameError, match="has not answered"):
+        cluster.play(lone, small(), 1)
+    assert not cluster.games
+
+
+def test_a_node_that_lacks_the_games_module_does_not_end_a_run_under_way(cluster, caplog):
+    def make():
+        if len(cluster.games) == 2:
+            raise ConfigError("No module named 'maze'.")
+        return lone()
+
+    cluster.each_round = lambda number: setattr(cluster.actors[1], "dead", number > 5)
+
+    assert cluster.play(make, small(), 2).steps["Lone"] > 600
+    assert "No module named 'maze'.\nAfter 3 failures in a row" in caplog.text
+
+
+@pytest.mark.parametrize("trainer", ["poca", pytest.param("sac", marks=pytest.mark.long)])
+def test_unequal_teams_take_turns_beside_a_frozen_and_a_late_behavior(cluster, trainer):
+    class Growing(ShapedGame):
+        def _report(self, endings, stats):
+            report = super()._report(endings, stats)
+            if self.exchanges < 40:
+                del report.steps["Late"]
+            return report
+
+    sides = [
+        Side("Strikers", HYBRID, 2, 0, grouped=True, last_reward=1),
+        Side("Goalie", HYBRID, 1, 1, last_reward=-1),
+        Side("Late", HYBRID, 2),
+        Side("Still", HYBRID, 1),
+    ]
+    settings = small(300, trainer_type=trainer, threaded=True)
+    league = {"self_play": {"save_steps": 60, "swap_steps": 50, "team_change": 100}}
+    earlier = cluster.train("builtin:Basic", small(10, trainer_type=trainer), 1, shaped=lone, run_id="first")
+    still = {"frozen": True, "init_path": str(earlier.folder / "Lone/checkpoint.pt")}
+    settings["behaviors"] = {"Strikers": league, "Goalie": league, "Still": still}
+
+    result = cluster.play(lambda: Growing(*sides), settings, 2)
+
+    assert all(result.steps[name] > 300 for name in ("Strikers", "Goalie", "Late"))
+    assert set(result.models) == {side.behavior for side in sides}

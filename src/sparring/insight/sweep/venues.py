@@ -1,5 +1,7 @@
 """Where a sweep's trials run: here, one at a time, or side by side as Ray tasks."""
 
+from contextlib import chdir, nullcontext
+from pathlib import Path
 from typing import Any, Protocol
 
 from sparring.errors import GameError, SparringError
@@ -40,12 +42,12 @@ class OnRay:
         import ray
 
         self.room, self._ray = room, ray
-        self._task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(carry_out)
+        self._task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(_carry_out_in)
         self._places: dict[Any, int] = {}  # of the calls under way
 
     def start(self, attempt: Attempt) -> None:
         place = min(set(range(self.room)) - set(self._places.values()))
-        self._places[self._task.remote(attempt.at(place))] = place
+        self._places[self._task.remote(str(Path.cwd()), attempt.at(place))] = place
 
     def next_outcome(self, minutes: float) -> Outcome:
         ready, _ = self._ray.wait(list(self._places), timeout=max(60 * minutes, 0))
@@ -65,3 +67,9 @@ class OnRay:
     def close(self) -> None:
         for call in self._places:
             self._ray.cancel(call, force=True)
+
+
+def _carry_out_in(folder: str, attempt: Attempt) -> Outcome:
+    """A config's relative paths start at the sweep's `folder`, and not at the one in which a node was started."""
+    with chdir(folder) if Path(folder).is_dir() else nullcontext():
+        return carry_out(attempt)

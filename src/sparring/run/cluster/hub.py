@@ -46,7 +46,9 @@ class Hub:
         self._published: dict[Hashable, Weights] = {}
         self._resets = 0
         self._logged: set[str] = set()
-        self._fleet: Fleet[_Circumstances] = Fleet(workers, partial(assign, supervisor.run, factory))
+        self._fleet: Fleet[_Circumstances] = Fleet(
+            workers, partial(assign, supervisor.run, factory), self._settings.env_settings.timeout_wait
+        )
 
     def play(self, interrupts: Interrupts) -> None:
         """Returns when training is over."""
