@@ -38,10 +38,10 @@ def rehearse(
     descent(samples(table), no_minibatches, coefficients_at(0, settings))
 
 
-def observe(table: Experience, policy: Policy, streams: RewardStreams) -> Array:
+def observe(table: Experience, policy: Policy, streams: RewardStreams, thinning: int = 1) -> Array:
     """Update the normalisers of the policy and the reward models. Returns the table's transitions."""
     transitions = table.transitions()
-    policy.inputs.observe(table.observations, transitions)
+    policy.inputs.observe(table.observations, transitions[::thinning])
     streams.observe(table, transitions)
     return transitions
 

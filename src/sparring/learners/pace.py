@@ -8,10 +8,8 @@ from sparring.experience.windows import settled_steps
 from sparring.steps import TERMINATED
 
 _ENDINGS = 8  # An update should hold about so many true endings,
-_MOST_SHARE, _MOST_GROWTH = (
-    1 / 8,
-    16,
-)  # but at most this share of the steps so far, and so many times `buffer_size`.
+_MOST_SHARE = 1 / 8  # but at most this share of the steps so far,
+_MOST_GROWTH = 16  # and so many times `buffer_size`.
 _LEAST_STEPS_EACH = 8  # of each agent, or advantages would rest on the critic alone
 
 
@@ -30,6 +28,13 @@ class Pace:
     @property
     def batch_size(self) -> int:
         return self._hyper.batch_size * self._factor
+
+    @property
+    def thinning(self) -> int:
+        """Normalisers are to see one step in so many. Otherwise the long calm of a solved game would shrink their
+        deviations, until the states that episodes start in look like none that the policy has learned.
+        """
+        return self._factor
 
     def ready(self, table: Table) -> bool:
         """Only finished windows count. Otherwise many agents would fill the buffer long before any of them

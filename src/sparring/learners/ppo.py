@@ -69,7 +69,7 @@ class PPO:
         return self._pace.ready(table)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        transitions = on_policy.observe(experience, self.policy, self.streams)
+        transitions = on_policy.observe(experience, self.policy, self.streams, self._pace.thinning)
         windows = cut_windows(experience.successor, self._window)
         experience, lag = (
             caught_up(self.policy, experience, windows) if self._hyper.vtrace else (experience, NO_LAG)
