@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.learners.pace import Pace
 from sparring.learners.scales import Scales
 from sparring.nets.flat import FlatAdam
 from sparring.ops.schedules import LEARNING_RATE_FLOOR, scheduled
@@ -19,7 +20,7 @@ def learning_rate_at(step: int, settings: BehaviorSettings) -> float:
     return scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
 
 
-def state_of(parts: Parts, *self_named: Scales | RewardStreams) -> dict[str, Any]:
+def state_of(parts: Parts, *self_named: Pace | Scales | RewardStreams) -> dict[str, Any]:
     """A learner's `state_dict`. The `self_named` choose their own keys in it."""
     state: dict[str, Any] = {name: part.state_dict() for name, part in parts.items()}
     for each in self_named:
@@ -27,7 +28,7 @@ def state_of(parts: Parts, *self_named: Scales | RewardStreams) -> dict[str, Any
     return state
 
 
-def load_state(state: dict[str, Any], parts: Parts, *self_named: Scales | RewardStreams) -> None:
+def load_state(state: dict[str, Any], parts: Parts, *self_named: Pace | Scales | RewardStreams) -> None:
     """The inverse of `state_of`."""
     for name, part in parts.items():
         part.load_state_dict(state[name])

@@ -1,6 +1,9 @@
 """When an on-policy learner updates, and on how many steps at once."""
 
 import math
+from typing import Any
+
+import torch
 
 from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.experience.table import Experience, Table
@@ -54,3 +57,13 @@ class Pace:
             min(steps, _MOST_SHARE * step, _MOST_GROWTH * size), _LEAST_STEPS_EACH * len(table.open_rows())
         )
         self._factor = 2 ** int(math.log2(max(wanted / size, 1)))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A part of the learner's."""
+        return (
+            {"pace": torch.tensor([self._factor, self._has_endings])} if self._hyper.growing_updates else {}
+        )
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if "pace" in state:
+            self._factor, self._has_endings = int(state["pace"][0]), bool(state["pace"][1])

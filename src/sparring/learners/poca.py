@@ -36,7 +36,7 @@ _MEMBERS_AT_ONCE = 2048  # keeps the attention in the cache while a table is val
 class POCA:
     """A `Learner`."""
 
-    NOT_CAPTURED = ("_resident", "_scales", "_diagnostics")
+    NOT_CAPTURED = ("_resident", "_pace", "_scales", "_diagnostics")
     replay = None
 
     def __init__(
@@ -166,10 +166,10 @@ class POCA:
         return critic.judge(value, members), critic.judge(baseline, members)
 
     def state_dict(self) -> dict[str, Any]:
-        return state_of(self._saved_parts(), self._scales, self.streams)
+        return state_of(self._saved_parts(), self._pace, self._scales, self.streams)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_state(state, self._saved_parts(), self._scales, self.streams)
+        load_state(state, self._saved_parts(), self._pace, self._scales, self.streams)
 
     def _saved_parts(self) -> Parts:
         return {"critic": self.critic, "optimizer": self.optimizer}

@@ -31,7 +31,7 @@ from sparring.spec import BehaviorSpec
 class PPO:
     """A `Learner`."""
 
-    NOT_CAPTURED = ("_resident", "_scales", "_diagnostics")
+    NOT_CAPTURED = ("_resident", "_pace", "_scales", "_diagnostics")
     replay = None
 
     def __init__(
@@ -112,10 +112,10 @@ class PPO:
         return total, {"policy": policy, "value": value, "entropy": entropy}
 
     def state_dict(self) -> dict[str, Any]:
-        return state_of(self._saved_parts(), self._scales, self.streams)
+        return state_of(self._saved_parts(), self._pace, self._scales, self.streams)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_state(state, self._saved_parts(), self._scales, self.streams)
+        load_state(state, self._saved_parts(), self._pace, self._scales, self.streams)
 
     def _saved_parts(self) -> Parts:
         return {"critic": self.network.critic, "optimizer": self.optimizer}

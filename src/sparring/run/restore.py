@@ -203,7 +203,7 @@ def _learner_parts(own: State, checkpoint: Checkpoint, game: BehaviorSpec) -> St
         return saved
     hidden_units = checkpoint.settings.network_settings.hidden_units
     critics = _CRITICS & own.keys() & saved.keys()
-    units = {"scales": saved["scales"]} if "scales" in saved else {}
+    units = {key: saved[key] for key in ("scales", "pace") if key in saved}
     return units | {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
 
 
