@@ -68,10 +68,8 @@ SUITES = {
             "3DBallHard": Task("builtin:3DBallHard", 90, 200_000),
             "3DBall, 480 agents": Task("builtin:3DBall", 90, 1_000_000, _CROWD, episodes=480, in_parts=False),
             "Basic": Task("builtin:Basic", 0.9, 30_000, in_parts=False),
-            "Drawbridge, POCA": Task(
-                "builtin:Drawbridge", 0.6, 30_000, tag=GROUP_REWARD, episodes=200, in_parts=False
-            ),
-            "Maze, curiosity": Task("builtin:Maze", 0.8, 60_000),
+            "Drawbridge, POCA": Task("builtin:Drawbridge", 0.6, 30_000, tag=GROUP_REWARD, episodes=200),
+            "Maze, curiosity": Task("builtin:Maze", 0.8, 60_000, in_parts=False),
             "CartPole": Task("gym:CartPole-v1", 475, 100_000),
             "Acrobot": Task("gym:Acrobot-v1", -100, 80_000),
             "Pendulum": Task("gym:Pendulum-v1", -250, 150_000),

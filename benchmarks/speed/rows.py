@@ -15,7 +15,7 @@ from benchmarks.speed.process import Result, measured
 from benchmarks.speed.unity import SPARRING, race
 
 CONFIGS = Path(__file__).parents[1]
-OURS, TUNED = "Sparring", "Sparring, tuned"
+OURS, TUNED, CEILING = "Sparring", "Sparring, tuned", "No policy, no learning"
 SLOW_GAME_MS, SLOW_GAME_STEPS = 20, 6000  # for each player
 
 Contender = Callable[[int], Result]  # from a seed
@@ -63,10 +63,12 @@ def _standin_races(mlagents: str, standin: Path) -> dict[str, Row]:
     def pair(scene: str, config: str, players: int = 1) -> dict[str, Contender]:
         return _pair(mlagents, standin / "configs" / f"{config}.yaml", scene, standin, players)
 
-    tuned = partial(race, [*SPARRING, "--preset=tuned"], standin / "configs/ball.yaml", "ball", standin)
+    ball, idle = standin / "configs/ball.yaml", [sys.executable, "-m", "benchmarks.speed.ceiling"]
+    tuned = partial(race, [*SPARRING, "--preset=tuned"], ball, "ball", standin)
+    ceiling = {scene: {CEILING: partial(race, idle, ball, scene, standin)} for scene in ("ball", "crowd")}
     return {
-        "ball": Row("ball", 4.5, pair("ball", "ball") | {TUNED: tuned}),
-        "crowd": Row("crowd", 10, pair("crowd", "ball")),
+        "ball": Row("ball", 4.5, pair("ball", "ball") | ceiling["ball"] | {TUNED: tuned}),
+        "crowd": Row("crowd", 10, pair("crowd", "ball") | ceiling["crowd"]),
         "players": Row("ball, 4 players", 5, pair("ball", "ball", players=4)),
         "sac": Row("ball, SAC", 5, pair("ball", "ball-sac")),
         "wide": Row("wide", 4, pair("wide", "wide")),

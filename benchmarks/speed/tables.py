@@ -8,7 +8,7 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from benchmarks.speed.process import Result
-from benchmarks.speed.rows import OURS, SLOW_GAME_MS, TUNED, Row
+from benchmarks.speed.rows import CEILING, OURS, SLOW_GAME_MS, TUNED, Row
 
 Runs = dict[str, dict[str, list[Result]]]  # by work and contender, one result a seed
 
@@ -16,7 +16,8 @@ Runs = dict[str, dict[str, list[Result]]]  # by work and contender, one result a
 def ratios(runs: Mapping[str, Sequence[Result]]) -> list[float]:
     """For each seed, our speed over that of the faster peer."""
     peers = zip(
-        *(_column(results, "speed") for name, results in runs.items() if OURS not in name), strict=False
+        *(_column(results, "speed") for name, results in runs.items() if name not in (OURS, TUNED, CEILING)),
+        strict=False,
     )
     return [ours / max(theirs) for ours, theirs in zip(_column(runs[OURS], "speed"), peers, strict=False)]
 

@@ -142,15 +142,15 @@ def test_it_is_the_default_without_a_config_and_a_resume_keeps_the_runs_preset(t
     monkeypatch.chdir(tmp_path)
 
     def saved(*flags):
-        assert main(["train", "--env", "builtin:Basic", "--max-minutes", "0.002", *flags]) == 0
-        return read_checkpoint(tmp_path / "results/ppo/Basic/checkpoint.pt")
+        assert main(["train", "--env", "builtin:3DBall", "--max-minutes", "0.002", *flags]) == 0
+        return read_checkpoint(tmp_path / "results/ppo/3DBall/checkpoint.pt")
 
     assert (
         saved().settings.hyperparameters.num_epoch
         == saved("--resume").settings.hyperparameters.num_epoch
         == 8
     )
-    assert "The tuned preset gives Basic: batch_size 128" in capsys.readouterr().out
+    assert "The tuned preset gives 3DBall: batch_size 128" in capsys.readouterr().out
     plain = saved("--resume", "--preset", "default")
     assert plain.settings.hyperparameters.num_epoch == 3 and "scales" not in plain.learner
     assert "start afresh" in capsys.readouterr().out  # The critic's outputs were in other units.

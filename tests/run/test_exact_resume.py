@@ -24,8 +24,10 @@ LESSONS = [
         "value": {"sampler_type": "uniform", "sampler_parameters": {"min_value": 2, "max_value": 4}},
     },
 ]
+TUNED = "normalize_values", "steady_advantages", "growing_updates", "vtrace"
 RUNS = {
     "ppo": ("3DBall", {}, {}),
+    "the tuned preset's parts": ("3DBall", {"hyperparameters": ON_POLICY | dict.fromkeys(TUNED, True)}, {}),
     "memory and curiosity": (
         "3DBallHard",
         {"network_settings": MEMORY, "reward_signals": {"extrinsic": {}, "curiosity": {}}},

@@ -67,6 +67,7 @@ def test_a_run_leaves_the_folder_tags_and_lines_that_ml_agents_users_know(train,
         ),
         *("Policy/Entropy", "Policy/Learning Rate", "Policy/Epsilon", "Policy/Beta"),
         *("Policy/Extrinsic Reward", "Policy/Extrinsic Value Estimate"),
+        *("Policy/Approx KL", "Policy/Clip Fraction", "Policy/Explained Variance", "Policy/Gradient Norm"),
     }
     line = r"\[INFO\] Basic\. Step: \d00\. Time Elapsed: \S+ s\. Mean Reward: \S+\. Std of Reward: \S+\. Training\."
     assert re.search(line, capsys.readouterr().out)

@@ -1,7 +1,7 @@
 """`preset: tuned`: learning settings that follow from a behavior's shape. `benchmarks/ablation.py` is the evidence."""
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.spec import BehaviorSpec, SensorKind
+from sparring.spec import BehaviorSpec
 
 _RATE_TIMES_WIDTH = 0.064  # Adam moves every weight alike, so a wider layer's output moves further.
 _NARROWEST = 64
@@ -43,15 +43,12 @@ def describe_tuning(name: str, settings: BehaviorSettings, spec: BehaviorSpec) -
 
 def _uncovered(settings: BehaviorSettings, spec: BehaviorSpec) -> str | None:
     """What the behavior has for which the settings have not been shown to be better."""
-    # Their gradient steps are dear, and more of them gained nothing where updates were small already.
-    dear = settings.network_settings.memory is not None or any(
-        each.kind is SensorKind.IMAGE for each in spec.sensors
-    )
-    small = settings.trainer_type != "sac" and settings.hyperparameters.buffer_size <= _BUFFER_SIZE
     reasons = {
         "a3c": settings.trainer_type == "a3c",
         "self-play": settings.self_play is not None,
-        "feature layers": any(sensor.kind is SensorKind.LAYERS for sensor in spec.sensors),
-        "cameras or memory with a buffer this small": dear and small,
+        "feature layers": spec.screen is not None,
+        # Small updates are most of the gain. With them in place, the rest cost time or final reward.
+        "a buffer that is this small already": settings.trainer_type != "sac"
+        and settings.hyperparameters.buffer_size <= _BUFFER_SIZE,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

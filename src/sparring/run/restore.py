@@ -203,8 +203,8 @@ def _learner_parts(own: State, checkpoint: Checkpoint, game: BehaviorSpec) -> St
         return saved
     hidden_units = checkpoint.settings.network_settings.hidden_units
     critics = _CRITICS & own.keys() & saved.keys()
-    units = {key: saved[key] for key in ("scales", "pace") if key in saved}
-    return units | {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
+    scalars = {key: saved[key] for key in ("scales", "pace") if key in saved}
+    return scalars | {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
 
 
 def _why_afresh(checkpoint: Checkpoint) -> tuple[int, str]:

@@ -1,9 +1,11 @@
+import io
 import zlib
 from dataclasses import replace
 from operator import setitem
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from sparring.envs.demos import limits, load, recording
 from sparring.envs.demos.limits import DemoError
@@ -271,7 +273,8 @@ def test_a_png_with_a_sound_checksum_over_an_empty_profile_is_refused(path):
     def add_profile(header, brain, steps):
         (eye,) = steps[0].record.observations
         chunk = bytes(4) + b"iCCP" + zlib.crc32(b"iCCP").to_bytes(4)
-        eye.png = eye.png[:-12] + chunk + eye.png[-12:]  # before the end marker
+        Image.new("RGBA", (5, 4)).save(file := io.BytesIO(), "png")  # Of plain RGB, only the pixels are read.
+        eye.png = file.getvalue()[:-12] + chunk + file.getvalue()[-12:]  # before the end marker
 
     rewrite(write_demo(path, BehaviorSpec((Sensor("eye", (3, 4, 5), "uint8"),), 1)), add_profile)
 

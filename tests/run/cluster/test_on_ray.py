@@ -52,6 +52,7 @@ def start(tmp_path):
             process.stdout.close()
 
 
+@pytest.mark.long
 def test_a_node_is_killed_and_another_added_and_the_run_ends_solved_without_a_player_left(start, tmp_path):
     settings = quick_settings(10**6, copies=1, summary_freq=500, target_reward=0.85, judged_episodes=400)
     settings["default_settings"]["hyperparameters"] |= {"learning_rate": 0.001, "buffer_size": 1024}
