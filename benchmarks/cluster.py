@@ -1,9 +1,9 @@
 """What workers gain in a slow game, and what one learner can take in.
 
-    python -m benchmarks.cluster scaling --standin FOLDER
+    python -m benchmarks.cluster {scaling,solving} --standin FOLDER
     python -m benchmarks.cluster capacity
 
-`scaling` needs Linux, where it keeps Ray in a network namespace, and a machine that does nothing else.
+The first two need Linux, where they keep Ray in a network namespace, and a machine that does nothing else.
 """
 
 import argparse
@@ -12,14 +12,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import yaml
 
 from benchmarks.ablation import Task, steps_to_target
 from benchmarks.learning import REWARD, curve
-from benchmarks.speed.rows import SLOW_GAME_MS
+from benchmarks.speed.rows import SLOW_GAME_MS, slow_game
+from benchmarks.speed.tables import spread
 from benchmarks.speed.unity import SPARRING, race
 from sparring.config.behavior import BehaviorSettings
 from sparring.fast.choose import choose_actor
@@ -31,7 +31,6 @@ from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import Steps
 from tests.run.cluster.isolated import isolated
 
-STEPS_OF_ONE = 24_000  # One worker would take six minutes over the whole config, and its speed is steady.
 AGENTS, PARTS = 16, 16  # in a made-up game; and shipments in an update
 # The shapes and settings of Unity's 3DBall, Walker and GridWorld.
 SHAPES = {
@@ -48,27 +47,34 @@ SHAPES = {
 
 
 def scaling(standin: Path, seeds: int) -> Iterator[str]:
-    yield "| Workers | Steps a second | Steps to a reward of 90 | Final reward |\n|---|---|---|---|"
-    for workers in (0, 1, 4):
-        runs = [_slow_run(standin, workers, seed) for seed in range(1, seeds + 1)]
-        cells = (
-            f"{median(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})" for each in zip(*runs, strict=True)
-        )
-        yield f"| {workers} | {' | '.join(cells)} |"
+    yield "| Workers | Steps a second |\n|---|---|"
+    for workers in (1, 4):
+        runs = [slow_game(standin, workers, seed, _trainer(workers)) for seed in range(1, seeds + 1)]
+        yield f"| {workers} | {spread([run['speed'] for run in runs], ',.0f')} |"
 
 
-def _slow_run(standin: Path, workers: int, seed: int) -> tuple[float, float, float]:
-    """The local run is only there for its steps, which the delay does not change. So it has none."""
+def solving(standin: Path, seeds: int) -> Iterator[str]:
+    yield "| Workers | Steps to a reward of 90 | Final reward |\n|---|---|---|"
+    for workers in (0, 4):
+        steps, rewards = zip(*(_solve(standin, workers, seed) for seed in range(1, seeds + 1)), strict=True)
+        yield f"| {workers} | {spread(steps, ',.0f')} | {spread(rewards, '.0f')} |"
+
+
+def _solve(standin: Path, workers: int, seed: int) -> tuple[float, float]:
+    """The delay does not change the steps of a local run, so that has none."""
     settings = yaml.safe_load((standin / "configs/ball.yaml").read_bytes())
     (behavior,) = settings["behaviors"].values()
-    behavior |= {"summary_freq": 1000} | ({"max_steps": STEPS_OF_ONE} if workers == 1 else {})
+    behavior["summary_freq"] = 1000
     with tempfile.TemporaryDirectory() as scratch:
         (config := Path(scratch, "slow.yaml")).write_text(yaml.safe_dump(settings), encoding="utf-8")
-        command = isolated([*SPARRING, f"--workers={workers}"])
         delay = SLOW_GAME_MS if workers else 0
-        result = race(command, config, "ball", standin, seed, delay_ms=delay, results=Path(scratch))
+        result = race(_trainer(workers), config, "ball", standin, seed, delay_ms=delay, results=Path(scratch))
         needed = steps_to_target(curve(Path(scratch, "ppo"), REWARD), Task("", 90, behavior["max_steps"]))
-    return result["speed"], needed, result["reward"]
+    return needed, result["reward"]
+
+
+def _trainer(workers: int) -> list[str]:
+    return isolated([*SPARRING, f"--workers={workers}"])
 
 
 def capacity() -> Iterator[str]:
@@ -116,17 +122,18 @@ def _noise(spec: BehaviorSpec, rng: np.random.Generator) -> Steps:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["scaling", "capacity"])
+    parser.add_argument("what", choices=["scaling", "solving", "capacity"])
     parser.add_argument("--standin", type=Path, help="the stand-in player's folder")
     parser.add_argument("--runs", type=int, default=3, help="seeds to take the median of (default: 3)")
     options = parser.parse_args()
-    if options.what == "scaling" and options.standin is None:
-        parser.error("scaling needs --standin")
-    with modest_threads():
-        for line in (
-            capacity() if options.what == "capacity" else scaling(options.standin.resolve(), options.runs)
-        ):
-            print(line, flush=True)
+    if options.what == "capacity":
+        with modest_threads():
+            print(*capacity(), sep="\n")
+    elif options.standin is None:
+        parser.error(f"{options.what} needs --standin")
+    else:
+        measure = scaling if options.what == "scaling" else solving
+        print(*measure(options.standin.resolve(), options.runs), sep="\n")
 
 
 if __name__ == "__main__":

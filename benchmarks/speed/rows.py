@@ -4,7 +4,7 @@ import json
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -55,7 +55,9 @@ def probes(tools: Tools) -> dict[str, dict[str, Contender]]:
     """Figures that have no peer."""
     found: dict[str, dict[str, Contender]] = {"kernel": {OURS: _kernel}, "help": {OURS: _help}}
     if tools.standin:
-        found["slow"] = {str(players): partial(_slow_game, tools.standin, players) for players in (1, 8)}
+        found["slow"] = {
+            str(players): partial(slow_game, tools.standin, players, players=players) for players in (1, 8)
+        }
     return found
 
 
@@ -106,12 +108,14 @@ def _help(seed: int) -> Result:
     return {"seconds": time.perf_counter() - before}
 
 
-def _slow_game(standin: Path, players: int, seed: int) -> Result:
-    """The run is as long for any number of players. The buffer shrinks so that a single one sees updates too."""
+def slow_game(
+    standin: Path, games: int, seed: int, trainer: Sequence[str] = SPARRING, players: int = 1
+) -> Result:
+    """`games` counts all the players. They learn at a rate of 0, since falls cost the stand-in extra exchanges."""
     settings = yaml.safe_load((standin / "configs/ball.yaml").read_bytes())
     (behavior,) = settings["behaviors"].values()
-    behavior["max_steps"] = SLOW_GAME_STEPS * players
-    behavior["hyperparameters"]["buffer_size"] = SLOW_GAME_STEPS // 3
+    behavior["max_steps"] = SLOW_GAME_STEPS * games
+    behavior["hyperparameters"] |= {"buffer_size": SLOW_GAME_STEPS // 3, "learning_rate": 0}
     with tempfile.TemporaryDirectory() as scratch:
         (config := Path(scratch, "slow.yaml")).write_text(yaml.safe_dump(settings), encoding="utf-8")
-        return race(SPARRING, config, "ball", standin, seed, players=players, delay_ms=SLOW_GAME_MS)
+        return race(trainer, config, "ball", standin, seed, players=players, delay_ms=SLOW_GAME_MS)

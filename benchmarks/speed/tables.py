@@ -28,11 +28,11 @@ def race_table(rows: Mapping[str, Row], runs: Runs) -> Iterator[str]:
     for key, row in rows.items():
         for place, (name, results) in enumerate(runs[key].items()):
             verdict = (
-                [f"**{_spread(ratios(runs[key]), '.1f')}**", f"{row.target:g}"] if name == OURS else ["", ""]
+                [f"**{spread(ratios(runs[key]), '.1f')}**", f"{row.target:g}"] if name == OURS else ["", ""]
             )
             speed, reward = (
-                _spread(_column(results, "speed"), ",.0f"),
-                _spread(_column(results, "reward"), ".3g"),
+                spread(_column(results, "speed"), ",.0f"),
+                spread(_column(results, "reward"), ".3g"),
             )
             memory = f"{median(_column(results, 'memory')):,.0f}"
             cells = ["" if place else row.title, name, str(len(results)), speed, *verdict, reward, memory]
@@ -44,7 +44,7 @@ def target_table(ball: Mapping[str, Sequence[Result]]) -> Iterator[str]:
     theirs = median(_column(ball["mlagents"], "seconds to target"))
     for name in ("mlagents", OURS, TUNED):
         steps, seconds = (_column(ball[name], f"{unit} to target") for unit in ("steps", "seconds"))
-        yield f"| {name} | {_spread(steps, ',.0f')} | {_spread(seconds, '.1f')} | {theirs / median(seconds):.1f} |"
+        yield f"| {name} | {spread(steps, ',.0f')} | {spread(seconds, '.1f')} | {theirs / median(seconds):.1f} |"
 
 
 def probe_table(runs: Runs) -> Iterator[str]:
@@ -52,17 +52,17 @@ def probe_table(runs: Runs) -> Iterator[str]:
     if "kernel" in runs:
         kernel = runs["kernel"][OURS]
         shares = [100 * each["rate"] / each["product rate"] for each in kernel]
-        yield f"| Fused PPO step at batch 64, microseconds of CPU | {_spread(_column(kernel, 'step'), '.0f')} | |"
-        yield f"| A bare product at batch 64, GFLOP/s | {_spread(_column(kernel, 'product rate'), '.0f')} | |"
-        yield f"| The step's rate, as a percentage of that | {_spread(shares, '.0f')} | 50 |"
+        yield f"| Fused PPO step at batch 64, microseconds of CPU | {spread(_column(kernel, 'step'), '.0f')} | |"
+        yield f"| A bare product at batch 64, GFLOP/s | {spread(_column(kernel, 'product rate'), '.0f')} | |"
+        yield f"| The step's rate, as a percentage of that | {spread(shares, '.0f')} | 50 |"
     if "help" in runs:
-        yield f"| `sparring --help`, seconds | {_spread(_column(runs['help'][OURS], 'seconds'), '.2f')} | 0.3 |"
+        yield f"| `sparring --help`, seconds | {spread(_column(runs['help'][OURS], 'seconds'), '.2f')} | 0.3 |"
     if "ball" in runs:
         waits = _column(runs["ball"][OURS], "first action")
-        yield f"| From the command to the first action on ball, seconds | {_spread(waits, '.1f')} | 5 |"
+        yield f"| From the command to the first action on ball, seconds | {spread(waits, '.1f')} | 5 |"
     if "slow" in runs:
         pairs = zip(*(_column(results, "speed") for results in runs["slow"].values()), strict=False)
-        gain = _spread([many / one for one, many in pairs], ".1f")
+        gain = spread([many / one for one, many in pairs], ".1f")
         yield f"| Steps a second of 8 players over 1, in a game of {SLOW_GAME_MS} ms a step | {gain} | 6.5 |"
 
 
@@ -87,7 +87,7 @@ def _column(results: Sequence[Result], name: str) -> list[float]:
     return [math.inf if result[name] is None else result[name] for result in results]
 
 
-def _spread(values: Sequence[float], style: str) -> str:
+def spread(values: Sequence[float], style: str) -> str:
     """The median, with the least and the most."""
     middle, low, high = (format(pick(values), style).replace("inf", "never") for pick in (median, min, max))
     return middle if low == high else f"{middle} ({low} to {high})"
