@@ -87,6 +87,10 @@ def test_its_own_ray_listens_on_loopback_and_ends_with_the_run(start, tmp_path, 
     # 127.0.0.1, the same as IPv6 has it, and ::1
     assert listening and listening <= {"0100007F", f"{'0' * 16}FFFF00000100007F", f"{'0' * 24}01000000"}
     survivors = psutil.wait_procs(family, 30)[1]
+    if stop == "SIGKILL":  # Ray's two agents first try for a fixed 60 s to tell their dead head about it.
+        agents = [each for each in survivors if each.name().endswith("Agent")]
+        ended = psutil.wait_procs(agents, 60)[0]
+        survivors = [each for each in survivors if each not in ended]
     assert not [each.cmdline() for each in survivors if each.status() != psutil.STATUS_ZOMBIE]
     assert stop == "SIGKILL" or read_checkpoint(tmp_path / "results/ppo/Choose/checkpoint.pt").step >= 500
 
