@@ -1,6 +1,7 @@
 """What a behavior sees and does."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal, Self
 
@@ -48,6 +49,40 @@ class Sensor:
 
 
 @dataclass(frozen=True)
+class Leaf:
+    """A part of a Python game's space, with the range of each of its elements in row-major order.
+
+    A continuous action's -1 stands for `low` and its 1 for `high`. Choice 0 of a discrete element is `low`.
+    """
+
+    name: str
+    discrete: bool
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    def same_values(self, other: Self) -> bool:
+        """Whether a network's numbers stand for the same in both."""
+        ours, theirs = self.low + self.high, other.low + other.high
+        return (
+            (self.discrete, "float" in self.dtype, len(ours))
+            == (other.discrete, "float" in other.dtype, len(theirs))
+            # A bound that was rounded to float32 is still the same.
+            and all(math.isclose(a, b, rel_tol=1e-7) for a, b in zip(ours, theirs, strict=True))
+        )
+
+    def describe(self) -> str:
+        low, high = (f"{each[0]:g}" if len(set(each)) == 1 else list(each) for each in (self.low, self.high))
+        return f"{self.name!r} {list(self.shape)} {'choices' if self.discrete else self.dtype} from {low} to {high}"
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        return cls(**{**fields, **{key: tuple(fields[key]) for key in ("shape", "low", "high")}})
+
+
+@dataclass(frozen=True)
 class BehaviorSpec:
     """Sensors in the game's order, then the action heads: one Gaussian, and one categorical a branch."""
 
@@ -58,6 +93,11 @@ class BehaviorSpec:
     spatial: tuple[int, ...] = ()
     # If the first branch chooses a function: for each of its choices, the other branches that then count.
     arguments: tuple[tuple[int, ...], ...] = ()
+    # Of a Python game: what its actions stand for, and its one-hot sensors. Older files do not say.
+    actions: tuple[Leaf, ...] = field(default=(), compare=False)
+    one_hots: tuple[Leaf, ...] = field(default=(), compare=False)
+    # The version of com.unity.ml-agents in the running game, if it has one. That decides which models it can run.
+    unity_package: str = field(default="", compare=False)
 
     @property
     def screen(self) -> Sensor | None:
@@ -70,8 +110,17 @@ class BehaviorSpec:
         return self.continuous + len(self.branches)
 
     def fits(self, other: Self) -> bool:
-        """Whether a network built for one can play the other. Sensors' names do not matter."""
+        """Whether the shapes agree. `run/carry/match.py` knows whether the meanings do."""
         return self._shapes() == other._shapes()
+
+    def moved_sensors(self, other: Self) -> list[str]:
+        """The names that both have, but in different places."""
+        ours, theirs = ([sensor.name for sensor in spec.sensors] for spec in (self, other))
+        return [
+            name
+            for name, there in zip(ours, theirs, strict=False)
+            if name and name != there and name in theirs
+        ]
 
     def describe(self) -> str:
         """The shapes in words, for messages."""
@@ -87,6 +136,8 @@ class BehaviorSpec:
             tuple(fields["branches"]),
             tuple(fields.get("spatial", ())),
             tuple(map(tuple, fields.get("arguments", ()))),
+            tuple(map(Leaf.from_dict, fields.get("actions", ()))),
+            tuple(map(Leaf.from_dict, fields.get("one_hots", ()))),
         )
 
     def _shapes(self) -> tuple[object, ...]:

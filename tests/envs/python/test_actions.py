@@ -70,3 +70,54 @@ def test_a_mask_of_another_size_is_refused(mask):
 def test_an_unsupported_action_is_refused_by_name():
     with pytest.raises(GameError, match=r"Action 'say' of 'Game' is a Text .*TransformAction"):
         Controls("Game", spaces.Dict(say=spaces.Text(3)))
+
+
+def test_true_leaves_a_bit_free_and_false_keeps_it_off():
+    mask = [True, False, True, True]
+    wanted = [1, 1, 1, 0, 1, 1, 1, 1]
+
+    assert Controls("Game", spaces.MultiBinary(4)).masks([mask, np.array(mask)]).tolist() == [wanted] * 2
+    nested = Controls("Game", spaces.Dict(keys=spaces.MultiBinary((2, 2))))
+    assert nested.masks([{"keys": np.reshape(mask, (2, 2))}]).tolist() == [wanted]
+
+
+def test_a_one_forces_a_bit_on_once_a_two_has_shown_the_form():
+    masks = Controls("Game", spaces.MultiBinary(2)).masks([np.int8([2, 0]), np.int8([1, 0])])
+
+    assert masks.tolist() == [[1, 1, 1, 0], [0, 1, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("space", "mask", "message"),
+    [
+        (spaces.MultiBinary(4), np.int8([1, 0, 1, 1]), "allow its bit or force it on"),
+        (spaces.MultiBinary(4), [1.0, 0.0, 1.0, 1.0], "allow its bit or force it on"),
+        (spaces.MultiBinary(3), np.ones((2, 3), bool), r"lengths \[3, 3\]"),
+        (spaces.MultiDiscrete([2, 3]), ([1, 1, 0], [0, 1]), r"lengths \[3, 2\].*\[2, 3\]"),
+        (spaces.Discrete(3), np.array([0, -np.inf, 0]), "negative"),
+        (spaces.Discrete(3), np.array([1, np.nan, 0]), "NaN"),
+        (spaces.Discrete(3), [0, 1, 2], "list of the allowed choices"),
+        (spaces.Discrete(2), {0: True, 1: False}, "Give 2 values"),
+        (spaces.Discrete(2), {0, 1}, "Give 2 values"),
+        (spaces.Discrete(2), ["0", "1"], "Give 2 values"),
+        (spaces.Discrete(2), [None, 1], "Give 2 values"),
+    ],
+)
+def test_a_mask_that_could_be_misread_is_refused(space, mask, message):
+    with pytest.raises(GameError, match=rf"(?s)mask of 'Game'.*{message}"):
+        Controls("Game", space).masks([mask])
+
+
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        (spaces.Discrete(4), np.int8([[1, 0], [0, 1]])),
+        (spaces.MultiDiscrete([2, 2]), np.int8([[1, 0], [0, 1]])),
+        (spaces.MultiDiscrete([2, 2]), np.int8([[1, 0, 0, 1]])),
+        (spaces.MultiDiscrete([2, 2]), np.array([1, 0, 0, 1], object)),
+        (spaces.Discrete(4), [0.5, 0, 0, 3]),
+        (spaces.Discrete(4), [np.array(each) for each in (1, 0, 0, 1)]),
+    ],
+)
+def test_a_mask_with_only_one_reading_may_have_any_shape(space, mask):
+    assert Controls("Game", space).masks([mask]).tolist() == [[1, 0, 0, 1]]

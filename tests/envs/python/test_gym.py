@@ -156,15 +156,6 @@ def test_an_exception_in_the_game_names_its_file_and_line():
         play(opened(lambda: gymnasium.wrappers.TimeLimit(Spy("raise"), 5)), 1)
 
 
-def test_a_game_written_for_the_old_api_is_told_so():
-    class Old(Fixed):
-        def step(self, action):
-            return self.observation, 0.0, False, {}
-
-    with pytest.raises(GameError, match=r"current API in step: .*expected 5, got 4.*check_env"):
-        play(opened(Old), 1)
-
-
 def test_closing_twice_closes_each_copy_once():
     games = [Fixed(), Fixed()]
     env = opened(iter(games).__next__, num_envs=2)

@@ -1,16 +1,17 @@
-"""From an action space to action heads, from our actions to the game's, and from its masks to ours."""
+"""From an action space to action heads, and from our actions to the game's."""
 
 import logging
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from sparring.envs.python.spaces import Keys, choices, leaf_name, leaves, nest, pick
+from sparring.envs.python.masks import MaskReader
+from sparring.envs.python.spaces import Keys, choices, described, leaf_name, leaves, nest
 from sparring.errors import GameError
+from sparring.spec import Leaf
 from sparring.steps import Actions, Array
 
 _log = logging.getLogger(__name__)
@@ -33,8 +34,9 @@ class Controls:
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self.continuous = 0
         self.branches: tuple[int, ...] = ()
+        self.actions: tuple[Leaf, ...] = ()
         self._leaves = [self._add(keys, leaf) for keys, leaf in leaves(space)]
-        self._mask_size = sum(self.branches)
+        self.masks = MaskReader(behavior, space, [leaf[:3] for leaf in self._leaves if leaf.branches])
         if not self.continuous and not self.branches:
             raise GameError(f"{behavior!r} has no actions: its action space is {space}. Add an entry.")
 
@@ -49,31 +51,18 @@ class Controls:
         """The action of a vector environment."""
         return nest(self._space, (leaf.decode(actions) for leaf in self._leaves))
 
-    def masks(self, given: Sequence[Any]) -> Array:
-        """[N, sum of branch sizes] bool from N masks as the game gives them. None allows everything."""
-        allowed = np.empty((len(given), self._mask_size), bool)
-        allowed.fill(True)
-        if self._mask_size:
-            for row, mask in enumerate(given):
-                if mask is not None:
-                    allowed[row] = self._flat_mask(mask)
-        return allowed
-
     def _add(self, keys: Keys, space: Space[Any]) -> _Leaf:
         name = leaf_name(keys, "action")
         if isinstance(space, spaces.Box):
             return self._add_box(name, keys, space)
-        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            counts, starts = choices(space)
-        elif isinstance(space, spaces.MultiBinary):
-            counts = np.full(math.prod(space.shape), 2)
-            starts = np.zeros_like(counts)
-        else:
+        if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise GameError(
                 f"Action {name!r} of {self._behavior!r} is a {type(space).__name__} space, which a policy "
                 "cannot produce. Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or "
                 "Tuple; gymnasium.wrappers.TransformAction can translate from one of those."
             )
+        counts, starts = choices(space)
+        self.actions += (described(name, space, starts, starts + counts - 1),)
         columns = slice(len(self.branches), len(self.branches) + len(counts))
         branches = tuple(counts.tolist())
         self.branches += branches
@@ -96,22 +85,8 @@ class Controls:
             high = np.where(no_high, low + 2, high)
         columns = slice(self.continuous, self.continuous + len(low))
         self.continuous += len(low)
+        self.actions += (described(name, box, low, high),)
         return _Leaf(keys, box, (), _Stretch(columns, low, high, box))
-
-    def _flat_mask(self, mask: Any) -> Array:
-        if isinstance(mask, np.ndarray) and mask.shape == (self._mask_size,):
-            return mask
-        try:
-            if len(mask) == self._mask_size and all(np.isscalar(value) for value in mask):
-                return np.array(mask, bool)
-            parts = [_leaf_mask(leaf, pick(mask, leaf.keys)) for leaf in self._leaves if leaf.branches]
-            return np.concatenate(parts)
-        except (LookupError, TypeError, ValueError):
-            raise GameError(
-                f"The action mask of {self._behavior!r} does not fit its action space {self._space}: "
-                f"{mask!r:.200}. Give {self._mask_size} values, 1 where a choice is allowed, or the mask "
-                "that the space's `sample` takes."
-            ) from None
 
 
 class _Stretch:
@@ -147,20 +122,3 @@ def _rows(leaf: _Leaf, actions: Actions) -> list[Any]:
     if values.ndim == 1 and not leaf.branches:  # A Box without axes still takes arrays, not scalars.
         return [np.array(value) for value in values]
     return [values[row] for row in range(len(values))]
-
-
-def _leaf_mask(leaf: _Leaf, mask: Any) -> Array:
-    """[sum of the leaf's branch sizes] from a mask in the form that its `sample` takes."""
-    size = sum(leaf.branches)
-    if mask is None:
-        return np.ones(size, bool)
-    flat = _unnested(mask)
-    if isinstance(leaf.space, spaces.MultiBinary) and len(flat) == len(leaf.branches):
-        flat = np.stack([flat != 1, flat != 0], axis=1)  # 0 or 1 fixes a bit, 2 leaves it free.
-    return flat.astype(bool).reshape(size)
-
-
-def _unnested(mask: Any) -> Array:
-    if isinstance(mask, tuple | list):
-        return np.concatenate([_unnested(part) for part in mask])
-    return np.ravel(mask)

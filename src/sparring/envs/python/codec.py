@@ -29,10 +29,16 @@ class Codec:
         self.spaces = observation_space, action_space
         self.observer = Observer(behavior, observation_space)
         self.controls = Controls(behavior, action_space)
-        self.spec = BehaviorSpec(self.observer.sensors, self.controls.continuous, self.controls.branches)
+        self.spec = BehaviorSpec(
+            self.observer.sensors,
+            self.controls.continuous,
+            self.controls.branches,
+            actions=self.controls.actions,
+            one_hots=self.observer.one_hots,
+        )
 
     def find_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        return observation[MASK_KEY] if self.observer.holds_mask else info.get(MASK_KEY)
+        return self.observer.mask_in(observation) if self.observer.holds_mask else info.get(MASK_KEY)
 
     def steps(self, rows: Sequence[Row]) -> Steps:
         agents, observations, rewards, endings, masks = zip(*rows, strict=True)

@@ -7,18 +7,26 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
+from sparring.envs.python.answers import WrongAnswer
 from sparring.errors import GameError, SparringError
 
 _log = logging.getLogger(__name__)
 
 _OURS = Path(__file__).parents[2]
 _INSTALLED = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")]
+_GYMNASIUM_PLUMBING = [
+    Path(gymnasium.__file__).with_name(name) for name in ("core.py", "utils", "vector", "wrappers")
+]
 
 
 def failure(game: str, doing: str, error: Exception) -> SparringError:
     """What to raise when `error` came out of a call to the game, or out of reading its answer."""
     if isinstance(error, SparringError):
         return error
+    if isinstance(error, WrongAnswer):
+        return GameError(f"{game}'s {doing} returned {error}")
     _log.debug("The traceback of the game's error:", exc_info=error)
     if _origin(error):
         return GameError(f"{game} failed in {doing}: {describe(error)}.")
@@ -26,6 +34,12 @@ def failure(game: str, doing: str, error: Exception) -> SparringError:
         f"{game} does not follow its library's current API in {doing}: {describe(error)}. Check it with "
         "gymnasium.utils.env_checker.check_env, or PettingZoo's api_test or parallel_api_test."
     )
+
+
+def raised_by_gymnasium(error: Exception) -> bool:
+    """Whether it arose in Gymnasium's wrappers, while no code of the game's own was running."""
+    origin = _origin(error)
+    return origin is not None and any(_inside(origin, folder) for folder in _GYMNASIUM_PLUMBING)
 
 
 def describe(error: BaseException) -> str:

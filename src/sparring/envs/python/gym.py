@@ -1,14 +1,17 @@
 """Copies of a Gymnasium environment, stepped one after another in this process."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium
 
 from sparring.config.parameters import Sampler
+from sparring.envs.python.answers import RESET, STEP, WrongAnswer, as_flag, as_reward, unpacked
 from sparring.envs.python.codec import Codec, Row, last_row
 from sparring.envs.python.episodes import Starter
-from sparring.envs.python.faults import close_all, failure
+from sparring.envs.python.faults import close_all, failure, raised_by_gymnasium
+from sparring.errors import SparringError
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, GAME_SHIFT, Actions, Report
 
@@ -56,15 +59,15 @@ class GymCopies:
         chosen = self._codec.controls.to_rows(actions[self._behavior])
         try:
             for copy, action in zip(self._copies, chosen, strict=True):
-                observation, reward, terminated, truncated, info = copy.env.step(action)
+                observation, reward, terminated, truncated, info = _checked_step(copy.env.step(action))
                 if terminated or truncated:
-                    rows.append(last_row(copy.agent, observation, float(reward), terminated))
+                    rows.append(last_row(copy.agent, observation, reward, terminated))
                     rows.append(self._start(copy))
                 else:
                     mask = self._mask(copy, observation, info)
-                    rows.append((copy.agent, observation, float(reward), DECIDING, mask))
+                    rows.append((copy.agent, observation, reward, DECIDING, mask))
         except Exception as error:
-            raise failure(self._behavior, "step", error) from error
+            raise wrapped_failure(self._behavior, "step", error, copy.env) from error
         return Report({self._behavior: self._codec.steps(rows)})
 
     def close(self) -> None:
@@ -73,14 +76,40 @@ class GymCopies:
 
     def _start(self, copy: _Copy) -> Row:
         try:
-            observation, info = copy.starter.reset(copy.env)
+            observation, info = unpacked(copy.starter.reset(copy.env), RESET)
             return copy.agent, observation, 0.0, DECIDING, self._mask(copy, observation, info)
         except Exception as error:
-            raise failure(self._behavior, "reset", error) from error
+            raise wrapped_failure(self._behavior, "reset", error, copy.env) from error
 
     def _mask(self, copy: _Copy, observation: Any, info: Mapping[str, Any]) -> Any:
         mask = self._codec.find_mask(observation, info)
         return copy.mask_method() if mask is None and copy.mask_method else mask
+
+
+def wrapped_failure(name: str, doing: str, error: Exception, env: gymnasium.Env[Any, Any]) -> SparringError:
+    """As `failure`. A wrapper that trips over a wrong answer does not say what came, so the bare game is asked."""
+    # One that unpacks a lone observation of two values passes it on as two.
+    if raised_by_gymnasium(error) or (isinstance(error, WrongAnswer) and doing == "reset"):
+        game, asking = env.unwrapped, "reset"
+        with suppress(Exception):  # Then the first error is the one to report.
+            try:
+                unpacked(game.reset(), RESET)
+                if (asking := doing) == "step":
+                    _checked_step(game.step(game.action_space.sample()))
+            except WrongAnswer as wrong:
+                return failure(name, asking, wrong)
+    return failure(name, doing, error)
+
+
+def _checked_step(answer: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+    observation, reward, terminated, truncated, info = unpacked(answer, STEP)
+    return (
+        observation,
+        as_reward(reward),
+        as_flag(terminated, "terminated"),
+        as_flag(truncated, "truncated"),
+        info,
+    )
 
 
 def _mask_method(env: gymnasium.Env[Any, Any]) -> Callable[[], Any] | None:

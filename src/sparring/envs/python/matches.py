@@ -1,10 +1,23 @@
 """One copy of a PettingZoo game, parallel or turn-based, as a stream of events."""
 
+import logging
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
+from sparring.envs.python.answers import (
+    RESET,
+    STEP,
+    WrongAnswer,
+    as_dict,
+    as_flag,
+    as_reward,
+    shown,
+    unpacked,
+)
 from sparring.envs.python.episodes import Starter
 from sparring.errors import GameError
+
+_log = logging.getLogger(__name__)
 
 
 class Event(NamedTuple):
@@ -40,32 +53,61 @@ class ParallelMatch:
         self.env, self.starter = env, starter
         self._seen: dict[Hashable, Any] = {}  # the last observation of each agent in play
         self._owed: dict[Hashable, float] = {}  # rewards of agents that the game did not ask to act
+        self._warned = False
         self.over = False
 
     def start(self) -> Iterator[Event]:
         self._seen, self._owed = {}, {}
-        observations, infos = self.starter.reset(self.env)
+        observations, infos = unpacked(self.starter.reset(self.env), RESET)
+        agents = self.env.agents
+        if agents and as_dict(observations, "the observations").keys().isdisjoint(agents):
+            raise _strangers(observations, "observations", agents)
         return self._events(observations, {}, {}, {}, infos)
 
     def advance(self, actions: dict[Hashable, Any]) -> Iterator[Event]:
-        observations, rewards, terminations, truncations, infos = self.env.step(actions)
+        answer = unpacked(self.env.step(actions), STEP)
+        observations, rewards, terminations, truncations, infos = answer
+        agents = {*self._seen, *self.env.agents}
+        for what, values in zip(
+            ("observations", "rewards", "terminations", "truncations"), answer, strict=False
+        ):
+            if as_dict(values, f"the {what}") and agents.isdisjoint(values) and self.env.agents:
+                self._check_keys(values, what)
+        if not self._warned and (unpaid := [a for a in actions if a not in rewards and a in observations]):
+            self._warned = True
+            _log.warning(
+                "The game's step returned no reward for %r, but %s. It counts as 0.",
+                unpaid[0],
+                shown(rewards),
+            )
         return self._events(observations, rewards, terminations, truncations, infos)
+
+    def _check_keys(self, values: Mapping[Any, Any], what: str) -> None:
+        """For values that name no agent in play. Flags such as `{"__all__": False}` do no harm until they are set."""
+        harmless = what in ("terminations", "truncations") and not any(values.values())
+        if not harmless and values.keys().isdisjoint(getattr(self.env, "possible_agents", ())):
+            raise _strangers(values, what, self.env.agents)
 
     def _events(
         self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
     ) -> Iterator[Event]:
+        flags = {
+            agent: _flags(agent, terminations.get(agent, False), truncations.get(agent, False))
+            for agent in (*self._seen, *self.env.agents)
+        }
         # Some games leave finished agents in `agents`, and some drop an agent without a flag.
-        live = dict.fromkeys(a for a in self.env.agents if not (terminations.get(a) or truncations.get(a)))
+        live = dict.fromkeys(agent for agent in self.env.agents if not any(flags[agent]))
         self.over = not live
         for agent in self._seen | live:
-            reward = self._owed.pop(agent, 0.0) + float(rewards.get(agent, 0))
+            reward = self._owed.pop(agent, 0.0) + as_reward(rewards.get(agent, 0), f"the reward of {agent!r}")
             if agent not in live:
                 last = observations.get(agent, self._seen.pop(agent))
-                terminated = terminations.get(agent) or not truncations.get(agent)
+                terminated = flags[agent][0] or not flags[agent][1]
                 yield Event(agent, last, reward, terminated, not terminated, {})
             elif agent in observations:
                 self._seen[agent] = observations[agent]
-                yield Event(agent, observations[agent], reward, False, False, infos.get(agent, {}))
+                info = as_dict(infos.get(agent, {}), f"the info of {agent!r}")
+                yield Event(agent, observations[agent], reward, False, False, info)
             else:
                 self._owed[agent] = reward
 
@@ -93,10 +135,10 @@ class TurnMatch:
         retired = set()
         while self.env.agents:
             agent = self.env.agent_selection
-            observation, reward, terminated, truncated, info = self.env.last()
+            observation, reward, terminated, truncated, info = self._last(agent)
             if not (terminated or truncated):
                 self._seen[agent] = observation
-                yield Event(agent, observation, float(reward), False, False, info)
+                yield Event(agent, observation, reward, False, False, info)
                 break
             if agent in retired:
                 raise GameError(
@@ -106,8 +148,36 @@ class TurnMatch:
             retired.add(agent)
             earlier = self._seen.pop(agent, None)
             if (last := earlier if observation is None else observation) is not None:
-                yield Event(agent, last, float(reward), terminated, truncated, info)
+                yield Event(agent, last, reward, terminated, truncated, info)
             self.env.step(None)
         present = set(self.env.agents)
         for agent in [agent for agent in self._seen if agent not in present]:  # Dropped without a last turn.
             yield Event(agent, self._seen.pop(agent), 0.0, True, False, {})
+
+    def _last(self, agent: Hashable) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+        try:
+            observation, reward, terminated, truncated, info = unpacked(self.env.last(), STEP)
+        except (LookupError, AttributeError, TypeError):
+            game = self.env.unwrapped
+            for name in ("_cumulative_rewards", "terminations", "truncations", "infos"):
+                values = getattr(game, name, None)
+                if not isinstance(values, Mapping) or agent not in values:
+                    raise WrongAnswer(
+                        f"with {shown(values)} in `{name}`. Keep a dict there with an entry for {agent!r}, "
+                        "whose turn it is."
+                    ) from None
+            raise
+        reward = as_reward(reward, f"the reward of {agent!r}")
+        return observation, reward, *_flags(agent, terminated, truncated), info
+
+
+def _flags(agent: Hashable, terminated: Any, truncated: Any) -> tuple[bool, bool]:
+    if terminated is False and truncated is False:  # Nearly always, so no message is prepared.
+        return False, False
+    return as_flag(terminated, f"the termination of {agent!r}"), as_flag(
+        truncated, f"the truncation of {agent!r}"
+    )
+
+
+def _strangers(values: Mapping[Any, Any], what: str, agents: Any) -> WrongAnswer:
+    return WrongAnswer(f"{shown(values)} as the {what}. Key them by the agents: {shown(list(agents))}.")

@@ -1,16 +1,18 @@
 """From an observation space to sensors, and from its values to their columns."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from sparring.envs.python.spaces import Keys, choices, leaf_name, leaves, pick
+from sparring.envs.python.answers import shown
+from sparring.envs.python.spaces import Keys, choices, described, leaf_name, leaves, pick
 from sparring.errors import GameError
-from sparring.spec import Sensor
+from sparring.spec import Leaf, Sensor
 from sparring.steps import Array
 
 MASK_KEY = "action_mask"
@@ -24,6 +26,7 @@ class _Leaf(NamedTuple):
     dtype: type  # what the game's values are read as
     sensor: Sensor
     encode: Callable[[Array], Array]  # [N, *shape] to [N, *sensor.shape]
+    one_hot: Leaf | None = None
 
 
 class Observer:
@@ -38,6 +41,17 @@ class Observer:
         if not self._leaves:
             raise GameError(f"{behavior!r} observes nothing: its observation space is {space}. Add an entry.")
         self.sensors = tuple(leaf.sensor for leaf in self._leaves)
+        self.one_hots = tuple(leaf.one_hot for leaf in self._leaves if leaf.one_hot)
+
+    def mask_in(self, observation: Any) -> Any:
+        """The entry that the space declares if it `holds_mask`."""
+        try:
+            return observation[MASK_KEY]
+        except (LookupError, TypeError):
+            raise GameError(
+                f"The entry {MASK_KEY!r} of {self._behavior!r} is missing from an observation, which was "
+                f"{shown(observation)}. Return it every time."
+            ) from None
 
     def from_rows(self, observations: Sequence[Any]) -> list[Array]:
         """One [N, *sensor.shape] array a sensor, from N observations."""
@@ -46,19 +60,26 @@ class Observer:
             for leaf in self._leaves
         ]
 
-    def from_batch(self, batch: Any) -> list[Array]:
-        """The same, from the observation of a vector environment."""
-        return [self._encode(leaf, self._pick(batch, leaf)) for leaf in self._leaves]
+    def from_batch(self, batch: Any, count: int) -> list[Array]:
+        """The same, from the observation of a vector environment of `count` games."""
+        columns = [self._pick(batch, leaf) for leaf in self._leaves]
+        for leaf, rows in zip(self._leaves, columns, strict=True):
+            if length_hint(rows) != count or isinstance(rows, Mapping):
+                raise self._refusal(
+                    leaf, f"sent {shown(rows)}", f"Return {count} rows, one a sub-environment."
+                )
+        return [self._encode(leaf, rows) for leaf, rows in zip(self._leaves, columns, strict=True)]
 
     def _pick(self, observation: Any, leaf: _Leaf) -> Any:
         try:
             return pick(observation, leaf.keys)
         except (LookupError, TypeError):
-            raise self._refusal(leaf, "is missing from an observation", "Return it every time.") from None
+            fault = f"is missing from an observation, which was {shown(observation)}"
+            raise self._refusal(leaf, fault, "Return it every time.") from None
 
     def _encode(self, leaf: _Leaf, rows: Sequence[Any]) -> Array:
         try:
-            values: Array = np.array(rows, leaf.dtype)
+            values = _read(rows, leaf.dtype)
             if values.shape[1:] == leaf.shape:
                 return leaf.encode(values)
         except (ValueError, TypeError, OverflowError):
@@ -67,16 +88,18 @@ class Observer:
         return np.concatenate([self._encode_one(leaf, row) for row in rows])
 
     def _encode_one(self, leaf: _Leaf, row: Any) -> Array:
+        sent = "None"
         try:
-            values: Array = np.array([row], leaf.dtype)
-            if values.size == 1 == math.prod(leaf.shape) and row is not None:  # `3` for `[3]` is harmless.
-                values = values.reshape(1, *leaf.shape)
-            if values.shape[1:] == leaf.shape:
-                return leaf.encode(values)
+            if row is not None:
+                values = _read([row], leaf.dtype)
+                if values.size == 1 == math.prod(leaf.shape):  # `3` for `[3]` is harmless.
+                    values = values.reshape(1, *leaf.shape)
+                if values.shape[1:] == leaf.shape:
+                    return leaf.encode(values)
+                sent = f"shape {list(values.shape[1:])}"
         except (ValueError, TypeError, OverflowError) as error:
             remedy = "Return numbers that lie in the observation space."
-            raise self._refusal(leaf, f"has an unusable value ({error})", remedy) from None
-        sent = "None" if row is None else f"shape {list(values.shape[1:])}"
+            raise self._refusal(leaf, f"has an unusable value, {shown(row)}: {error}", remedy) from None
         raise self._refusal(
             leaf,
             f"sent {sent}, but the observation space declares shape {list(leaf.shape)}",
@@ -85,6 +108,26 @@ class Observer:
 
     def _refusal(self, leaf: _Leaf, fault: str, remedy: str) -> GameError:
         return GameError(f"Sensor {leaf.sensor.name!r} of {self._behavior!r} {fault}. {remedy}")
+
+
+def _read(rows: Sequence[Any], dtype: type) -> Array:
+    """A new array. A plain cast would turn None into NaN, choice 1.5 into 1, and pixels below 1 into black."""
+    values = np.array(rows)
+    if values.dtype == object:
+        if any(each is None for each in values.flat):
+            raise ValueError("it holds None")
+        values = values.astype(float)
+    if values.dtype.kind not in "biuf":
+        raise ValueError("it is not made of real numbers")
+    if dtype is np.int64 and values.dtype.kind == "f" and (values != np.rint(values)).any():
+        raise ValueError("a choice is a whole number")
+    if dtype is np.uint8 and values.dtype != np.uint8:
+        lowest, highest = values.min(), values.max()
+        if not (lowest >= 0 and highest < 256) or (highest <= 1 and (values % 1).any()):
+            raise ValueError(
+                f"its pixels run from {lowest:g} to {highest:g}, but it declares bytes from 0 to 255"
+            )
+    return values.astype(dtype, copy=False)
 
 
 def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _Leaf:
@@ -101,9 +144,11 @@ def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _Leaf:
                 f"Sensor {name!r} of {behavior!r} has {size:,} choices, and each would be an input of the "
                 f"network; the limit is {_LARGEST_ONE_HOT:,}. Declare a Box if its values are quantities."
             )
-        return _Leaf(
-            keys, space.shape or (), np.int64, Sensor(name, (size,)), partial(_one_hot, counts, starts)
+        encode, one_hot = (
+            partial(_one_hot, counts, starts),
+            described(name, space, starts, starts + counts - 1),
         )
+        return _Leaf(keys, space.shape or (), np.int64, Sensor(name, (size,)), encode, one_hot)
     raise GameError(
         f"Sensor {name!r} of {behavior!r} is a {type(space).__name__} space, which a network cannot read. "
         "Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple: drop the sensor with "
@@ -129,7 +174,7 @@ def _plan_image(name: str, keys: Keys, box: spaces.Box) -> _Leaf | None:
 
 
 def _flatten(values: Array) -> Array:
-    return values if values.ndim == 2 else values.reshape(len(values), -1)
+    return values if values.ndim == 2 else values.reshape(len(values), math.prod(values.shape[1:]))
 
 
 def _planes(shape: tuple[int, ...], channels_last: bool, pixels: Array) -> Array:

@@ -1,10 +1,13 @@
 """Walking through nested `Dict` and `Tuple` spaces."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from gymnasium import Space, spaces
 
+from sparring.spec import Leaf
 from sparring.steps import Array
 
 Keys = tuple[Any, ...]  # The way from the top of a nested value to one of its leaves.
@@ -42,7 +45,15 @@ def leaf_name(keys: Keys, whole: str) -> str:
     return ".".join(map(str, keys if keys and isinstance(keys[0], str) else (whole, *keys)))
 
 
-def choices(space: spaces.Discrete[Any] | spaces.MultiDiscrete) -> tuple[Array, Array]:
-    """[K] the number of choices of each element, and [K] its first choice."""
+def choices(space: Any) -> tuple[Array, Array]:
+    """[K] the number of choices of each element of a discrete space, and [K] its first choice."""
+    if isinstance(space, spaces.MultiBinary):
+        return np.full(math.prod(space.shape), 2), np.zeros(math.prod(space.shape), np.int64)
     counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
     return counts.reshape(-1).astype("int64"), space.start.reshape(-1).astype("int64")
+
+
+def described(name: str, space: Any, low: Array, high: Array) -> Leaf:
+    """`low` and `high` are flat."""
+    shape, discrete = tuple(map(int, space.shape)), not isinstance(space, spaces.Box)
+    return Leaf(name, discrete, shape, space.dtype.name, tuple(low.tolist()), tuple(high.tolist()))

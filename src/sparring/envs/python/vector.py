@@ -1,18 +1,20 @@
 """A Gymnasium vector environment, in any of its three autoreset modes."""
 
 from collections.abc import Mapping, Sequence
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from sparring.config.parameters import Sampler
+from sparring.envs.python.answers import RESET, STEP, WrongAnswer, as_flags, as_rewards, shown, unpacked
 from sparring.envs.python.codec import Codec
 from sparring.envs.python.episodes import Starter, like
 from sparring.envs.python.faults import close_all, failure
-from sparring.envs.python.gym import MASK_METHOD
+from sparring.envs.python.gym import MASK_METHOD, wrapped_failure
 from sparring.envs.python.observations import MASK_KEY
-from sparring.errors import ConfigError
+from sparring.errors import ConfigError, GameError, SparringError
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions, Array, Report, Steps
 
@@ -54,20 +56,25 @@ class VectorGame:
         self._restarting[:] = False
         try:
             self._hand_parameters(~self._restarting)
-            batch, info = self._env.reset(seed=self._starters[0].take_seed())
+            batch, info = unpacked(self._env.reset(seed=self._starters[0].take_seed()), RESET)
             return Report({self._behavior: self._decisions(batch, info)})
         except Exception as error:
-            raise failure(self._behavior, "reset", error) from error
+            raise self._failure("reset", error) from error
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
         batch = self._codec.controls.to_batch(self._for_everyone(actions.get(self._behavior)))
         try:
             return Report({self._behavior: self._advance(batch)})
         except Exception as error:
-            raise failure(self._behavior, "step", error) from error
+            raise self._failure("step", error) from error
 
     def close(self) -> None:
         close_all(self._behavior, [] if self._env.closed else [self._env])
+
+    def _failure(self, doing: str, error: Exception) -> SparringError:
+        if isinstance(self._base, SyncVectorEnv):
+            return wrapped_failure(self._behavior, doing, error, self._base.envs[0])
+        return failure(self._behavior, doing, error)
 
     def _for_everyone(self, given: Actions | None) -> Actions:
         """[M] rows. A sub-environment that is restarting ignores its own."""
@@ -80,9 +87,14 @@ class VectorGame:
         return full
 
     def _advance(self, action: Any) -> Steps:
-        batch, reward, terminated, truncated, info = self._env.step(action)
+        batch, reward, terminated, truncated, info = unpacked(self._env.step(action), STEP)
+        count = self._env.num_envs
+        terminated, truncated = (
+            as_flags(terminated, count, "terminated"),
+            as_flags(truncated, count, "truncated"),
+        )
         steps = self._decisions(batch, info)
-        steps.reward[:] = np.where(self._restarting, 0, reward)
+        steps.reward[:] = np.where(self._restarting, 0, as_rewards(reward, count))
         ended = np.logical_or(terminated, truncated)
         if self._mode is AutoresetMode.NEXT_STEP:
             self._restarting = ended
@@ -95,6 +107,11 @@ class VectorGame:
         if self._mode is AutoresetMode.NEXT_STEP:
             return Steps.join([endings, steps.take(~ended)])
         if self._mode is AutoresetMode.SAME_STEP:
+            if "final_obs" not in info:
+                raise WrongAnswer(
+                    f"{shown(info)} as info when an episode ended. In same-step mode, put the last "
+                    "observations under 'final_obs'."
+                )
             last = [info["final_obs"][index] for index in endings.agent]
             endings.observations = self._codec.observer.from_rows(last)
         else:
@@ -104,7 +121,7 @@ class VectorGame:
 
     def _restart(self, steps: Steps, ended: Array) -> None:
         """Reset the sub-environments that ended, and put what they see first into their rows."""
-        fresh = self._decisions(*self._env.reset(options={"reset_mask": ended.copy()}))
+        fresh = self._decisions(*unpacked(self._env.reset(options={"reset_mask": ended.copy()}), RESET))
         for old, new in zip(
             [*steps.observations, steps.masks], [*fresh.observations, fresh.masks], strict=True
         ):
@@ -114,7 +131,7 @@ class VectorGame:
         count = self._env.num_envs
         return Steps.solo(
             np.arange(count, dtype=np.int64),
-            self._codec.observer.from_batch(batch),
+            self._codec.observer.from_batch(batch, count),
             np.zeros(count, np.float32),
             np.full(count, DECIDING, np.int8),
             self._codec.controls.masks(self._masks(batch, info)),
@@ -123,16 +140,25 @@ class VectorGame:
     def _masks(self, batch: Any, info: Mapping[str, Any]) -> Sequence[Any]:
         """[M] masks as a single game would give them."""
         count = self._env.num_envs
-        if (masks := self._codec.find_mask(batch, info)) is not None:
-            present = None if self._codec.observer.holds_mask else info.get(f"_{MASK_KEY}")
-            return [
-                _unbatched(masks, row) if present is None or present[row] else None for row in range(count)
-            ]
-        if self._copies_mask:
+        masks, present = self._codec.find_mask(batch, info), None
+        if masks is not None and not self._codec.observer.holds_mask:
+            present = info.get(f"_{MASK_KEY}")
+        elif masks is None and self._copies_mask:
             return self._base.call(MASK_METHOD)
-        if hasattr(self._base, MASK_METHOD):
-            return getattr(self._base, MASK_METHOD)()
-        return [None] * count
+        elif masks is None and hasattr(self._base, MASK_METHOD):
+            masks = getattr(self._base, MASK_METHOD)()
+            masks = (
+                list(masks) if isinstance(masks, tuple) else masks
+            )  # A tuple of whole masks, as from `call`.
+        try:
+            return [
+                _unbatched(masks, row, count) if present is None or present[row] else None
+                for row in range(count)
+            ]
+        except ValueError:
+            raise GameError(
+                f"The action mask of {self._behavior!r} is {shown(masks)}. Give {count} rows, one a sub-environment."
+            ) from None
 
     def _hand_parameters(self, starting: Array) -> None:
         drawn = {index: self._starters[index].draw() for index in np.flatnonzero(starting).tolist()}
@@ -147,9 +173,13 @@ class VectorGame:
         return reachable and all(self._base.call("has_wrapper_attr", attribute))
 
 
-def _unbatched(masks: Any, row: int) -> Any:
+def _unbatched(masks: Any, row: int, count: int) -> Any:
+    if masks is None:
+        return None
     if isinstance(masks, Mapping):
-        return {key: _unbatched(part, row) for key, part in masks.items()}
+        return {key: _unbatched(part, row, count) for key, part in masks.items()}
     if isinstance(masks, tuple):
-        return tuple(_unbatched(part, row) for part in masks)
+        return tuple(_unbatched(part, row, count) for part in masks)
+    if length_hint(masks) != count:
+        raise ValueError
     return masks[row]
