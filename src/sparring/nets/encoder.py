@@ -16,7 +16,10 @@ from sparring.spec import Sensor, SensorKind
 
 
 class SensorEncoder(nn.Module):
-    """Encodes each sensor and joins the results in the game's order, with the pooled entities last."""
+    """Encodes each sensor and joins the results in the game's order, with the pooled entities last.
+
+    An empty sensor keeps its place among the `encoders`, as in ML-Agents' checkpoints, but is never read.
+    """
 
     def __init__(self, sensors: Sequence[Sensor], settings: NetworkSettings) -> None:
         super().__init__()
@@ -24,16 +27,19 @@ class SensorEncoder(nn.Module):
         self._pooled = [
             index
             for index, sensor in enumerate(sensors)
-            if sensor.kind is SensorKind.ENTITIES and sensor.name not in settings.encoders
+            if sensor.kind is SensorKind.ENTITIES
+            and all(sensor.shape)
+            and sensor.name not in settings.encoders
         ]
         self._direct = [index for index in range(len(sensors)) if index not in self._pooled]
         built = [_encoder(sensors[index], settings) for index in self._direct]
         self.encoders = nn.ModuleList(encoder for encoder, _ in built)
-        widths = [width for _, width in built]
         layered = [place for place, index in enumerate(self._direct) if sensors[index].layers]
         self._screen = layered[0] if layered else None  # its place among the `encoders`
         self.custom = bool(settings.encoders)  # whether any is the user's
-        self._is_goal = [sensors[index].goal for index in self._direct]
+        self._read = [place for place, index in enumerate(self._direct) if all(sensors[index].shape)]
+        self._is_goal = [sensors[self._direct[place]].goal for place in self._read]
+        widths = [built[place][1] for place in self._read]
         self.entities: EntityEncoder | None = None
         if self._pooled:
             self.entities = EntityEncoder([sensors[index].shape[1] for index in self._pooled], sum(widths))
@@ -58,6 +64,7 @@ class SensorEncoder(nn.Module):
             if planes is not None and place == self._screen
             else encoder(inputs[self._direct[place]])
             for place, encoder in enumerate(self.encoders)
+            if place in self._read
         ]
         if self.entities is not None:
             parts.append(
@@ -68,6 +75,13 @@ class SensorEncoder(nn.Module):
 
 
 def _encoder(sensor: Sensor, settings: NetworkSettings) -> tuple[nn.Module, int]:
+    if not all(sensor.shape):
+        if sensor.name in settings.encoders:
+            raise ConfigError(
+                f"Sensor {sensor.describe()} is empty, so an encoder has nothing to read. "
+                "Give it a size, or remove it from network_settings.encoders."
+            )
+        return nn.Identity(), 0
     if sensor.kind is SensorKind.LAYERS:
         if sensor.name in settings.encoders:
             raise ConfigError(

@@ -100,7 +100,7 @@ class Inputs(nn.Module):
         for sensor in sensors:
             if sensor.kind is SensorKind.VECTOR and normalize:
                 self.scalers.append(Normalizer(sensor.shape[0]))
-            elif sensor.kind is SensorKind.IMAGE and sensor in standardized_images:
+            elif sensor.kind is SensorKind.IMAGE and all(sensor.shape) and sensor in standardized_images:
                 self.scalers.append(PixelNormalizer(sensor.shape))
             else:
                 self.scalers.append(nn.Identity())

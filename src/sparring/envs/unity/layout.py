@@ -122,7 +122,8 @@ def _forms(spec: BehaviorSpec) -> list[tuple[str, bool]]:
 def _unsupported(shape: tuple[int, ...], properties: tuple[int, ...], compression: int) -> str | None:
     if len(shape) not in (1, 2, 3) or (len(shape) == 2 and properties != _ENTITY_LIST):
         return "Only vectors, entity lists (BufferSensor) and images can be trained on: send one of those."
-    if shape != (0,) and (min(shape) < 1 or math.prod(shape) > MAX_SENSOR_VALUES):
+    least = 1 if len(shape) == 3 else 0  # A vector or buffer sensor is empty until someone gives it a size.
+    if min(shape) < least or max(*shape, math.prod(shape)) > MAX_SENSOR_VALUES:
         return f"Give it from 1 to {MAX_SENSOR_VALUES:,} values."
     if compression and (compression != PNG or len(shape) != 3):
         return "Only images can be compressed, and only as PNG: set its compression type to None."
