@@ -4,10 +4,10 @@ import logging
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 
+from sparring import ram
 from sparring.errors import ConfigError
-from sparring.experience.table import Experience
+from sparring.experience.table import Experience, row_bytes
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Array
@@ -49,25 +49,23 @@ class Replay:
         return min(self.added, self.capacity)
 
     def bytes_when_full(self) -> int:
-        return self.capacity * sum(
-            column.nbytes for column in Experience.blank(*self._layout, 1).columns().values()
-        )
+        return self.capacity * row_bytes(*self._layout)
 
     def reserve(self, beside: int = 0) -> None:
         """Allocate the ring. Its pages are touched only as it fills, so check now what would fail in hours.
 
         `beside` counts the bytes of the run's other replays.
         """
-        needed, memory = self.bytes_when_full(), psutil.virtual_memory()
-        size = f"A replay buffer of {self.capacity:,} steps takes {needed / 1e9:,.2f} GB"
-        if needed + beside > memory.total:
-            others = f", of which other behaviors' replays take {beside / 1e9:.1f}" if beside else ""
+        needed, memory = self.bytes_when_full(), ram.limit()
+        size = f"A replay buffer of {self.capacity:,} steps takes {ram.gigabytes(needed)}"
+        if needed + beside > memory.size:
+            others = f", of which other behaviors' replays take {ram.gigabytes(beside)}" if beside else ""
             raise ConfigError(
-                f"{size}, but this machine has {memory.total / 1e9:.1f} GB of memory{others}. Lower buffer_size well "
-                f"below {self.capacity * (memory.total - beside) // needed:,}, or make the observations smaller."
+                f"{size}, but {memory}{others}. Lower buffer_size well "
+                f"below {self.capacity * (memory.size - beside) // needed:,}, or make the observations smaller."
             )
-        if needed + beside > memory.available:
-            logger.warning("%s when full, and only %.1f GB are free now.", size, memory.available / 1e9)
+        if needed + beside > (free := ram.free()):
+            logger.warning("%s when full, and only %s are free now.", size, ram.gigabytes(free))
         else:
             logger.info("%s when full.", size)
         self.rows = Experience.blank(*self._layout, self.capacity)

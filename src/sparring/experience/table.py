@@ -4,6 +4,7 @@ A row is "this agent reported". A row with a successor is a transition: its rewa
 next observation are read at the successor. An ending is a row with no action.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter, itemgetter
@@ -107,6 +108,12 @@ class Experience:
 _PLAIN_COLUMNS = [field.name for field in fields(Experience) if field.name != "observations"]
 _plain_columns = attrgetter(*_PLAIN_COLUMNS)
 _OBSERVATIONS = [field.name for field in fields(Experience)].index("observations")
+
+
+def row_bytes(spec: BehaviorSpec, memory_size: int) -> int:
+    """What one row of an `Experience` takes."""
+    columns = Experience.blank(spec, memory_size, 0).arrays()
+    return sum(column.itemsize * math.prod(column.shape[1:]) for column in columns)
 
 
 class Table:

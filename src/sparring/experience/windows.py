@@ -7,15 +7,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparring import ram
 from sparring.experience.groups import Company, Groups
 from sparring.experience.table import Experience
 from sparring.ops.compiled import kernel
 from sparring.steps import DECIDING, Array
 
+_LARGE = 100_000_000  # bytes of row numbers, from which it is worth asking whether they fit
 
-@kernel
+
 def cut_windows(successor: Array, length: int) -> Array:
     """[W, L] windows that hold every transition once."""
+    window, place, count = _place_rows(successor, length)
+    # How many there are depends on the episodes' lengths, so this cannot be checked at the start.
+    if (size := 2 * 8 * count * length) > _LARGE:  # They are copied into minibatches.
+        ram.require(size, f"{count:,} sequences of {length:,} steps", "Lower sequence_length.")
+    return _fill_windows(successor, window, place, count, length)
+
+
+@kernel
+def _place_rows(successor: Array, length: int) -> tuple[Array, Array, int]:
+    """[N] each transition's window, [N] its place there, and the number of windows."""
     window = np.full(len(successor), -1)
     place = np.zeros(len(successor), np.int64)
     count = 0
@@ -27,6 +39,11 @@ def cut_windows(successor: Array, length: int) -> Array:
             count += 1
         if place[row] + 1 < length:
             window[successor[row]], place[successor[row]] = window[row], place[row] + 1
+    return window, place, count
+
+
+@kernel
+def _fill_windows(successor: Array, window: Array, place: Array, count: int, length: int) -> Array:
     windows = np.full((count, length), -1)
     for row in range(len(successor)):
         if successor[row] >= 0:
@@ -51,6 +68,8 @@ def shuffled_minibatches(
     Windows that have the same [W] `company` number stay side by side.
     """
     count, length = windows.shape
+    if (size := epochs * windows.nbytes) > _LARGE:
+        ram.require(size, f"The order of {epochs:,} epochs", "Lower num_epoch or sequence_length.")
     each = min(max(batch_size // length, 1), count)
     if company is None:
         passes = [rng.permutation(count) for _ in range(epochs)]

@@ -1,21 +1,24 @@
 """Setting a behavior up when the game first reports it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 import torch
 
+from sparring import ram
 from sparring.config.behavior import BehaviorSettings, RewardSettings
 from sparring.config.preset import describe_tuning
 from sparring.errors import ConfigError, GameError
 from sparring.fast.choose import choose_actor
 from sparring.learners.catalog import build_learner
+from sparring.run import footprint
 from sparring.run.archive import try_export
 from sparring.run.background import Background
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.followers import build_shared_learner
+from sparring.run.importers import warn_if_unrunnable
 from sparring.run.league import League
 from sparring.run.opponents import Opponents
 from sparring.run.replay_file import load_replay
@@ -27,19 +30,32 @@ from sparring.spec import BehaviorSpec
 logger = logging.getLogger(__name__)
 
 
-def enrol(name: str, spec: BehaviorSpec, run: Run, league: League, *, alone: bool, reserved: int) -> Trainee:
+def enrol(
+    name: str,
+    spec: BehaviorSpec,
+    run: Run,
+    league: League,
+    *,
+    alone: bool,
+    others: Collection[Trainee] = (),
+    reserved: int = 0,
+) -> Trainee:
     """Build the behavior's learner and collector, load what it has saved, and try the export.
 
-    `alone` says that the game has shown no other behavior, and `reserved` how many bytes their replays need.
+    `alone` says that the game has shown no other behavior, and `others` are those that are set up already.
     """
     settings = run.settings.in_force(name, spec)
     logger.info("Preparing %s: %s.", name, spec.describe())
     if run.settings.preset == "tuned" and not (run.settings.checkpoint_settings.inference or settings.frozen):
         logger.info("%s", describe_tuning(name, run.settings.for_behavior(name), spec))
     with blaming(name):
+        replays = [each.learner.replay for each in others if each.training]
+        reserved = reserved or sum(replay.bytes_when_full() for replay in replays if replay is not None)
+        _check_room(name, spec, settings, run, others, reserved)
         trainee, resumed = _build(name, spec, settings, run, league, alone)
-        if trainee.training:
-            try_export(name, trainee.learner.policy)  # Better to hear of a failure now than after a night.
+        # Better to hear of a failure now than after a night.
+        if trainee.training and (model := try_export(name, trainee.learner.policy)) is not None:
+            warn_if_unrunnable(name, model, spec.unity_package)
         if trainee.training and (replay := trainee.learner.replay) is not None:
             replay.reserve(beside=reserved)
             if resumed is not None and settings.saves_replay:
@@ -57,12 +73,33 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except (ConfigError, GameError) as error:
         raise type(error)(f"Behavior {name!r}: {error}") from error
-    except RuntimeError as error:
-        if "allocate" not in str(error):  # On the CPU, PyTorch has no type of its own for this.
+    except (MemoryError, RuntimeError) as error:
+        if not ram.is_shortage(error):
             raise
         raise ConfigError(
-            f"Behavior {name!r}: its networks do not fit into memory. Lower hidden_units or memory_size."
+            f"Behavior {name!r}: its networks and buffers do not fit into memory ({ram.first_line(error)}). "
+            "Lower hidden_units, memory_size or buffer_size."
         ) from error
+
+
+def _check_room(
+    name: str,
+    spec: BehaviorSpec,
+    settings: BehaviorSettings,
+    run: Run,
+    others: Collection[Trainee],
+    replays: int,
+) -> None:
+    learners = run.settings.cluster_settings.learners
+    learns = not (run.settings.checkpoint_settings.inference or settings.frozen)
+    taken = sum(
+        part.size
+        for each in others
+        for part in footprint.parts(each.policy.spec, each.settings, learns=each.training, learners=learners)
+    )
+    footprint.check_behavior(
+        name, footprint.parts(spec, settings, learns=learns, learners=learners), taken + replays
+    )
 
 
 def _build(

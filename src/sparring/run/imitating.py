@@ -10,6 +10,7 @@ from sparring.errors import ConfigError
 from sparring.fast.threads import modest_threads
 from sparring.learners.cloning import LOSS
 from sparring.learners.imitation import Errors, Imitation
+from sparring.run import footprint
 from sparring.run.archive import Archive, try_export
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.enrol import blaming
@@ -48,6 +49,7 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
     ):
         rng = seed_behavior(name, run.seed)
         with blaming(name):
+            footprint.check_behavior(name, footprint.parts(spec, own, learns=False), 0)
             imitation = Imitation(spec, demonstrations.table, own, settings.torch_settings.device, rng)
             start = load_start(name, imitation.policy, own, run, alone=True)
         if start is not None and start.resumed and start.checkpoint.learner:

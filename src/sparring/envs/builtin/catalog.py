@@ -9,6 +9,7 @@ import numpy as np
 import yaml
 
 from sparring.config.starcraft import MINI_GAMES
+from sparring.envs.builtin.copies import agent_bytes, check_copies
 from sparring.envs.builtin.matches import Matches
 from sparring.envs.builtin.simulation import Simulation
 from sparring.envs.protocol import Env
@@ -32,9 +33,17 @@ def open_builtin(name: str, *, seed: int, copies: int = 1) -> Env:
     _check_name(name)
     if copies < 1:
         raise ConfigError(f"builtin:{name} needs at least 1 copy of its scene, not {copies}.")
-    rng = np.random.default_rng(seed % 2**64)  # NumPy refuses negative seeds.
-    rules = pkgutil.resolve_name(f"{__package__}.{_ALL[name]}")(rng, copies)
+    check_copies(name, copies, scene_bytes(name))
+    rules = _rules(name, seed, copies)
     return Simulation(rules) if name in SCENES else Matches(rules)
+
+
+def scene_bytes(name: str) -> int:
+    """The least memory that playing one copy takes. 0 for a name that is none of these scenes'."""
+    if name not in _ALL:
+        return 0
+    rules = _rules(name, 0, 1)
+    return (rules.count if name in SCENES else rules.arenas * len(rules.teams)) * agent_bytes(rules.spec)
 
 
 def builtin_config(name: str) -> dict[str, Any]:
@@ -42,6 +51,11 @@ def builtin_config(name: str) -> dict[str, Any]:
     _check_name(name)
     text = resources.files("sparring.envs.builtin").joinpath("defaults.yaml").read_text(encoding="utf-8")
     return {"behaviors": {name: yaml.safe_load(text)[name]}}
+
+
+def _rules(name: str, seed: int, copies: int) -> Any:
+    rng = np.random.default_rng(seed % 2**64)  # NumPy refuses negative seeds.
+    return pkgutil.resolve_name(f"{__package__}.{_ALL[name]}")(rng, copies)
 
 
 def _check_name(name: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sparring import ram
 from sparring.errors import SparringError
 from sparring.spec import BehaviorSpec
 
@@ -36,6 +37,8 @@ def check_decoded_size(path: Path, spec: BehaviorSpec, records: int) -> None:
     check_record_count(path, records)
     if (size := records * row_bytes(spec)) > MAX_DECODED_BYTES:
         raise _too_large(path, f"take {_gib(size)} or more once decoded", _gib(MAX_DECODED_BYTES))
+    # For a moment they are held twice: as decoded, and as a table.
+    ram.require(2 * size, f"{path}: loading the recordings", "Use fewer or shorter recordings.")
 
 
 def row_bytes(spec: BehaviorSpec) -> int:

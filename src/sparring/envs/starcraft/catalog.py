@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import yaml
 
+from sparring import ram
 from sparring.config.settings import EnvSettings
 from sparring.config.starcraft import StarCraftSettings
+from sparring.envs.builtin.copies import agent_bytes, check_copies
 from sparring.envs.protocol import Env
 from sparring.envs.starcraft.agents import Flat, SelectThenMove
 from sparring.errors import ConfigError
@@ -22,8 +24,10 @@ def open_simulated(name: str, game: EnvSettings, seed: int) -> Env:
     from sparring.envs.starcraft.simulation import SimulatedGames
 
     settings = game.starcraft or StarCraftSettings()
-    count = GAMES_IN_A_COPY * game.num_envs * game.num_areas
-    games = SimulatedGames(name, settings, count, np.random.default_rng(seed % 2**64))
+    copies, rng = game.num_envs * game.num_areas, np.random.default_rng(seed % 2**64)
+    one = _AGENTS[settings.agent](SimulatedGames(name, settings, 1, rng), settings)
+    check_copies(name, copies, GAMES_IN_A_COPY * max(map(agent_bytes, one.behaviors.values())))
+    games = SimulatedGames(name, settings, GAMES_IN_A_COPY * copies, rng)
     return _AGENTS[settings.agent](games, settings)
 
 
@@ -35,6 +39,9 @@ def open_real(name: str, game: EnvSettings, seed: int) -> Env:
         )
     from sparring.envs.starcraft.real import RealGames
 
+    ram.require(
+        game.num_envs * ram.GAME_PROCESS, f"{game.num_envs:,} StarCraft II games", "Lower --num-envs."
+    )
     settings = game.starcraft or StarCraftSettings()
     games = RealGames(name, settings, game.num_envs, seed=seed, timeout=game.timeout_wait)
     return _AGENTS[settings.agent](games, settings)

@@ -9,6 +9,7 @@ from queue import SimpleQueue
 
 import numpy as np
 
+from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EngineSettings, EnvSettings
 from sparring.envs.unity.conversation import Batch, Conversation, Stage
@@ -60,6 +61,7 @@ class UnityEnv:
             raise ConfigError(
                 f"{env.num_envs} players from port {env.base_port} on would pass 65535. Lower --base-port."
             )
+        ram.require(env.num_envs * ram.GAME_PROCESS, f"{env.num_envs:,} players", "Lower --num-envs.")
         self._env, self._engine, self._seed = env, engine, seed
         self._log_folder, self._debug = log_folder, debug
         self._program = find_player(env.env_path) if env.env_path else None
