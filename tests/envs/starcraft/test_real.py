@@ -4,6 +4,7 @@ import os
 import subprocess
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -11,6 +12,7 @@ import pytest
 
 import sparring
 from sparring.config.starcraft import MINI_GAMES, SCREEN_LAYERS, StarCraftSettings
+from sparring.envs.starcraft import connection
 from sparring.envs.starcraft import games as g
 from sparring.envs.starcraft.install import find_install
 from sparring.envs.starcraft.real import RealGames
@@ -133,6 +135,19 @@ def test_the_highest_numbered_version_is_started_as_its_platform_needs(
     assert found.program == tmp_path / "Versions" / "Base100000" / program
     assert found.working_folder == (tmp_path / "Support64" if platform == "win32" else None)
     assert (str(tmp_path / "Libs") in found.environment.get("LD_LIBRARY_PATH", "")) == (platform == "linux")
+
+
+@pytest.mark.parametrize("platform", ["win32", "darwin", "linux"])
+def test_the_game_opens_in_a_window_where_it_has_graphics(tmp_path, monkeypatch, platform):
+    for program in ("SC2_x64", "SC2_x64.exe", "SC2.app/Contents/MacOS/SC2"):
+        (path := tmp_path / "Versions/Base1" / program).parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    monkeypatch.setenv("SC2PATH", str(tmp_path))
+    monkeypatch.setattr(connection, "Player", player := mock.Mock())
+
+    connection.Connection(find_install(platform), 1, 1).close()
+
+    assert ("-displayMode 0" in " ".join(player.call_args.args[1])) == (platform != "linux")
 
 
 @pytest.mark.pysc2

@@ -34,11 +34,12 @@ class Connection:
         self._socket: websocket.WebSocket | None = None
         self._sent = self._received = 0
         self._folder = tempfile.TemporaryDirectory(prefix="sparring-sc2-", ignore_cleanup_errors=True)
-        arguments = ["-listen", _HOST, "-port", str(port)]
+        arguments = ["-listen", _HOST, "-port", str(port), *install.arguments]
         arguments += ["-dataDir", f"{install.root}{os.sep}", "-tempDir", f"{self._folder.name}{os.sep}"]
-        _, program, working_folder, environment = install
         try:
-            self._process = Player(program, arguments, False, working_folder, environment)
+            self._process = Player(
+                install.program, arguments, False, install.working_folder, install.environment
+            )
         except GameError:
             self._folder.cleanup()
             raise

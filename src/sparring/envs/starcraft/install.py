@@ -25,6 +25,7 @@ class Install(NamedTuple):
     program: Path
     working_folder: Path | None
     environment: dict[str, str]
+    arguments: tuple[str, ...] = ()
 
 
 class GameMap(NamedTuple):
@@ -47,7 +48,10 @@ def find_install(platform: str = sys.platform) -> Install:
     if platform == "linux":
         folders = [environment.get("LD_LIBRARY_PATH"), str(root / "Libs")]
         environment["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))
-    return Install(root, newest / program, root / "Support64" if platform == "win32" else None, environment)
+    working_folder = root / "Support64" if platform == "win32" else None
+    # Where the game has graphics, every copy would otherwise take the whole screen.
+    arguments = ("-displayMode", "0") if platform in ("win32", "darwin") else ()
+    return Install(root, newest / program, working_folder, environment, arguments)
 
 
 def read_map(root: Path, name: str) -> GameMap:
