@@ -42,6 +42,14 @@ def test_what_is_written_is_read_back_exactly(path, monkeypatch, caplog, batch_b
     assert not caplog.records
 
 
+def test_a_recording_whose_sensors_have_changed_places_is_refused(path):
+    left, right = Sensor("left", (2,)), Sensor("right", (2,))
+    write_demo(path, BehaviorSpec((left, right), 1))
+
+    with pytest.raises(DemoError, match="does not fit the game"):
+        load_demonstrations(path, live=BehaviorSpec((right, left), 1))
+
+
 def test_a_file_cut_anywhere_gives_its_complete_records_and_a_warning(path, caplog):
     data, whole, lengths = write_demo(path).read_bytes(), load_demonstrations(path).table, []
     for end in range(0, len(data), 3):

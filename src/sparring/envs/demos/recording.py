@@ -61,7 +61,8 @@ def open_decoder(
 
 def fits(recorded: BehaviorSpec, live: BehaviorSpec) -> bool:
     """Like `BehaviorSpec.fits`, but the empty vectors of old recordings do not count."""
-    return _without_empty_sensors(recorded).fits(_without_empty_sensors(live))
+    recorded, live = _without_empty_sensors(recorded), _without_empty_sensors(live)
+    return recorded.fits(live) and not recorded.moved_sensors(live)
 
 
 def decode_file(file: DemoFile, decoder: RecordDecoder) -> Recording:
