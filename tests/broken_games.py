@@ -66,6 +66,48 @@ class Fetch(gymnasium.Env):
         return np.array(seen, np.float32)
 
 
+class Arena(gymnasium.Env):
+    """Start in the middle of a floor. Each step has a `cost`, and leaving ends the episode with a `fine`.
+
+    With a `prize`, a random cell ends it with that. With `walls`, there is no leaving.
+    """
+
+    observation_space = spaces.Box(-np.inf, np.inf, (4,), np.float32)
+    HEADINGS = np.array([(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)])
+
+    def __init__(self, controls="buttons", cost=0.02, fine=0.0, prize=0.0, walls=False, radius=4, limit=50):
+        self.controls, self.cost, self.fine, self.prize = controls, cost, fine, prize
+        self.walls, self.radius, self.limit = walls, radius, limit
+        self.action_space = (
+            spaces.Discrete(5) if controls == "buttons" else spaces.Box(-1, 1, (2,), np.float32)
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.angle, self.age = np.zeros(2), 0.0, 0
+        self.goal = self.np_random.integers(1, self.radius + 1, 2) * self.np_random.choice([-1, 1], 2)
+        self.goal[self.np_random.integers(2)] *= self.np_random.random() < 0.8  # Some lie straight ahead.
+        return self._observe(), {}
+
+    def step(self, action):
+        self.place, self.age = self.place + self._move(action), self.age + 1
+        if self.walls:
+            self.place = self.place.clip(-self.radius, self.radius)
+        left = bool(np.abs(self.place).max() > self.radius)
+        won = bool(self.prize and np.abs(self.place - self.goal).max() < 0.5)
+        reward = self.prize * won - self.fine * left - self.cost
+        return self._observe(), reward, left or won, self.age == self.limit, {}
+
+    def _move(self, action):
+        if self.controls == "wheel":  # Full throttle with full steering goes round in a circle.
+            self.angle += action[1]
+            return action[0] * np.array([np.cos(self.angle), np.sin(self.angle)])
+        return self.HEADINGS[action] if self.controls == "buttons" else action
+
+    def _observe(self):
+        return np.float32([*self.place, *self.goal]) / self.radius
+
+
 class Lottery(gymnasium.Env):
     """The reward is luck. With `skill`, it looks the same, but is for repeating a cue from six steps before."""
 
@@ -86,33 +128,46 @@ class Lottery(gymnasium.Env):
 
 
 gymnasium.register("Fetch-v0", Fetch)
+gymnasium.register("Arena-v0", Arena)
 gymnasium.register("Lottery-v0", Lottery)
 
 
 class FetchScene:
-    """`Fetch` as a scene of the fake Unity game, with the flaws that only Unity's protocol can carry."""
+    """`Fetch` as a scene of the fake Unity game, with the flaws that only Unity's protocol can carry.
+
+    With `idles`, an agent takes action 0 after each reset and each ending, and its first decision carries the pay,
+    as with Unity's own client.
+    """
 
     KEY = "Fetch?team=0"
 
-    def __init__(self, flaw=None, agents=24):
-        self.flaw, self.games = flaw, [Fetch(flaw) for _ in range(agents)]
+    def __init__(self, flaw=None, agents=24, idles=False):
+        self.flaw, self.idles, self.games = flaw, idles, [Fetch(flaw) for _ in range(agents)]
         self.brains = {self.KEY: Brain(branches=(3,))}
         self._black = compressed(png_file(np.zeros((3, 8, 8), np.uint8)), (3, 8, 8), mapping=(0, 1, 2))
 
     def reset(self, rng):
-        starts = [game.reset(seed=int(rng.integers(2**31)))[0] for game in self.games]
-        return Tick({self.KEY: [self._record(agent, seen) for agent, seen in enumerate(starts)]})
+        starts = [self._start(game, int(rng.integers(2**31))) for game in self.games]
+        return Tick({self.KEY: [self._record(agent, *start) for agent, start in enumerate(starts)]})
 
     def step(self, actions):
         endings, decisions = [], []
         for agent, (game, (choice,)) in enumerate(zip(self.games, actions[self.KEY][1], strict=True)):
             seen, reward, ended, late, _ = game.step(choice)
             if ended or late:
-                paid = 0.0 if self.flaw == "pays after the end" else reward
+                too_late = self.flaw == "pays after the end" or (
+                    self.flaw == "praises too late" and reward > 0
+                )
+                paid = 0.0 if too_late else reward
                 endings.append(self._record(agent, seen, paid)._replace(done=True, interrupted=not ended))
-                seen, reward = game.reset()[0], reward - paid
+                seen, idle = self._start(game)
+                reward += idle - paid
             decisions.append(self._record(agent, seen, reward))
         return Tick({self.KEY: endings + decisions})
+
+    def _start(self, game, seed=None):
+        seen, _ = game.reset(seed=seed)
+        return game.step(0)[:2] if self.idles else (seen, 0.0)
 
     def _record(self, agent, seen, reward=0.0):
         record = Record(agent, self._black * (self.flaw == "renders nothing") + floats(seen), float(reward))

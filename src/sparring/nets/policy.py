@@ -59,9 +59,9 @@ class Policy(nn.Module):
 
 
 def _check_usable(spec: BehaviorSpec) -> None:
-    if not spec.sensors or any(0 in sensor.shape for sensor in spec.sensors):
+    if not any(all(sensor.shape) for sensor in spec.sensors):
         raise GameError(
-            f"The agents observe nothing, or a sensor is empty ({spec.describe()}). "
+            f"The agents observe nothing ({spec.describe()}). "
             "Set the observation size in Behavior Parameters, or add a sensor."
         )
     if not spec.components or 0 in spec.branches:

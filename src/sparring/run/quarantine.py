@@ -19,7 +19,7 @@ _LONGEST_STAY = 1000  # records after which an episode that will not end counts 
 # The run ends when this share is lost, in a mean over about that many batches.
 _MEMORY, _MOST_LOST = 2000, 0.5
 _FEWEST_FAULTS = 10  # Fewer never end it, however long their episodes.
-_ADVICE = "Look for a division by zero or a destroyed object in the game."
+_ADVICE = "Look for a division by zero in the game, or physics that has blown up."
 
 
 def is_finite(steps: Steps) -> bool:

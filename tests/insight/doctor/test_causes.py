@@ -21,9 +21,9 @@ def config(copies=24, behavior=None, **kwargs):
 
 @pytest.fixture
 def in_editor(doctor, monkeypatch):
-    def run(flaw):
+    def run(flaw, **options):
         monkeypatch.setattr("sparring.envs.unity.env.EDITOR_PORT", port := free_ports())
-        with playing(port, FetchScene(flaw)):
+        with playing(port, FetchScene(flaw, **options)):
             return doctor(None)
 
     return run
@@ -70,8 +70,13 @@ def test_a_broken_unity_game_gets_its_cause(in_editor, flaw, cause, evidence):
     assert evidence in visit.finding(cause)["evidence"]
 
 
-def test_a_reward_on_the_first_decision_is_mentioned(in_editor):
-    assert "first-decision-reward" in in_editor("pays after the end").codes("note")
+@pytest.mark.parametrize(("flaw", "idles"), [("pays after the end", False), ("praises too late", True)])
+def test_a_reward_that_comes_after_its_episode_is_mentioned(in_editor, flaw, idles):
+    assert "first-decision-reward" in in_editor(flaw, idles=idles).codes("note")
+
+
+def test_the_pay_for_the_zero_action_that_unity_takes_after_a_reset_is_no_finding(in_editor):
+    assert in_editor(None, idles=True).result["findings"] == []
 
 
 @pytest.mark.parametrize(

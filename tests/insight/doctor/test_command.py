@@ -102,7 +102,7 @@ def test_the_command_prints_evidence_and_fix_and_needs_no_torch(tmp_path):
     assert done.returncode == 1 and "Traceback" not in done.stderr
     for text in (
         "FAULT (teams-without-self-play, Sumo)",
-        "Evidence: Its Team Ids",
+        "Evidence: Its teams",
         "Fix: ",
         "Random play, Sumo",
     ):

@@ -12,6 +12,7 @@ from tests.broken_games import Fetch, Lottery
 from tests.tiny_games import quick_settings
 
 SAC = {"trainer_type": "sac", "hyperparameters": {"buffer_size": 5000, "steps_per_update": 100}}
+RECKLESS = {"learning_rate": 1, "learning_rate_schedule": "constant", "num_epoch": 1, "batch_size": 256}
 TRAINERS = {
     "ppo": {},
     "poca": {"trainer_type": "poca", "hyperparameters": {"num_epoch": 1, "batch_size": 256}},
@@ -68,6 +69,21 @@ def test_a_learning_rate_that_kills_exploration_is_noticed(warned):
     settings = quick_settings(11_000, copies=32, hyperparameters={"learning_rate": 0.5, "beta": 0})
 
     assert warned(Lottery, settings) == ["entropy-collapse", "idle-critic", "no-progress"]
+
+
+def test_a_run_that_learns_and_is_then_torn_apart_is_named_a_collapse(warned):
+    assert warned(Fetch, quick_settings(5000)) == []
+
+    found = warned(Fetch, quick_settings(12_000, hyperparameters=RECKLESS), resume=True)
+
+    assert "policy-collapse" in found
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_a_critic_that_a_huge_learning_rate_throws_about_is_named(warned, trainer):
+    settings = quick_settings(4000, trainer_type=trainer, hyperparameters=RECKLESS)
+
+    assert "runaway-critic" in warned(Fetch, settings)
 
 
 def test_a_game_that_is_solved_raises_no_alarm_and_neither_does_going_on_with_it(warned):

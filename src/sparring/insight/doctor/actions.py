@@ -17,14 +17,10 @@ Replay = Callable[[int], Generator[int, None, None]]
 
 _FEWEST_REPLAYED = 200  # exchanges
 _PLAIN = 2  # Unless the other actions' effects are so strong, a like one could have been missed.
-_FIX = (
-    "Check that OnActionReceived reads the right one of ContinuousActions and DiscreteActions and applies it, that "
-    "the force is not tiny, and that the Rigidbody is not kinematic."
-)
 
 
 def check_actions(session: Session, seed: int, replay: Replay) -> Iterator[Finding]:
-    rng, inert = np.random.default_rng([seed, 1]), []
+    rng, inert, engine = np.random.default_rng([seed, 1]), [], session.engine
     for name, trials in session.trials.items():
         if RANDOM not in trials or trials[RANDOM].decisions < effects.ENOUGH_DECISIONS:
             continue
@@ -38,7 +34,7 @@ def check_actions(session: Session, seed: int, replay: Replay) -> Iterator[Findi
             labels += [f"branch {index}" for index in range(len(spec.branches))]
             idle = some([label for label, acts in zip(labels, acting, strict=True) if not acts])
             evidence = f"In {len(rows.reward):,} records, nothing followed from {idle}."
-            fix = "They may matter only rarely. Otherwise use them in OnActionReceived, or remove them."
+            fix = f"They may matter only rarely. Otherwise use them in {engine.action_code}, or remove them."
             yield Finding("unused-actions", "note", "Some actions showed no effect.", evidence, fix, name)
     all_inert = len(inert) == len(session.trials)
     matter = _replay_differs(session.checksums, seed, replay) if inert and all_inert else None
@@ -51,11 +47,12 @@ def check_actions(session: Session, seed: int, replay: Replay) -> Iterator[Findi
             evidence += " Started again with the same seed and other actions, the game went exactly the same."
         # Where another behavior moves the game, this one may matter only together with that.
         explained = effects.reward_follows_from_observations(rows) if all_inert else np.ptp(rows.reward) == 0
+        fix = engine.apply_actions
         if matter is False or explained:
-            yield Finding("actions-ignored", "fault", "The actions change nothing.", evidence, _FIX, name)
+            yield Finding("actions-ignored", "fault", "The actions change nothing.", evidence, fix, name)
         else:
             summary = "The actions showed no effect, though the reward may depend on them in a hidden way."
-            yield Finding("actions-ignored", "note", summary, evidence, _FIX, name)
+            yield Finding("actions-ignored", "note", summary, evidence, fix, name)
 
 
 def _replay_differs(original: list[int], seed: int, replay: Replay) -> bool | None:

@@ -9,9 +9,11 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.parameters import lesson_samplers
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory, open_env
+from sparring.envs.engines import GYMNASIUM, engine_of
 from sparring.envs.protocol import Env
 from sparring.insight.doctor.actions import check_actions
 from sparring.insight.doctor.effects import ENOUGH_DECISIONS
+from sparring.insight.doctor.first_rewards import check_first_rewards
 from sparring.insight.doctor.incentives import check_incentives
 from sparring.insight.doctor.play import Session, play_strategies, replay
 from sparring.insight.doctor.starter import starting_config
@@ -59,6 +61,7 @@ def examine(
 ) -> Diagnosis:
     """Play for `seconds` at most, which include a player's start. `keep_settings` is as for `starting_config`."""
     seed, in_editor = settings.env_settings.real_seed(), not (settings.env_settings.env_path or factory)
+    engine = GYMNASIUM if factory else engine_of(settings.env_settings.env_path)
     start = time.monotonic()
     with _game(settings, seed, factory) as env:
         first = env.reset()
@@ -67,7 +70,7 @@ def examine(
         now = time.monotonic()
         launch = 0.0 if in_editor else now - start  # The wait for Play does not count.
         left = max(seconds - launch, _LEAST_SHARE * seconds)
-        session = play_strategies(env, first, seed, now + _PLAY_SHARE * left)
+        session = play_strategies(env, engine, first, seed, now + _PLAY_SHARE * left)
 
     def again(action_seed: int) -> Generator[int, None, None]:
         if not in_editor and time.monotonic() + launch < now + left:
@@ -102,6 +105,7 @@ def _check(name: str, session: Session, settings: BehaviorSettings) -> Iterator[
     seen = session.evidence[name]
     yield from check_sensors(seen, settings)
     yield from check_episodes(seen, settings)
+    yield from check_first_rewards(session.trials[name])
     yield from check_teams(seen, settings, name)
     # Against an opponent that holds the same action, a score says nothing.
     rivals = len({team for each in session.evidence.values() for team in each.teams}) > 1
@@ -125,7 +129,7 @@ def _too_little(name: str, session: Session) -> Iterator[Finding]:
             "note",
             f"Too little was seen to judge {', '.join(unknown)}.",
             f"There were {seen.decisions:,} decisions and {seen.endings:,} episodes in all.",
-            "Raise --seconds, or speed the game up with --time-scale, --num-envs or more training areas.",
+            f"Raise --seconds. {seen.engine.speed_up}",
         )
 
 

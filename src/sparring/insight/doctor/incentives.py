@@ -6,13 +6,17 @@ import numpy as np
 
 from sparring.insight.doctor.strategies import RANDOM, STILL, Strategy
 from sparring.insight.doctor.trial import Trial
+from sparring.run.health.episodes import FEWEST_EPISODES
 from sparring.run.health.evidence import Lives
 from sparring.run.health.findings import Finding
 from sparring.run.health.statistics import is_higher
+from sparring.steps import Array
 
 _FEWEST_EPISODES, _FEWEST_DECISIONS = 10, 200
 _STANDARD_ERRORS = 4
 _FLUKES = 0.01  # the share of other episodes that may do better
+_MOSTLY, _MOST_PRIZES = 0.7, 1 / 3  # shares of a held action's episodes, and of all held actions' endings
+_SOONER = 1.2
 _CLEARLY = 0.25  # better than standing still, as a share of its score
 
 
@@ -23,40 +27,51 @@ def check_incentives(trials: Mapping[Strategy, Trial], gamma: float) -> Iterator
 
 
 def _dying_pays(trials: Mapping[Strategy, Trial], gamma: float) -> Iterator[Finding]:
-    """Living costs whatever is done, one held action ends it without a prize, and no longer life does better."""
-    rates = [rewards.mean() for trial in trials.values() if len(rewards := trial.step_rewards)]
-    if not rates or (cheapest := max(rates)) >= 0:
-        return
+    """Living costs, and a held action that ends it without a prize beats random play and every other held action.
+
+    A prize elsewhere does not clear the game: an agent that has learned to leave no longer finds it.
+    """
     lives = {strategy: trial.lives for strategy, trial in trials.items()}
-    quitters = [
-        strategy
-        for strategy, own in lives.items()
-        if strategy != RANDOM
-        and own.size >= _FEWEST_EPISODES
-        and np.mean(own.terminated & (own.last_rewards <= 0)) >= 0.9
-        # Otherwise the penalty for ending outweighs all the discounted costs of going on.
-        and own.last_rewards.mean() * (1 - gamma) > cheapest
-    ]
-    if not quitters:
+    held = [strategy for strategy in trials if strategy != RANDOM]
+    quitters = [strategy for strategy in held if _quits(trials[strategy])]
+    others = [strategy for strategy in trials if strategy not in quitters]
+    rates = [rewards.mean() for strategy in others if len(rewards := trials[strategy].step_rewards)]
+    if not quitters or not rates or (cheapest := max(rates)) >= 0:
+        return
+    endings = Lives.join([lives[strategy] for strategy in held])
+    if np.mean(endings.last_rewards[endings.terminated] > 0) > _MOST_PRIZES:  # Such endings are worth a try.
         return
     best = max(quitters, key=lambda strategy: lives[strategy].returns.mean())
-    quick, everything = lives[best], Lives.join(list(lives.values()))
-    score, length = quick.returns.mean(), quick.lengths.mean()
-    longer = everything.returns[everything.lengths > 1.2 * length]
-    prizes = everything.returns[everything.last_rewards > 0]
-    if len(longer) < _FEWEST_EPISODES or np.mean(longer > score) > _FLUKES or (prizes > score).any():
-        return
-    if is_higher(quick.returns, longer, _STANDARD_ERRORS):
+    own, usual = lives[best], lives[RANDOM]
+    quick = own.take(_unrewarded_endings(own))
+    # Otherwise the penalty for ending outweighs all the discounted costs of going on.
+    cheap = quick.last_rewards.mean() * (1 - gamma) > cheapest
+    sooner = usual.size >= _FEWEST_EPISODES and usual.lengths.mean() > _SOONER * quick.lengths.mean()
+    beaten = any(is_higher(lives[strategy].returns, own.returns, 2) for strategy in others)
+    if cheap and sooner and not beaten and is_higher(quick.returns, usual.returns, 3):
         yield Finding(
             "dying-pays",
             "fault",
-            "Ending the episode early, without a prize, earns the most.",
-            f"Holding {best.describe(trials[best].seen.spec)} ends it after {length:.3g} decisions and earns "
-            f"{score:.4g}. The {len(longer):,} longer episodes earned {longer.mean():.4g}, for each decision costs "
-            f"{-cheapest:.2g} or more.",
-            "Make the penalty for failing larger than a whole episode's step penalties, or lower those to 1 / Max "
-            "Step. If that ending is the goal, give it a positive reward.",
+            "Ending the episode early, without a prize, earns more than playing on.",
+            f"Holding {best.describe(trials[best].seen.spec)} ends it after {quick.lengths.mean():.3g} decisions "
+            f"and earns {quick.returns.mean():.4g}. Random play earns {usual.returns.mean():.4g}, for each decision "
+            f"costs {-cheapest:.2g} or more.",
+            "Make the penalty for failing larger than a whole episode's step penalties, or lower those. "
+            "If that ending is the goal, give it a positive reward.",
         )
+
+
+def _quits(trial: Trial) -> bool:
+    """Whether it mostly ends the episode with no prize, and has gained nothing on the way."""
+    lives = trial.lives
+    return bool(
+        lives.size >= FEWEST_EPISODES
+        and np.mean(_unrewarded_endings(lives) & (lives.returns <= 0)) >= _MOSTLY
+    )
+
+
+def _unrewarded_endings(lives: Lives) -> Array:
+    return np.asarray(lives.terminated & (lives.last_rewards <= 0))
 
 
 def _standing_pays(trials: Mapping[Strategy, Trial]) -> Iterator[Finding]:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from sparring.envs.engines import Engine
 from sparring.envs.protocol import Env
-from sparring.insight.doctor.strategies import RANDOM, Strategy, constant_strategies
+from sparring.insight.doctor.strategies import RANDOM, Strategy, constant_strategies, single_strategies
 from sparring.insight.doctor.trial import Trial
 from sparring.run.health.episodes import ENDLESS
 from sparring.run.health.evidence import Evidence, note_mixed_groups
@@ -25,16 +26,20 @@ _MOST_REPLAYED = 3000  # exchanges
 class Session:
     """All that was seen. The mappings are by behavior."""
 
+    engine: Engine
     evidence: dict[str, Evidence] = field(default_factory=dict)
     trials: dict[str, dict[Strategy, Trial]] = field(default_factory=dict)
     checksums: list[int] = field(default_factory=list)  # of the first reports under random play
 
 
-def play_strategies(env: Env, first: Report, seed: int, deadline: float) -> Session:
+def play_strategies(env: Env, engine: Engine, first: Report, seed: int, deadline: float) -> Session:
     """Each strategy starts from a reset, and plays until it has shown enough or its share of the time is up."""
-    session, rng = Session(), np.random.default_rng(seed)
+    session, rng = Session(engine), np.random.default_rng(seed)
     _play(env, first, RANDOM, rng, _share_of(deadline, _RANDOM_SHARE), session)
     constants = constant_strategies(list(env.behaviors.values()))
+    for name, trials in session.trials.items():
+        if trials[RANDOM].step_rewards.sum() < 0:  # Where living costs, look harder for a way out.
+            constants += [each for each in single_strategies(env.behaviors[name]) if each not in constants]
     for index, strategy in enumerate(constants):
         if time.monotonic() < deadline:
             _play(env, env.reset(), strategy, rng, _share_of(deadline, 1 / (len(constants) - index)), session)
@@ -57,7 +62,7 @@ def _play(
             trial.roster.forget(game)
         for name, steps in report.steps.items():
             if name not in trials:
-                new = Evidence(env.behaviors[name], untrained=True, patience=REWARD_PATIENCE)
+                new = Evidence(env.behaviors[name], session.engine, untrained=True, patience=REWARD_PATIENCE)
                 trials[name] = Trial(session.evidence.setdefault(name, new), main=main)
                 session.trials.setdefault(name, {})[strategy] = trials[name]
             trials[name].add(steps, actions[name])

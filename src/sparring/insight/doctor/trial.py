@@ -33,8 +33,11 @@ class Trial:
         self.seen, self._main = seen, main
         self.roster = Roster()
         self.decisions = self._rows = 0
+        self._has_ended = False
         self._lives: list[Lives] = []
         self._rewards: list[Array] = []
+        self._first_rewards: list[Array] = []
+        self._second_rewards: list[Array] = []
         self._kept: list[Rows] = []
 
     @property
@@ -51,6 +54,21 @@ class Trial:
     def step_rewards(self) -> Array:
         """What each decision earned, other than an episode's last."""
         return np.concatenate([np.zeros(0), *self._rewards])
+
+    @property
+    def earned_rewards(self) -> Array:
+        """What each decision earned."""
+        return np.concatenate([self.step_rewards, *(part.last_rewards for part in self._lives)])
+
+    @property
+    def first_rewards(self) -> Array:
+        """What came with each episode's first decision, once any had ended: until then, none can be late."""
+        return np.concatenate([np.zeros(0), *self._first_rewards])
+
+    @property
+    def second_rewards(self) -> Array:
+        """What each episode's first decision earned."""
+        return np.concatenate([np.zeros(0), *self._second_rewards])
 
     @property
     def rows(self) -> Rows:
@@ -70,13 +88,16 @@ class Trial:
         self.decisions += len(actions.discrete)
         seen.decisions += len(actions.discrete)
         seen.longest_life = max(seen.longest_life, int(life["age"].max(initial=0)))
-        seen.first_decision_rewards += int(np.count_nonzero(reward[first]))
+        self._second_rewards.append(reward[life["age"] == 1])
         if ended is not None:
+            self._has_ended = True
             self._lives.append(Lives.of(ended))
             if self._main:
                 seen.add_episodes(ended)
             else:
                 seen.endings += len(ended.returns)
+        if self._has_ended:
+            self._first_rewards.append(reward[first])
         if self._main:
             seen.unplayed += batch - len(steps)
             if self._rows < _MOST_ROWS and len(steps):

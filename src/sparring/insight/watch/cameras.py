@@ -10,6 +10,7 @@ from sparring.config.settings import RunSettings
 from sparring.config.starcraft import StarCraftSettings
 from sparring.envs.builtin.matches import Matches
 from sparring.envs.builtin.simulation import Simulation
+from sparring.envs.engines import engine_of
 from sparring.envs.protocol import Env
 from sparring.envs.python.faults import failure
 from sparring.envs.python.gym import GymCopies
@@ -53,10 +54,8 @@ def ready_for_filming(settings: RunSettings) -> RunSettings:
     """One copy of the game, in this process, and told to render if it is a Python game."""
     game = settings.env_settings
     if not (game.env_path or "").startswith(("builtin:", "gym:", "pettingzoo:")):
-        raise ConfigError(
-            "watch films builtin:, gym: and pettingzoo: games; pass one as --env. To see a Unity game, "
-            "run `sparring eval MODEL --time-scale 1 --capture-frame-rate 0` and press Play."
-        )
+        instead = engine_of(game.env_path).watch
+        raise ConfigError(f"watch films builtin:, gym: and pettingzoo: games; pass one as --env. {instead}")
     arguments = game.env_kwargs | {"render_mode": "rgb_array"}
     single = game.model_copy(
         update={"num_envs": 1, "num_areas": 1, "subprocesses": False, "env_kwargs": arguments}

@@ -21,7 +21,6 @@ _EXPLORE = "start with an easier lesson, or add curiosity or demonstrations"
 def check_episodes(seen: Evidence, settings: BehaviorSettings) -> Iterator[Finding]:
     lives = seen.lives
     yield from _endless(seen)
-    yield from _first_decision_reward(seen)
     yield from _never_updates(settings)
     if not seen.untrained:
         yield from _reward_scale(seen, lives, settings)
@@ -31,7 +30,7 @@ def check_episodes(seen: Evidence, settings: BehaviorSettings) -> Iterator[Findi
     if not any(finding.severity == "fault" for finding in at_once):  # The rest would only follow from it.
         yield from _nothing_to_learn_from(seen, lives, settings)
         yield from _reward_scale(seen, lives, settings)
-        yield from _short_sight(lives, settings)
+        yield from _short_sight(seen, lives, settings)
         yield from _small_buffer(lives, settings)
 
 
@@ -60,7 +59,7 @@ def _endless(seen: Evidence) -> Iterator[Finding]:
             "fault",
             "Episodes never end, so an agent that is stuck stays stuck, and there is no score.",
             f"None ended, though an agent made {seen.longest_life:,} decisions in a row.",
-            "Set Max Step on the Agent, and call EndEpisode when it succeeds or fails.",
+            seen.engine.end_episodes,
         )
 
 
@@ -76,20 +75,8 @@ def _ends_at_once(seen: Evidence, lives: Lives) -> Iterator[Finding]:
         "Episodes end at once.",
         f"{short:,} of {count:,} had at most one decision, "
         + ("and nearly all earned the same." if pointless else "which is fine in a game of one move."),
-        "Check that OnEpisodeBegin undoes whatever calls EndEpisode, and that Max Step is many Decision Periods.",
+        seen.engine.restart_episodes,
     )
-
-
-def _first_decision_reward(seen: Evidence) -> Iterator[Finding]:
-    if seen.first_decision_rewards:
-        yield Finding(
-            "first-decision-reward",
-            "note",
-            "A reward arrives with an episode's first decision. It follows no action, so it is not counted.",
-            f"It did so in {seen.first_decision_rewards:,} of the episodes.",
-            "That is harmless for a reward given on every tick. If it is meant for the episode before, call "
-            "AddReward before EndEpisode, not after.",
-        )
 
 
 def _nothing_to_learn_from(seen: Evidence, lives: Lives, settings: BehaviorSettings) -> Iterator[Finding]:
@@ -102,7 +89,7 @@ def _nothing_to_learn_from(seen: Evidence, lives: Lives, settings: BehaviorSetti
             "note" if guided else "fault",
             "No reward was earned" + (", so all depends on curiosity or demonstrations." if guided else "."),
             f"It was 0 in {seen.decisions:,} decisions and {seen.endings:,} episodes.",
-            f"Check that AddReward is reached. If the goal is too far to find by chance, {_EXPLORE}.",
+            f"Check {seen.engine.reward_code}. If the goal is too far to find by chance, {_EXPLORE}.",
         )
     elif lives.size >= FEWEST_EPISODES and np.ptp(lives.returns) <= 1e-6 * np.abs(lives.returns).max():
         yield Finding(
@@ -110,7 +97,7 @@ def _nothing_to_learn_from(seen: Evidence, lives: Lives, settings: BehaviorSetti
             "note",
             "Every episode earned the same, so learning cannot start until something better is found.",
             f"All {lives.size:,} earned {lives.returns[0]:.4g}.",
-            f"Call AddReward for progress towards the goal, {_EXPLORE}.",
+            f"Reward progress towards the goal, {_EXPLORE}.",
         )
 
 
@@ -120,7 +107,7 @@ def _reward_scale(seen: Evidence, lives: Lives, settings: BehaviorSettings) -> I
     strength = abs(extrinsic.strength)
     largest = np.abs(lives.last_rewards).max(initial=seen.largest_reward)
     total = np.abs(lives.returns).max(initial=largest)
-    fix = "Scale what AddReward is given so that the largest is near 1, or set the extrinsic strength to {:.1g}."
+    fix = "Scale the game's rewards so that the largest is near 1, or set the extrinsic strength to {:.1g}."
     if largest * strength > _LARGE_REWARD:
         yield Finding(
             "huge-reward",
@@ -139,7 +126,7 @@ def _reward_scale(seen: Evidence, lives: Lives, settings: BehaviorSettings) -> I
         )
 
 
-def _short_sight(lives: Lives, settings: BehaviorSettings) -> Iterator[Finding]:
+def _short_sight(seen: Evidence, lives: Lives, settings: BehaviorSettings) -> Iterator[Finding]:
     if not (delay := late_reward_delay(lives)) or not (extrinsic := settings.reward_signals.get("extrinsic")):
         return
     late = f"Only its ending sets an episode apart, and nine in ten take {delay:,} decisions or more."
@@ -149,7 +136,7 @@ def _short_sight(lives: Lives, settings: BehaviorSettings) -> Iterator[Finding]:
             "fault" if left < _INVISIBLE else "note",
             "gamma hides the outcome from an episode's early decisions.",
             f"{late} A gamma of {extrinsic.gamma:g} leaves {left:.1g} of it.",
-            f"Set gamma to {gamma_for(delay)}, or raise Decision Period in the Decision Requester.",
+            f"Set gamma to {gamma_for(delay)}. {seen.engine.decide_less_often}",
         )
     if settings.trainer_type != "sac" and 4 * settings.time_horizon < delay:
         yield Finding(
@@ -159,6 +146,11 @@ def _short_sight(lives: Lives, settings: BehaviorSettings) -> Iterator[Finding]:
             f"{late} time_horizon is {settings.time_horizon}.",
             f"Set time_horizon to {delay} or more.",
         )
+
+
+def horizon_of(gamma: float) -> float:
+    """What a reward of 1 at every decision is worth. It is finite even at a gamma of 1."""
+    return 1 / max(1 - gamma, 1e-9)
 
 
 def gamma_for(delay: int) -> float:

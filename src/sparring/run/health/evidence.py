@@ -1,10 +1,12 @@
 """Running tallies of what one behavior has sent. They are the same whoever plays: the doctor or a learner."""
 
+from collections import Counter
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from sparring.envs.engines import Engine
 from sparring.experience.roster import Episodes
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 from sparring.steps import DECIDING, TERMINATED, Array, Steps
@@ -76,8 +78,8 @@ class SensorRange:
 class Evidence:
     """`see` takes any sample of the batches. `decisions` and `longest_life` are for the player to keep up."""
 
-    def __init__(self, spec: BehaviorSpec, *, untrained: bool, patience: int) -> None:
-        self.spec = spec
+    def __init__(self, spec: BehaviorSpec, engine: Engine, *, untrained: bool, patience: int) -> None:
+        self.spec, self.engine = spec, engine
         self.untrained = untrained  # A skilled player's episodes say little about how hard learning is.
         self.patience = patience  # decisions after which a reward that has not come is taken to be missing
         self.decisions = self.longest_life = 0
@@ -85,12 +87,12 @@ class Evidence:
         self.rows = self.deciding_rows = self.endings = 0
         self.unplayed = 0  # episodes that ended before their first decision
         self.largest_reward = 0.0
-        self.scored = False  # whether any episode has, even one whose steps were not sampled
+        self.step_extremes = np.zeros(2)  # the largest gain and loss that came with no ending
         self.rewards_not_finite = 0
-        self.first_decision_rewards = 0  # episodes
         self.agents: set[int] = set()
         self.teams: set[int] = set()
-        self.grouped = self.earns_group_reward = False
+        self.largest_batch = self.largest_group = 0  # records that came together
+        self.earns_group_reward = self.earns_own_reward = False
         self.mixed_with: set[str] = set()  # other behaviors that have members in its groups
         self.nothing_allowed = np.zeros(len(spec.branches), int)  # deciding rows, by branch
         self.log_choices = np.zeros(len(spec.branches))  # summed over them: the entropy of random play
@@ -102,6 +104,15 @@ class Evidence:
         return Lives.join(self._lives)
 
     @property
+    def scored(self) -> bool:
+        """Whether any episode has, even one whose steps were not sampled."""
+        return self.earns_own_reward or self.earns_group_reward
+
+    @property
+    def grouped(self) -> bool:
+        return self.largest_group > 0
+
+    @property
     def random_entropy(self) -> float:
         """That of choosing uniformly in every branch, among what the masks allow."""
         return float(self.log_choices.sum()) / max(self.deciding_rows, 1)
@@ -110,14 +121,18 @@ class Evidence:
         salt = self._rng.bit_generator.random_raw(len(steps))
         for sensor, observations in zip(self.sensors, steps.observations, strict=True):
             sensor.add(observations, salt)
-        rewards = np.abs(steps.reward + steps.group_reward)
+        rewards = steps.reward + steps.group_reward
         finite, deciding = np.isfinite(rewards), steps.ending == DECIDING
         self.rewards_not_finite += len(steps) - int(np.count_nonzero(finite))
-        self.largest_reward = float(rewards.max(where=finite, initial=self.largest_reward))
+        self.largest_reward = float(np.abs(rewards).max(where=finite, initial=self.largest_reward))
+        midway = rewards[finite & deciding]
+        self.step_extremes = np.maximum(self.step_extremes, (midway.max(initial=0), -midway.min(initial=0)))
         self.rows += len(steps)
+        self.largest_batch = max(self.largest_batch, len(steps))
         self.deciding_rows += int(np.count_nonzero(deciding))
         self.teams.update(steps.team.tolist())
-        self.grouped = self.grouped or bool(np.count_nonzero(steps.group))
+        if groups := [group for group in steps.group.tolist() if group]:
+            self.largest_group = max(self.largest_group, *Counter(groups).values())
         self.earns_group_reward = self.earns_group_reward or bool(np.count_nonzero(steps.group_reward))
         if len(self.agents) < _MOST_AGENTS:
             self.agents.update(steps.agent.tolist())
@@ -129,7 +144,7 @@ class Evidence:
     def add_episodes(self, ended: Episodes) -> None:
         self.endings += len(ended.returns)
         self.earns_group_reward = self.earns_group_reward or any(ended.group_returns.tolist())
-        self.scored = self.scored or self.earns_group_reward or any(ended.returns.tolist())
+        self.earns_own_reward = self.earns_own_reward or any(ended.returns.tolist())
         if len(self._lives) < _MOST_BATCHES:
             self._lives.append(Lives.of(ended))
 

@@ -34,8 +34,12 @@ class Finding:
         return f"{self.summary} {self.evidence} {self.fix}"
 
 
+def finding_line(finding: Finding) -> str:
+    return json.dumps({"version": FORMAT_VERSION, **asdict(finding)})
+
+
 def append_finding(run_folder: Path, finding: Finding) -> None:
-    append_line(run_folder / FILE_NAME, json.dumps({"version": FORMAT_VERSION, **asdict(finding)}))
+    append_line(run_folder / FILE_NAME, finding_line(finding))
 
 
 def read_findings(run_folder: Path) -> list[Finding]:

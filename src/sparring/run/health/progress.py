@@ -35,6 +35,16 @@ _PAIRS_WON = 0.75  # of all pairs of a recent and an early episode
 _EXPLAINS_NOTHING = 0.02
 
 
+def entropy_floor(seen: Evidence, settings: BehaviorSettings) -> float:
+    """The value of `ENTROPY` below which a policy hardly explores."""
+    floor = _ENTROPY_LEFT * seen.random_entropy
+    if count := seen.spec.continuous:
+        narrow = math.log(_DEVIATION_LEFT * math.sqrt(math.tau * math.e))
+        # SAC sums over the values, and itself aims at -1 each. The others report the mean.
+        floor += (narrow - 1) * count if settings.trainer_type == "sac" else narrow
+    return floor
+
+
 class Progress:
     """One behavior that began untrained."""
 
@@ -102,12 +112,7 @@ class Progress:
         return np.array(self._first[early]), np.fromiter(recent, float)
 
     def _collapse(self, seen: Evidence) -> Iterator[Finding]:
-        floor = _ENTROPY_LEFT * seen.random_entropy
-        if count := seen.spec.continuous:
-            narrow = math.log(_DEVIATION_LEFT * math.sqrt(math.tau * math.e))
-            # SAC sums over the values, and itself aims at -1 each. The others report the mean.
-            floor += (narrow - 1) * count if self._settings.trainer_type == "sac" else narrow
-        if (entropy := self._values(ENTROPY).max()) < floor:
+        if (entropy := self._values(ENTROPY).max()) < entropy_floor(seen, self._settings):
             key = "init_entcoef" if self._settings.trainer_type == "sac" else "beta"
             yield Finding(
                 "entropy-collapse",

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.envs.engines import Engine
 from sparring.run.health.evidence import Evidence, SensorRange
 from sparring.run.health.findings import Finding
 from sparring.spec import SensorKind
@@ -26,13 +27,13 @@ def check_sensors(seen: Evidence, settings: BehaviorSettings) -> Iterator[Findin
         yield from _masked(seen)
 
 
-def not_finite(evidence: str) -> Finding:
+def not_finite(evidence: str, engine: Engine) -> Finding:
     return Finding(
         "not-finite",
         "fault",
         "The game sends NaN or infinity, and training drops every episode that has one.",
         evidence,
-        "Look in CollectObservations and AddReward for a division by zero, or a destroyed object.",
+        engine.not_finite,
     )
 
 
@@ -45,7 +46,7 @@ def _not_finite(seen: Evidence) -> Iterator[Finding]:
     if seen.rewards_not_finite:
         sources.append(f"the reward in {seen.rewards_not_finite:,}")
     if sources:
-        yield not_finite(f"Of {seen.rows:,} records: {'; '.join(sources)}.")
+        yield not_finite(f"Of {seen.rows:,} records: {'; '.join(sources)}.", seen.engine)
 
 
 def _magnitude(seen: Evidence, normalize: bool) -> Iterator[Finding]:
@@ -69,7 +70,7 @@ def _magnitude(seen: Evidence, normalize: bool) -> Iterator[Finding]:
             "fault" if fault else "note",
             "Some observations are far outside -1 to 1.",
             evidence,
-            f"Divide by the largest value before AddObservation, and use local positions; {also}.",
+            f"In {seen.engine.observation_code}, divide by the largest value and use local positions; {also}.",
         )
 
 
@@ -80,8 +81,7 @@ def _constant(seen: Evidence) -> Iterator[Finding]:
             "fault",
             "A camera shows nothing.",
             f"All {seen.rows:,} pictures of {', '.join(blank)} were black, or one flat colour.",
-            "Leave out --no-graphics and do not use a Server Build; on a machine with no screen, use xvfb-run. "
-            "Then check the Camera Sensor's Camera and its Culling Mask.",
+            seen.engine.blank_camera,
         )
     elif all(each.constant.all() for each in seen.sensors):
         yield Finding(
@@ -89,7 +89,7 @@ def _constant(seen: Evidence) -> Iterator[Finding]:
             "fault",
             "The observations never change, so the agent is blind.",
             f"Every input had one value in all {seen.rows:,} records.",
-            "Call AddObservation in CollectObservations with values read there and then, not cached at the start.",
+            seen.engine.read_afresh,
         )
     elif unused := [text for each in seen.sensors if (text := _unused(each))]:
         yield Finding(
@@ -97,13 +97,12 @@ def _constant(seen: Evidence) -> Iterator[Finding]:
             "note",
             "Some inputs never changed.",
             f"In {seen.rows:,} records: {'; '.join(unused)}.",
-            "That is harmless if better play would change them. Otherwise check Space Size in Behavior "
-            "Parameters, and a ray sensor's Detectable Tags.",
+            f"That is harmless if better play would change them. {seen.engine.unused_inputs}",
         )
 
 
 def _is_blank_picture(seen: SensorRange) -> bool:
-    if seen.sensor.kind is not SensorKind.IMAGE or not seen.constant.all():
+    if seen.sensor.kind is not SensorKind.IMAGE or not len(seen.low) or not seen.constant.all():
         return False
     channels = seen.low.reshape(seen.sensor.shape[0], -1)
     return bool((channels == channels[:, :1]).all())
@@ -111,7 +110,7 @@ def _is_blank_picture(seen: SensorRange) -> bool:
 
 def _unused(seen: SensorRange) -> str:
     if seen.constant.all():
-        return f"all of {seen.sensor.name!r}"
+        return f"all of {seen.sensor.name!r}" if all(seen.sensor.shape) else ""
     if seen.sensor.kind is SensorKind.VECTOR and len(indices := np.flatnonzero(seen.constant)):
         return f"{len(indices)} of the {len(seen.low)} in {seen.sensor.name!r} ({some(indices.tolist())})"
     return ""
@@ -128,13 +127,13 @@ def _duplicated(seen: Evidence) -> Iterator[Finding]:
             "note",
             "Some inputs are copies of each other.",
             f"In all {seen.rows:,} records: {some(copies, '; ')}.",
-            "A copy does no harm, but may stand where something else was meant. Check CollectObservations.",
+            "A copy does no harm, but may stand where something else was meant. "
+            f"Check {seen.engine.observation_code}.",
         )
 
 
 def _masked(seen: Evidence) -> Iterator[Finding]:
     shares = seen.nothing_allowed / seen.deciding_rows
-    fix = "In WriteDiscreteActionMask, SetActionEnabled(branch, action, false) forbids an action. Leave some on."
     if shares.any():
         branch = int(shares.argmax())
         yield Finding(
@@ -142,7 +141,7 @@ def _masked(seen: Evidence) -> Iterator[Finding]:
             "fault" if shares[branch] >= _NEARLY_ALWAYS else "note",
             "Every action of a branch is masked at times, and nothing is learned from it then.",
             f"Branch {branch} allowed nothing in {shares[branch]:.1%} of {seen.deciding_rows:,} decisions.",
-            fix,
+            seen.engine.masks,
         )
     elif not seen.spec.continuous and not seen.log_choices.any():
         yield Finding(
@@ -150,7 +149,7 @@ def _masked(seen: Evidence) -> Iterator[Finding]:
             "fault",
             "The agent never has a choice.",
             f"No branch allowed more than one action in any of {seen.deciding_rows:,} decisions.",
-            fix,
+            seen.engine.masks,
         )
 
 

@@ -21,7 +21,7 @@ def check_teams(seen: Evidence, settings: BehaviorSettings, name: str) -> Iterat
             "teams-without-self-play",
             "fault" if opposed else "note",
             f"{name} plays on several teams, and without self_play one policy learns from all of them at once.",
-            f"Its Team Ids are {sorted(seen.teams)}" + ", and what one wins another loses" * opposed + ".",
+            f"Its teams are {sorted(seen.teams)}" + ", and what one wins another loses" * opposed + ".",
             "If they are opponents, add a self_play section.",
         )
     if seen.earns_group_reward and trainer != "poca":
@@ -52,8 +52,8 @@ def check_missing_teams(evidence: Mapping[str, Evidence], settings: RunSettings)
             "note",
             f"self_play is set for {', '.join(rivals)}, but those agents are all on one team, so there is no "
             "opponent and no rating.",
-            f"Every Team Id is {teams.pop()}.",
-            "Give the sides different Team Ids, and each side's behavior self_play.",
+            f"Every agent is on team {teams.pop()}.",
+            f"{evidence[rivals[0]].engine.teams} Give each side's behavior self_play, or remove it.",
         )
     for name, own in behaviors.items():
         if own.trainer_type == "poca" and not evidence[name].grouped:
@@ -62,7 +62,7 @@ def check_missing_teams(evidence: Mapping[str, Evidence], settings: RunSettings)
                 "note",
                 f"No agent of {name} is in a group, so poca is only a slower ppo.",
                 f"None of {evidence[name].rows:,} records named one.",
-                "Register the agents with a SimpleMultiAgentGroup, or set trainer_type: ppo.",
+                f"{evidence[name].engine.groups} Without groups, set trainer_type: ppo.",
                 name,
             )
 
