@@ -1,8 +1,8 @@
 """How many copies of a simulated game there is room for."""
 
 from sparring import ram
+from sparring.envs.demos.limits import row_bytes
 from sparring.errors import ConfigError
-from sparring.experience.table import row_bytes
 from sparring.spec import BehaviorSpec
 
 MOST_COPIES = 500_000  # With more, the first decisions alone would pass the default `max_steps`.
@@ -12,9 +12,9 @@ _REMEDY = "Lower --num-envs or --num-areas: the number of copies is their produc
 def agent_bytes(spec: BehaviorSpec) -> int:
     """For its rows in reports and tables, their floats in the policy, and its place in the roster.
 
-    That is 1.6 kB in 3DBall and 160 kB in GridWorld, where one exchange was measured to take 2.1 and 270.
+    That is 1.8 kB in 3DBall and 160 kB in GridWorld, where one exchange was measured to take 2.1 and 270.
     """
-    return 10 * row_bytes(spec, 0) + 600
+    return 10 * row_bytes(spec) + 600
 
 
 def check_copies(name: str, copies: int, bytes_each: int) -> None:
