@@ -24,8 +24,8 @@ def test_each_image_encoder_takes_its_smallest_image_and_an_oblong_one(kind, sid
 
 
 def test_an_image_that_is_too_small_names_the_sensor_and_the_encoders_that_fit():
-    with pytest.raises(ConfigError, match=r"'eye' is 84 wide and 16 high.*20 pixels.*resnet or match3"):
-        image_encoder(Sensor("eye", (3, 16, 84)), "simple", 8)
+    with pytest.raises(ConfigError, match=r"'eye' is 84 wide and 16 high.*36 pixels.*resnet or match3"):
+        image_encoder(Sensor("eye", (3, 16, 84)), "nature_cnn", 8)
 
 
 def test_byte_and_float_images_give_the_same_distribution():

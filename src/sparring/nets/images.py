@@ -16,12 +16,16 @@ _CONVOLUTIONS: dict[str, tuple[tuple[int, int, int], ...]] = {
 }
 _RESNET_CHANNELS = (16, 32, 32)
 _SMALLEST_SIDE = {"nature_cnn": 36, "simple": 20, "resnet": 15, "match3": 5, "fully_connected": 1}
+_LARGEST_BOARD = 256  # pixels. match3 does not shrink its image, so its dense layer grows quickly.
 _RELU_GAIN = 1.41
 
 
 def image_encoder(sensor: Sensor, kind: str, width: int) -> nn.Module:
     """A module from [N, C, H, W] pixels to [N, width] features."""
     channels, rows, columns = sensor.shape
+    if kind == "simple" and min(rows, columns) < _SMALLEST_SIDE[kind]:  # The default must take any image.
+        board = min(rows, columns) >= _SMALLEST_SIDE["match3"] and rows * columns <= _LARGEST_BOARD
+        kind = "match3" if board else "fully_connected"
     if min(rows, columns) < _SMALLEST_SIDE[kind]:
         fitting = " or ".join(name for name, side in _SMALLEST_SIDE.items() if side <= min(rows, columns))
         raise ConfigError(
