@@ -6,12 +6,14 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from gymnasium import Space
+from gymnasium import Env, Space
+from gymnasium.vector import VectorEnv
 
 from sparring.config.load import load_settings
-from sparring.envs.catalog import default_config
+from sparring.envs.catalog import Factory, default_config
+from sparring.envs.python.open import GIVEN_IN_PYTHON, as_factory
 from sparring.errors import CheckpointError, ConfigError
 from sparring.insight.agent import Agent
 from sparring.insight.evaluate import evaluate_models
@@ -25,11 +27,16 @@ from sparring.run.training import TrainingResult, run_training
 __all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
 
 PathLike = str | os.PathLike[str]
-Game = PathLike | Callable[..., Any] | None
-Settings = PathLike | Mapping[str, Any] | None
 
-# Stands in `env_path` for a factory, so that the settings are checked as those of a Python game.
-_FACTORY = "gym:<factory>"
+
+class _ZooGame(Protocol):
+    """PettingZoo is optional, so its classes cannot be named."""
+
+    def action_space(self, agent: Any) -> Any: ...
+
+
+Game = PathLike | Callable[..., Any] | Env[Any, Any] | VectorEnv | _ZooGame | None
+Settings = PathLike | Mapping[str, Any] | None
 
 
 def train(
@@ -46,7 +53,8 @@ def train(
     """Train, as `sparring train` does. Ctrl-C saves the run and returns.
 
     Args:
-        env: what `--env` takes, or a function that makes a Gymnasium or PettingZoo environment.
+        env: what `--env` takes; or a Gymnasium or PettingZoo environment, its class, or a function that
+            makes it. An environment is played as one copy, and is left open.
             None means the settings' `env_path`, or else the Unity Editor.
         settings: a YAML file, or a mapping of the same shape. None means the game's default settings,
             under the tuned preset.
@@ -67,13 +75,13 @@ def train(
     with ExitStack() as stack:
         if verbose:
             stack.enter_context(console_logging(debug=False, stream=sys.stdout))
-        game = env if env is None or callable(env) else os.fspath(env)
+        game = _game(env)
         defaults = default_config(game) if settings is None else None
         resolved = run_settings(
-            _source(settings), defaults, _overrides(env, seed) | {"checkpoint_settings": given}
+            _source(settings), defaults, _overrides(game, seed) | {"checkpoint_settings": given}
         )
         return run_training(
-            resolved, live=verbose and sys.stdout.isatty(), factory=env if callable(env) else None
+            resolved, live=verbose and sys.stdout.isatty(), factory=game if callable(game) else None
         )
 
 
@@ -98,8 +106,9 @@ def evaluate(
     """
     if episodes < 1:
         raise ConfigError(f"episodes must be 1 or more, got {episodes}.")
-    factory = env if callable(env) else None
-    resolved = load_settings(_source(settings), _overrides(env, seed))
+    game = _game(env)
+    factory = game if callable(game) else None
+    resolved = load_settings(_source(settings), _overrides(game, seed))
     return evaluate_models(Path(model), resolved, episodes, deterministic=deterministic, factory=factory)
 
 
@@ -146,6 +155,12 @@ def _source(settings: Settings) -> Source:
     return settings if settings is None or isinstance(settings, Mapping) else Path(settings)
 
 
-def _overrides(env: Game, seed: int | None) -> dict[str, Any]:
-    game = {"env_path": _FACTORY if callable(env) else env and os.fspath(env), "seed": seed}
-    return {"env_settings": {key: value for key, value in game.items() if value is not None}}
+def _game(env: Game) -> str | Factory | None:
+    if env is None:
+        return None
+    return os.fspath(env) if isinstance(env, str | os.PathLike) else as_factory(env)
+
+
+def _overrides(game: str | Factory | None, seed: int | None) -> dict[str, Any]:
+    given = {"env_path": f"gym:{GIVEN_IN_PYTHON}" if callable(game) else game, "seed": seed}
+    return {"env_settings": {key: value for key, value in given.items() if value is not None}}

@@ -11,6 +11,7 @@ from sparring.config.fields import (
     PositiveCount,
     Section,
 )
+from sparring.config.imports import name_of
 
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
@@ -34,7 +35,7 @@ class MemorySettings(Section):
 
 
 class EncoderSettings(Section):
-    """The user's own network for one sensor. A bare string is short for `module`."""
+    """The user's own network for one sensor. A bare string, or in Python the class, is short for `module`."""
 
     module: str
     """The torch.nn.Module subclass, as package.module:ClassName."""
@@ -43,14 +44,24 @@ class EncoderSettings(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _expand_bare_string(cls, written: Any) -> Any:
-        return {"module": written} if isinstance(written, str) else written
+    def _expand_bare_module(cls, written: Any) -> Any:
+        return {"module": written} if isinstance(written, str) or callable(written) else written
+
+    @field_validator("module", mode="before")
+    @classmethod
+    def _name_class(cls, written: Any) -> Any:
+        if callable(written) and not isinstance(written, type):
+            raise ValueError(
+                f"expected a class, got an object of the type {type(written).__name__}. The policy and its "
+                "critics each build their own, as Class(shape, **arguments)"
+            )
+        return name_of(written) if isinstance(written, type) else written
 
     @field_validator("module")
     @classmethod
     def _check_import_path(cls, path: str) -> str:
         module, _, name = path.partition(":")
-        if not all(part.isidentifier() for part in [*module.split("."), name]):
+        if not all(part.isidentifier() for part in [*module.split("."), name.partition("#")[0]]):
             raise ValueError(f"expected package.module:ClassName, got {path!r}")
         return path
 
@@ -88,7 +99,7 @@ class NetworkSettings(Section):
     num_layers: Count = 2
     """Layers in the body; 0 acts as 1."""
     vis_encode_type: ImageEncoder = "simple"
-    """The encoder of image sensors."""
+    """The encoder of image sensors. Under simple, an image of less than 20 pixels a side gets a smaller one."""
     standardize_images: bool = True
     """Subtract the mean picture of the first frames from the policy's images, and scale what is left."""
     memory: MemorySettings | None = None

@@ -52,7 +52,7 @@ def default_config(env: str | Factory | None) -> dict[str, Any] | None:
     if callable(env) or kind in ("gym", "pettingzoo"):
         from sparring.envs.python.open import python_config
 
-        return python_config()
+        return python_config(env)
     if is_starcraft(env):
         from sparring.envs.starcraft.catalog import starcraft_config
 

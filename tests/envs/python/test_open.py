@@ -2,6 +2,7 @@ import sys
 
 import gymnasium
 import numpy as np
+import pettingzoo
 import pytest
 from gymnasium.envs.registration import EnvSpec
 
@@ -46,6 +47,8 @@ def test_a_failing_constructor_names_the_users_file_and_line(user_file):
         ("Pendulum-v0", {}, r"Pendulum-v1"),
         ("not an id!", {}, r"Malformed"),
         ("", {}, r"names no game"),
+        ("<factory>", {}, r"given in Python"),
+        ("tests.envs.python.games:VECTOR", {}, r"of the type gymnasium.spaces.box.Box"),
         ("no_such_module:Game-v0", {}, r"Cannot import 'no_such_module'"),
         ("Needy-v0", {}, r"package that is missing.*no_such_physics"),
         ("CartPole-v1", {"env_kwargs": {"lenght": 2}}, r"env_kwargs .*unexpected keyword argument 'lenght'"),
@@ -60,13 +63,27 @@ def test_a_wrong_gym_name_or_setting_is_explained(name, settings, message, monke
         open_gym(name, EnvSettings(**settings), seed=0)
 
 
-@pytest.mark.parametrize(
-    ("factory", "message"),
-    [(Fixed(), r"Put `lambda:`"), (dict, r"returned a builtins.dict")],
-)
-def test_a_factory_that_makes_no_game_is_refused(factory, message):
-    with pytest.raises(ConfigError, match=message):
-        opened(factory)
+def test_a_factory_that_makes_no_game_is_refused():
+    with pytest.raises(ConfigError, match=r"returned a builtins\.dict"):
+        opened(dict)
+
+
+@pytest.mark.parametrize(("name", "copies"), [("make", 2), ("Counter", 2), ("game", 1)])
+def test_a_gym_name_may_end_in_a_function_a_class_or_a_game(user_file, name, copies):
+    user_file("from tests.envs.python.games import Counter\ngame = Counter()\nmake = lambda: Counter()")
+
+    assert (
+        len(open_gym(f"my_game:{name}", EnvSettings(num_envs=2), seed=0).reset().steps["Counter"]) == copies
+    )
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_registered_id_counts_before_a_class_of_that_name(user_file):
+    user_file(
+        "import gymnasium\nfrom tests.envs.python.games import Counter as Mine\ngymnasium.register('Mine-v0', Mine)"
+    )
+
+    assert list(open_gym("my_game:Mine", EnvSettings(), seed=0).behaviors) == ["Mine"]
 
 
 def test_a_factory_that_hands_out_one_game_cannot_make_several_copies():
@@ -87,6 +104,42 @@ def test_a_factory_that_hands_out_one_game_cannot_make_several_copies():
 def test_a_wrong_pettingzoo_name_is_explained(name, message):
     with pytest.raises(ConfigError, match=message):
         open_pettingzoo(name, EnvSettings(), seed=0)
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning:pettingzoo", "error:The old environment creation API")
+@pytest.mark.parametrize(
+    ("name", "deciding"),
+    [
+        ("classic/tictactoe-v3", 1),
+        ("classic/rps_v2", 2),
+        ("pettingzoo.classic.rps_v2", 2),
+        ("mpe2:mpe/simple_adversary-v3", 3),
+    ],
+)
+def test_pettingzoos_games_open_by_id_or_module_in_parallel_if_they_can_and_without_a_warning(name, deciding):
+    pytest.importorskip("mpe2" if "mpe2" in name else "pygame")
+
+    assert sum(map(len, open_pettingzoo(name, EnvSettings(), seed=0).reset().steps.values())) == deciding
+
+
+def test_a_file_registers_a_pettingzoo_game_and_a_wrong_id_is_explained(user_file, monkeypatch):
+    if not hasattr(pettingzoo, "register"):
+        pytest.skip("This PettingZoo has no registry.")
+    for key in ("Relay-v0", "Needy-v0"):  # So that they are removed afterwards.
+        monkeypatch.setitem(pettingzoo.aec_registry, key, None)
+        del pettingzoo.aec_registry[key]
+    user_file(
+        "import pettingzoo\npettingzoo.register('aec', 'Relay-v0', 'tests.envs.python.zoo_games:Relay')\n"
+        "pettingzoo.register('aec', 'Needy-v0', 'no_such_physics:Game')"
+    )
+
+    env = open_pettingzoo("my_game:Relay-v0", EnvSettings(env_kwargs={"turns": 1}), seed=0)
+
+    assert len(only(play(env, 1)[1])) == 3 + 1
+    with pytest.raises(ConfigError, match=r"package that is missing.*no_such_physics"):
+        open_pettingzoo("Needy-v0", EnvSettings(), seed=0)
+    with pytest.raises(ConfigError, match=r"Did you mean 'classic/tictactoe-v3'.*pettingzoo:MODULE:"):
+        open_pettingzoo("classic/tictactoe-v2", EnvSettings(), seed=0)
 
 
 def test_without_pettingzoo_the_extra_is_named_and_gymnasium_still_works(monkeypatch):

@@ -23,24 +23,33 @@ def create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> Any
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise ConfigError(
             f"Gymnasium does not know {name!r}: {str(error).rstrip('.')}. If a package or a file of yours "
-            f"registers it, name that module too: gym:MODULE:{name}."
+            f"registers it, name that module too: gym:MODULE:{name}. In place of the ID may stand a function "
+            "or class of that module which creates the game."
         ) from error
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
         raise ConfigError(f"{name} needs a package that is missing: {describe(error)}.") from error
     except Exception as error:
+        if isinstance(error.__cause__, ImportError):  # as from PettingZoo's registry
+            raise ConfigError(
+                f"{name} needs a package that is missing: {describe(error.__cause__)}."
+            ) from error
         if isinstance(error, TypeError | gymnasium.error.Error) or settings.env_kwargs:
             raise ConfigError(
                 f"{name} cannot be created with env_kwargs {settings.env_kwargs}: {describe(error)}."
             ) from error
         raise failure(name, "its constructor", error) from error
-    if not (
-        isinstance(game, gymnasium.Env | VectorEnv) or _is_zoo(game, "ParallelEnv") or _is_zoo(game, "AECEnv")
-    ):
+    if not is_game(game):
         raise ConfigError(
             f"{name} returned a {type(game).__module__}.{type(game).__name__}. It must return a "
             "gymnasium.Env, a gymnasium.vector.VectorEnv, or PettingZoo's ParallelEnv or AECEnv."
         )
     return game
+
+
+def is_game(game: Any) -> bool:
+    return (
+        isinstance(game, gymnasium.Env | VectorEnv) or _is_zoo(game, "ParallelEnv") or _is_zoo(game, "AECEnv")
+    )
 
 
 def open_copies(
@@ -61,11 +70,19 @@ def open_copies(
                     f"The factory of {name} returns the same game each time, but num_envs asks for "
                     f"{settings.num_envs}. Create the game inside the factory, or set num_envs to 1."
                 )
-        return _adapt(name, games, settings, seed)
-    except Exception as error:
+        return adapt(name, games, settings, seed)
+    except Exception:
         close_all(name, games.values())
-        if isinstance(error, SparringError):
-            raise
+        raise
+
+
+def adapt(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
+    """The `Env` that plays these games, which are by copy number."""
+    try:
+        return _adapt(name, games, settings, seed)
+    except SparringError:
+        raise
+    except Exception as error:
         raise failure(name, "declaring its spaces", error) from error
 
 

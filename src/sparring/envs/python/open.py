@@ -1,61 +1,78 @@
-"""Opening a Gymnasium or PettingZoo game by its name or from a factory."""
+"""Opening a Gymnasium or PettingZoo game by its name, from a factory, or as the user has made it."""
 
-import importlib.util
+import logging
 import os
-import pkgutil
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from sparring.config.fields import did_you_mean
 from sparring.config.imports import import_named
 from sparring.config.settings import EnvSettings
+from sparring.envs.forwarding import Forwarding
 from sparring.envs.protocol import Env
-from sparring.envs.python.copies import create, open_copies
+from sparring.envs.python.copies import adapt, create, is_game, open_copies
 from sparring.envs.python.faults import close_all
+from sparring.envs.python.names import gym_factory, is_gym_id, zoo_factory
 from sparring.envs.python.pool import ProcessPool
 from sparring.errors import ConfigError
-from sparring.steps import MOST_GAMES
+from sparring.steps import MOST_GAMES, Actions, Report
+
+_log = logging.getLogger(__name__)
+
+# Stands in `env_path` for a game that was given in Python, so that the settings are checked as a Python game's.
+GIVEN_IN_PYTHON = "<factory>"
+
+
+@dataclass(frozen=True)
+class Instance:
+    """The factory of a game that the user has created already."""
+
+    game: Any
+
+    def __call__(self) -> Any:
+        return self.game
 
 
 def open_gym(name: str, settings: EnvSettings, *, seed: int) -> Env:
-    """`name` is `ID`, or `module:ID` where the module registers the ID. The ID names the behavior."""
+    """`name` is `ID`, `module:ID` where the module registers the ID, or `module:factory`."""
     module, _, game_id = name.rpartition(":")
     if not game_id:
         raise ConfigError(
             f"gym:{name} names no game. Write gym:ID, such as gym:CartPole-v1, or gym:MODULE:ID."
         )
-    if module:
-        import_named(module)
-    # The registry's entry travels to worker processes, where a script's own `register` call may not run.
-    factory = partial(_make_gym, module, gymnasium.registry.get(game_id, game_id))
+    if name == GIVEN_IN_PYTHON:
+        raise ConfigError(
+            "This run's game was given in Python. Pass it to sparring.train again, or name the function "
+            "that creates it: --env gym:MODULE:FUNCTION."
+        )
+    if module and hasattr(found := import_named(module), game_id) and not is_gym_id(game_id):
+        return open_factory(as_factory(getattr(found, game_id)), settings, seed=seed)
+    factory = gym_factory(module, game_id)
     return _open(game_id, factory, create(game_id, factory, settings), settings, seed)
 
 
 def open_pettingzoo(name: str, settings: EnvSettings, *, seed: int) -> Env:
-    """`name` is a module with a `parallel_env` or an `env` function, or `module:factory`."""
-    if importlib.util.find_spec("pettingzoo") is None:
-        raise ConfigError(
-            f"pettingzoo:{name} needs PettingZoo, which is not installed. Install Sparring's `pettingzoo` "
-            "extra, or run: pip install pettingzoo"
-        )
-    try:
-        found = import_named(name)
-    except ConfigError as error:
-        raise ConfigError(f"{error}{_likely_module(name)}") from error
-    factory = found if ":" in name else getattr(found, "parallel_env", getattr(found, "env", None))
-    if not callable(factory):
-        raise ConfigError(
-            f"pettingzoo:{name} names nothing that creates a game. Name a module that has a parallel_env or "
-            "an env function, such as pettingzoo.classic.tictactoe_v3, or write pettingzoo:MODULE:FUNCTION."
-        )
+    """`name` is as for `zoo_factory`."""
+    factory = zoo_factory(name)
     return _open(name, factory, create(name, factory, settings), settings, seed)
+
+
+def as_factory(given: Any) -> Callable[..., Any]:
+    """From a game, its class, or a function that creates it."""
+    if is_game(given):
+        return Instance(given)
+    if not callable(given):
+        raise ConfigError(
+            f"The game is {given!r:.100}, of the type {type(given).__module__}.{type(given).__name__}. Give a "
+            "gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, or a function "
+            "that creates one."
+        )
+    return cast("Callable[..., Any]", given)
 
 
 def open_factory(factory: Callable[..., Any], settings: EnvSettings, *, seed: int) -> Env:
@@ -63,18 +80,16 @@ def open_factory(factory: Callable[..., Any], settings: EnvSettings, *, seed: in
 
     A Gymnasium game's behavior is named by its registered ID, or else by its class.
     """
-    if not callable(factory):
-        raise ConfigError(
-            f"Expected a function that creates the game, got {factory}. Put `lambda:` before it."
-        )
+    if isinstance(factory, Instance):
+        return _borrow(factory.game, settings, seed)
     first = create("The game's factory", factory, settings)
     return _open(_name_of(first), factory, first, settings, seed)
 
 
-def python_config() -> dict[str, Any]:
+def python_config(game: object = None) -> dict[str, Any]:
     """The settings for Gymnasium and PettingZoo when no config file is given, shaped like such a file."""
     return {
-        "env_settings": {"num_envs": 8},
+        "env_settings": {"num_envs": 1 if isinstance(game, Instance) else 8},
         "default_settings": {
             "trainer_type": "ppo",
             "max_steps": 300_000,
@@ -102,11 +117,34 @@ def _open(name: str, factory: Callable[..., Any], first: Any, settings: EnvSetti
     return ProcessPool(name, openers, timeout=settings.timeout_wait)
 
 
-def _make_gym(module: str, game: EnvSpec | str, /, **kwargs: Any) -> gymnasium.Env[Any, Any]:
-    if module:
-        import_named(module)
-    # Gymnasium's checker would speak first, and without naming the sensor at fault.
-    return gymnasium.make(game, **{"disable_env_checker": True, **kwargs})
+def _borrow(game: Any, settings: EnvSettings, seed: int) -> Env:
+    """One copy. Copying a game may share its connections, or lose what was set after its constructor."""
+    name = _name_of(game)
+    if settings.env_kwargs:
+        raise ConfigError(
+            f"{name} has been created already, so env_kwargs cannot reach it. Remove them, or give its class "
+            "or a function that creates it."
+        )
+    if (settings.num_envs > 1 or settings.subprocesses) and not isinstance(game, VectorEnv):
+        _log.warning(
+            "%s has been created already, so it is played as one copy, in this process. For num_envs and "
+            "subprocesses to apply, give its class or a function that creates it.",
+            name,
+        )
+    return _Borrowed(adapt(name, {0: game}, settings, seed))
+
+
+class _Borrowed(Forwarding):
+    """Leaves the game open, since its owner may go on to use it."""
+
+    def reset(self) -> Report:
+        return self._env.reset()
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        return self._env.step(actions)
+
+    def close(self) -> None:
+        pass
 
 
 def _name_of(game: Any) -> str:
@@ -114,14 +152,6 @@ def _name_of(game: Any) -> str:
     if isinstance(base, gymnasium.Env | VectorEnv) and base.spec:
         return base.spec.id
     return _name_of(base.envs[0]) if isinstance(base, SyncVectorEnv) else type(base).__name__
-
-
-def _likely_module(name: str) -> str:
-    """A hint at the sibling that was meant: games change their version number from release to release."""
-    package = name.partition(":")[0].rpartition(".")[0]
-    folders = getattr(sys.modules.get(package), "__path__", [])
-    siblings = [f"{package}.{module.name}" for module in pkgutil.iter_modules(folders) if not module.ispkg]
-    return "" if name.partition(":")[0] in siblings else did_you_mean(name, siblings)
 
 
 def _cores() -> int:
