@@ -82,7 +82,7 @@ def trial_inputs(policy: Policy, rows: int, random: np.random.Generator) -> tupl
         values = random.random((rows, *sensor.shape), np.float32)
         if isinstance(scaler, Normalizer):
             values = scaler.mean.numpy() + scaler.std.numpy() * (values * 4 - 2)
-        if sensor.kind is SensorKind.ENTITIES:
+        if sensor.kind is SensorKind.ENTITIES and values.size:
             values[:, 1:] *= random.random((rows, sensor.shape[0] - 1, 1)) < 0.5
         observations.append(values)
     masks = random.random((rows, sum(policy.spec.branches))) < 0.7

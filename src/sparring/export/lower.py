@@ -71,7 +71,9 @@ def _resolve(graph: Graph, values: dict[Traced, Value], argument: Any, twin: Any
         return type(argument)(_resolve(graph, values, *pair) for pair in zip(argument, twin, strict=True))
     if isinstance(argument, np.ndarray):
         if argument.shape != twin.shape:
-            return _per_agent(graph, next(iter(values.values())), argument, twin)
+            return _per_agent(
+                graph, next(each for each in values.values() if all(each.shape)), argument, twin
+            )
         _require_equal(argument, twin)
     return argument
 

@@ -41,7 +41,7 @@ def _of_one_sensor(saved: State, fresh: Any, key: re.Match[str], match: Match) -
     """An entry of a sensor's own normaliser, encoder or embedding."""
     prefix, group, place, leaf = key.groups()
     old, new = (_members(spec, group) for spec in (match.old, match.new))
-    if (source := match.sources.get(new[int(place)])) is None:
+    if (source := match.sources.get(new[int(place)])) is None or not all(match.old.sensors[source].shape):
         return {key[0]: fresh}
     if (value := saved.get(f"{prefix}{old.index(source)}{leaf}")) is None:
         return {}
@@ -59,7 +59,7 @@ def _of_one_sensor(saved: State, fresh: Any, key: re.Match[str], match: Match) -
 def _members(spec: BehaviorSpec, group: str) -> list[int]:
     """The indices of the sensors that a list of modules has an entry for."""
     pooled = group == "entities.embeddings"
-    kinds = enumerate(sensor.kind is SensorKind.ENTITIES for sensor in spec.sensors)
+    kinds = enumerate(sensor.kind is SensorKind.ENTITIES and all(sensor.shape) for sensor in spec.sensors)
     return [index for index, entities in kinds if group == "scalers" or entities == pooled]
 
 
@@ -83,7 +83,7 @@ def _sensors_read(key: str, own: State, match: Match) -> tuple[list[int], list[i
 
 
 def _goals(spec: BehaviorSpec) -> list[int]:
-    pooled = any(each.goal and each.kind is SensorKind.ENTITIES for each in spec.sensors)
+    pooled = any(spec.sensors[index].goal for index in _members(spec, "entities.embeddings"))
     return [part for part in _order(spec) if (pooled if part == _POOL else spec.sensors[part].goal)]
 
 
@@ -93,6 +93,8 @@ def _columns(match: Match, old: list[int], new: list[int], hidden_units: int) ->
     def width(spec: BehaviorSpec, part: int) -> int:
         if part == _POOL:
             return EntityEncoder.width
+        if not all(spec.sensors[part].shape):
+            return 0
         return spec.sensors[part].shape[0] if spec.sensors[part].kind is SensorKind.VECTOR else hidden_units
 
     starts, total = {}, 0
@@ -101,7 +103,7 @@ def _columns(match: Match, old: list[int], new: list[int], hidden_units: int) ->
     columns = []
     for part in new:
         source = _POOL if part == _POOL else match.sources.get(part)
-        if source is None or source not in starts:
+        if source is None or source not in starts or not width(match.old, source):
             columns.append(torch.full((width(match.new, part),), -1))
         elif part != _POOL and match.new.sensors[part].kind is SensorKind.VECTOR:
             values = _values(match.old.sensors[source], match.new.sensors[part])

@@ -116,13 +116,13 @@ def _pair_sensors(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
 
 
 def _check_sensor(then: Sensor, now: Sensor) -> None:
-    if (then.shape, then.layers) == (now.shape, now.layers):
+    if (then.shape, then.layers) == (now.shape, now.layers) or not all(then.shape):
         return
     if then.kind is not now.kind or now.kind in (SensorKind.IMAGE, SensorKind.LAYERS):
         raise Misfit(
             f"The weights of sensor {now.name!r} cannot read its new form. Under another name, it would start afresh."
         )
-    if _frame_size(now) < _frame_size(then) or frames(now) < frames(then):
+    if not all(now.shape) or _frame_size(now) < _frame_size(then) or frames(now) < frames(then):
         raise Misfit(
             f"Sensor {now.name!r} has lost values, and nothing says which. Send zeros in their place."
         )
@@ -141,6 +141,8 @@ def _check_actions(old: BehaviorSpec, new: BehaviorSpec) -> None:
 
 
 def _fate(then: Sensor, now: Sensor) -> str:
+    if all(now.shape) and not all(then.shape):
+        return "new, since it was empty"
     if then.shape[-1] == now.shape[-1]:
         return "kept"
     if frames(now) > 1:
