@@ -1,7 +1,8 @@
 """Saving a behavior: checkpoints, models, and how many of them are kept."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +11,21 @@ import yaml
 from sparring.config.document import differences
 from sparring.config.load import settings_yaml
 from sparring.config.settings import RunSettings
-from sparring.errors import CheckpointError, ExportError
+from sparring.errors import CheckpointError, ConfigError, ExportError
 from sparring.experience.replay import Replay
 from sparring.export.model import export_policy
 from sparring.nets.policy import Policy
 from sparring.run.checkpoint import Checkpoint
-from sparring.run.files import write_atomically
+from sparring.run.files import current, explain
 from sparring.run.folder import SPARE_CHECKPOINT, RunFolder
+from sparring.run.kept import KeptFiles
 from sparring.run.replay_file import save_replay
 from sparring.run.reporting.status import TrainingStatus
 
 logger = logging.getLogger(__name__)
 
 _GAME_SECTIONS = "env_settings", "engine_settings", "environment_parameters"
+_BEST_JUDGED = "judged.pt"
 
 
 def try_export(name: str, policy: Policy) -> bytes | None:
@@ -41,29 +44,72 @@ def try_export(name: str, policy: Policy) -> bytes | None:
         return None
 
 
+def judged_checkpoint(folder: RunFolder, name: str) -> Path:
+    """Where the best judged weights are while the last ones have their place."""
+    return folder.best.behavior(name) / _BEST_JUDGED
+
+
 class Archive:
-    """Writes into a run's folder."""
+    """Writes into a run's folder. One file's failure never keeps another from being written."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder = folder
+        self._folder, self._files = folder, KeptFiles()
+        self._names: list[str] = []
         self._renewed: dict[str, bytes] = {}
+        self._numbered: dict[str, int] = {}  # the step of each behavior's last
+        self._replays: dict[str, Replay] = {}
         self._status = TrainingStatus(folder.logs / "training_status.json")
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Look after what an earlier start saved for these behaviors, which this one may never save again."""
+        folder = self._folder
+        paths = [folder.configuration, folder.logs / "wandb_id.txt"]
+        for name in names:
+            paths += [judged_checkpoint(folder, name)]
+            paths += [
+                path
+                for run in (folder, folder.best)
+                for path in (run.newest_checkpoint(name), run.model(name))
+            ]
+        for path in paths:
+            self._files.adopt(path)
+
+    def admit(self, name: str, max_steps: int) -> None:
+        """Refuse a behavior whose files could not be saved, before it has learned anything."""
+        folder = self._folder.behavior(name)
+        longest = self._folder.numbered(name, 2 * max_steps, ".onnx"), self._folder.replay(name)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in longest:
+                (trial := path.with_name(f"{path.name}.partial")).touch()
+                trial.unlink()
+        except (OSError, UnicodeError) as error:
+            with suppress(OSError, UnicodeError):  # Left there, it would pass for a run.
+                folder.rmdir()
+            why = explain(error) if isinstance(error, OSError) else "This system cannot spell that name."
+            raise CheckpointError(f"The behavior {name!r} cannot be saved in {folder}: {why}") from error
+        for other in self._names:
+            if self._folder.behavior(other).exists() and folder.samefile(self._folder.behavior(other)):
+                raise ConfigError(
+                    f"The behaviors {other!r} and {name!r} would overwrite each other's files, since this "
+                    "file system does not tell their names apart. Rename one of them."
+                )
+        self._names.append(name)
 
     def save_configuration(self, settings: RunSettings) -> None:
         """Also says how the game's settings differ from those that it replaces."""
-        text = settings_yaml(settings)
-        with suppress(OSError, yaml.YAMLError, AttributeError):  # There is none, or it is damaged.
-            files = yaml.safe_load(self._folder.configuration.read_bytes()), yaml.safe_load(text)
+        path, text = self._folder.configuration, settings_yaml(settings)
+        with suppress(OSError, yaml.YAMLError, AttributeError, LookupError, TypeError):  # None, or damaged.
+            files = yaml.safe_load(current(path).read_bytes()), yaml.safe_load(text)
             then, now = ({key: file.get(key) for key in _GAME_SECTIONS} for file in files)
+            if then["env_settings"]["seed"] == -1:  # It does not say which was drawn.
+                then["env_settings"]["seed"] = now["env_settings"]["seed"]
             if changes := differences(then, now):
                 logger.info("The game's settings have changed: %s.", "; ".join(changes))
         try:
-            write_atomically(self._folder.configuration, text.encode())
+            self._files.write(path, text.encode())
         except OSError as error:
-            raise CheckpointError(
-                f"Cannot write {self._folder.configuration}: {error}. "
-                "Free some disk space, or choose another --results-dir."
-            ) from error
+            raise CheckpointError(f"Cannot write {path}: {explain(error)}") from error
 
     def save(
         self,
@@ -75,67 +121,102 @@ class Archive:
         replay: Replay | None = None,
     ) -> None:
         """Write the checkpoint, the policy's model, and `notes` for the status file. Only then are old ones removed."""
-        name, step = checkpoint.behavior, checkpoint.step
-        path, data = self._folder.numbered(name, step, ".pt"), checkpoint.to_bytes()
-        try:
-            write_atomically(self._folder.newest_checkpoint(name), data)
-            write_atomically(path, data)
+        name, step, folder = checkpoint.behavior, checkpoint.step, self._folder
+        path, data = folder.numbered(name, step, ".pt"), checkpoint.to_bytes()
+        with self._failures() as failures:
+            self._write(folder.newest_checkpoint(name), data, failures)
+            self._write(path, data, failures)
             model = self._export(name, step, policy)
-            self._status.note(name, notes)
-            for parameter, lesson in checkpoint.lessons.items():
-                self._status.note(parameter, {"lesson_num": lesson})
-            self._status.add_checkpoint(name, step=step, model=model, checkpoint=path, reward=reward)
-            if model is not None:
-                self._status.set_final(name, self._folder.model(name))
-            self._prune(name, step, checkpoint.settings.keep_checkpoints)
-        except OSError as error:
-            raise self._unsaved(name, error) from error
-        if replay is not None and checkpoint.settings.saves_replay:
-            save_replay(replay, self._folder.replay(name))
+            if replay is not None and checkpoint.settings.saves_replay:
+                save_replay(replay, folder.replay(name))
+                self._replays[name] = replay
+            if self._numbered.get(name, step) != step:
+                for suffix in (".pt", ".onnx"):
+                    self._files.forget(folder.numbered(name, self._numbered[name], suffix))
+            self._numbered[name] = step
+            if path not in failures:
+                self._status.note(name, notes)
+                for parameter, lesson in checkpoint.lessons.items():
+                    self._status.note(parameter, {"lesson_num": lesson})
+                self._status.add_checkpoint(name, step=step, model=model, checkpoint=path, reward=reward)
+                if model is not None:
+                    self._status.set_final(name, current(folder.model(name)))
+        self._prune(name, step, checkpoint.settings.keep_checkpoints)
 
     def renew(self, checkpoint: Checkpoint) -> None:
         """Replace the newest checkpoint, with no numbered copy. The one from the last call stays, to fall back on."""
         name, data = checkpoint.behavior, checkpoint.to_bytes()
-        try:
+        with self._failures() as failures:
             if name in self._renewed:
-                write_atomically(self._folder.behavior(name) / SPARE_CHECKPOINT, self._renewed[name])
-            write_atomically(self._folder.newest_checkpoint(name), data)
-        except OSError as error:
-            raise self._unsaved(name, error) from error
+                self._write(self._folder.behavior(name) / SPARE_CHECKPOINT, self._renewed[name], failures)
+            self._write(self._folder.newest_checkpoint(name), data, failures)
         self._renewed[name] = data
 
-    def save_best(self, checkpoint: Checkpoint) -> None:
-        """Replace the behavior's best checkpoint and its model."""
+    def save_best(self, checkpoint: Checkpoint, judged: Checkpoint | None = None) -> None:
+        """Replace the behavior's best checkpoint and its model. `judged` is kept beside it."""
         name, best = checkpoint.behavior, self._folder.best
-        try:
-            write_atomically(best.newest_checkpoint(name), checkpoint.to_bytes())
-            if checkpoint.spec.screen is None and (model := try_export(name, checkpoint.build_policy())):
-                write_atomically(best.model(name), model)
-            else:  # An earlier one must not pass for this.
-                best.model(name).unlink(missing_ok=True)
-        except OSError as error:
-            raise self._unsaved(name, error) from error
+        aside = judged_checkpoint(self._folder, name)
+        with self._failures() as failures:
+            if judged is not None:
+                self._write(aside, judged.to_bytes(), failures)
+            self._write(best.newest_checkpoint(name), checkpoint.to_bytes(), failures)
+            exported = checkpoint.spec.screen is None and try_export(name, checkpoint.build_policy())
+            self._write(
+                best.model(name), exported or None, failures
+            )  # An earlier one must not pass for this.
+        if judged is None:
+            with suppress(OSError):  # The checkpoint says that it no longer counts.
+                self._files.remove(aside)
 
-    def _unsaved(self, name: str, error: OSError) -> CheckpointError:
-        return CheckpointError(
-            f"Cannot save {name!r} in {self._folder.path}: {error}. Earlier checkpoints are intact. "
-            "Free some disk space, or check the folder's permissions."
-        )
+    def mend(self) -> None:
+        """Write again what has been deleted."""
+        if not (missing := self._files.missing()):
+            return
+        logger.warning("Files of %s have been deleted. The latest are written again.", self._folder.path)
+        with self._failures() as failures:
+            for path, data in missing.items():
+                self._write(path, data, failures)
+            for name, replay in self._replays.items():
+                if not current(self._folder.replay(name)).exists():
+                    save_replay(replay, self._folder.replay(name))
+            for name in self._names:
+                self._status.keep_checkpoints(name, self._folder.numbered_steps(name))
+
+    @contextmanager
+    def _failures(self) -> Iterator[dict[Path, OSError]]:
+        """Gathers them, and raises one error for all."""
+        failures: dict[Path, OSError] = {}
+        yield failures
+        if failures:
+            first = next(iter(failures.values()))
+            paths = " and ".join(map(str, failures))
+            raise CheckpointError(
+                f"Cannot save {paths}: {explain(first)} Earlier checkpoints are intact."
+            ) from first
+
+    def _write(self, path: Path, data: bytes | None, failures: dict[Path, OSError]) -> None:
+        """None removes the file."""
+        try:
+            if data is None:
+                self._files.remove(path)
+            else:
+                self._files.write(path, data)
+        except OSError as error:
+            failures[path] = error
 
     def _export(self, name: str, step: int, policy: Policy) -> Path | None:
         if policy.spec.screen is not None or (model := try_export(name, policy)) is None:
             return None
         numbered, latest = self._folder.numbered(name, step, ".onnx"), self._folder.model(name)
-        try:
-            write_atomically(numbered, model)
-            logger.info("Exported %s", numbered)
-            write_atomically(latest, model)
-            logger.info("Copied %s to %s.", numbered, latest)
-        except OSError as error:
-            logger.warning(
-                "Cannot write the model of %s: %s. `sparring export` can write it later.", name, error
-            )
+        failures: dict[Path, OSError] = {}
+        for path in (numbered, latest):
+            self._write(path, model, failures)
+        for path, error in failures.items():
+            logger.warning("Cannot write %s: %s `sparring export` can write it later.", path, explain(error))
+        if failures:
             return None
+        logger.info("Exported %s", numbered)
+        logger.info("Copied %s to %s.", numbered, current(latest))
         return numbered
 
     def _prune(self, name: str, newest: int, keep: int) -> None:
@@ -143,6 +224,9 @@ class Archive:
         steps = [step for step in self._folder.numbered_steps(name) if step <= newest]
         if 0 < keep < len(steps):
             for step in steps[:-keep]:
-                for suffix in (".pt", ".onnx"):
-                    self._folder.numbered(name, step, suffix).unlink(missing_ok=True)
+                try:
+                    for suffix in (".onnx", ".pt"):  # While the second is left, the next save tries again.
+                        self._files.remove(self._folder.numbered(name, step, suffix))
+                except OSError as error:
+                    logger.warning("Cannot delete the old %s: %s", error.filename, explain(error))
             self._status.keep_checkpoints(name, steps[-keep:])

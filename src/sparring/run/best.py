@@ -3,25 +3,34 @@
 Episodes are counted in consecutive *rounds*. The weights at the border of two rounds are judged on both, so half of
 their episodes end before them and half after. Judged on the last episodes alone, weights that had just collapsed
 would get the credit for what earlier ones earned.
+
+The last weights cannot be judged so, and with long episodes neither can many before them. So at each save they take
+the best's place, unless the latest episodes show that they are no better.
 """
 
 import logging
+import math
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.errors import CheckpointError
 from sparring.experience.roster import Episodes
+from sparring.run.archive import judged_checkpoint
 from sparring.run.checkpoint import Checkpoint, read_checkpoint
 from sparring.run.curriculum import Lessons
+from sparring.run.files import current
 from sparring.run.folder import RunFolder
+from sparring.run.latest import Form, Latest
 from sparring.run.trainee import Trainee
 
 logger = logging.getLogger(__name__)
 
 # A round lasts at least for an update, or for this long, so that short episodes cost few copies.
 _MOST_STEPS_AWAITED = 1000
-_LEAST_LAST_SHARE = 0.1  # of `judged_episodes`, that must follow the last weights to be judged
+_LITTLE_LEARNING = 0.1  # as a share of all steps so far
+_CLEAR_ELO_GAP = 40  # Between equals, a rating wanders about 10 from its mean.
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,8 @@ class Verdict:
     episodes: int
     improved_at: int  # the step at which this score was first reached
     conditions: dict[str, Any]  # Scores can be compared only where these are equal.
+    confirmed_at: int = 0  # the last step at which the weights of the time were seen to be no better
+    last: bool = False  # These are a save's last weights, and the figures those of the episodes before it.
 
     @property
     def score(self) -> float:
@@ -40,6 +51,7 @@ class Verdict:
 
     def describe(self) -> str:
         reward = f"mean reward {self.reward:.3f} over {self.episodes} episodes"
+        reward = reward if self.episodes else "too few episodes for a mean"
         return reward if self.elo is None else f"Elo {self.elo:.1f}, and {reward}"
 
 
@@ -63,13 +75,24 @@ class _Candidate(NamedTuple):
 class Judge:
     """Holds one behavior's best weights in memory. Writing them is left to the next save."""
 
-    def __init__(self, trainee: Trainee, lessons: Lessons, seed: int, best: Best | None) -> None:
-        self._trainee, self._lessons, self._seed = trainee, lessons, seed
-        self.best = best
+    def __init__(self, trainee: Trainee, lessons: Lessons, seed: int, folder: RunFolder) -> None:
+        self._trainee, self._lessons, self._seed, self._folder = trainee, lessons, seed, folder
+        # The best that was judged, and the last weights if they have its place.
+        self.best, self._last = saved_best(folder, trainee.name)
         # A kill may have come between writing the checkpoint and its model.
-        self.unsaved = best is not None
+        self.unsaved = self.chosen is not None
+        self._fall: str | None = None  # the last weights' figures, if they are clearly worse
         self._agents = self._to_skip = 0
-        self.start_lesson()
+        self._begin()
+
+    @property
+    def chosen(self) -> Best | None:
+        """What `best/` is to hold."""
+        return self._last or self.best
+
+    @property
+    def set_aside(self) -> Checkpoint | None:
+        return self.best.checkpoint if self.best and self._last else None
 
     @property
     def verdict(self) -> Verdict | None:
@@ -78,9 +101,14 @@ class Judge:
 
     def start_lesson(self) -> None:
         """The episodes that are under way began in the last lesson, and count for nothing."""
+        if (held := self.verdict) and held.elo is None and self._no_better(held, self._form()):
+            self._confirm(self._trainee.step)
+        self._begin()
+
+    def _begin(self) -> None:
         trainee, samplers = self._trainee, self._lessons.samplers()
+        self._latest, self._began = Latest(trainee.settings.judged_episodes), trainee.step
         self._candidate: _Candidate | None = None
-        self._earlier = _Round(0)  # the round before the candidate's first
         self._round, self._to_skip = _Round(trainee.step), self._agents
         self._conditions = {
             "game": trainee.learner.policy.spec.describe(),
@@ -97,8 +125,10 @@ class Judge:
         if self._to_skip > 0:
             self._to_skip -= len(episodes.returns)
             return False
-        self._round.episodes += len(episodes.returns)
-        self._round.reward += sum(episodes.returns.tolist()) + sum(episodes.group_returns.tolist())
+        rewards = (episodes.returns + episodes.group_returns).tolist()
+        self._latest.add(self._trainee.step, rewards, episodes.lengths.tolist())
+        self._round.episodes += len(rewards)
+        self._round.reward += sum(rewards)
         if not self._round_is_over():
             return False
         candidate, ended = self._candidate, self._round
@@ -106,32 +136,85 @@ class Judge:
         self._round = _Round(self._trainee.step)
         if candidate is not None:
             self._judge(candidate.checkpoint, [candidate.before, ended], elo)
-        self._earlier = _Round(0) if candidate is None else candidate.before
         return candidate is not None
 
-    def judge_last(self, elo: float | None) -> None:
-        """At the end, with long episodes, the weights that still wait for their second round may be much the best.
+    def weigh_last(self, elo: float | None, *, rivals_learn: bool) -> None:
+        """At a save, choose between the best that was judged and the weights that are saved.
 
-        The round before their first makes up the number of episodes. It can only understate weights that improved.
+        A rating against other behaviors falls when they learn faster. If `rivals_learn`, it therefore shows nothing.
         """
-        candidate, needed = self._candidate, self._trainee.settings.judged_episodes
-        if candidate is not None and self._round.episodes >= max(needed * _LEAST_LAST_SHARE, self._agents):
-            rounds = [self._earlier, candidate.before, self._round]
-            if sum(each.episodes for each in rounds) >= needed:
-                self._candidate = None
-                self._judge(candidate.checkpoint, rounds, elo)
+        step, form, held = self._trainee.step, self._form(), self.verdict
+        if self.chosen is None and self._latest.ended < self._trainee.settings.judged_episodes:
+            return
+        rewards = () if form is None else form.rewards
+        reward = float(sum(rewards) / len(rewards)) if len(rewards) else math.nan
+        improved_at = held.improved_at if held and not reward > held.reward else step
+        last = Verdict(reward, elo, len(rewards), improved_at, self._conditions, last=True)
+        if held is None:  # An earlier lesson's stays only while next to nothing has been learned in this one.
+            worse, stays = False, step - self._began < 2 * self._least_round() and self._lately_confirmed()
+        elif held.elo is not None and elo is not None:
+            worse = stays = not rivals_learn and held.elo - elo > _CLEAR_ELO_GAP
+        elif form is None:
+            worse, stays = False, self._lately_confirmed()
+        else:
+            worse, stays = self._worse(held, form), self._no_better(held, form)
+        self._fall, self.unsaved = last.describe() if worse else None, True
+        self._last = (
+            None if stays else _best(policy_checkpoint(self._trainee, self._seed, self._lessons), last)
+        )
+        if not stays or (held and form):
+            self._confirm(step if stays else 0)
 
-    def conclusion(self, folder: RunFolder) -> str:
-        """What the end of a run says."""
+    def conclude(self) -> None:
+        """Log what the end of a run says."""
         name, needed = self._trainee.name, self._trainee.settings.judged_episodes
-        if self.best is None:
-            return f"{name} has no best model yet: judging one takes {needed} episodes or more. Use its last."
-        checkpoint, verdict = self.best
-        model = folder.best.model(name)
-        path = model if model.exists() else folder.best.newest_checkpoint(name)
+        if self.chosen is None:
+            logger.info(
+                "%s has no best model yet: judging one takes %d episodes or more. Use its last.", name, needed
+            )
+            return
+        (checkpoint, verdict), best = self.chosen, self._folder.best
+        path = current(best.model(name) if best.model(name).exists() else best.newest_checkpoint(name))
         line = f"The best model of {name} is {path}, from step {checkpoint.step}: {verdict.describe()}."
-        stale = " That was in an earlier lesson or game: too few episodes have ended since to judge another."
-        return line if self.verdict else line + stale
+        if self._last:
+            line += " It is also the last, and those figures are from the episodes that led up to it."
+        elif not self.verdict:
+            line += (
+                " That was in an earlier lesson or game: too few episodes have ended since to judge another."
+            )
+        if self._last and self.best and (held := self.verdict) and not verdict.score >= held.score:
+            aside = current(judged_checkpoint(self._folder, name))
+            line += (
+                f" They cannot tell it from {aside}, of step {self.best.checkpoint.step}: {held.describe()}."
+            )
+        logger.info("%s", line)
+        if self._fall:
+            logger.warning(
+                "The last model of %s is clearly worse than its best: %s. Use the best.", name, self._fall
+            )
+
+    def _form(self) -> Form | None:
+        return self._latest.form(self._trainee.step, self._agents)
+
+    def _worse(self, held: Verdict, form: Form) -> bool:
+        return not form.outlasted and form.clearly_below(held.reward, held.episodes)
+
+    def _no_better(self, held: Verdict, form: Form | None) -> bool:
+        """Episodes that are merely not better say so only if little has been learned since they began."""
+        if form is None or form.outlasted:
+            return False
+        reward, fresh = form.rewards.mean(), form.lag <= _LITTLE_LEARNING * self._trainee.step
+        return self._worse(held, form) or (
+            fresh and (reward < held.reward or math.isclose(reward, held.reward))
+        )
+
+    def _lately_confirmed(self) -> bool:
+        step = self._trainee.step
+        return self.best is not None and 0 <= step - self.best.verdict.confirmed_at <= _LITTLE_LEARNING * step
+
+    def _confirm(self, step: int) -> None:
+        if self.best is not None:
+            self.best = _best(self.best.checkpoint, replace(self.best.verdict, confirmed_at=step))
 
     def _agents_in_play(self, episodes: Episodes) -> int:
         """About how many. A3C's workers keep their rosters to themselves."""
@@ -142,10 +225,11 @@ class Judge:
 
     def _round_is_over(self) -> bool:
         """With fewer episodes than agents, all of a round's might have been played mostly before it began."""
-        settings = self._trainee.settings
-        steps = min(settings.hyperparameters.buffer_size, _MOST_STEPS_AWAITED)
-        enough = self._round.episodes >= max(settings.judged_episodes / 2, self._agents)
-        return enough and self._trainee.step - self._round.began >= steps
+        enough = self._round.episodes >= max(self._trainee.settings.judged_episodes / 2, self._agents)
+        return enough and self._trainee.step - self._round.began >= self._least_round()
+
+    def _least_round(self) -> int:
+        return min(self._trainee.settings.hyperparameters.buffer_size, _MOST_STEPS_AWAITED)
 
     def _judge(self, checkpoint: Checkpoint, rounds: list[_Round], elo: float | None) -> None:
         episodes, held = sum(each.episodes for each in rounds), self.verdict
@@ -155,7 +239,11 @@ class Judge:
             return
         if held is not None and verdict.score == held.score:  # The later has had more practice.
             verdict = replace(verdict, improved_at=held.improved_at)
-        self.best, self.unsaved = Best(replace(checkpoint, verdict=asdict(verdict)), verdict), True
+        self.best, self._last, self.unsaved = _best(checkpoint, verdict), None, True
+
+
+def _best(checkpoint: Checkpoint, verdict: Verdict) -> Best:
+    return Best(replace(checkpoint, verdict=asdict(verdict)), verdict)
 
 
 def policy_checkpoint(trainee: Trainee, seed: int, lessons: Lessons) -> Checkpoint:
@@ -165,9 +253,16 @@ def policy_checkpoint(trainee: Trainee, seed: int, lessons: Lessons) -> Checkpoi
     return Checkpoint(name, policy.spec, settings, step, seed, weights, {}, dict(lessons.numbers), {})
 
 
-def saved_best(folder: RunFolder, name: str) -> Best | None:
-    """The best that an earlier start of the run found. The run can go on without it."""
-    path = folder.best.newest_checkpoint(name)
+def saved_best(folder: RunFolder, name: str) -> tuple[Best | None, Best | None]:
+    """The best that an earlier start of the run judged, and the last weights if they took its place."""
+    shown = _read_best(folder.best.newest_checkpoint(name), name)
+    if shown is not None and not shown.verdict.last:
+        return shown, None
+    return _read_best(judged_checkpoint(folder, name), name), shown
+
+
+def _read_best(path: Path, name: str) -> Best | None:
+    """The run can go on without it."""
     try:
         checkpoint = read_checkpoint(path) if path.exists() else None
     except CheckpointError as error:

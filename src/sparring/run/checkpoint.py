@@ -15,6 +15,7 @@ import torch
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import CheckpointError
 from sparring.nets.policy import Policy
+from sparring.run.files import explain, newest
 from sparring.run.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
 from sparring.run.mlagents.convert import checkpoint_fields, is_theirs
 from sparring.spec import BehaviorSpec
@@ -96,9 +97,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     If a behavior's newest is damaged, the latest sound one beside it stands in.
     """
     try:
-        return _read(path)
+        return _read(newest(path))
     except DamagedCheckpoint:
-        others = set(path.parent.glob("*-*.pt")) if path.name == NEWEST_CHECKPOINT else ()
+        others = {path, *path.parent.glob("*-*.pt")} if path.name == NEWEST_CHECKPOINT else ()
         sound = []
         for other in others:
             with suppress(CheckpointError):
@@ -106,7 +107,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if not sound:
             raise
     stand_in = max(sound)[1]
-    _warn_of_damage(path.absolute(), stand_in.name)
+    _warn_of_damage(newest(path).absolute(), stand_in.name)
     return _read(stand_in)
 
 
@@ -123,8 +124,10 @@ def _read(path: Path) -> Checkpoint:
             f"{path} is not a checkpoint. Name the run's folder, or a {NEWEST_CHECKPOINT} in it."
         )
     try:
-        _check_sums(path)
+        check_sums(path)
         saved = torch.load(path, map_location="cpu", weights_only=True)
+    except PermissionError as error:  # It is not damaged, and no older one may stand in.
+        raise CheckpointError(f"Cannot read {path}: {explain(error)}") from error
     except Exception as error:  # A damaged archive or pickle can fail in any way.
         raise DamagedCheckpoint(path) from error
     if is_theirs(saved):
@@ -155,12 +158,12 @@ def find_checkpoints(path: Path) -> list[Path]:
     return found
 
 
-def _check_sums(path: Path) -> None:
+def check_sums(path: Path) -> None:
     """PyTorch writes checksums, but would load changed bytes without a word. Its oldest files are no archives."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             if (entry := archive.testzip()) is not None:
-                raise zipfile.BadZipFile(entry)
+                raise zipfile.BadZipFile(f"{entry} fails its checksum")
 
 
 def _on_cpu(value: Any) -> Any:

@@ -2,16 +2,20 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+
+from filelock import FileLock
 
 from sparring.config.settings import RunSettings
 from sparring.envs.protocol import Env
 from sparring.errors import CheckpointError, GameError
 from sparring.experience.roster import Episodes
 from sparring.run.archive import Archive
-from sparring.run.best import Judge, policy_checkpoint, saved_best
+from sparring.run.as_run import as_run
+from sparring.run.best import Judge, policy_checkpoint
 from sparring.run.curriculum import Lessons, Standing
 from sparring.run.enrol import enrol
+from sparring.run.files import explain
 from sparring.run.folder import RunFolder
 from sparring.run.health.monitor import Monitor
 from sparring.run.moment import Moment, Turn
@@ -22,13 +26,14 @@ from sparring.run.reporting.timers import Timers
 from sparring.run.restore import saved_progress
 from sparring.run.start import Run
 from sparring.run.stopping import reason_to_stop
-from sparring.run.trainee import Trainee
+from sparring.run.trainee import SECONDS_BETWEEN_SAVES, Trainee
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_NOTES = 0.25
+_SECONDS_BETWEEN_LOOKS = 1.0  # at whether the run's folder is still there
 _PATIENCE = 10_000  # exchanges for which a resumed run waits for a behavior that has training left
 
 GoOn = Callable[[Summary], bool]  # Sees each summary, and answers whether the run should go on.
@@ -44,8 +49,14 @@ class Supervisor:
         self._archive = Archive(run.folder)
         saved = saved_progress(run.folder.newest_checkpoints())
         self._saved_lessons, self._saved_moments, self.league = saved.lessons, saved.moments, saved.league
+        self._writes = not run.settings.checkpoint_settings.inference
+        if self._writes:
+            self._archive.adopt(saved.steps)
+        self._next_look = 0.0
+        self._locks = ExitStack()
+        self._configured = False
         simulated = (run.settings.env_settings.env_path or "").startswith("builtin:")
-        self.saves_game = simulated and not run.settings.checkpoint_settings.inference
+        self.saves_game = simulated and self._writes
         self._turn: Turn | None = None
         self.lessons = Lessons(run.settings.environment_parameters, run.seed, self._saved_lessons)
         self._awaited = _unfinished(saved.steps, run.settings)  # until they appear
@@ -93,17 +104,18 @@ class Supervisor:
         self._turn = None
 
     def enrol(self, name: str, spec: BehaviorSpec, *, alone: bool) -> Trainee:
-        replays = [each.learner.replay for each in self.trainees.values() if each.training]
-        reserved = sum(replay.bytes_when_full() for replay in replays if replay is not None)
-        trainee = enrol(name, spec, self.run, self.league, alone=alone, reserved=reserved)
+        trainee = enrol(name, spec, self.run, self.league, alone=alone, others=self.trainees.values())
+        if self._writes:
+            self._archive.admit(name, trainee.settings.max_steps)
         self._awaited.discard(name)
         if trainee.training:
-            best = saved_best(self.run.folder, name)
-            self._judges[name] = Judge(trainee, self.lessons, self.run.seed, best)
+            self._judges[name] = Judge(trainee, self.lessons, self.run.seed, self.run.folder)
             self._stop_if_due(trainee)  # It may have stopped before it was resumed.
             trainee.stop_if_finished()
-        if trainee.training and not any(other.training for other in self.trainees.values()):
-            self._archive.save_configuration(self.run.settings)
+        self._configured |= trainee.training  # A start that learns nothing leaves the record as it is.
+        if self._configured:
+            in_force = {key: each.settings for key, each in (self.trainees | {name: trainee}).items()}
+            self._archive.save_configuration(as_run(self.run, in_force))
         self.reporter.add_behavior(name, self._reports.behavior(name), trainee.settings, step=trainee.step)
         self.trainees[name] = trainee
         self._monitor.admit(trainee)
@@ -151,6 +163,8 @@ class Supervisor:
         self._monitor.follow(trainee)
         if summary is not None and self._go_on is not None and not self._go_on(summary):
             self._called_off = True
+        if self._configured and self.timers.elapsed >= self._next_look:
+            self._look_for_folder()
         # `finish` would come too late to save a built-in game's episodes.
         milestone = trainee.reach_milestone() or (self._called_off and self._turn is not None)
         if milestone or trainee.overdue:
@@ -172,6 +186,8 @@ class Supervisor:
 
     def finish(self) -> None:
         with ExitStack() as saves:  # One behavior's failure must not keep the others from being saved.
+            saves.callback(self._locks.close)
+            saves.callback(self._mend)
             for trainee in reversed(self.trainees.values()):
                 saves.callback(self._save_best, trainee)  # Also if the last weights are not fit to be saved.
                 saves.callback(self._save, trainee)
@@ -179,12 +195,37 @@ class Supervisor:
                 saves.callback(trainee.settle, self.reporter)
         self.timers.lap("saving")
         self._monitor.conclude()
+        self._monitor.log.finish()
         for name in sorted(self._awaited) if self.trainees else ():
             logger.warning("%s has training left, but did not appear in the game.", name)
         for name, opponents in self.league.behaviors.items():
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
         for judge in self._judges.values():
-            logger.info("%s", judge.conclusion(self.run.folder))
+            judge.conclude()
+
+    def _look_for_folder(self) -> None:
+        """Until the next save, a kill would otherwise lose everything, and another trainer could move in."""
+        self._next_look = self.timers.elapsed + _SECONDS_BETWEEN_LOOKS
+        if not self.run.folder.configuration.exists():
+            try:
+                self._mend()
+            except CheckpointError as error:
+                logger.warning("%s", error)
+                self._next_look += SECONDS_BETWEEN_SAVES
+
+    def _mend(self) -> None:
+        """Bring back what has been deleted."""
+        if not self._configured:
+            return
+        if not (lock := self.run.folder.path.with_name(f".{self.run.folder.path.name}.lock")).exists():
+            try:
+                lock.parent.mkdir(parents=True, exist_ok=True)
+                self._locks.enter_context(FileLock(lock, timeout=0))
+            except OSError as error:
+                logger.warning("Cannot lock %s again: %s", self.run.folder.path, explain(error))
+        self.reporter.flush()
+        self._monitor.log.flush()
+        self._archive.mend()
 
     def _advance_lessons(self) -> tuple[bool, bool]:
         if not self.lessons.remain or self.run.settings.checkpoint_settings.inference:
@@ -216,27 +257,35 @@ class Supervisor:
         lessons = self._saved_lessons | self.lessons.numbers
         moment = {} if self._turn is None else self._moment(self._turn).state_dict()
         checkpoint = trainee.checkpoint(self.run.seed, lessons, self.league, moment)
-        if not milestone:
-            self._archive.renew(checkpoint)
-            self._save_best(trainee)
-            return
-        opponents = self.league.behaviors.get(trainee.name)
-        notes = {} if opponents is None else opponents.pool.standing()
-        reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
-        # A frozen behavior has not loaded its own.
-        replay = None if trainee.settings.frozen else learner.replay
-        self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=replay)
-        if trainee.settings.frozen:  # So that the best models' folder holds every player too.
-            self._archive.save_best(policy_checkpoint(trainee, self.run.seed, self.lessons))
-        self._save_best(trainee)
+        if (judge := self._judges.get(trainee.name)) is not None:
+            judge.weigh_last(self.league.rating(trainee.name), rivals_learn=self._rivals_learn(trainee))
+        with suppress(CheckpointError):  # The save itself will meet the same fault, and report it.
+            self._mend()
+        with ExitStack() as saves:  # The best is written, whether or not the checkpoint can be.
+            saves.callback(self._save_best, trainee)
+            if not milestone:
+                self._archive.renew(checkpoint)
+                return
+            if trainee.settings.frozen:  # So that the best models' folder holds every player too.
+                saves.callback(
+                    self._archive.save_best, policy_checkpoint(trainee, self.run.seed, self.lessons)
+                )
+            opponents = self.league.behaviors.get(trainee.name)
+            notes = {} if opponents is None else opponents.pool.standing()
+            reward, learner = self.reporter.recent_reward(trainee.name), trainee.learner
+            # A frozen behavior has not loaded its own.
+            replay = None if trainee.settings.frozen else learner.replay
+            self._archive.save(checkpoint, learner.policy, notes, reward=reward, replay=replay)
         trainee.unsaved = False
+
+    def _rivals_learn(self, trainee: Trainee) -> bool:
+        rivals = self.league.behaviors.keys() & self.trainees.keys() - {trainee.name}
+        return any(not self.trainees[name].settings.frozen for name in rivals)
 
     def _save_best(self, trainee: Trainee) -> None:
         judge = self._judges.get(trainee.name)
-        if judge is not None and trainee.step > trainee.settings.max_steps:
-            judge.judge_last(self.league.rating(trainee.name))
-        if judge is not None and judge.best is not None and judge.unsaved:
-            self._archive.save_best(judge.best.checkpoint)
+        if judge is not None and judge.chosen is not None and judge.unsaved:
+            self._archive.save_best(judge.chosen.checkpoint, judge.set_aside)
             judge.unsaved = False
 
     def _moment(self, turn: Turn) -> Moment:

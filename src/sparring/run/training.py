@@ -1,20 +1,23 @@
 """A run from start to end: what is opened around the loop, and how it stops."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from sparring import ram
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory, open_env
 from sparring.errors import GameClosed
 from sparring.fast.threads import modest_threads
 from sparring.run.a3c.coordinator import Coordinator, worker_count
 from sparring.run.cluster.connect import connected
+from sparring.run.files import current
 from sparring.run.folder import RunFolder
 from sparring.run.followers import followers
+from sparring.run.footprint import check_processes
 from sparring.run.interrupts import Interrupts
 from sparring.run.loop import play
 from sparring.run.quarantine import Quarantined
@@ -46,7 +49,13 @@ def run_training(
     """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved."""
     timers = Timers()
     require_wandb(settings)
-    with connected(settings), followers(settings) as ranks, begin_run(settings) as run:
+    check_processes(settings, worker_count(settings))
+    with (
+        ram.explaining_shortage(),
+        connected(settings),
+        followers(settings) as ranks,
+        begin_run(settings) as run,
+    ):
         return _train(replace(run, ranks=ranks), timers, live, factory, go_on)
 
 
@@ -76,15 +85,19 @@ def _train(
             driver = partial(play, Quarantined(env), supervisor)
         with modest_threads():
             interrupted = _play_and_save(driver, supervisor, interrupts)
-    trainees, best = supervisor.trainees, run.folder.best
+    trainees = supervisor.trainees
     return TrainingResult(
         run.folder.path,
         steps={name: trainee.step for name, trainee in trainees.items()},
         rewards={name: reporter.recent_reward(name) for name in trainees},
-        models={name: run.folder.model(name) for name in trainees if run.folder.model(name).exists()},
+        models=_models(run.folder, trainees),
         interrupted=interrupted or interrupts.pending,  # A sweep must hear of Ctrl-C during the last save.
-        best_models={name: best.model(name) for name in trainees if best.model(name).exists()},
+        best_models=_models(run.folder.best, trainees),
     )
+
+
+def _models(folder: RunFolder, names: Iterable[str]) -> dict[str, Path]:
+    return {name: path for name in names if (path := current(folder.model(name))).exists()}
 
 
 def _play_and_save(

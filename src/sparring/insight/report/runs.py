@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from sparring.config.yaml_file import read_yaml
-from sparring.errors import ConfigError
+from sparring.errors import CheckpointError, ConfigError
 from sparring.insight.report.history import EVENT_FILES, METRICS_FILE, Curve, read_histories
 from sparring.insight.report.timing import Timing, read_timing
+from sparring.run.files import current
 from sparring.run.folder import RunFolder
 from sparring.run.health.findings import Finding, read_findings
 
@@ -19,6 +20,7 @@ MAX_RUNS = 100
 SPARRING = "Sparring"
 
 Key = tuple[str, ...]  # the path to a setting
+_SEED = "env_settings", "seed"
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _read_run(folder: Path, name: str) -> Run:
         problems.append("It has written no summary, so it has no curves.")
     settings, timing = _read_settings(folder, list(behaviors), problems), None
     try:
-        timing = read_timing(RunFolder(folder).logs / "timers.json")
+        timing = read_timing(current(RunFolder(folder).logs / "timers.json"))
     except FileNotFoundError:
         pass  # It is written at the end.
     except (OSError, ValueError):
@@ -106,13 +108,34 @@ def _trainer(folder: Path) -> str:
 def _read_settings(folder: Path, behaviors: list[str], problems: list[str]) -> dict[Key, str]:
     """Not through `load_settings`, which would refuse other versions' keys and fill in today's defaults."""
     try:
-        values = read_yaml(RunFolder(folder).configuration).values
+        values = read_yaml(current(RunFolder(folder).configuration)).values
     except ConfigError:
         problems.append("configuration.yaml is missing or cannot be read, so its settings are unknown.")
         return {}
     defaults, listed = values.pop("default_settings", None), values.pop("behaviors", None)
     resolved = dict.fromkeys(behaviors, defaults) | (listed if isinstance(listed, dict) else {})
-    return dict(_flatten({"behaviors": resolved, **values}, ()))
+    settings = dict(_flatten({"behaviors": resolved, **values}, ()))
+    unresolved = values.get("preset") == "tuned" or settings.get(_SEED) == "-1"
+    return (
+        settings | _from_checkpoints(folder, settings)
+        if unresolved and _trainer(folder) == SPARRING
+        else settings
+    )
+
+
+def _from_checkpoints(folder: Path, written: dict[Key, str]) -> dict[Key, str]:
+    """Version 0.1.0 wrote configuration.yaml before it drew the seed and applied the preset."""
+    from sparring.run.checkpoint import read_checkpoint  # Only here is PyTorch needed.
+
+    found = {}
+    for path in RunFolder(folder).newest_checkpoints():
+        with suppress(CheckpointError):
+            checkpoint = read_checkpoint(path)
+            own = checkpoint.settings.hyperparameters.model_dump(mode="json")
+            found |= dict(_flatten(own, ("behaviors", checkpoint.behavior, "hyperparameters")))
+            found[_SEED] = str(checkpoint.seed)
+    # The file leaves out Sparring's own switches while they are off.
+    return {key: value for key, value in found.items() if key in written or value == "True"}
 
 
 def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, str]]:

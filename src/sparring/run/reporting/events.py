@@ -9,7 +9,7 @@ import numpy as np
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from sparring.run.reporting.logfiles import WriteGuard, append_whole
+from sparring.run.reporting.logfiles import LogFile, WriteGuard
 from sparring.run.reporting.summary import Summary
 from sparring.run.reporting.tally import BUCKET_LIMITS, Histogram
 
@@ -20,10 +20,8 @@ class EventFile:
     def __init__(self, folder: Path, guard: WriteGuard, *, step: int, settings_text: str) -> None:
         now = time.time()
         # TensorBoard reads a folder's files in the order of their names.
-        self._path = folder / f"events.out.tfevents.{now:.6f}.sparring"
-        self._guard = guard
-        self._unwritten_header = _records(_header(now, step, settings_text))
-        self._append(b"")
+        self.log = LogFile(folder / f"events.out.tfevents.{now:.6f}.sparring", guard)
+        self.log.append(_records(_header(now, step, settings_text)))
 
     def write(self, summary: Summary) -> None:
         event = event_pb2.Event(wall_time=summary.wall_time, step=summary.step)
@@ -31,12 +29,7 @@ class EventFile:
             event.summary.value.add(tag=tag, simple_value=figure.value)
             if figure.histogram is not None and figure.histogram.moments.count:
                 event.summary.value.add(tag=f"{tag}_hist", histo=_histogram_proto(figure.histogram))
-        self._append(_records([event]))
-
-    def _append(self, records: bytes) -> None:
-        with self._guard.writing(self._path):
-            append_whole(self._path, self._unwritten_header + records)
-            self._unwritten_header = b""
+        self.log.append(_records([event]))
 
 
 def _header(now: float, step: int, settings_text: str) -> list[event_pb2.Event]:

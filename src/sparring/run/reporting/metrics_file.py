@@ -10,6 +10,10 @@ FORMAT_VERSION = 1
 
 
 def append_summary(path: Path, summary: Summary) -> None:
+    append_line(path, summary_json(summary))
+
+
+def summary_json(summary: Summary) -> str:
     reward = summary.figures.get(REWARD)
     row = {
         "version": FORMAT_VERSION,
@@ -21,4 +25,4 @@ def append_summary(path: Path, summary: Summary) -> None:
         "episodes": reward.moments.count if reward else 0,
         "tags": {tag: finite_or_none(figure.value) for tag, figure in summary.figures.items()},
     }
-    append_line(path, json.dumps(row, allow_nan=False))
+    return json.dumps(row, allow_nan=False)

@@ -11,8 +11,8 @@ import yaml
 from sparring.config.behavior import BehaviorSettings
 from sparring.run.reporting.console import summary_line
 from sparring.run.reporting.events import EventFile
-from sparring.run.reporting.logfiles import WriteGuard
-from sparring.run.reporting.metrics_file import append_summary
+from sparring.run.reporting.logfiles import LogFile, WriteGuard
+from sparring.run.reporting.metrics_file import summary_json
 from sparring.run.reporting.plugins import WriterFeed
 from sparring.run.reporting.summary import BehaviorRecord, Summary
 from sparring.run.reporting.timers import Timers
@@ -40,6 +40,7 @@ class Reporter:
         self._timers = timers
         self._live = live
         self._guard = WriteGuard()
+        self._metrics = LogFile(folder / "metrics.jsonl", self._guard)
         self._timers_file = TimersFile(timers)
         self._records: dict[str, BehaviorRecord] = {}
         self._event_files: dict[str, EventFile] = {}
@@ -62,6 +63,8 @@ class Reporter:
             if self._records:
                 self._view.draw(self._records.values(), self.notes)
             self._view.close()
+        for log in self._logs():
+            log.finish()
         path = self._folder / "run_logs" / "timers.json"
         with self._guard.writing(path):
             self._timers_file.write(path)
@@ -114,11 +117,17 @@ class Reporter:
         """The mean return of the last 100 episodes, or None before the first."""
         return self._records[name].recent_reward
 
+    def flush(self) -> None:
+        """Write what could not be written before, or has been deleted since."""
+        for log in self._logs():
+            log.flush()
+
+    def _logs(self) -> list[LogFile]:
+        return [self._metrics, *(each.log for each in self._event_files.values())]
+
     def _write(self, summary: Summary) -> None:
         self._event_files[summary.behavior].write(summary)
-        path = self._folder / "metrics.jsonl"
-        with self._guard.writing(path):
-            append_summary(path, summary)
+        self._metrics.append(f"{summary_json(summary)}\n".encode())
         self._timers_file.add(summary)
         logger.info("%s", summary_line(summary, self._timers.elapsed))
         if feed := self._feeds.get(summary.behavior):

@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from sparring.run.files import write_atomically
+from sparring.run.files import current, saving
 from sparring.run.reporting.logfiles import WRITER_VERSION, WriteGuard, finite_or_none
 
 logger = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ class TrainingStatus:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._guard = WriteGuard()
-        self._sections = _load(path)
+        self._sections = _load(current(path))
         self._section("metadata").update(
             stats_format_version="0.3.0", mlagents_version=WRITER_VERSION, torch_version=version("torch")
         )
@@ -63,8 +63,8 @@ class TrainingStatus:
 
     def _set(self, behavior: str, key: str, value: object) -> None:
         self._section(behavior)[key] = value
-        with self._guard.writing(self._path):
-            write_atomically(self._path, json.dumps(self._sections, indent=4).encode())
+        with self._guard.writing(self._path), saving(self._path) as file:
+            file.write(json.dumps(self._sections, indent=4).encode())
 
 
 def _load(path: Path) -> dict[str, JsonObject]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from sparring.envs.unity.replies import PROTOCOL_VERSION
-from sparring.run.files import write_atomically
+from sparring.run.files import saving
 from sparring.run.reporting.logfiles import WRITER_VERSION, finite_or_none
 from sparring.run.reporting.summary import Summary
 from sparring.run.reporting.timers import Timers
@@ -65,7 +65,8 @@ class TimersFile:
                 for stage, spent in seconds.items()
             },
         }
-        write_atomically(path, json.dumps(root, indent=4, allow_nan=False).encode())
+        with saving(path) as file:
+            file.write(json.dumps(root, indent=4, allow_nan=False).encode())
 
     def _read(self, name: str, value: float) -> None:
         if name in self._gauges:
