@@ -109,6 +109,22 @@ def test_a_game_of_one_team_is_refused():
         play("builtin:Basic", always(1), always(2), 2)
 
 
+@pytest.mark.parametrize(
+    ("game", "has_sides"),
+    [("builtin:Sumo", True), ("pettingzoo:pettingzoo.classic.rps_v2", True), ("builtin:Drawbridge", False)],
+)
+def test_models_that_are_compared_in_a_game_with_sides_are_said_to_have_played_themselves(
+    tmp_path, capsys, game, has_sides
+):
+    run = sparring.train(game, quick_settings(1, copies=1), results_dir=tmp_path, seed=0, verbose=False)
+
+    assert main(["eval", str(run.folder), str(run.folder), "--env", game, "--seed=1", "--episodes=8"]) == 0
+
+    printed = capsys.readouterr().out
+    assert ("played itself" in printed and "--against" in printed) == has_sides
+    assert ("no clear difference" in printed) != has_sides
+
+
 def test_the_command_plays_a_run_against_its_own_export(tmp_path, capsys):
     run = sparring.train(
         "builtin:Sumo", quick_settings(1, copies=1), results_dir=tmp_path, seed=0, verbose=False

@@ -75,10 +75,10 @@ def _judge(arguments: argparse.Namespace, settings: "RunSettings") -> "Verdict":
         return verdicts.of_speeds(
             score_at_both_speeds(models[0], settings, episodes, deterministic=arguments.greedy)
         )
-    scores = compare_models(models, settings, episodes, **how)
+    comparison = compare_models(models, settings, episodes, **how)
     if len(models) == 1:
-        return verdicts.of_scores(scores[0])
-    return verdicts.of_comparison(list(map(str, models)), scores)
+        return verdicts.of_scores(comparison.scores[0], comparison.played_itself)
+    return verdicts.of_comparison(list(map(str, models)), comparison)
 
 
 def _minimum(text: str) -> tuple[str, float]:

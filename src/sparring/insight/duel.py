@@ -7,6 +7,7 @@ import numpy as np
 
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory
+from sparring.envs.engines import engine_of
 from sparring.errors import ConfigError
 from sparring.insight.evaluate import game_for
 from sparring.insight.intervals import Estimate, bounded_interval
@@ -102,8 +103,8 @@ def duel(
     first = play_round(ours, theirs)
     if len(teams) < 2:
         raise ConfigError(
-            "--against needs a game with two teams, and all agents of this one are on the same. In Unity, give "
-            "the sides different Team Ids; in PettingZoo, set env_settings.agents in a --config. "
+            "--against needs a game with two teams, and all agents of this one are on the same. "
+            f"{engine_of(settings.env_settings.env_path).teams} "
             "To compare models that play alone, name them all and leave out --against."
         )
     second, home = play_round(theirs, ours), teams[0]

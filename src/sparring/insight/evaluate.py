@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
@@ -23,6 +24,11 @@ logger = logging.getLogger(__name__)
 Scores = dict[str, Score]  # by behavior
 
 
+class Comparison(NamedTuple):
+    scores: list[Scores]  # of each model
+    played_itself: bool  # The game has sides, and each model played them all.
+
+
 def evaluate_models(
     path: Path,
     settings: RunSettings,
@@ -33,7 +39,7 @@ def evaluate_models(
     import_encoders: bool = False,
 ) -> Scores:
     """Play the models at `path`, or one of the `BASELINES`, in the game that `settings` or `factory` give."""
-    (scores,) = compare_models(
+    comparison = compare_models(
         [path],
         settings,
         episodes,
@@ -41,7 +47,7 @@ def evaluate_models(
         factory=factory,
         import_encoders=import_encoders,
     )
-    return scores
+    return comparison.scores[0]
 
 
 def compare_models(
@@ -52,18 +58,18 @@ def compare_models(
     deterministic: bool,
     factory: Factory | None = None,
     import_encoders: bool = False,
-) -> list[Scores]:
+) -> Comparison:
     """Score each path in a fresh game, all with one seed and in the same lessons."""
     seed, game = settings.env_settings.real_seed(), settings.env_settings.env_path or ""
     how = {"deterministic": deterministic, "import_encoders": import_encoders}
     loaded = [load_players(path, game, seed, **how) for path in paths]  # first, so that a typo costs no time
-    everyone, scores = [model for models in loaded for model in models], []
+    everyone, scores, played_itself = [model for models in loaded for model in models], [], False
     for path, models in zip(paths, loaded, strict=True):
         with game_for(everyone, settings, seed, factory) as env:
-            scores.append(
-                play(env, models or baseline_models(str(path), game, env.behaviors, seed), episodes)
-            )
-    return scores
+            trials = Trials(env, episodes, models or baseline_models(str(path), game, env.behaviors, seed))
+            scores.append(_scores(trials, models))
+            played_itself |= trials.has_sides
+    return Comparison(scores, played_itself)
 
 
 def load_players(
@@ -102,7 +108,11 @@ def game_for(models: list[Model], settings: RunSettings, seed: int, factory: Fac
 
 def play(env: Env, models: list[Model], episodes: int) -> Scores:
     """Score each behavior on the first `episodes` episodes that begin."""
-    scores = {seat.behavior: trial.score() for seat, trial in Trials(env, episodes, models).play().items()}
+    return _scores(Trials(env, episodes, models), models)
+
+
+def _scores(trials: Trials, models: list[Model]) -> Scores:
+    scores = {seat.behavior: trial.score() for seat, trial in trials.play().items()}
     if len(models) > 1 and (absent := [each.behavior for each in models if each.behavior not in scores]):
         logger.warning("These had not appeared when the others were done, and have no score: %s.", absent)
     return scores

@@ -81,6 +81,13 @@ class Trial:
         """Own and group reward of each episode counted so far."""
         return [reward + group_reward for reward, group_reward, _ in self._counted]
 
+    @property
+    def zero_sum(self) -> bool:
+        """Whether, in most matches that paid anything, what some of a group won the others lost."""
+        _, clusters = np.unique(self._matches, axis=0, return_inverse=True)
+        net, paid = (np.bincount(clusters.ravel(), each) for each in (self.totals, np.abs(self.totals)))
+        return 2 * np.count_nonzero(np.abs(net) < 1e-4 * paid) > np.count_nonzero(paid)
+
     def act(self, steps: Steps, exchange: int) -> Actions | None:
         if not is_finite(steps):  # Leaving such episodes out would skew the score.
             raise GameError(next(iter(find_faults(self._name, self._spec, steps).values())))
@@ -91,7 +98,7 @@ class Trial:
         if not self.complete and self._collector.roster.oldest_age() > MAX_EPISODE_STEPS:
             raise GameError(
                 f"An episode of {self._name!r} has not ended after {MAX_EPISODE_STEPS:,} decisions, so it has no "
-                "score. Give the agent a Max Step or a time limit; if it is stuck, leave out --deterministic."
+                "score. Give the game a time limit; if the agent is stuck, leave out --deterministic."
             )
         return actions
 
@@ -140,7 +147,13 @@ class Trials:
         """`models` are those of all teams, or a function that gives a team's."""
         self._env, self._episodes, self._models = env, episodes, models
         self._exchange = 0
+        self._teams: set[int] = set()
         self.by_seat: dict[Seat, Trial] = {}
+
+    @property
+    def has_sides(self) -> bool:
+        """After `play`: whether the agents are on several teams, or are groupmates in name only."""
+        return len(self._teams) > 1 or any(trial.zero_sum for trial in self.by_seat.values())
 
     def play(self) -> dict[Seat, Trial]:
         """Start the game, and play until every seat has had its episodes."""
@@ -151,9 +164,7 @@ class Trials:
 
     def answer(self, report: Report) -> dict[str, Actions]:
         if report.restarted:
-            raise GameError(
-                "A player crashed or the Editor was stopped, and the lost episodes would skew the score."
-            )
+            raise GameError("The game crashed or was stopped, and the lost episodes would skew the score.")
         self._exchange += 1
         answers = {name: self._act(name, steps) for name, steps in report.steps.items()}
         for trial in self.by_seat.values():
@@ -162,6 +173,7 @@ class Trials:
 
     def _act(self, name: str, steps: Steps) -> Actions | None:
         if not callable(self._models):
+            self._teams.update(steps.team.tolist())
             return self._trial(Seat(name, None), self._models).act(steps, self._exchange)
         answers = {}
         for team in np.unique(steps.team).tolist():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sparring.errors import ConfigError, RewardTooLow
 from sparring.insight.duel import Duel, Tally
-from sparring.insight.evaluate import Scores, differences
+from sparring.insight.evaluate import Comparison, Scores, differences
 from sparring.insight.intervals import Estimate
 from sparring.insight.real_time import TwoSpeeds
 from sparring.insight.trials import Score
@@ -50,20 +50,31 @@ class Verdict:
             raise RewardTooLow("\n".join(failures))
 
 
-def of_scores(scores: Scores) -> Verdict:
+def of_scores(scores: Scores, played_itself: bool) -> Verdict:
     lines = [f"{name}: {_describe(score)}" for name, score in scores.items()]
+    if played_itself:
+        lines.append(
+            "The model played itself, on every side of the game. If the sides compete, this score does not show "
+            "its strength: give it an opponent with --against."
+        )
     return Verdict(lines, _plain(scores), _rewards(scores, ""))
 
 
-def of_comparison(names: list[str], scores: list[Scores]) -> Verdict:
+def of_comparison(names: list[str], comparison: Comparison) -> Verdict:
     """Every model but the first is measured against the first."""
     lines, entries, rewards = [], [], []
+    scores, played_itself = comparison
     for index, (name, own) in enumerate(zip(names, scores, strict=True)):
         leads = differences(own, scores[0]) if index else {}
-        lines += [name, *_indented(own, leads, names[0])]
+        lines += [name, *_indented(own, leads, names[0], judge=not played_itself)]
         entries.append({"model": name, "scores": _plain(own), "difference": _plain(leads)})
         rewards += _rewards(own, f" of {name}")
-    return Verdict(lines, {"models": entries}, rewards)
+    if played_itself:
+        lines.append(
+            "Each model played itself, on every side of the game. If the sides compete, these scores do not show "
+            "which is stronger: play one against the other with `sparring eval MODEL --against MODEL`."
+        )
+    return Verdict(lines, {"models": entries, "played_itself": played_itself}, rewards)
 
 
 def of_speeds(speeds: TwoSpeeds) -> Verdict:
@@ -112,12 +123,15 @@ def _rewards(scores: Scores, where: str) -> list[Reward]:
     return [Reward(name, where, score.total) for name, score in scores.items()]
 
 
-def _indented(scores: Scores, leads: Mapping[str, Estimate], reference: str) -> list[str]:
+def _indented(
+    scores: Scores, leads: Mapping[str, Estimate], reference: str, *, judge: bool = True
+) -> list[str]:
     lines = []
     for name, score in scores.items():
         lines.append(f"  {name}: {_describe(score)}")
         if lead := leads.get(name):
-            lines.append(f"    Compared with {reference}, {_with_interval(lead, '+')}: {_judgement(lead, 0)}")
+            judgement = _judgement(lead, 0) if judge else "each against itself"
+            lines.append(f"    Compared with {reference}, {_with_interval(lead, '+')}: {judgement}")
     return lines
 
 
