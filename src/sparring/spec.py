@@ -73,7 +73,10 @@ class Leaf:
         )
 
     def describe(self) -> str:
-        low, high = (f"{each[0]:g}" if len(set(each)) == 1 else list(each) for each in (self.low, self.high))
+        low, high = (
+            f"{each[0]:g}" if len(set(each)) == 1 else f"[{', '.join(f'{bound:g}' for bound in each)}]"
+            for each in (self.low, self.high)
+        )
         return f"{self.name!r} {list(self.shape)} {'choices' if self.discrete else self.dtype} from {low} to {high}"
 
     @classmethod

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from sparring.spec import Leaf
+
 _LABEL_WIDTH = 19
 
 
@@ -37,6 +39,8 @@ def _lines(description: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, value in description.items():
         if key == "sensors":
             yield from ((f"sensor {index}", _sensor(**sensor)) for index, sensor in enumerate(value))
+        elif key in ("actions", "one_hots"):
+            yield from ((key[:-1].replace("_", "-"), Leaf(**leaf).describe()) for leaf in value)
         elif value is not None:
             yield key.replace("_", " "), _text(value)
 

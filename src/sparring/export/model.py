@@ -15,6 +15,7 @@ from sparring.export import unity
 from sparring.export.check import check_behavior, check_format, head_values, trial_inputs
 from sparring.export.graph import BATCH, Graph, Value
 from sparring.export.lower import lower
+from sparring.export.metadata import write_metadata
 from sparring.export.trace import Recorder, Trace
 from sparring.nets.policy import Policy
 
@@ -33,6 +34,7 @@ def export_policy(policy: Policy) -> bytes:
             policy.cpu().eval()
             _check_weights(policy)
             model, heads = _build(policy)
+            write_metadata(model, policy.spec)
             saved = model.SerializeToString()
             check_format(saved, policy)
             check_behavior(saved, policy, heads)

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from sparring.errors import CheckpointError
 from sparring.export import unity
+from sparring.export.metadata import read_metadata
 from sparring.export.session import model_inputs, open_session
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import Actions, Array
@@ -25,7 +26,12 @@ class OnnxPolicy:
         model = _read(path)
         constants = _constants(model.graph)
         _check_version(path, constants)
-        self.spec, self.memory_size = _describe(path, model.graph, constants)
+        spec, self.memory_size = _describe(path, model.graph, constants)
+        named = read_metadata(path, model, spec)
+        self.spec, self.named = (
+            named or spec,
+            named is not None,
+        )  # Otherwise sensors are called as inputs are.
         self._outputs = {output.name for output in model.graph.output}
         _seed_random_nodes(model.graph, seed)
         try:

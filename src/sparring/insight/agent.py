@@ -1,13 +1,13 @@
 """A trained policy in the user's own loop."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
-from sparring.envs.python.actions import Controls
-from sparring.envs.python.observations import MASK_KEY, Observer
-from sparring.errors import CheckpointError
+from sparring.envs.python.codec import Codec
 from sparring.insight.models import Model
 from sparring.spec import BehaviorSpec
 
@@ -16,15 +16,9 @@ class Agent:
     """Plays one agent, in Gymnasium's terms. Made by `sparring.load`; each agent of a game needs its own."""
 
     def __init__(self, model: Model, observation_space: Space[Any], action_space: Space[Any]) -> None:
-        self._model = model
-        self._observer = Observer(model.behavior, observation_space)
-        self._controls = Controls(model.behavior, action_space)
-        game = BehaviorSpec(self._observer.sensors, self._controls.continuous, self._controls.branches)
-        if not _fits(model.spec, game):
-            raise CheckpointError(
-                f"The model {model.behavior!r} does not fit these spaces.\n  They give: {game.describe()}\n"
-                f"  The model takes: {model.spec.describe()}\nPass the spaces of the game that it was trained on."
-            )
+        codec = Codec(model.behavior, observation_space, action_space)
+        self._observer, self._controls = codec.observer, codec.controls
+        self._model = model.fitted(_shaped_like(model.spec, codec.spec), "these spaces")
         self.reset()
 
     def reset(self) -> None:
@@ -34,7 +28,7 @@ class Agent:
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """An action from the action space. A mask inside a Dict observation is found by itself."""
         if action_mask is None and self._observer.holds_mask:
-            action_mask = observation[MASK_KEY]
+            action_mask = self._observer.mask_in(observation)
         columns = zip(self._observer.from_rows([observation]), self._model.spec.sensors, strict=True)
         observations = [values.reshape(1, *sensor.shape) for values, sensor in columns]
         decisions = self._model.actor(observations, self._controls.masks([action_mask]), self._memory)
@@ -42,10 +36,12 @@ class Agent:
         return self._controls.to_rows(decisions.actions)[0]
 
 
-def _fits(model: BehaviorSpec, game: BehaviorSpec) -> bool:
+def _shaped_like(model: BehaviorSpec, game: BehaviorSpec) -> BehaviorSpec:
     """Spaces cannot say "entities" or "small image", so a flat sensor stands for any of its size."""
-    sensors = len(model.sensors) == len(game.sensors) and all(
-        offered.shape in (wanted.shape, (np.prod(wanted.shape),))
-        for wanted, offered in zip(model.sensors, game.sensors, strict=True)
-    )
-    return sensors and (model.continuous, model.branches) == (game.continuous, game.branches)
+    by_name = {sensor.name: sensor for sensor in model.sensors}
+    sensors = list(game.sensors)
+    for index, (offered, in_its_place) in enumerate(zip(game.sensors, model.sensors, strict=False)):
+        wanted = by_name.get(offered.name, in_its_place)
+        if offered.shape in (wanted.shape, (math.prod(wanted.shape),)):
+            sensors[index] = replace(offered, shape=wanted.shape, layers=wanted.layers)
+    return replace(game, sensors=tuple(sensors), spatial=model.spatial, arguments=model.arguments)

@@ -1,6 +1,7 @@
 """What a recording, a checkpoint or an ONNX model holds, as plain values."""
 
 import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,8 @@ def _common(kind: str, path: Path, behavior: str, spec: BehaviorSpec) -> Descrip
         ],
         "continuous": spec.continuous,
         "branches": spec.branches,
+        "actions": list(map(asdict, spec.actions)),
+        "one_hots": list(map(asdict, spec.one_hots)),
     }
 
 
@@ -85,6 +88,7 @@ def _checkpoints(path: Path) -> list[Description]:
 
 def _onnx(path: Path) -> Description:
     from sparring.export.runtime import OnnxPolicy
+    from sparring.run.files import newest
 
-    policy = OnnxPolicy(path)
+    policy = OnnxPolicy(newest(path))
     return _common("onnx", path, path.stem, policy.spec) | {"memory_size": policy.memory_size}

@@ -12,7 +12,10 @@ from sparring.experience.table import Decisions
 from sparring.export.runtime import OnnxPolicy
 from sparring.fast.choose import choose_actor
 from sparring.fast.protocols import Actor
+from sparring.insight.fitting import wired
+from sparring.run.carry.names import Misfit
 from sparring.run.checkpoint import find_checkpoints, read_checkpoint
+from sparring.run.files import newest
 from sparring.run.folder import NEWEST_CHECKPOINT, RunFolder
 from sparring.spec import BehaviorSpec
 from sparring.steps import Actions, Array
@@ -30,6 +33,20 @@ class Model:
     actor: Actor
     memory_size: int
     lessons: Mapping[str, int] = field(default_factory=dict)  # those that its training had reached
+    named: bool = True  # whether the names of its sensors are the game's
+
+    def fitted(self, game: BehaviorSpec, what: str) -> "Model":
+        """The model as it plays `game`, which messages call `what`."""
+        own = self.spec
+        if not self.named:
+            own = replace(own, sensors=tuple(replace(sensor, name="") for sensor in own.sensors))
+        try:
+            return replace(self, spec=game, actor=wired(self.actor, own, game))
+        except Misfit as misfit:
+            raise CheckpointError(
+                f"The model {self.behavior!r} does not fit {what}.\n  The game has: {game.describe()}\n"
+                f"  The model takes: {self.spec.describe()}\n{misfit}"
+            ) from misfit
 
 
 def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: bool = False) -> list[Model]:
@@ -37,8 +54,10 @@ def load_models(path: Path, *, deterministic: bool, seed: int, import_encoders: 
     if not path.exists():
         raise CheckpointError(f"{path} does not exist. Name a run's folder, a checkpoint or an .onnx file.")
     if path.suffix.lower() == ".onnx":
-        onnx = OnnxPolicy(path, seed=seed)
-        return [Model(path.stem, onnx.spec, _OnnxActor(onnx, deterministic), onnx.memory_size)]
+        onnx = OnnxPolicy(newest(path), seed=seed)
+        return [
+            Model(path.stem, onnx.spec, _OnnxActor(onnx, deterministic), onnx.memory_size, named=onnx.named)
+        ]
     models, rng = [], np.random.default_rng(seed)
     for checkpoint in map(read_checkpoint, find_checkpoints(path)):
         policy = checkpoint.build_policy(import_encoders=import_encoders)
@@ -56,8 +75,8 @@ def load_exported(path: Path, *, deterministic: bool, seed: int) -> list[Model]:
     models = []
     for file in find_checkpoints(path):
         checkpoint = read_checkpoint(file)
-        newest = RunFolder(file.absolute().parent.parent).model(checkpoint.behavior)
-        exported = newest if file.name == NEWEST_CHECKPOINT else file.with_suffix(".onnx")
+        latest = RunFolder(file.absolute().parent.parent).model(checkpoint.behavior)
+        exported = latest if file.name == NEWEST_CHECKPOINT else file.with_suffix(".onnx")
         if not exported.exists():
             raise CheckpointError(
                 f"{file} has no exported model at {exported}. Write it with `sparring export`."
@@ -87,14 +106,7 @@ def match_model(name: str, behaviors: Mapping[str, BehaviorSpec], models: list[M
             f"The game has the behaviors {list(behaviors)}, and {name!r} has no model among "
             f"{[model.behavior for model in models]}. Name the folder of a run that trained them all."
         )
-    model = (named or models)[0]
-    if not model.spec.fits(behaviors[name]):
-        raise CheckpointError(
-            f"The model {model.behavior!r} does not fit the behavior {name!r}.\n"
-            f"  The game has: {behaviors[name].describe()}\n  The model takes: {model.spec.describe()}\n"
-            "Use a model that was trained on this game."
-        )
-    return model
+    return (named or models)[0].fitted(behaviors[name], f"the behavior {name!r}")
 
 
 class _BaselineActor:

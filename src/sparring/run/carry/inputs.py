@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from sparring.nets.attention import EntityEncoder
-from sparring.run.carry.match import Match, frames
+from sparring.run.carry.match import Match
+from sparring.run.carry.names import frames
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 
 State = dict[str, Any]

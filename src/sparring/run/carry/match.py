@@ -1,15 +1,12 @@
 """Which of a game's sensors and actions a checkpoint was trained on."""
 
-import re
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from sparring.spec import BehaviorSpec, Sensor, SensorKind
+from sparring.run.carry.names import Misfit, columns, frames, one_hot, pair_actions, pair_sensors
+from sparring.spec import BehaviorSpec, Leaf, Sensor, SensorKind
 
-
-class Misfit(Exception):
-    """Why training cannot be carried over, as a sentence."""
+__all__ = ["Match", "Misfit"]
 
 
 @dataclass(frozen=True)
@@ -23,11 +20,15 @@ class Match:
     @classmethod
     def between(cls, old: BehaviorSpec, new: BehaviorSpec) -> Self:
         """Raises `Misfit` where keeping the weights would mean guessing."""
-        match = cls(old, new, _pair_sensors(old, new))
+        match = cls(old, new, pair_sensors(old, new))
         for now, then in match.sources.items():
             _check_sensor(old.sensors[then], new.sensors[now])
+            if old.actions and new.actions:  # Both come from Python games' spaces.
+                _check_choices(old, old.sensors[then], new, new.sensors[now])
         if not match.same_actions:
             _check_actions(old, new)
+        if old.actions and new.actions:
+            _check_action_places(old, new)
         if (old.screen and old.screen.layers) != (new.screen and new.screen.layers):
             raise Misfit("Feature layers cannot be added or removed.")
         return match
@@ -41,6 +42,13 @@ class Match:
     @property
     def same_actions(self) -> bool:
         return replace(self.old, sensors=()) == replace(self.new, sensors=())
+
+    @property
+    def same_meaning(self) -> bool:
+        """Whether nothing has moved, been renamed or got other bounds."""
+        names = [[sensor.name for sensor in spec.sensors if sensor.name] for spec in (self.old, self.new)]
+        renamed = all(names) and names[0] != names[1]
+        return self.same_sensors and self.same_actions and not renamed and not self._changed_actions()
 
     def table(self) -> str:
         """A line for each sensor and action head: what it was, what it is, and what became of its weights."""
@@ -73,46 +81,15 @@ class Match:
             else:
                 fate = "kept" if old.branches[branch] == size else "kept; the new last choices are improbable"
                 rows.append((f"branch {branch}", str(old.branches[branch]), str(size), fate))
+        for then, now in self._changed_actions():
+            fate = "kept" if then.same_values(now) else "kept, and stand for the new values"
+            rows.append(("action", then.describe(), now.describe(), fate))
         return rows
 
-
-def frames(sensor: Sensor) -> int:
-    """How many observations Unity has stacked in a vector sensor, the oldest first."""
-    stacked = re.match(r"StackingSensor_size([1-9]\d*)_", sensor.name)
-    if not stacked or sensor.kind is not SensorKind.VECTOR or sensor.shape[0] % int(stacked[1]):
-        return 1
-    return int(stacked[1])
-
-
-def _pair_sensors(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
-    sources: dict[int, int] = {}
-
-    def pair_by(key: Callable[[Sensor], Hashable]) -> None:
-        """Pair, in order, those left over that share a key, if both sides have equally many."""
-        for value in set(map(key, new.sensors)):
-            now = [at for at, each in enumerate(new.sensors) if key(each) == value and at not in sources]
-            then = [at for at, each in enumerate(old.sensors) if key(each) == value]
-            then = [at for at in then if at not in sources.values()]
-            if len(now) == len(then):
-                sources.update(zip(now, then, strict=True))
-
-    pair_by(lambda sensor: sensor.name)
-    # Unity writes sizes into names: VectorSensor_size8, StackingSensor_size3_VectorSensor_size8.
-    pair_by(lambda sensor: re.sub(r"^StackingSensor_size\d+_|_size\d+", "", sensor.name))
-    pair_by(lambda sensor: (sensor.shape, sensor.layers))
-    nameless = not any(sensor.name for sensor in old.sensors)
-    if nameless:  # A lone vector left over on each side has grown. If it is stacked, nothing says how.
-        rest = [each for at, each in enumerate(new.sensors) if at not in sources]
-        if len(rest) == 1 and frames(rest[0]) == 1:
-            pair_by(lambda sensor: sensor.kind)
-    if nameless and len(sources) < len(old.sensors):
-        raise Misfit(
-            "ML-Agents does not save sensors' names, and their shapes do not tell which is which. "
-            "Train it briefly on the unchanged game first, which records the names."
-        )
-    if not sources:
-        raise Misfit("No sensor has the name or the shape of an earlier one.")
-    return sources
+    def _changed_actions(self) -> list[tuple[Leaf, Leaf]]:
+        sources = pair_actions(self.old, self.new).items()
+        pairs = [(self.old.actions[then], self.new.actions[now]) for now, then in sources]
+        return [(then, now) for then, now in pairs if then.name != now.name or not then.same_values(now)]
 
 
 def _check_sensor(then: Sensor, now: Sensor) -> None:
@@ -128,6 +105,16 @@ def _check_sensor(then: Sensor, now: Sensor) -> None:
         )
 
 
+def _check_choices(old: BehaviorSpec, then: Sensor, new: BehaviorSpec, now: Sensor) -> None:
+    """A one-hot sensor may gain inputs at its end only."""
+    had, has = one_hot(old, then), one_hot(new, now)
+    if had != has[: len(had)] or (has and not had):
+        raise Misfit(
+            f"The inputs of sensor {now.name!r} stand for other choices than they did. Under another name and "
+            "with another size, it would start afresh."
+        )
+
+
 def _frame_size(sensor: Sensor) -> int:
     return sensor.shape[-1] // frames(sensor)
 
@@ -138,6 +125,19 @@ def _check_actions(old: BehaviorSpec, new: BehaviorSpec) -> None:
     sizes = zip((old.continuous, *old.branches), (new.continuous, *new.branches), strict=False)
     if len(new.branches) < len(old.branches) or any(now < then for then, now in sizes):
         raise Misfit("Actions have been removed, and nothing says which. Keep them, and mask or ignore them.")
+
+
+def _check_action_places(old: BehaviorSpec, new: BehaviorSpec) -> None:
+    """Heads grow at their ends only, so each part of a Python game's action must start where it did."""
+    places = {then: columns(new, now) for now, then in pair_actions(old, new).items()}
+    for index, leaf in enumerate(old.actions):
+        was = columns(old, index)
+        if index not in places or places[index].start != was.start or len(places[index]) < len(was):
+            had, has = ([each.name for each in spec.actions] for spec in (old, new))
+            raise Misfit(
+                f"The action {leaf.name!r} has gone, shrunk or moved: the actions were {had} and are {has}. Keep "
+                "the old ones first and in their order, which a Dict does if it is given a list of pairs."
+            )
 
 
 def _fate(then: Sensor, now: Sensor) -> str:
