@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from sparring import ram
 from sparring.config.settings import EnvSettings
 from sparring.envs.protocol import Env
 from sparring.envs.python.faults import close_all, describe, failure
@@ -63,7 +64,10 @@ def open_copies(
     """The copies with these numbers, in this process. `first` is one that has been created already."""
     games = {} if first is None else {numbers[0]: first}
     try:
-        for number in numbers[len(games) :]:
+        what = f"{settings.num_envs:,} copies of {name}"
+        for number in ram.while_there_is_room(
+            numbers[len(games) :], settings.num_envs, what, "Lower --num-envs."
+        ):
             games[number] = create(name, factory, settings)
             if len(games) > 1 and games[number] is games[numbers[0]]:
                 raise ConfigError(

@@ -38,7 +38,7 @@ class Observer:
         self._leaves = [
             _plan(behavior, keys, leaf) for keys, leaf in leaves(space) if keys[:1] != (MASK_KEY,)
         ]
-        if not self._leaves:
+        if not any(all(leaf.sensor.shape) for leaf in self._leaves):
             raise GameError(f"{behavior!r} observes nothing: its observation space is {space}. Add an entry.")
         self.sensors = tuple(leaf.sensor for leaf in self._leaves)
         self.one_hots = tuple(leaf.one_hot for leaf in self._leaves if leaf.one_hot)

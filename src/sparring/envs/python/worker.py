@@ -3,7 +3,6 @@
 import logging
 import pickle
 import queue
-import signal
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from logging.handlers import QueueHandler
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sparring.envs.protocol import Env
 from sparring.envs.python.faults import failure
+from sparring.envs.watchdog import ignore_interrupt_keys
 from sparring.errors import SparringError
 from sparring.spec import BehaviorSpec
 
@@ -25,7 +25,7 @@ class Reply(NamedTuple):
 
 def serve(connection: Any, name: str, pickled_opener: bytes, log_level: int) -> None:
     """Open the game, reply, then answer `(method, arguments)` requests until the pool hangs up."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may still need the game.
+    ignore_interrupt_keys()
     log = _capture_log(log_level)
     with suppress(EOFError, OSError):
         try:
