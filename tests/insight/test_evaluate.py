@@ -43,7 +43,7 @@ def test_a_lone_model_is_matched_by_shape_whatever_its_name(basic, capsys, tmp_p
         evaluated(capsys, renamed, "--env", "builtin:Basic", "--deterministic")["Basic"]["mean_length"] == 7
     )
     assert main(["eval", str(renamed), "--env", "builtin:3DBall"]) == 1
-    assert "The model takes: sensors 'obs_0' [20]" in capsys.readouterr().err
+    assert "The model takes: sensors 'Basic' [20]" in capsys.readouterr().err
 
 
 def test_unitys_own_model_balances_the_ball(capsys):

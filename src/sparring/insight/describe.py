@@ -34,6 +34,7 @@ def describe(path: Path) -> list[Description]:
 
 
 def _common(kind: str, path: Path, behavior: str, spec: BehaviorSpec) -> Description:
+    of_python_game = {"actions": spec.actions, "one_hots": spec.one_hots}
     return {
         "kind": kind,
         "path": str(path),
@@ -45,8 +46,7 @@ def _common(kind: str, path: Path, behavior: str, spec: BehaviorSpec) -> Descrip
         ],
         "continuous": spec.continuous,
         "branches": spec.branches,
-        "actions": list(map(asdict, spec.actions)),
-        "one_hots": list(map(asdict, spec.one_hots)),
+        **{key: list(map(asdict, leaves)) for key, leaves in of_python_game.items() if leaves},
     }
 
 

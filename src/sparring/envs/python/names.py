@@ -91,9 +91,8 @@ def _unregistered(name: str, game_id: str) -> ConfigError:
 
 def _old_module(package: str, game_id: str) -> str:
     """Where a game lay before the registry: classic/tictactoe-v3 in pettingzoo.classic.tictactoe_v3."""
-    path = game_id.replace("/", ".").replace("-v", "_v")
-    package = package or "pettingzoo"
-    return path if path.startswith(f"{package}.") else f"{package}.{path}"
+    family, _, game = game_id.replace("-v", "_v").rpartition("/")
+    return f"{package or 'pettingzoo.' + family}.{game}" if package or family else game
 
 
 def _imported(name: str) -> Any:
