@@ -15,12 +15,12 @@ def test_every_problem_is_listed_in_the_order_of_the_file(refusal):
           Ball:
             hyperparameters:
               batchsize: 64
-              learning_rate_schedule: Linear
+              learning_rate_schedule: liner
     """).splitlines() == [
         "run.yaml:2: engine_settings.time_scale: expected a number, got 'fast'.",
         "run.yaml:6: behaviors.Ball.hyperparameters.batchsize: unknown key. Did you mean 'batch_size'?",
         "run.yaml:7: behaviors.Ball.hyperparameters.learning_rate_schedule: "
-        "expected 'linear' or 'constant', got 'Linear'. Did you mean 'linear'?",
+        "expected 'linear' or 'constant', got 'liner'. Did you mean 'linear'?",
     ]
 
 

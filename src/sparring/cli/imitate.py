@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--pairing",
+        type=str.lower,
         choices=["auto", "next", "same"],
         default="auto",
         help="which record holds the action taken after an observation (default: auto)",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import yaml
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -25,18 +25,37 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _mark_unknown_keys(cls, written: Any) -> Any:
+    def _prepare(cls, written: Any) -> Any:
         if written is None:  # A heading with nothing under it.
             return {}
         if not isinstance(written, Mapping):
             return written
-        return {key: value if key in cls.model_fields else UnknownIn(cls) for key, value in written.items()}
+        return {
+            key: spelled(value, _choices(field.annotation))
+            if (field := cls.model_fields.get(key))
+            else UnknownIn(cls)
+            for key, value in written.items()
+        }
 
 
 class UnknownIn(NamedTuple):
     """Replaces an unknown key's value, because pydantic's error does not say which model refused it."""
 
     section: type[Section]
+
+
+def spelled(value: Any, choices: Iterable[str]) -> Any:
+    """The choice that differs from `value` in letter case at most, or else `value`."""
+    if not isinstance(value, str):
+        return value
+    return next((choice for choice in choices if choice.lower() == value.lower()), value)
+
+
+def _choices(annotation: Any) -> list[str]:
+    """The words that a key takes, if they are a fixed list."""
+    return [
+        each for each in get_args(annotation) if isinstance(each, str) and get_origin(annotation) is Literal
+    ]
 
 
 def likely(word: str, choices: Iterable[str]) -> str | None:

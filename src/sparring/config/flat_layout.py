@@ -90,14 +90,18 @@ def _convert_behavior(
     network = behavior.setdefault("network_settings", {})
     recurrent = "use_recurrent" in owners and _is_recurrent(old, owners["use_recurrent"])
     network["memory"] = network.get("memory", {}) if recurrent else None
-    if written.get("trainer", "ppo") == "ppo":  # These two fell whatever the learning rate did.
+    if _trainer(written) == "ppo":  # These two fell whatever the learning rate did.
         for schedule in ("beta_schedule", "epsilon_schedule"):
             behavior.setdefault("hyperparameters", {}).setdefault(schedule, "linear")
     return notes + _kept_signals(old, name)
 
 
+def _trainer(written: dict[str, Any]) -> str:
+    return str(written.get("trainer", "ppo")).lower()
+
+
 def _homes(written: dict[str, Any]) -> dict[str, KeyPath]:
-    model = HYPERPARAMETERS.get(str(written.get("trainer")), HYPERPARAMETERS["ppo"])
+    model = HYPERPARAMETERS.get(_trainer(written), HYPERPARAMETERS["ppo"])
     homes = _HOMES | {key: ("hyperparameters", key) for key in model.model_fields}
     if "reward_signals" not in written:  # From before there were any.
         homes["gamma"] = ("reward_signals", "extrinsic", "gamma")

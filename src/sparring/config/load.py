@@ -14,6 +14,7 @@ from sparring.config.flags import flag_names
 from sparring.config.flat_layout import convert_flat, is_flat
 from sparring.config.hyperparameters import HYPERPARAMETERS
 from sparring.config.network import FULLY_CONV
+from sparring.config.precedence import give_way, with_one_start
 from sparring.config.review import advice, conflicts, misfits, stuck_lessons
 from sparring.config.settings import RunSettings
 from sparring.config.validation import belongs, validate
@@ -77,11 +78,12 @@ def load_settings(
     """
     spread = "deterministic", *_FOR_EVERY_BEHAVIOR
     typed = from_mapping({key: value for key, value in overrides.items() if key not in spread})
-    document = _overridden(_read(source), typed)
-    settings = _with_stopping_flags(_validated(document), overrides)
-    _warn(document, list(advice(settings)))
+    written = _read(source)
+    document = _overridden(written, typed)
+    settings, beaten = give_way(_with_stopping_flags(_validated(document), overrides), written, typed)
+    _warn(document, [*beaten, *advice(settings)])
     _refuse_what_cannot_run(settings, document, runnable)
-    settings = _choose_starting_point(settings, typed)
+    settings = with_one_start(settings, typed)
     return _deterministic(settings) if overrides.get("deterministic") else settings
 
 
@@ -98,6 +100,8 @@ def settings_yaml(settings: RunSettings) -> str:
         name: _without_own_defaults(behavior, ("default_settings",), inherited)
         for name, behavior in values["behaviors"].items()
     }
+    if not settings.behaviors and inherited is None:
+        del values["behaviors"]  # Empty, it would be read as the defaults for all.
     for key in ("default_settings", "env_settings", "environment_parameters", "checkpoint_settings"):
         values[key] = _without_own_defaults(values[key], (key,), None)
     return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
@@ -107,6 +111,9 @@ def _read(source: Path | Mapping[str, Any] | None) -> Document:
     if source is None:
         return from_mapping({"default_settings": {}})
     document = from_mapping(source) if isinstance(source, Mapping) else read_yaml(Path(source))
+    if document.values.get("behaviors") == {} and document.values.get("default_settings") is None:
+        # ML-Agents saves this for a run that had no config, in which every behavior has the defaults.
+        return Document(document.values | {"default_settings": {}}, document.places)
     if not is_flat(document):
         return document
     converted, notes = convert_flat(document)
@@ -144,7 +151,7 @@ def _validated(document: Document) -> RunSettings:
 
 def _inherited(defaults: Any, own: Any) -> Any:
     """What a behavior starts from: the fully resolved defaults, less what its own trainer does not take."""
-    trainer = str(own.get("trainer_type")) if isinstance(own, dict) else None
+    trainer = str(own.get("trainer_type")).lower() if isinstance(own, dict) else None
     if not isinstance(defaults, BehaviorSettings):  # Faulty ones must not cause further, false errors.
         if isinstance(defaults, dict) and trainer in HYPERPARAMETERS:
             return defaults | {"hyperparameters": None}
@@ -168,26 +175,6 @@ def _refuse_what_cannot_run(settings: RunSettings, document: Document, runnable:
     if (runnable and (refused or unfit)) or (unfit and settings.env_settings.env_path):
         raise _error(document, unfit + refused if runnable else unfit)
     _warn(document, [Problem(path, f"training will refuse this: {text}") for path, text in refused + unfit])
-
-
-def _choose_starting_point(settings: RunSettings, typed: Document) -> RunSettings:
-    """Keep one of resume and initialize_from: resume, unless initialize_from alone was typed as a flag."""
-    start = settings.checkpoint_settings
-    if start.auto_resume:
-        saved = any(Path(start.results_dir, start.run_id).glob("*/*.pt"))
-        # A run that was killed before its first save is moved aside, and begun again.
-        choice: dict[str, Any] = {"resume": True, "initialize_from": None} if saved else {"force": True}
-        start = start.model_copy(update=choice)
-    changes: dict[str, Any] = {"resume": start.resume or start.load_model}
-    if changes["resume"] and start.initialize_from is not None:
-        flags = typed.values.get("checkpoint_settings") or {}
-        if flags.get("initialize_from") and not (flags.get("resume") or flags.get("load_model")):
-            logger.warning("--initialize-from was typed, so resume in the configuration is ignored.")
-            changes = {"resume": False, "load_model": False}
-        else:
-            logger.warning("Resuming, so initialize_from (%s) is ignored.", start.initialize_from)
-            changes["initialize_from"] = None
-    return settings.model_copy(update={"checkpoint_settings": start.model_copy(update=changes)})
 
 
 def _deterministic(settings: RunSettings) -> RunSettings:

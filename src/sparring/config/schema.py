@@ -4,6 +4,7 @@ Pydantic describes the settings as they are once resolved. This adds the ways in
 """
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -68,11 +69,17 @@ def _variants(choice: str, section: str, models: Mapping[str, type[Section]]) ->
     """The keys of `section` depend on the `choice` beside it. If that is not written, any variant's will do."""
     return [
         {
-            "if": {"properties": {choice: {"const": name}}, "required": [choice]},
+            "if": {"properties": {choice: _in_any_case([name])}, "required": [choice]},
             "then": {"properties": {section: _ref(model.__name__)}},
         }
         for name, model in models.items()
     ]
+
+
+def _in_any_case(words: list[str]) -> Schema:
+    """A schema's patterns have no flag for that."""
+    either = (re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", word) for word in words)
+    return {"type": "string", "pattern": f"^({'|'.join(either)})$"}
 
 
 def _ref(name: str) -> Schema:
@@ -96,4 +103,7 @@ def _tidied(schema: Schema) -> Schema:
     for key in tidy.keys() & {"anyOf", "items", "additionalProperties"}:
         if isinstance(inner := tidy[key], list | dict):
             tidy[key] = _tidied(inner) if isinstance(inner, dict) else list(map(_tidied, inner))
+    if "enum" in tidy:  # It stays, since editors complete from it.
+        words = tidy.pop("enum")
+        tidy["anyOf"] = [{"enum": words}, _in_any_case(words)]
     return dict(sorted(tidy.items()))

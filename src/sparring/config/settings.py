@@ -21,7 +21,9 @@ from sparring.config.fields import (
     PositiveCount,
     Section,
     did_you_mean,
+    spelled,
 )
+from sparring.config.games import spelled_env
 from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.config.parameters import Parameters
 from sparring.config.preset import tuned
@@ -41,6 +43,7 @@ def _check_inside_results(run_id: str) -> str:
 
 
 def _check_ray_address(address: str) -> str:
+    address = spelled(address, ("auto", "local"))
     host, _, port = address.rpartition(":")
     if address not in ("auto", "local") and not (
         host and "/" not in host and port.isdecimal() and int(port) < 2**16
@@ -66,7 +69,7 @@ class AgentRole(Section):
 class EnvSettings(Section):
     """Which game to play, and how to start it."""
 
-    env_path: PathText | None = None
+    env_path: Annotated[PathText, AfterValidator(spelled_env)] | None = None
     """A Unity player, builtin:NAME, gym:ID, pettingzoo:MODULE or sc2:MAP; null waits for the Unity Editor."""
     env_args: list[str] | None = None
     """Command-line arguments for a Unity player."""
@@ -158,7 +161,7 @@ class TorchSettings(Section):
 
     lenient: ClassVar[bool] = True
 
-    device: str | None = None
+    device: Annotated[str, AfterValidator(lambda name: name.lower())] | None = None
     """A PyTorch device such as cpu, cuda or cuda:1; null chooses one."""
 
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from sparring.config.fields import Positive, PositiveCount, Section, did_you_mean
+from sparring.config.fields import Positive, PositiveCount, Section, did_you_mean, spelled
 
 MINI_GAMES = ("MoveToBeacon", "CollectMineralShards", "DefeatRoaches")  # those that are simulated
 
@@ -80,6 +80,7 @@ class StarCraftSettings(Section):
     @field_validator("layers")
     @classmethod
     def _check_names(cls, names: list[str]) -> list[str]:
+        names = [spelled(name, SCREEN_LAYERS) for name in names]
         for name in names:
             if name not in SCREEN_LAYERS:
                 hint = did_you_mean(name, SCREEN_LAYERS)

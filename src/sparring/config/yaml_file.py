@@ -24,6 +24,10 @@ MAX_VALUES = 100_000  # Counted after aliases are expanded.
 _TAG = "tag:yaml.org,2002:"
 _TYPED_TAGS = {_TAG + name for name in ("bool", "int", "float")}
 _PLAIN_TAGS = _TYPED_TAGS | {_TAG + name for name in ("null", "str", "timestamp", "value", "seq", "map")}
+# ML-Agents saves its settings with PyYAML's full dumper, which tags whatever was not made plain before.
+_THEIR_TAG = re.compile(
+    rf"{re.escape(_TAG)}python/(tuple|object(/apply|/new)?:(mlagents\.[\w.]+|collections\.defaultdict))"
+)
 
 # Lines that are wrong wherever they stand, and that YAML would misread or blame on another line.
 _BAD_LINES = {
@@ -124,6 +128,22 @@ def _compose(file: Path, text: str) -> yaml.Node | None:
         raise ConfigError(f"{file}: nested more than {MAX_DEPTH} levels deep.") from None
 
 
+def _untagged(node: yaml.Node) -> yaml.Node:
+    """The plain data in a node that ML-Agents tagged. What the tag names is never imported or called."""
+    if isinstance(node, yaml.ScalarNode) or not _THEIR_TAG.fullmatch(node.tag):
+        return node
+    called = "python/object/" in node.tag
+    if not called:  # A tuple, or an object's attributes.
+        return type(node)(
+            _TAG + ("seq" if isinstance(node, yaml.SequenceNode) else "map"), node.value, node.start_mark
+        )
+    if isinstance(node, yaml.SequenceNode):  # An enum's value, or the factory of an empty defaultdict.
+        held = [each for each in node.value if each.tag == _TAG + "str"]
+    else:
+        held = [value for key, value in node.value if key.value == "dictitems"]
+    return held[0] if held else yaml.MappingNode(_TAG + "map", [], node.start_mark)
+
+
 class _Expander:
     """Turns nodes into plain values. An alias is the same node again, so this is where limits apply."""
 
@@ -135,6 +155,7 @@ class _Expander:
 
     def expand(self, node: yaml.Node, path: KeyPath, depth: int, typed: bool) -> Any:
         """The value of `node`. With `typed`, scalars become what YAML says they are instead of text."""
+        node = _untagged(node)
         self._check(node, depth)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path, depth + 1, typed)
@@ -151,7 +172,7 @@ class _Expander:
         for key_node, value_node in node.value:
             if key_node.tag == _TAG + "merge":
                 continue
-            place = self._place(key_node)
+            place, key_node = self._place(key_node), _untagged(key_node)
             if not isinstance(key_node, yaml.ScalarNode):
                 raise ConfigError(f"{place}: a key must be a name, not a list or a mapping.")
             key = self._scalar(key_node, typed)
