@@ -38,7 +38,7 @@ def run_sweep(plan: Plan, minutes: float, most_trials: int | None, start: Mappin
     found = unused or (asked.auto_resume and path.exists())
     asked = asked.model_copy(update={"resume": asked.resume or asked.load_model or found})
     with connected(plan.settings), sole_use(asked):
-        folder = claim_folder(asked)[0].path
+        folder = claim_folder(asked, LEDGER)[0].path
         sweep = _Sweep(plan, folder, _ledger(plan, path, asked.resume and not unused), minutes)
         try:
             venue: Venue = OnRay(plan.settings.workers) if plan.settings.workers else Here()
