@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 import yaml
@@ -192,3 +193,83 @@ def test_what_cannot_be_worked_out_is_refused_with_the_remedy(their_run, train, 
         torch.save(their_run | {"Policy": policy}, THEIRS)
         assert main(["inspect", str(THEIRS)]) == 1
         assert "not of a network that Sparring knows" in capsys.readouterr().err
+
+
+FACTORY = "!!python/name:mlagents.trainers.settings.TrainerSettings ''"
+TAGGED = (
+    "default_settings: null\nbehaviors: !!python/object/apply:mlagents.trainers.settings.DefaultTrainerDict\n"
+)
+ITEMS = f"  args:\n  - {FACTORY}\n  state: {{_config_specified: true}}\n  dictitems:\n    Basic: {{max_steps: 9}}\n"
+
+
+@pytest.fixture
+def their_default_run(their_run):
+    """With the default network, and past the default max_steps."""
+    body = "network_body._body_endoder.seq_layers"
+    policy = their_run["Policy"] | layer(f"{body}.0", 20, 128) | layer(f"{body}.2", 128, 128)
+    policy |= layer("action_model._discrete_distribution.branches.0", 128, 3)
+    torch.save(
+        {"Policy": policy, "global_step": {"_GlobalSteps__global_step": torch.tensor([500_000])}}, THEIRS
+    )
+
+
+@pytest.mark.parametrize("config", [[], ["results/ppo/configuration.yaml"]], ids=["found", "named"])
+@pytest.mark.parametrize(
+    "written",
+    ["default_settings: null\nbehaviors: {}\n", f"{TAGGED}- {FACTORY}\n", TAGGED + ITEMS],
+    ids=["empty", "tagged and empty", "tagged"],
+)
+def test_a_run_resumes_from_each_form_of_their_configuration(their_default_run, capsys, written, config):
+    Path("results/ppo/configuration.yaml").write_text(written, encoding="utf-8")
+
+    assert main(["report", "results/ppo", "-o", "report.html"]) == 0
+    assert "cannot be read" not in Path("report.html").read_text(encoding="utf-8")
+    assert main(["train", *config, "--env", "builtin:Basic", "--resume"]) == 0
+    assert "Resuming Basic from step 500000" in capsys.readouterr().out
+
+
+def test_a_behavior_that_their_configuration_leaves_out_resumes_with_the_defaults(their_default_run):
+    Path("results/ppo/configuration.yaml").write_text("behaviors: {Other: {}}", encoding="utf-8")
+
+    assert main(["train", "--env", "builtin:Basic", "--resume"]) == 0
+
+
+def test_a_run_that_was_killed_before_it_wrote_its_configuration_resumes_with_its_network(their_run):
+    Path("results/ppo/configuration.yaml").unlink()
+
+    assert main(["train", "--env", "builtin:Basic", "--resume", "--max-minutes", "1e-6"]) == 0
+
+
+def test_their_critic_is_kept_under_the_tuned_preset(their_run, capsys):
+    settings = {"checkpoint_settings": {"initialize_from": "ppo", "run_id": "new"}, "preset": "tuned"}
+    behavior = {"network_settings": {"hidden_units": 8, "num_layers": 1}, "max_steps": 1}
+
+    sparring.train("builtin:Basic", settings | {"default_settings": behavior})
+
+    kept = read_checkpoint(Path("results/new/Basic/checkpoint.pt")).learner["critic"]["heads.weight"]
+    assert kept.equal(their_run["Optimizer:critic"]["value_heads.value_heads.extrinsic.weight"])
+    assert "since ML-Agents wrote it: optimizer." in capsys.readouterr().out
+
+
+def test_an_old_checkpoint_and_its_model_give_one_remedy_and_it_works(their_run, train, capsys):
+    policy = {
+        key.replace("_body_endoder", "linear_encoder"): each for key, each in their_run["Policy"].items()
+    }
+    torch.save(their_run | {"Policy": policy | {"version_number": torch.tensor([2.0])}}, THEIRS)
+    version = onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [1], [2])
+    node = onnx.helper.make_node("Constant", [], ["version_number"], value=version)
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([node], "old", [], [])), "Basic.onnx")
+
+    for file in (str(THEIRS), "Basic.onnx"):
+        assert main(["eval", file, "--env", "builtin:Basic"]) == 1
+        assert capsys.readouterr().err.endswith("Train afresh, with the same config and a new --run-id.\n")
+    assert main(["train", "results/ppo/configuration.yaml", "--env", "builtin:Basic", "--run-id", "new"]) == 0
+
+
+def test_a_run_of_tensorflow_is_not_resumed_from_random_weights(their_run, train, capsys):
+    for path in THEIRS.parent.glob("*.pt"):
+        path.rename(path.with_suffix(".ckpt.index"))
+    before = contents("results/ppo")
+
+    assert train("--resume") == 1
+    assert "Train afresh" in capsys.readouterr().err and contents("results/ppo") == before

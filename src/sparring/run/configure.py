@@ -10,6 +10,7 @@ from sparring.config.document import merged
 from sparring.config.load import load_settings
 from sparring.config.network import NetworkSettings
 from sparring.config.settings import RunSettings
+from sparring.run.files import newest
 from sparring.run.folder import RunFolder
 
 logger = logging.getLogger(__name__)
@@ -28,20 +29,33 @@ def run_settings(
     """`config` if there is one. Otherwise a resumed run's own, or `defaults` fitted to the weights that it loads."""
     settings = load_settings(with_tuned_preset(defaults) if config is None else config, overrides)
     asked = settings.checkpoint_settings
-    saved = RunFolder(Path(asked.results_dir, asked.run_id)).configuration
-    if config is None and asked.resume and saved.exists():
-        logger.info("No config was given, so the run goes on with %s.", saved)
-        # The folder may have been moved or renamed since.
-        place: dict[str, Any] = {
-            "run_id": asked.run_id,
-            "results_dir": asked.results_dir,
-            "initialize_from": None,
-        }
-        place["inference"] = asked.inference  # ML-Agents also saves the settings of a run that only watched.
-        return load_settings(saved, merged(dict(overrides), {"checkpoint_settings": place}))
-    if config is None and asked.initialize_from is not None:
+    folder = RunFolder(Path(asked.write_path))
+    if config is not None:
+        return settings
+    if asked.initialize_from is not None:
         return _with_saved_networks(settings, RunFolder(Path(asked.results_dir, asked.initialize_from)))
-    return settings
+    if not (asked.resume and folder.holds_a_run()):
+        return settings
+    if not (saved := newest(folder.configuration)).exists():  # ML-Agents writes it only at exit.
+        return _with_saved_networks(settings, folder)
+    logger.info("No config was given, so the run goes on with %s.", saved)
+    # How and where that start was made says nothing about this one: it may only have watched, or been moved.
+    start = asked.model_dump() | {"load_model": False, "train_model": False}
+    return _with_unlisted(
+        load_settings(saved, merged(dict(overrides), {"checkpoint_settings": start})), folder
+    )
+
+
+def _with_unlisted(settings: RunSettings, folder: RunFolder) -> RunSettings:
+    """Some releases of ML-Agents train a behavior that the config lacks, and leave it out of the saved one too."""
+    listed = {folder.newest_checkpoint(name) for name in settings.behaviors}
+    if settings.default_settings is not None or not (paths := set(folder.newest_checkpoints()) - listed):
+        return settings
+    from sparring.run.checkpoint import ImportedCheckpoint, read_checkpoint
+
+    found = (each for each in map(read_checkpoint, sorted(paths)) if isinstance(each, ImportedCheckpoint))
+    unlisted = {each.behavior: BehaviorSettings() for each in found}
+    return settings.model_copy(update={"behaviors": unlisted | settings.behaviors})
 
 
 def _with_saved_networks(settings: RunSettings, source: RunFolder) -> RunSettings:

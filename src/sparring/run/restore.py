@@ -1,15 +1,21 @@
 """Starting a behavior from a checkpoint: `--resume`, `--initialize-from` and `init_path`."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
+
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import differences
+from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.errors import CheckpointError, ConfigError
 from sparring.learners.protocol import Learner
+from sparring.learners.scales import Scales
 from sparring.nets.inputs import PixelNormalizer
 from sparring.nets.policy import Policy
 from sparring.run.carry.actions import carry_actions
@@ -26,6 +32,8 @@ from sparring.spec import BehaviorSpec
 logger = logging.getLogger(__name__)
 
 _CRITICS = {"critic", "critics", "target"}  # among the keys of a learner's state
+_RUNNING_FIGURES = "scales", "pace"  # likewise; they are soon measured again
+_FAR = 1024
 
 
 class Start(NamedTuple):
@@ -71,24 +79,52 @@ def load_start(
 
 
 def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Checkpoint) -> None:
-    """Load each part of the learner that still fits, and name the others."""
+    """Load each part of the learner that still fits, and say why each of the others does not."""
     own, signals = learner.state_dict(), settings.reward_signals
     saved = _learner_parts(own, checkpoint, learner.policy.spec)
-    candidates = (
-        own if _critic_outputs(settings) == _critic_outputs(checkpoint.settings) else own.keys() & signals
-    )
-    kept = {key: saved[key] for key in candidates if key in saved and layout(saved[key]) == layout(own[key])}
+    if list(signals) != list(
+        checkpoint.settings.reward_signals
+    ):  # A critic's shape does not show which is which.
+        saved = {key: saved[key] for key in saved.keys() & signals}
+    if _normalizes(settings) != _normalizes(checkpoint.settings):
+        saved = _in_game_units(saved, checkpoint.settings)
+    kept = {key: saved[key] for key in own if key in saved and layout(saved[key]) == layout(own[key])}
+    if "critic" not in kept:  # Its units would not be those of a new one.
+        kept.pop("scales", None)
     learner.load_state_dict(own | kept)
-    if fresh := ", ".join(key for key in own if key not in kept):
-        level, why = _why_afresh(checkpoint)
+    reasons = defaultdict(list)
+    for key in (key for key in own if key not in kept and key not in _RUNNING_FIGURES):
+        reasons[_why_afresh(key, checkpoint, settings, learner.policy.spec)].append(key)
+    for (level, why), keys in reasons.items():
         logger.log(
-            level, "The checkpoint's policy is kept, but these start afresh, since %s: %s.", why, fresh
+            level,
+            "The checkpoint's policy is kept, but these start afresh, since %s: %s.",
+            why,
+            ", ".join(keys),
         )
 
 
-def _critic_outputs(settings: BehaviorSettings) -> tuple[list[str], bool]:
-    """What a critic's shape does not show: the streams that its heads stand for, and whether in standard units."""
-    return list(settings.reward_signals), getattr(settings.hyperparameters, "normalize_values", False)
+def _normalizes(settings: BehaviorSettings) -> bool:
+    return getattr(settings.hyperparameters, "normalize_values", False)
+
+
+def _in_game_units(saved: State, then: BehaviorSettings) -> State:
+    """The same estimates without scales. A learner that normalises takes such a critic over at its first update."""
+    parts = {key: value for key, value in saved.items() if key not in ("scales", "optimizer")}
+    if isinstance(then.hyperparameters, OnPolicyHyperparameters) and "critic" in parts:
+        scales, critic = Scales(then.hyperparameters, len(then.reward_signals)), parts["critic"]
+        scales.load_state_dict(saved)
+        weight, bias = critic["heads.weight"], critic["heads.bias"]  # [S, H] and [S]
+        # From two outputs far apart, since a small deviation is lost in rounding beside a large mean.
+        mean, far = torch.from_numpy(
+            scales.as_returns(np.outer([0, _FAR], np.ones(len(bias))).astype(np.float32))
+        )
+        deviation = (far - mean) / _FAR
+        parts["critic"] = critic | {
+            "heads.weight": weight * deviation[:, None],
+            "heads.bias": bias * deviation + mean,
+        }
+    return parts
 
 
 class Progress(NamedTuple):
@@ -151,7 +187,7 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
     weights = _carried(checkpoint.policy, policy, match, checkpoint)
     if layout(policy.state_dict()) != layout(weights):
         raise _other_network(checkpoint, settings, path)
-    if not (match.same_sensors and match.same_actions):
+    if not match.same_meaning:
         logger.warning("The game has changed since %s was saved:\n%s", path, match.table())
     for snapshot in checkpoint.self_play["opponents"]["pool"]["past"] if checkpoint.self_play else ():
         snapshot["weights"] = _carried(snapshot["weights"], policy, match, checkpoint)
@@ -203,16 +239,34 @@ def _learner_parts(own: State, checkpoint: Checkpoint, game: BehaviorSpec) -> St
         return saved
     hidden_units = checkpoint.settings.network_settings.hidden_units
     critics = _CRITICS & own.keys() & saved.keys()
-    scalars = {key: saved[key] for key in ("scales", "pace") if key in saved}
+    scalars = {key: saved[key] for key in _RUNNING_FIGURES if key in saved}
     return scalars | {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
 
 
-def _why_afresh(checkpoint: Checkpoint) -> tuple[int, str]:
-    if isinstance(checkpoint, ImportedCheckpoint):
+def _why_afresh(
+    key: str, checkpoint: Checkpoint, now: BehaviorSettings, game: BehaviorSpec
+) -> tuple[int, str]:
+    """The log level and the reason, for one part of the learner."""
+    then, imported = checkpoint.settings, isinstance(checkpoint, ImportedCheckpoint)
+    if imported and key == "critic" and then.trainer_type == "ppo" and not checkpoint.learner:
+        return logging.WARNING, "no configuration.yaml beside it lists the reward signals that it learned"
+    if imported and key not in checkpoint.learner:
         return logging.INFO, "ML-Agents wrote it"
     if not checkpoint.learner:
         return logging.INFO, "it holds only a policy"
-    return (
-        logging.WARNING,
-        "the game, the trainer, its networks, the reward signals or normalize_values have changed",
-    )
+    if key not in checkpoint.learner and (key in now.reward_signals or key == "cloning"):
+        return logging.WARNING, "they are new"
+    match, sections = Match.between(checkpoint.spec, game), (then, now)
+    shared = [getattr(each.hyperparameters, "shared_critic", False) for each in sections]
+    signals = [", ".join(each.reward_signals) for each in sections]
+    is_signal = key in now.reward_signals
+    causes = {
+        f"the trainer was {then.trainer_type}": not is_signal and then.trainer_type != now.trainer_type,
+        f"the reward signals were {signals[0]}": not is_signal and signals[0] != signals[1],
+        "shared_critic has changed": not is_signal and shared[0] != shared[1],
+        "normalize_values has changed": key == "optimizer" and _normalizes(then) != _normalizes(now),
+        "the game has changed": not (match.same_sensors and match.same_actions),
+    }
+    return logging.WARNING, " and ".join(
+        cause for cause, holds in causes.items() if holds
+    ) or "their settings have changed"

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from sparring.config.settings import RunSettings
+from sparring.errors import CheckpointError
 from sparring.fast.choose import usable_device
 from sparring.fast.ranks import Ranks
 from sparring.run.checkpoint import ImportedCheckpoint, read_checkpoint
-from sparring.run.folder import RunFolder, claim_folder, sole_use
+from sparring.run.folder import TENSORFLOW_FILES, RunFolder, claim_folder, sole_use
+from sparring.run.mlagents.convert import TOO_OLD
 from sparring.run.mlagents.preserve import preserve_their_run
 
 logger = logging.getLogger(__name__)
@@ -35,6 +37,9 @@ def begin_run(settings: RunSettings) -> Iterator[Run]:
         usable_device(settings.torch_settings.device)
     with sole_use(settings.checkpoint_settings):
         folder, source = claim_folder(settings.checkpoint_settings)
+        for each in filter(None, [folder, source]):
+            if each.has(*TENSORFLOW_FILES) and not each.has("*/*.pt"):
+                raise CheckpointError(f"{each.path} was trained with TensorFlow. {TOO_OLD}")
         preserve_their_run(folder)
         seed = _seed(settings, folder)
         logger.info("Results go to %s. The seed is %d.", folder.path, seed)

@@ -1,5 +1,6 @@
 """From an ML-Agents `.pt` file to the fields of a `Checkpoint`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,12 @@ from sparring.run.mlagents import beside, weights
 from sparring.run.snapshots import Snapshot
 from sparring.spec import BehaviorSpec, Sensor
 
+TOO_OLD = (
+    "Sparring can use neither the checkpoints nor the models of ML-Agents 0.25 and earlier. "
+    "Train afresh, with the same config and a new --run-id."
+)
+_OLD_VERSION = 2  # of the model format; a checkpoint holds it too
+
 
 def is_theirs(saved: object) -> bool:
     return isinstance(saved, dict) and "Policy" in saved
@@ -26,6 +33,8 @@ def checkpoint_fields(saved: dict[str, Any], path: Path) -> dict[str, Any]:
     """The spec's sensors have no names. It has none at all if only the game can tell their shapes."""
     name, status = beside.behavior_name(path), beside.status(path)
     try:
+        if float(saved["Policy"].get("version_number", math.inf)) <= _OLD_VERSION:
+            raise CheckpointError(f"{path} is from an old release. {TOO_OLD}")
         policy = weights.policy_state(saved["Policy"])
         step = int(saved["global_step"]["_GlobalSteps__global_step"])
         settings = _settings(saved, policy, beside.configured(path))
@@ -34,7 +43,7 @@ def checkpoint_fields(saved: dict[str, Any], path: Path) -> dict[str, Any]:
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise CheckpointError(
             f"{path} is an ML-Agents checkpoint, but not of a network that Sparring knows (at {error}). It may "
-            "come from a release before 0.28 or from a changed trainer. `sparring eval` can play its .onnx model."
+            "come from a changed trainer. Train afresh, with the same config and a new --run-id."
         ) from error
     candidates = (replace(spec, sensors=sensors) for sensors in _possible_sensors(policy, path))
     lessons = {key: section.get("lesson_num") for key, section in status.items()}
@@ -53,7 +62,7 @@ def checkpoint_fields(saved: dict[str, Any], path: Path) -> dict[str, Any]:
 
 def weights_fit(policy: dict[str, Any], spec: BehaviorSpec, settings: BehaviorSettings) -> bool:
     """Whether imported weights are those of a policy for `spec`."""
-    if not all(1 <= len(sensor.shape) <= 3 and min(sensor.shape) > 0 for sensor in spec.sensors):
+    if not all(1 <= len(sensor.shape) <= 3 and min(sensor.shape) >= 0 for sensor in spec.sensors):
         return False
     try:
         with torch.random.fork_rng(devices=[]):

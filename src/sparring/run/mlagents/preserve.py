@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 from sparring.errors import CheckpointError
+from sparring.run.files import explain
 from sparring.run.folder import REPLAY, RunFolder
 from sparring.run.mlagents.convert import is_theirs
 
@@ -30,8 +31,8 @@ def preserve_their_run(folder: RunFolder) -> None:
         partial.rename(copy)
     except OSError as error:
         raise CheckpointError(
-            f"{folder.path} was written by ML-Agents, and cannot be copied to {copy} for safety: {error}. "
-            "Nothing in it was changed. Free some disk space, or use --initialize-from with a new --run-id."
+            f"{folder.path} was written by ML-Agents, and cannot be copied to {copy} for safety: {explain(error)} "
+            "Nothing in it was changed. --initialize-from with a new --run-id needs no copy."
         ) from error
     logger.info("%s was written by ML-Agents. Its files are kept, unchanged, in %s.", folder.path, copy)
 
