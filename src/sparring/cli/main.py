@@ -1,81 +1,53 @@
-"""The `sparring` and `mlagents-learn` commands."""
+"""The `sparring` and `mlagents-learn` commands. Next to nothing is imported before Ctrl-C is taken care of."""
 
-import argparse
+import io
+import os
+import signal
 import sys
 from collections.abc import Sequence
+from types import FrameType
 
-from sparring.cli import (
-    check,
-    doctor,
-    evaluate,
-    export,
-    imitate,
-    inspect,
-    record,
-    report,
-    schema,
-    sweep,
-    train,
-    watch,
-)
-from sparring.errors import SparringError
-from sparring.version import __version__
-
-_COMMANDS = {
-    "train": train,
-    "imitate": imitate,
-    "sweep": sweep,
-    "check": check,
-    "schema": schema,
-    "doctor": doctor,
-    "eval": evaluate,
-    "report": report,
-    "watch": watch,
-    "export": export,
-    "record": record,
-    "inspect": inspect,
-}
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run `sparring`, and return its exit status."""
-    parser = argparse.ArgumentParser(
-        prog="sparring", description="Train agents for Unity games, Gymnasium and PettingZoo."
-    )
-    parser.add_argument("--version", action="version", version=f"sparring {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in _COMMANDS.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
-        command.set_defaults(command=module)
-    return _execute(parser.parse_args(arguments))
+    return _run(arguments, trains=False)
 
 
 def mlagents_learn(arguments: Sequence[str] | None = None) -> int:
     """Run `mlagents-learn`, which is `sparring train` under the name that scripts and tutorials use."""
-    parser = argparse.ArgumentParser(
-        prog="mlagents-learn", description=f"Sparring {__version__}. {train.__doc__}"
-    )
-    train.add_arguments(parser)
-    parser.set_defaults(command=train)
-    return _execute(parser.parse_args(arguments))
+    return _run(arguments, trains=True)
 
 
-def _execute(namespace: argparse.Namespace) -> int:
-    from sparring.run.reporting.console import console_logging, printable
-
-    debug = bool(getattr(namespace, "debug", False))
-    # Training logs to standard output, as ML-Agents does. The other commands keep it for their result.
-    stream = sys.stdout if namespace.command in (train, imitate) else sys.stderr
+def _run(arguments: Sequence[str] | None, *, trains: bool) -> int:
+    # An ignored signal stays so, and a caller's own handler too.
+    handling = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     try:
-        with console_logging(debug=debug, stream=stream):
-            namespace.command.run(namespace)
-    except (SparringError, OSError) as error:
-        if debug:
-            raise
-        print("[ERROR]", "\n".join(map(printable, str(error).expandtabs().splitlines())), file=sys.stderr)
-        return error.exit_status if isinstance(error, SparringError) else 1
+        if handling:
+            signal.signal(signal.SIGINT, _interrupt)
+    except ValueError:  # Only the main thread may.
+        handling = False
+    try:
+        from sparring.cli.commands import run_mlagents_learn, run_sparring
+        from sparring.run.streams import unfailing_streams
+
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
+            sys.stdout.reconfigure(errors="backslashreplace")  # As standard error has it.
+        with unfailing_streams(stdout=False):
+            return (run_mlagents_learn if trains else run_sparring)(arguments)
     except KeyboardInterrupt:
         return _INTERRUPTED
-    return 0
+    finally:
+        if handling:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """A run that has something to save installs a handler of its own."""
+    while frame is not None and frame.f_code is not _run.__code__:
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            # In mid-import, libraries swallow the exception, turn it into another, or abort.
+            os._exit(_INTERRUPTED)
+        frame = frame.f_back
+    raise KeyboardInterrupt

@@ -1,11 +1,9 @@
 """Log lines on the console."""
 
 import logging
-import os
 import re
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 from sparring.run.reporting.summary import ELO, GROUP_REWARD, HELD_OUT_LOSS, REWARD, Summary
@@ -18,8 +16,8 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 @contextmanager
 def console_logging(*, debug: bool, stream: TextIO) -> Iterator[None]:
     """Show the package's log records on `stream` as `[INFO] message`, each flushed at once."""
-    handler = _Handler(stream)
-    handler.setFormatter(_Formatter(stream.encoding or "utf-8"))
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(_Formatter(getattr(stream, "encoding", None) or "utf-8"))
     logger = logging.getLogger(PACKAGE_LOGGER)
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
@@ -31,7 +29,6 @@ def console_logging(*, debug: bool, stream: TextIO) -> Iterator[None]:
         logger.removeHandler(handler)
         logger.setLevel(level)
         logger.propagate = propagate
-        _discard_unwritable_output(stream)
 
 
 def printable(text: str, encoding: str = "utf-8") -> str:
@@ -80,19 +77,3 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         lines = super().format(record).expandtabs().splitlines()
         return "\n".join(printable(line, self._encoding) for line in lines)
-
-
-class _Handler(logging.StreamHandler[TextIO]):
-    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
-        # With nobody left to read, as after `| head`, there is nobody to tell either.
-        if not isinstance(sys.exception(), OSError):
-            super().handleError(record)
-
-
-def _discard_unwritable_output(stream: TextIO) -> None:
-    """Python flushes standard output as it exits, and would turn a closed pipe into exit status 120."""
-    try:
-        stream.flush()
-    except OSError:
-        with suppress(OSError), open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-            os.dup2(nowhere.fileno(), stream.fileno())
