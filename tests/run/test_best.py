@@ -114,10 +114,99 @@ def test_the_kept_weights_are_from_before_the_fall_wherever_in_a_round_it_comes(
     assert fall - 160 <= best(result.folder).step < fall
 
 
-def test_weights_that_still_wait_for_their_second_round_are_judged_at_the_end(run):
+class Stalls(Scripted):
+    """From step 400 on no episode ends, as when an agent has learned to survive."""
+
+    def step(self, actions):
+        self.length = 5 if self.exchanges < 100 else 10_000
+        return super().step(actions)
+
+
+def test_weights_that_no_round_has_judged_are_the_best_if_the_reward_has_risen(run):
     result = run(Scripted(lambda step: float(step > 400)), max_steps=950, judged_episodes=160)
 
-    assert best(result.folder).step >= 800 and best(result.folder).verdict["episodes"] >= 160
+    assert best(result.folder).step == result.steps["A"] and best(result.folder).verdict["reward"] == 1
+
+
+@pytest.mark.parametrize("ending", ["max_steps", "ctrl-c"])
+@pytest.mark.parametrize("dip", [False, True])
+def test_the_last_weights_are_the_best_once_episodes_outlast_those_that_ended(run, caplog, ending, dip):
+    def pay(step):
+        if step == 800 and ending == "ctrl-c":
+            raise KeyboardInterrupt
+        return 1.0 if dip and step > 300 else 2.0
+
+    result = run(Stalls(pay))
+
+    assert best(result.folder).step == result.steps["A"] and "clearly worse" not in caplog.text
+    assert result.best_models["A"].read_bytes() == result.models["A"].read_bytes()
+    assert read_checkpoint(result.folder / "best/A/judged.pt").verdict["reward"] == 2
+    assert ("judged.pt" in caplog.text) == dip
+
+
+def test_a_recovery_in_the_last_few_episodes_counts(run, caplog):
+    result = run(Scripted(lambda step: 9.0 if step > 960 else hill(step)))
+
+    assert best(result.folder).step == result.steps["A"] and "clearly worse" not in caplog.text
+
+
+def test_a_last_model_that_is_clearly_worse_is_named_and_a_brief_resume_keeps_the_best(run, caplog):
+    peak = best(run(Scripted(hill)).folder).step
+
+    assert "The last model of A is clearly worse than its best: mean reward 1.000" in caplog.messages[-1]
+    assert best(run(Scripted(hill), resume=True, max_steps=1020).folder).step == peak < 560
+
+
+def test_a_best_that_owes_its_mean_to_one_windfall_yields_to_steady_last_weights(run, caplog):
+    result = run(Scripted(lambda step: 20.0 if step == 296 else 0.0 if step < 500 else 1.0))
+
+    assert read_checkpoint(result.folder / "best/A/judged.pt").verdict["reward"] == 2.5
+    assert best(result.folder).step == result.steps["A"] and "clearly worse" not in caplog.text
+
+
+def test_noise_alone_does_not_make_the_last_model_clearly_worse(run, caplog):
+    rng = np.random.default_rng(0)
+
+    result = run(Scripted(lambda step: rng.normal(), agents=1), max_steps=700)
+
+    assert result.best_models and "clearly worse" not in caplog.text
+
+
+def test_the_judged_best_returns_if_a_resume_shows_the_last_weights_to_be_worse(run):
+    folder = run(Stalls(lambda step: 2.0)).folder
+    judged = read_checkpoint(folder / "best/A/judged.pt")
+
+    run(Scripted(lambda step: 1.0), resume=True, max_steps=1300)
+
+    assert best(folder).step == judged.step < 400 and not (folder / "best/A/judged.pt").exists()
+
+
+def test_an_earlier_lessons_best_yields_to_weights_that_have_learned_in_this_one(run):
+    result = run(Stalls(hill), top=lessons({"measure": "progress", "threshold": 0.5}))
+
+    assert (best(result.folder).step, best(result.folder).lessons) == (result.steps["A"], {"wall": 1})
+
+
+def test_a_rating_that_falls_because_another_behavior_learns_does_not_keep_early_weights(run, monkeypatch):
+    monkeypatch.setattr(League, "rating", lambda own, name: 1200 - own.behaviors[name].step)
+
+    result = run(Scripted(float, Side("B", SPEC, team=1)), self_play={"team_change": 400}, max_steps=300)
+
+    assert best(result.folder).step > 300
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_the_best_of_a_short_tuned_run_on_3dball_scores_as_well_as_its_last(tmp_path, seed):
+    settings = {"default_settings": {"max_steps": 60_000, "network_settings": {"normalize": True}}}
+
+    result = sparring.train("builtin:3DBall", settings | {"preset": "tuned"}, results_dir=tmp_path, seed=seed)
+
+    last, kept = (
+        sparring.evaluate(path, "builtin:3DBall", episodes=24, seed=9)["3DBall"].mean_reward
+        for path in (result.folder, result.folder / "best")
+    )
+    assert kept > last - 10
 
 
 def test_the_end_of_a_run_names_the_best_and_it_is_exported_only_at_saves(run, caplog, monkeypatch):

@@ -10,6 +10,7 @@ from sparring.errors import CheckpointError
 from sparring.run import files
 from sparring.run.checkpoint import read_checkpoint
 from sparring.run.folder import RunFolder
+from sparring.run.replay_file import load_replay
 
 CHECKPOINT = Path("results/ppo/Basic/checkpoint.pt")
 
@@ -92,3 +93,19 @@ def test_no_behavior_name_leaves_the_run_folder_or_collides(name, tmp_path):
     assert all(path.resolve().parent == tmp_path.resolve() and path != folder.logs for path in paths)
     assert folder.behavior(name) != folder.behavior(files.file_name(name))
     assert files.file_name("My Behavior (ü)") == "My Behavior (ü)"
+
+
+def test_a_replay_file_of_the_first_release_is_refused_wherever_its_data_is_zeroed(tmp_path):
+    whole = (Path(__file__).parents[1] / "released/0.1.0/sac/3DBall/last_replay_buffer.pt").read_bytes()
+    path, loaded = tmp_path / "replay.pt", []
+    replay = type("Replay", (list,), {"load_state_dict": lambda _, state: loaded.append(state)})()
+    path.write_bytes(whole)
+    load_replay(replay, path)
+    assert loaded.pop()["added"] > 0
+
+    for start in range(4096, len(whole) - 4096, 4096):
+        path = tmp_path / f"{start}.pt"
+        path.write_bytes(whole[:start] + bytes(4096) + whole[start + 4096 :])
+        if path.read_bytes() != whole:
+            with pytest.raises(CheckpointError, match="replay buffer"):
+                load_replay(replay, path)

@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 # A round lasts at least for an update, or for this long, so that short episodes cost few copies.
 _MOST_STEPS_AWAITED = 1000
 _LITTLE_LEARNING = 0.1  # as a share of all steps so far
+_LUCK = 2  # standard errors that the highest of many means may owe to chance
 _CLEAR_ELO_GAP = 40  # Between equals, a rating wanders about 10 from its mean.
 
 
@@ -42,6 +43,7 @@ class Verdict:
     episodes: int
     improved_at: int  # the step at which this score was first reached
     conditions: dict[str, Any]  # Scores can be compared only where these are equal.
+    error: float = 0.0  # the standard error of `reward`, if it was judged
     confirmed_at: int = 0  # the last step at which the weights of the time were seen to be no better
     last: bool = False  # These are a save's last weights, and the figures those of the episodes before it.
 
@@ -65,6 +67,7 @@ class _Round:
     began: int  # step
     episodes: int = 0
     reward: float = 0.0
+    squares: float = 0.0
 
 
 class _Candidate(NamedTuple):
@@ -129,6 +132,7 @@ class Judge:
         self._latest.add(self._trainee.step, rewards, episodes.lengths.tolist())
         self._round.episodes += len(rewards)
         self._round.reward += sum(rewards)
+        self._round.squares += sum(reward * reward for reward in rewards)
         if not self._round_is_over():
             return False
         candidate, ended = self._candidate, self._round
@@ -197,16 +201,15 @@ class Judge:
         return self._latest.form(self._trainee.step, self._agents)
 
     def _worse(self, held: Verdict, form: Form) -> bool:
-        return not form.outlasted and form.clearly_below(held.reward, held.episodes)
+        return not form.outlasted and form.clearly_below(held.reward, held.episodes, held.error)
 
     def _no_better(self, held: Verdict, form: Form | None) -> bool:
         """Episodes that are merely not better say so only if little has been learned since they began."""
         if form is None or form.outlasted:
             return False
         reward, fresh = form.rewards.mean(), form.lag <= _LITTLE_LEARNING * self._trainee.step
-        return self._worse(held, form) or (
-            fresh and (reward < held.reward or math.isclose(reward, held.reward))
-        )
+        earned = held.reward - _LUCK * held.error
+        return self._worse(held, form) or (fresh and (reward < earned or math.isclose(reward, held.reward)))
 
     def _lately_confirmed(self) -> bool:
         step = self._trainee.step
@@ -234,7 +237,9 @@ class Judge:
     def _judge(self, checkpoint: Checkpoint, rounds: list[_Round], elo: float | None) -> None:
         episodes, held = sum(each.episodes for each in rounds), self.verdict
         reward = sum(each.reward for each in rounds) / episodes
-        verdict = Verdict(reward, elo, episodes, checkpoint.step, self._conditions)
+        variance = max(sum(each.squares for each in rounds) / episodes - reward * reward, 0.0)
+        error = math.sqrt(variance / episodes)
+        verdict = Verdict(reward, elo, episodes, checkpoint.step, self._conditions, error)
         if held is not None and verdict.score < held.score:
             return
         if held is not None and verdict.score == held.score:  # The later has had more practice.

@@ -34,13 +34,13 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 @contextmanager
-def saving(path: Path) -> Iterator[BinaryIO]:
+def saving(path: Path, *, remind: bool = True) -> Iterator[BinaryIO]:
     """As `replacing`, for what cannot be made again. Read it through `newest`.
 
     Windows replaces no file that another program has open. The content then waits beside it, as
-    `<stem>.newer<n><suffix>`, until a later save succeeds.
+    `<stem>.newer<n><suffix>`, until a later save succeeds. Without `remind`, only the first such save warns.
     """
-    with _completed(path, _move_or_wait) as file:
+    with _completed(path, lambda partial, _: _move_or_wait(partial, path, remind)) as file:
         yield file
 
 
@@ -100,7 +100,7 @@ def _move(source: Path, target: Path) -> None:
     source.replace(target)
 
 
-def _move_or_wait(partial: Path, path: Path) -> None:
+def _move_or_wait(partial: Path, path: Path, remind: bool) -> None:
     """At every moment the highest number is the newest, and `path` is so only if none waits."""
     waiting = _waiting(path)
     spare = path.with_stem(f"{path.stem}.newer{max(waiting, default=0) + 1}")
@@ -110,13 +110,17 @@ def _move_or_wait(partial: Path, path: Path) -> None:
         for older in waiting.values():
             older.unlink()
         if waiting:
+            spare = spare.replace(waiting[min(waiting)])  # So that its name stays the same.
             spare.replace(path)
         else:
             _move(partial, path)
     except OSError as error:
         if not waiting:
             _move(partial, spare)
-        logger.warning("Cannot replace %s: %s It is saved as %s instead.", path, explain(error), spare.name)
+        if remind or not waiting:
+            logger.warning(
+                "Cannot replace %s: %s It is saved as %s instead.", path, explain(error), spare.name
+            )
 
 
 def _waiting(path: Path) -> dict[int, Path]:

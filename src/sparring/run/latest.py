@@ -21,10 +21,11 @@ class Form(NamedTuple):
     lag: float  # about how many steps ago the last few of them began
     outlasted: bool  # Those under way have grown longer than any of these, which therefore tell little.
 
-    def clearly_below(self, reward: float, episodes: int) -> bool:
-        """Than a mean `reward` over so many `episodes`."""
-        error = self.rewards.std() * math.sqrt(1 / len(self.rewards) + 1 / episodes)
-        return bool(reward - self.rewards.mean() > max(_STANDARD_ERRORS * error, _LEAST_GAP * abs(reward)))
+    def clearly_below(self, reward: float, episodes: int, error: float) -> bool:
+        """Than a mean `reward` over so many `episodes`. Its standard `error` is 0 if it was not recorded."""
+        variance = self.rewards.var()
+        noise = math.sqrt(variance / len(self.rewards) + max(error**2, variance / episodes))
+        return bool(reward - self.rewards.mean() > max(_STANDARD_ERRORS * noise, _LEAST_GAP * abs(reward)))
 
 
 class Latest:

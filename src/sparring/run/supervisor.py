@@ -58,7 +58,8 @@ class Supervisor:
         simulated = (run.settings.env_settings.env_path or "").startswith("builtin:")
         self.saves_game = simulated and self._writes
         self._turn: Turn | None = None
-        self.lessons = Lessons(run.settings.environment_parameters, run.seed, self._saved_lessons)
+        draws = run.seed + sum(saved.steps.values())  # or a resumed run would repeat the draws of its start
+        self.lessons = Lessons(run.settings.environment_parameters, draws, self._saved_lessons)
         self._awaited = _unfinished(saved.steps, run.settings)  # until they appear
         self._reports_noted = 0
         self._monitor = Monitor(run, reports.path, self.lessons, self.league)
@@ -217,7 +218,7 @@ class Supervisor:
         """Bring back what has been deleted."""
         if not self._configured:
             return
-        if not (lock := self.run.folder.path.with_name(f".{self.run.folder.path.name}.lock")).exists():
+        if not (lock := self.run.folder.lock).exists():
             try:
                 lock.parent.mkdir(parents=True, exist_ok=True)
                 self._locks.enter_context(FileLock(lock, timeout=0))

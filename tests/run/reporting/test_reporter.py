@@ -265,8 +265,8 @@ def test_logs_stay_whole_when_the_disk_fills_and_go_on_when_it_has_room(tmp_path
     done = subprocess.run([sys.executable, "-c", FILLING_DISK, tmp_path], capture_output=True, check=True)
 
     assert done.stderr.count(b"Cannot write") == 1
-    assert [row["step"] for row in rows(tmp_path)] == [3, 4]
-    assert served_curve(tmp_path / "Ball") == [(3, 1.0), (4, 1.0)]
+    assert [row["step"] for row in rows(tmp_path)] == [1, 2, 3, 4]
+    assert served_curve(tmp_path / "Ball") == [(step, 1.0) for step in (1, 2, 3, 4)]
     assert events(tmp_path / "Ball").Tags()["tensors"] == ["Hyperparameters/text_summary"]
 
 

@@ -63,7 +63,7 @@ class TrainingStatus:
 
     def _set(self, behavior: str, key: str, value: object) -> None:
         self._section(behavior)[key] = value
-        with self._guard.writing(self._path), saving(self._path) as file:
+        with self._guard.writing(self._path), saving(self._path, remind=False) as file:
             file.write(json.dumps(self._sections, indent=4).encode())
 
 
