@@ -12,6 +12,7 @@ import numpy as np
 from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EngineSettings, EnvSettings
+from sparring.envs.draws import own_draws
 from sparring.envs.unity.conversation import Batch, Conversation, Stage
 from sparring.envs.unity.game import Game, end_games, restart_limit
 from sparring.envs.unity.layout import check_same_spec
@@ -93,7 +94,8 @@ class UnityEnv:
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         self._parameters.update(parameters)
-        self._post(parameter_frames(parameters))
+        for game in self._games.values():
+            game.conversation.post(self._frames_for(game.number, parameters))
 
     def reset(self) -> Report:
         self._post_users_messages()
@@ -123,7 +125,7 @@ class UnityEnv:
         conversation = Conversation(
             number, seed=self._seed, num_areas=env.num_areas, float_image_order=env.float_image_order
         )
-        conversation.post(engine_frames(self._engine) + parameter_frames(self._parameters))
+        conversation.post(engine_frames(self._engine) + self._frames_for(number, self._parameters))
         port = env.base_port + number if self._program else EDITOR_PORT
         server = Server(port, self._inbox)  # First: a game that finds no server never tries again.
         game = self._games[server] = Game(number, port, server, conversation, None, env.timeout_wait)
@@ -133,6 +135,11 @@ class UnityEnv:
             arguments = player_arguments(number, port, self._engine, log, env_args)
             game.player = Player(self._program, arguments, show_output=self._debug)
         return game
+
+    def _frames_for(self, number: int, parameters: Mapping[str, Sampler]) -> bytes:
+        """The first player gets the seeds as they are. Others, and restarted ones, must not repeat its draws."""
+        restarts = len(self._restart_times[number])
+        return parameter_frames(own_draws(parameters, number, restarts) if number or restarts else parameters)
 
     def _post(self, frames: bytes) -> None:
         for game in self._games.values():

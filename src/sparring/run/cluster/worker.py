@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from sparring.envs.catalog import open_env
+from sparring.envs.draws import own_draws
 from sparring.envs.protocol import Env
 from sparring.experience.roster import Agents
 from sparring.fast.threads import modest_threads
@@ -83,14 +84,7 @@ class Worker:
     def _obey(self, env: Env, orders: Orders) -> None:
         last, self._orders = self._orders, orders
         if last is None or orders.lessons != last.lessons:
-            # With the run's own seeds, every worker would draw the same values.
-            shift, samplers = self._assignment.seed, orders.parameters.items()
-            env.set_parameters(
-                {
-                    name: each.model_copy(update={"seed": (each.seed + shift) % 2**31})
-                    for name, each in samplers
-                }
-            )
+            env.set_parameters(own_draws(orders.parameters, self._assignment.seed))
         if last is not None and orders.resets != last.resets:
             self._report = self._actions = None
             self._forget(None)
