@@ -15,6 +15,7 @@ from sparring.learners.catalog import build_learner
 from sparring.run import footprint
 from sparring.run.archive import try_export
 from sparring.run.background import Background
+from sparring.run.carry.match import Match
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.collector import Collector
 from sparring.run.followers import build_shared_learner
@@ -37,8 +38,7 @@ def enrol(
     league: League,
     *,
     alone: bool,
-    others: Collection[Trainee] = (),
-    reserved: int = 0,
+    others: Collection[Trainee],
 ) -> Trainee:
     """Build the behavior's learner and collector, load what it has saved, and try the export.
 
@@ -50,7 +50,7 @@ def enrol(
         logger.info("%s", describe_tuning(name, run.settings.for_behavior(name), spec))
     with blaming(name):
         replays = [each.learner.replay for each in others if each.training]
-        reserved = reserved or sum(replay.bytes_when_full() for replay in replays if replay is not None)
+        reserved = sum(replay.bytes_when_full() for replay in replays if replay is not None)
         _check_room(name, spec, settings, run, others, reserved)
         trainee, resumed = _build(name, spec, settings, run, league, alone)
         # Better to hear of a failure now than after a night.
@@ -59,7 +59,7 @@ def enrol(
         if trainee.training and (replay := trainee.learner.replay) is not None:
             replay.reserve(beside=reserved)
             if resumed is not None and settings.saves_replay:
-                if resumed.spec == spec:
+                if resumed.spec == spec and Match.between(resumed.spec, spec).same_meaning:
                     load_replay(replay, run.folder.replay(name))
                 else:
                     logger.warning("The game has changed, so the replay buffer of %s starts empty.", name)

@@ -12,6 +12,7 @@ from sparring.learners.cloning import LOSS
 from sparring.learners.imitation import Errors, Imitation
 from sparring.run import footprint
 from sparring.run.archive import Archive, try_export
+from sparring.run.as_run import as_run
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.enrol import blaming
 from sparring.run.interrupts import Interrupts
@@ -59,7 +60,8 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
             )
         step = start.checkpoint.step if start is not None and start.resumed else 0
         try_export(name, imitation.policy)
-        archive.save_configuration(settings)
+        archive.admit(name, own.max_steps)
+        archive.save_configuration(as_run(run, {}))
         reporter.add_behavior(name, run.folder.behavior(name), own, step=step)
         imitation.begin()
         timers.lap("startup")
