@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from annotated_types import Interval
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, model_validator
 
 
 class Section(BaseModel):
@@ -105,18 +106,19 @@ def _check_plain(arguments: dict[str, Any]) -> dict[str, Any]:
 
 EmptyIsMapping = BeforeValidator(lambda written: {} if written is None else written)
 
-Integer = Annotated[int, Field(gt=-(2**63), lt=2**63), BeforeValidator(_as_number)]
-Count = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_as_number)]
-PositiveCount = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_as_number)]
+# Not `Field`: pydantic 2.7 to 2.10 write one key's default into a shared `Field`, and other keys then inherit it.
+Integer = Annotated[int, Interval(gt=-(2**63), lt=2**63), BeforeValidator(_as_number)]
+Count = Annotated[int, Interval(ge=0, lt=2**63), BeforeValidator(_as_number)]
+PositiveCount = Annotated[int, Interval(ge=1, lt=2**63), BeforeValidator(_as_number)]
 # Unity's messages hold 32-bit integers.
-EngineInteger = Annotated[int, Field(ge=-1, lt=2**31), BeforeValidator(_as_number)]
-EngineCount = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_as_number)]
-Port = Annotated[int, Field(ge=1, le=65535), BeforeValidator(_as_number)]
+EngineInteger = Annotated[int, Interval(ge=-1, lt=2**31), BeforeValidator(_as_number)]
+EngineCount = Annotated[int, Interval(ge=1, lt=2**31), BeforeValidator(_as_number)]
+Port = Annotated[int, Interval(ge=1, le=65535), BeforeValidator(_as_number)]
 
 Number = Annotated[float, BeforeValidator(_as_number)]
-NonNegative = Annotated[float, Field(ge=0), BeforeValidator(_as_number)]
-Positive = Annotated[float, Field(gt=0), BeforeValidator(_as_number)]
-Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_number)]
+NonNegative = Annotated[float, Interval(ge=0), BeforeValidator(_as_number)]
+Positive = Annotated[float, Interval(gt=0), BeforeValidator(_as_number)]
+Fraction = Annotated[float, Interval(ge=0, le=1), BeforeValidator(_as_number)]
 
 PathText = Annotated[str, AfterValidator(_check_path)]
 Arguments = Annotated[dict[str, Any], EmptyIsMapping, AfterValidator(_check_plain)]

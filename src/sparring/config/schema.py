@@ -36,8 +36,10 @@ def config_schema() -> Schema:
         [(model, "validation") for model in roots], ref_template="#/definitions/{model}"
     )
     models: dict[str, Schema] = found["$defs"]
-    for key in (key for model in models.values() for key in model["properties"].values() if "$ref" in key):
-        key.setdefault("description", models[key["$ref"].rpartition("/")[2]]["description"])
+    for key in (key for model in models.values() for key in model["properties"].values()):
+        key.update(*key.pop("allOf", [{}]))  # Before 2.9, pydantic wraps a reference that has a description.
+        if "$ref" in key:
+            key.setdefault("description", models[key["$ref"].rpartition("/")[2]]["description"])
     _describe_behaviors(models)
     _describe_parameters(models)
     models["EncoderSettings"] = {"anyOf": [{"type": "string"}, models["EncoderSettings"]]}
@@ -96,6 +98,8 @@ def _tidied(schema: Schema) -> Schema:
         tidy.pop("default", None)
     if isinstance(kind := tidy.get("type"), str) and "enum" not in tidy and "required" not in tidy:
         tidy["type"] = _ALSO_WRITTEN.get(kind, kind)
+    if tidy.get("additionalProperties") is True:  # The default, which only some versions of pydantic write.
+        del tidy["additionalProperties"]
     if "prefixItems" in tidy:
         tidy["items"] = tidy.pop("prefixItems")
     if "properties" in tidy:
