@@ -52,5 +52,6 @@ class PlainInputs:
         parts = [
             values if moments is None else normalize(values, *moments)
             for values, moments in zip(parts, self._moments, strict=True)
+            if all(values.shape[1:])  # An empty sensor may have any rank.
         ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
