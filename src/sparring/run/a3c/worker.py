@@ -16,9 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from sparring import ram
 from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.envs.catalog import open_env
+from sparring.envs.draws import own_draws
 from sparring.envs.protocol import Env
+from sparring.envs.watchdog import ignore_interrupt_keys
 from sparring.errors import SparringError
 from sparring.fast.choose import choose_actor
 from sparring.fast.threads import modest_threads
@@ -38,7 +41,7 @@ _MOST_SILENT_EXCHANGES = 256  # A worker that makes no updates still reports, an
 
 def work(connection: Connection, pickled_job: bytes) -> None:
     """Runs until the coordinator hangs up."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the trainer, which may still need the game.
+    ignore_interrupt_keys()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the game is closed
     with suppress(EOFError, ConnectionError):
         # From the parent process, never from a file.
@@ -48,9 +51,9 @@ def work(connection: Connection, pickled_job: bytes) -> None:
         logger.setLevel(assignment.log_level)
         try:
             env = open_env(assignment.settings, assignment.seed, assignment.log_folder, assignment.factory)
-            with closing(env), modest_threads():
+            with closing(env), modest_threads(), ram.explaining_shortage():
                 torch.set_num_threads(1)  # The workers are the parallelism.
-                env.set_parameters(parameters)
+                env.set_parameters(own_draws(parameters, assignment.seed))
                 _Worker(connection, assignment, Quarantined(env)).play()
         except SparringError as error:
             connection.send(error)
@@ -149,7 +152,7 @@ class _Worker:
                 seat.collector.table = None
                 seat.replica.pull()  # Other workers may have had the last word.
         if orders.parameters is not None:
-            self._env.set_parameters(orders.parameters)
+            self._env.set_parameters(own_draws(orders.parameters, self._assignment.seed))
         self._reset_due |= orders.reset
 
     def _ask(self, message: Met | Progress) -> Any:
