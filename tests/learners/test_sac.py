@@ -1,10 +1,11 @@
 import copy
+import math
 
 import numpy as np
 import pytest
 import torch
 
-from sparring.fast.eager_sac import SoftBatch
+from sparring.fast.eager_sac import EagerSAC, SoftBatch
 from sparring.spec import BehaviorSpec
 from sparring.steps import TERMINATED
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
@@ -119,3 +120,49 @@ def test_a_coefficient_falls_while_entropy_is_above_its_target_and_rises_below(l
     learner.learn(collect(collector, game, 30), step=0)
 
     assert learner.alphas["log"].sign().item() == direction
+
+
+def undecided(spec, eager=True):
+    """A learner that has yet to prefer any choice, and 30 replayed rows in which everything is allowed."""
+    learner, collector = make_learner(spec, trainer_type="sac", hyperparameters={"buffer_size": 500})
+    if eager:
+        learner._descent = EagerSAC(learner.step, torch.device("cpu"))
+    learner.policy.heads.output.weight.data.zero_()
+    game = RandomLives(spec, 1)
+    learner.replay.add(collect(collector, game, 30))
+    learner.replay.rows.masks[:] = True
+    starts = np.flatnonzero(learner.replay.rows.ending[: len(learner.replay)] == 0)[:30]
+    return (
+        learner,
+        starts,
+        lambda: learner._descent([learner.replayed(learner.replay.follow(starts, 2))], 0.0),
+    )
+
+
+@pytest.mark.parametrize("eager", [False, True])
+def test_a_branch_that_is_wholly_masked_in_a_third_of_the_rows_counts_for_nothing_there(eager):
+    learner, rows, step = undecided(BehaviorSpec(HYBRID.sensors, branches=(3, 2)), eager)
+    table = learner.replay.rows
+    table.masks[rows[::3], :3] = False
+
+    figures = step()
+    table.discrete[rows[::3], 0] = (table.discrete[rows[::3], 0] + 1) % 3
+
+    entropy = np.array([2 / 3 * math.log(3), math.log(2)])
+    assert figures[4] == pytest.approx(entropy.sum(), abs=1e-5)
+    assert learner.optimizers[2].gradients[:2].numpy() == pytest.approx(0.8 * entropy, abs=1e-5)
+    assert step() == pytest.approx(figures, abs=1e-5)
+
+
+def test_an_argument_counts_only_as_often_as_its_function_is_chosen():
+    spec = BehaviorSpec(HYBRID.sensors, branches=(4, 5), arguments=((), (1,), (), ()))
+    learner, _, step = undecided(spec, eager=False)
+    discrete = learner.replay.rows.discrete
+
+    figures = step()
+    discrete[discrete[:, 0] != 1, 1] = 0
+
+    entropy = np.array([math.log(4), math.log(5) / 4])
+    assert figures[4] == pytest.approx(entropy.sum(), abs=1e-5)
+    assert learner.optimizers[2].gradients[:2].numpy() == pytest.approx(0.8 * entropy, abs=1e-5)
+    assert step() == pytest.approx(figures, abs=1e-5)

@@ -159,8 +159,8 @@ def _fit_action_values(model: _Model, batch: _Batch, scratch: Array, figures: Ar
             targets[row, stream] *= batch.weight[row, stream]
             targets[row, stream] += batch.earned[row, stream]
     taken = _beside(batch.inputs[:count], batch.taken)
-    _, errors, q1_loss = _fit(model.q1, taken, batch.discrete, model.branches, targets, scratch)
-    _, _, q2_loss = _fit(model.q2, taken, batch.discrete, model.branches, targets, scratch)
+    _, errors, q1_loss = _fit(model.q1, taken, batch, model.branches, targets, scratch)
+    _, _, q2_loss = _fit(model.q2, taken, batch, model.branches, targets, scratch)
     figures[_Q1_LOSS] += q1_loss
     figures[_Q2_LOSS] += q2_loss
     figures[_EXPLAINED] += soft.explained_variance(errors, targets)
@@ -202,7 +202,7 @@ def _improve_policy(model: _Model, batch: _Batch, own: Array, scratch: Array, fi
     # The state value is fitted to their verdict.
     q1, q2 = soft.expected(q1, shares), soft.expected(q2, shares)
     verdict, policy_loss = soft.soft_values(q1, q2, entropy, alpha, len(branches))
-    values, _, value_loss = _fit(model.value, inputs, batch.discrete, branches[:0], verdict, scratch)
+    values, _, value_loss = _fit(model.value, inputs, batch, branches[:0], verdict, scratch)
     figures[_POLICY_LOSS] += policy_loss
     figures[_VALUE_LOSS] += value_loss
     for stream in range(streams):
@@ -248,11 +248,11 @@ def _weights(network: _Network, depth: int) -> Array:
 
 @kernel
 def _fit(
-    network: _Network, inputs: Array, discrete: Array, branches: Array, targets: Array, scratch: Array
+    network: _Network, inputs: Array, batch: _Batch, branches: Array, targets: Array, scratch: Array
 ) -> tuple[Array, Array, float]:
     """Store a critic's gradients. Returns its outputs, its [N, S] errors and half their mean square."""
     outputs = _forward(network, inputs, scratch)
-    d_outputs, errors = soft.regression_gradient(outputs, discrete, branches, targets)
+    d_outputs, errors = soft.regression_gradient(outputs, batch.discrete, batch.masks, branches, targets)
     _backward(network, inputs, scratch, d_outputs, _OVERWRITE)
     return outputs, errors, 0.5 * soft.squared_norm(errors.reshape(-1)) / errors.size
 

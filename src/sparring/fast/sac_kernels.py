@@ -32,6 +32,15 @@ def draw_continuous(outputs: Array, spread: Array, noise: Array, action: Array, 
 
 
 @kernel
+def _allowed(masks: Array, row: int, start: int, size: int) -> int:
+    """How many choices of one branch are allowed."""
+    count = 0
+    for choice in range(start, start + size):
+        count += masks[row, choice]
+    return count
+
+
+@kernel
 def weigh_choices(outputs: Array, masks: Array, branches: Array, shares: Array, entropy: Array) -> None:
     """Fill the [N, K] probabilities, and the branches' parts of `entropy`."""
     first_logit, first_part = outputs.shape[1] - masks.shape[1], entropy.shape[1] - len(branches)
@@ -44,7 +53,7 @@ def weigh_choices(outputs: Array, masks: Array, branches: Array, shares: Array, 
             for choice, log_prob in enumerate(log_probs):
                 shares[row, start + choice] = share = math.exp(log_prob)
                 surprise -= share * log_prob if share else 0.0
-            entropy[row, first_part + branch] = surprise
+            entropy[row, first_part + branch] = surprise if _allowed(masks, row, start, size) else 0.0
             start += size
 
 
@@ -79,23 +88,27 @@ def soft_values(q1: Array, q2: Array, entropy: Array, alpha: Array, branches: in
 
 
 @kernel
-def regression_gradient(q: Array, discrete: Array, branches: Array, targets: Array) -> tuple[Array, Array]:
+def regression_gradient(
+    q: Array, discrete: Array, masks: Array, branches: Array, targets: Array
+) -> tuple[Array, Array]:
     """The gradient at `q` of half the mean squared error of `taken_value`, and the [N, S] errors."""
     d_q, errors = np.zeros(q.shape, np.float32), np.empty(targets.shape, np.float32)
     choices, count = q.shape[1] // targets.shape[1], max(len(branches), 1)
-    places = np.zeros(count, np.int64)
+    shares = np.ones(choices)  # of each choice in the value of the action
     for row in range(len(q)):
         start = 0
         for branch, size in enumerate(branches):
-            places[branch] = start + discrete[row, branch]
+            active = _allowed(masks, row, start, size) > 0
+            for choice in range(size):
+                shares[start + choice] = 1.0 * (choice == discrete[row, branch]) if active else 1 / size
             start += size
         for stream in range(targets.shape[1]):
             taken = 0.0
-            for place in places:
-                taken += q[row, stream * choices + place]
+            for choice in range(choices):
+                taken += shares[choice] * q[row, stream * choices + choice]
             errors[row, stream] = error = taken / count - targets[row, stream]
-            for place in places:
-                d_q[row, stream * choices + place] = error / (count * targets.size)
+            for choice in range(choices):
+                d_q[row, stream * choices + choice] = shares[choice] * error / (count * targets.size)
     return d_q, errors
 
 
@@ -159,11 +172,9 @@ def alpha_gradient(entropy: Array, masks: Array, branches: Array, continuous: in
         branch, own, target = part - parts + len(branches), 0.0, 0.0
         size = branches[branch] if branch >= 0 else 0
         for row in range(count):
-            allowed = 0
-            for choice in range(start, start + size):
-                allowed += masks[row, choice]
+            allowed = _allowed(masks, row, start, size)
             own += entropy[row, part]
-            target += DISCRETE_TARGET_SHARE * math.log(allowed if allowed else size) if size else -continuous
+            target += DISCRETE_TARGET_SHARE * math.log(max(allowed, 1)) if size else -continuous
         d_alpha[part] = (own - target) / count
         start, total = start + size, total + own
     return total / count

@@ -21,8 +21,9 @@ from sparring.learners.protocol import Metrics
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
 from sparring.nets.soft_critics import SoftCritics, SoftNetworks, Target
+from sparring.ops.distributions import ActionDistribution
 from sparring.ops.returns import n_step_returns
-from sparring.ops.soft import FIGURES, SoftPolicy, entropy_targets, explained_variance, taken_value
+from sparring.ops.soft import FIGURES, SoftPolicy, activity, entropy_targets, explained_variance, taken_value
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
 from sparring.steps import Array
@@ -31,7 +32,7 @@ from sparring.steps import Array
 class SAC:
     """A `Learner`. Call `replay.reserve()` before it learns."""
 
-    NOT_CAPTURED = ("networks", "_descent", "_tags")
+    NOT_CAPTURED = ("networks", "_descent", "_tags", "_takes")
 
     def __init__(
         self,
@@ -50,6 +51,9 @@ class SAC:
         self.alphas = nn.ParameterDict({"log": torch.full((parts,), math.log(self._hyper.init_entcoef))})
         trained = {"policy": self.policy, "critics": self.critics, "alphas": self.alphas}
         self._device = choose_device(self.policy, device)
+        # [functions, B] which branches each function takes, its own included
+        takes = [[at in (0, *taken) for at in range(len(spec.branches))] for taken in spec.arguments]
+        self._takes = torch.tensor(takes, device=self._device) if takes else None
         self._optimizers = {name: FlatAdam(module.to(self._device)) for name, module in trained.items()}
         target = Target(self.critics, self._optimizers["critics"], self._hyper.tau)
         self.target = target.network
@@ -106,18 +110,22 @@ class SAC:
         """Each optimiser's loss; the figures before the gradient's norm; and those after it."""
         spec, critics = self.policy.spec, self.critics
         inputs, windows = self.policy.inputs(batch.now.observations), (batch.now.memory, batch.now.filled)
-        now = SoftPolicy.draw(self.policy.over_windows(inputs, batch.masks, *windows), batch.noise)
+        distribution = self.policy.over_windows(inputs, batch.masks, *windows)
+        was_active, active = self._activities(batch, distribution)
+        now = SoftPolicy.draw(distribution, batch.noise, active)
         taken = batch.continuous.tanh()
         q1_all, q1_now = critics.q1(inputs, *windows, [taken, now.action])
         q2_all, q2_now = critics.q2(inputs, *windows, [taken, now.action.detach()])
-        q1, q2 = (taken_value(q, batch.discrete, spec.branches) for q in (q1_all, q2_all))
+        q1, q2 = (taken_value(q, batch.discrete, spec.branches, was_active) for q in (q1_all, q2_all))
         value, log_alpha = critics.value(inputs, *windows), self.alphas["log"]
         alpha, target = log_alpha.detach().exp(), self.q_targets(batch)
 
         with torch.no_grad():
             soft_value = now.state_value(q1_now, q2_now, alpha)
             entropy = now.entropy.mean(dim=0)
-            surplus = entropy - entropy_targets(spec.continuous, spec.branches, batch.masks).mean(dim=0)
+            surplus = entropy - entropy_targets(spec.continuous, spec.branches, batch.masks, active).mean(
+                dim=0
+            )
         q1_loss, q2_loss = 0.5 * F.mse_loss(q1, target), 0.5 * F.mse_loss(q2, target)
         value_loss, policy_loss = 0.5 * F.mse_loss(value, soft_value), now.loss(q1_now, alpha)
         critics_loss = q1_loss + q2_loss + value_loss
@@ -138,6 +146,15 @@ class SAC:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         load_state(state, self._saved_parts(), self.streams)
+
+    def _activities(self, batch: SoftBatch, distribution: ActionDistribution) -> tuple[Tensor, Tensor]:
+        """[N, B] which branches were active in the replayed actions, and how likely each is to be so now."""
+        then = now = None
+        if self._takes is not None:
+            then = self._takes[batch.discrete[:, 0]]
+            now = (distribution.branches[0].logits.softmax(dim=1)[:, :, None] * self._takes).sum(dim=1)
+        branches = self.policy.spec.branches
+        return activity(batch.masks, branches, then), activity(batch.masks, branches, now)
 
     def _saved_parts(self) -> Parts:
         optimizers = {f"{name} optimizer": optimizer for name, optimizer in self._optimizers.items()}
