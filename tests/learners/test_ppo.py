@@ -86,6 +86,22 @@ def test_before_any_update_windows_give_the_stored_log_probabilities_and_values(
     torch.testing.assert_close(values, batch.steps(samples.values), atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+@pytest.mark.parametrize(
+    ("spec", "network"),
+    [(HYBRID, {"normalize": True}), (HYBRID, {"normalize": True, **MEMORY}), (EVERYTHING, {})],
+)
+def test_the_ratio_is_1_before_the_first_gradient_step_although_the_normalisers_move(trainer, spec, network):
+    hyper = {"learning_rate": 0, "learning_rate_schedule": "constant", "epsilon": 1e-4}
+    learner, collector = make_learner(
+        spec, trainer_type=trainer, hyperparameters=hyper, network=network, summary_freq=1
+    )
+    game = RandomLives(spec, 2)
+
+    for step in range(2):
+        assert learner.learn(collect(collector, game, 15), step)["Policy/Clip Fraction"] == 0
+
+
 def test_the_loss_of_an_unchanged_policy_has_a_closed_form_whatever_the_padding():
     spec, learner, collector = learner_for("memory")
     rows = collect(collector, RandomLives(spec, 3), 40)

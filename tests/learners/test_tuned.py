@@ -12,10 +12,12 @@ from sparring.config.preset import tuned
 from sparring.envs.catalog import default_config
 from sparring.experience.samples import Samples
 from sparring.experience.table import Experience
+from sparring.fast.eager import EagerDescent
 from sparring.learners.pace import Pace
 from sparring.learners.scales import Scales
 from sparring.run.checkpoint import read_checkpoint
-from sparring.steps import TERMINATED, TRUNCATED
+from sparring.spec import BehaviorSpec, Sensor
+from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Steps
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 from tests.tiny_games import Patience, quick_settings
 
@@ -33,9 +35,71 @@ def test_the_critics_targets_come_in_standard_units_and_its_estimates_go_back():
     unit = np.hypot(40, 0.3 * 100)
     assert (seen.returns[:, 0], seen.values[:, 0]) == (
         pytest.approx([-40 / unit, 40 / unit]),
-        pytest.approx([0, 1]),
+        pytest.approx([100, 150]),  # What the critic put out, before there were any units.
     )
     assert scales.as_returns(seen.returns)[:, 0] == pytest.approx([60, 140])
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_a_critic_in_standard_units_does_not_invent_the_value_at_a_time_limit(trainer):
+    """Every step costs 1, and all that shows is a clock. So no state is better than another."""
+    spec, agents = BehaviorSpec((Sensor("clock", (1,)),), branches=(2,)), np.arange(16)
+    hyper = {"normalize_values": True, "learning_rate": 3e-3, "batch_size": 32, "num_epoch": 4}
+    learner, collector = make_learner(spec, trainer_type=trainer, hyperparameters=hyper)
+
+    def play():
+        for age in range(9):
+            clock, cost = np.full((16, 1), age / 4 - 1, np.float32), np.full(16, -1, np.float32)
+            ending = np.full(16, TRUNCATED if age == 8 else DECIDING, np.int8)
+            collector.act(Steps.solo(agents, [clock], cost, ending, np.ones((16, 2), bool)))
+        return collector.drain()
+
+    estimates = [learner.learn(play(), 0)["Policy/Extrinsic Value Estimate"] for _ in range(40)]
+
+    # The truth is -100. A critic that puts off the costs to the last observation stalls far above it.
+    assert estimates[-1] < -60
+
+
+@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_before_a_step_the_value_clip_holds_back_no_row_although_the_units_have_moved(trainer, eager):
+    def gradient(clip):
+        hyper = {"normalize_values": True, "clip_value_loss": clip, "num_epoch": 1, "learning_rate": 0}
+        learner, collector = make_learner(HYBRID, trainer_type=trainer, hyperparameters=hyper)
+        if eager:
+            learner._descent = EagerDescent(learner.loss, learner.optimizer)
+        table = collect(collector, RandomLives(HYBRID, 0, groups=2), 30)
+        table.reward[:] += 10
+        terms = learner.learn(table, 0)
+        errors = [terms[tag] for tag in ("Losses/Value Loss", "Losses/Baseline Loss") if tag in terms]
+        return np.append(learner.optimizer.gradients.numpy(), errors)
+
+    np.testing.assert_allclose(gradient(clip=True), gradient(clip=False), atol=1e-5)
+
+
+@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize(
+    ("normalize", "clip", "clipped"), [(True, False, False), (True, True, True), (False, False, True)]
+)
+def test_in_standard_units_pocas_baseline_follows_clip_value_loss(normalize, clip, clipped, eager):
+    def loss(epsilon):
+        hyper = {"normalize_values": normalize, "clip_value_loss": clip, "epsilon": epsilon}
+        hyper |= {"learning_rate": 0.01, "epsilon_schedule": "constant"}
+        learner, collector = make_learner(HYBRID, trainer_type="poca", hyperparameters=hyper)
+        if eager:
+            learner._descent = EagerDescent(learner.loss, learner.optimizer)
+        table = collect(collector, RandomLives(HYBRID, 0, groups=2), 30)
+        return learner.learn(table, 0)["Losses/Baseline Loss"]
+
+    assert (loss(1e-4) != pytest.approx(loss(100), rel=1e-6)) == clipped
+
+
+def test_what_lies_past_a_time_limit_does_not_widen_the_units():
+    scales = Scales(PPOHyperparameters(normalize_values=True), 1)
+
+    seen = scales.applied(samples_with([60, 140], [0, 0]), np.arange(2), unseen=0.75)
+
+    assert seen.returns[1, 0] == pytest.approx(40 / np.hypot(40, 0.3 * 25))
 
 
 def test_advantages_shrink_with_the_surprises_and_recover_by_three_percent_an_update():
@@ -116,6 +180,7 @@ def test_the_preset_changes_only_how_it_learns(trainer):
 
     assert changed.model_copy(update={"hyperparameters": own.hyperparameters}) == own
     assert changed.hyperparameters.learning_rate == pytest.approx(0.064 / 512)
+    assert tuned(changed, EVERYTHING) == changed
     assert BehaviorSettings.model_validate(changed.model_dump()).model_dump() == changed.model_dump()
 
 

@@ -68,6 +68,11 @@ class PPOHyperparameters(OnPolicyHyperparameters):
 class POCAHyperparameters(OnPolicyHyperparameters):
     """Multi-agent posthumous credit assignment."""
 
+    @property
+    def clips_baseline(self) -> bool:
+        """ML-Agents always does, and its configs assume so. They know no critic in standard units."""
+        return self.clip_value_loss or not self.normalize_values
+
 
 class SACHyperparameters(Section):
     """Soft actor-critic."""

@@ -119,9 +119,9 @@ class GroupTower:
 
     piece_size = 256
 
-    def __init__(self, policy: Policy, critic: GroupCritic) -> None:
+    def __init__(self, policy: Policy, critic: GroupCritic, clips_baseline: bool = True) -> None:
         self.modules: list[nn.Module] = [critic]
-        self._critic, self._branches = critic, policy.spec.branches
+        self._critic, self._branches, self._clips_baseline = critic, policy.spec.branches, clips_baseline
         self._plain = PlainInputs(policy) if reads_vectors(critic.encoder) else None
         self._encoding = Encoding(TensorInputs(policy), critic.encode, list(critic.encoder.parameters()))
 
@@ -181,7 +181,8 @@ class GroupTower:
         gradient = np.empty_like(estimates)
         value = value_gradient(estimates[:count], targets, piece.rows, _value_clip(rates), gradient[:count])
         targets = targets._replace(values=found.baselines)
-        baseline = value_gradient(estimates[count:], targets, piece.rows, rates.epsilon, gradient[count:])
+        clip = rates.epsilon if self._clips_baseline else np.inf
+        baseline = value_gradient(estimates[count:], targets, piece.rows, clip, gradient[count:])
         gradient[count:] *= 0.5
         d_features = np.ascontiguousarray(back(gradient * piece.share)[:, :-1])
         return {"value": value * piece.share, "baseline": baseline * piece.share}, to_features(d_features)

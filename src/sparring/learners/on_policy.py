@@ -16,7 +16,9 @@ from sparring.learners.common import learning_rate_at
 from sparring.learners.protocol import Metrics
 from sparring.learners.scales import Scales
 from sparring.learners.valuation import CriticMemory, over_rows
+from sparring.learners.vtrace import NO_LAG, Lag, caught_up
 from sparring.nets.actor_critic import ActorCritic
+from sparring.nets.inputs import Normalizer
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
 from sparring.ops.losses import clipped_policy_loss
@@ -44,6 +46,33 @@ def observe(table: Experience, policy: Policy, streams: RewardStreams, thinning:
     policy.inputs.observe(table.observations, transitions[::thinning])
     streams.observe(table, transitions)
     return transitions
+
+
+def take_in(
+    table: Experience,
+    windows: Array,
+    policy: Policy,
+    streams: RewardStreams,
+    thinning: int,
+    settings: BehaviorSettings,
+) -> tuple[Experience, Lag]:
+    """`observe` a table, and give it the log-probabilities at its [W, L] windows that the ratio is taken to.
+
+    Moving a normaliser moves the policy. The clip is to bound what the gradient steps do, so the ratio starts
+    at 1 again. In a thread the weights have moved on as well, and it stays with the policy that played.
+    """
+    assert isinstance(settings.hyperparameters, OnPolicyHyperparameters)
+    before = _samples_observed(policy)
+    observe(table, policy, streams, thinning)
+    if settings.hyperparameters.vtrace:
+        return caught_up(policy, table, windows)
+    if _samples_observed(policy) != before and not settings.threaded:
+        table, _ = caught_up(policy, table, windows)
+    return table, NO_LAG
+
+
+def _samples_observed(policy: Policy) -> int:
+    return sum(each.moments.samples for each in policy.inputs.scalers if isinstance(each, Normalizer))
 
 
 def traces(table: Experience, lambd: float, horizon: int) -> Array:
@@ -92,7 +121,7 @@ def agent_samples(
     features = over_rows(network.critic_body.perceive, network.policy, observations or table.observations)
     features, critic_memory = memory.follow(features, table)
     values = network.critic.heads(features).numpy(force=True)
-    values = values if scales is None else scales.as_returns(values)
+    values = values if scales is None else scales.anchored(scales.as_returns(values), table, streams.gamma)
     transitions = table.transitions()
     pay = streams.for_agents(table, transitions)
     returns = lambda_returns(table, values, pay, table.successor, trace)

@@ -20,9 +20,9 @@ from sparring.learners.common import Parts, load_state, state_of
 from sparring.learners.diagnostics import Diagnostics
 from sparring.learners.pace import Pace
 from sparring.learners.protocol import Metrics
-from sparring.learners.scales import Scales
+from sparring.learners.scales import Scales, unseen_share
 from sparring.learners.valuation import CriticMemory, in_parts, over_rows
-from sparring.learners.vtrace import NO_LAG, Lag, caught_up
+from sparring.learners.vtrace import NO_LAG, Lag
 from sparring.nets.flat import FlatAdam
 from sparring.nets.group_critic import GroupCritic
 from sparring.nets.policy import Policy
@@ -75,12 +75,12 @@ class POCA:
         return self._pace.ready(table)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        transitions = on_policy.observe(experience, self.policy, self.streams, self._pace.thinning)
-        windows = cut_windows(experience.successor, self._window)
-        experience, lag = (
-            caught_up(self.policy, experience, windows) if self._hyper.vtrace else (experience, NO_LAG)
+        transitions, windows = experience.transitions(), cut_windows(experience.successor, self._window)
+        experience, lag = on_policy.take_in(
+            experience, windows, self.policy, self.streams, self._pace.thinning, self._settings
         )
         found = self.samples(experience, lag)
+        self._scales.take_over(self.critic.heads, found.samples, transitions)
         # Groupmates stay together, so that a minibatch encodes each of them once for all.
         minibatches = shuffled_minibatches(
             windows,
@@ -90,9 +90,11 @@ class POCA:
             found.groups.moment[windows[:, 0]],
         )
         coefficients = on_policy.coefficients_at(step, self._settings)
-        scaled = self._scales.applied(found.samples, transitions)
-        targets = found._replace(samples=scaled, baselines=self._scales.as_estimates(found.baselines))
-        terms = self._descent(targets, minibatches, coefficients)
+        outputs = self._scales.as_estimates(found.baselines)  # before the scales move
+        scaled = self._scales.applied(
+            found.samples, transitions, unseen_share(experience, self.streams.gamma)
+        )
+        terms = self._descent(found._replace(samples=scaled, baselines=outputs), minibatches, coefficients)
         self.updates += 1
         self._pace.grow(experience, step)
         return {
@@ -118,6 +120,7 @@ class POCA:
             self._scales.as_returns(self.critic.judge(features, members).numpy(force=True))
             for features in (value_features, baseline_features)
         )
+        values = self._scales.anchored(values, table, self.streams.gamma)
         transitions = table.transitions()
         over = is_over(table, groups)[groups.outcome[transitions]]
         pay = self.streams.for_outcomes(table, transitions, groups.score[transitions], over)
@@ -145,7 +148,9 @@ class POCA:
         value = value_loss(
             values, batch.steps(samples.values), returns, epsilon if coefficients.clip_values else None
         )
-        baseline = value_loss(baselines, batch.steps(found.baselines), returns, epsilon)
+        baseline = value_loss(
+            baselines, batch.steps(found.baselines), returns, epsilon if self._hyper.clips_baseline else None
+        )
         total = policy + 0.5 * (value + 0.5 * baseline) - coefficients.beta * entropy
         return total, {"policy": policy, "value": value, "baseline": baseline, "entropy": entropy}
 

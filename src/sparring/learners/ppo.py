@@ -18,9 +18,9 @@ from sparring.learners.common import Parts, load_state, state_of
 from sparring.learners.diagnostics import Diagnostics
 from sparring.learners.pace import Pace
 from sparring.learners.protocol import Metrics
-from sparring.learners.scales import Scales
+from sparring.learners.scales import Scales, unseen_share
 from sparring.learners.valuation import CriticMemory
-from sparring.learners.vtrace import NO_LAG, Lag, caught_up
+from sparring.learners.vtrace import NO_LAG, Lag
 from sparring.nets.actor_critic import ActorCritic
 from sparring.nets.flat import FlatAdam
 from sparring.ops.losses import value_loss
@@ -69,15 +69,16 @@ class PPO:
         return self._pace.ready(table)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        transitions = on_policy.observe(experience, self.policy, self.streams, self._pace.thinning)
-        windows = cut_windows(experience.successor, self._window)
-        experience, lag = (
-            caught_up(self.policy, experience, windows) if self._hyper.vtrace else (experience, NO_LAG)
+        transitions, windows = experience.transitions(), cut_windows(experience.successor, self._window)
+        experience, lag = on_policy.take_in(
+            experience, windows, self.policy, self.streams, self._pace.thinning, self._settings
         )
         samples = self.samples(experience, lag)
+        self._scales.take_over(self.network.critic.heads, samples, transitions)
         minibatches = shuffled_minibatches(windows, self._pace.batch_size, self._hyper.num_epoch, self._rng)
         coefficients = on_policy.coefficients_at(step, self._settings)
-        terms = self._descent(self._scales.applied(samples, transitions), minibatches, coefficients)
+        scaled = self._scales.applied(samples, transitions, unseen_share(experience, self.streams.gamma))
+        terms = self._descent(scaled, minibatches, coefficients)
         self.updates += 1
         self._pace.grow(experience, step)
         return {

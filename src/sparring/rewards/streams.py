@@ -54,6 +54,11 @@ class RewardStreams:
     def __len__(self) -> int:
         return len(self.names)
 
+    @property
+    def gamma(self) -> Array:
+        """[S]."""
+        return self._gamma
+
     def observe(self, table: Experience, rows: Array) -> None:
         """Show the models' normalisers newly played rows."""
         for model in self.models.values():
