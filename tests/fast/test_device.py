@@ -187,6 +187,7 @@ def test_only_large_layers_and_convolutions_are_rounded():
 def test_unasked_cuda_gets_only_the_networks_that_are_worth_it(sensor, network, expected, monkeypatch):
     policy = build(BehaviorSpec((sensor,), continuous=1), "ppo", **network).policy
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(choose, "_failure_on", lambda device: None)
 
     assert choose.choose_device(policy, None).type == expected
 

@@ -151,7 +151,7 @@ def test_inference_starts_no_learners(train, monkeypatch):
 
 @pytest.fixture
 def three_gpus(monkeypatch):
-    monkeypatch.setattr(choose, "usable_device", torch.device)
+    monkeypatch.setattr(choose, "_failure_on", lambda device: None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)

@@ -1,10 +1,14 @@
 """The one place where an accelerator is picked."""
 
+import logging
+import shutil
+
 import numpy as np
 import torch
 from torch import nn
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import POCAHyperparameters
 from sparring.errors import ConfigError
 from sparring.experience.resident import Resident
 from sparring.experience.samples import EitherSamples, GroupSamples, Samples
@@ -32,22 +36,30 @@ from sparring.nets.memory import Memory
 from sparring.nets.policy import Policy
 from sparring.nets.soft_critics import SoftNetworks
 
+logger = logging.getLogger(__name__)
+
 _WIDE = 256  # hidden units, from which a network with memory is worth a GPU
 _MOST_WEIGHTS_TO_COPY = 2_000_000
 _FIRST_CUDA_WITH_BFLOAT16 = 8  # compute capability
+_INSTALL_CUDA = "Install a CUDA build of PyTorch that suits the card and its driver (docs/install.md, https://pytorch.org)"
 
 
 def choose_device(policy: Policy, requested: str | None) -> torch.device:
-    """Where to learn: on the device asked for. Otherwise on CUDA if there is one, unless the network is small."""
+    """Where to learn: on the device asked for. Otherwise on CUDA if it works, unless the network is small."""
     if requested is not None:
         return usable_device(requested)
     small = is_plain(policy) or (is_dense(policy.body) and policy.body.stack.width < _WIDE)
-    return torch.device("cuda" if not small and torch.cuda.is_available() else "cpu")
+    if small and _lacks_cuda_for_the_card():
+        logger.info(
+            "PyTorch was built without CUDA. A network this small learns on the CPU anyway. For larger ones: %s.",
+            _INSTALL_CUDA,
+        )
+    return torch.device("cuda" if not small and _cuda_works() else "cpu")
 
 
 def choose_devices(learners: int, requested: str | None) -> list[torch.device]:
     """One for each rank: GPUs in a row from the one asked for, or else the CPU for all."""
-    first = usable_device(requested or ("cuda" if torch.cuda.is_available() else "cpu"))
+    first = usable_device(requested or ("cuda" if _cuda_works() else "cpu"))
     if first.type == "cpu":
         return [first] * learners
     if first.type != "cuda" or not torch.distributed.is_nccl_available():
@@ -65,15 +77,44 @@ def choose_devices(learners: int, requested: str | None) -> list[torch.device]:
 
 
 def usable_device(name: str) -> torch.device:
-    """The named device, once it has held a tensor."""
-    try:
-        torch.zeros(1, device=name).cpu()
-    except Exception as error:  # The type depends on the back end and on how PyTorch was built.
+    """The named device, once it has done a sum."""
+    if failure := _failure_on(name):
+        remedy = _INSTALL_CUDA if name.startswith("cuda") else "Install a build of PyTorch for that device"
         raise ConfigError(
-            f"PyTorch cannot use the device {name!r}: {str(error).splitlines()[0]} "
-            "Pass --torch-device cpu, or install a build of PyTorch for that device."
-        ) from error
+            f"PyTorch cannot use the device {name!r}: {failure}. {remedy}, or pass --torch-device cpu."
+        )
     return torch.device(name)
+
+
+def _failure_on(device: str) -> str | None:
+    """Why a device cannot be used. A GPU that this build has no code for holds tensors, and fails at a kernel."""
+    try:
+        one = torch.zeros(1, 1, device=device) + 1
+        (one @ one).cpu()
+    except Exception as error:  # The type depends on the back end and on how PyTorch was built.
+        return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+    return None
+
+
+def _cuda_works() -> bool:
+    """If there is an NVIDIA card that cannot be used, the log says why."""
+    if torch.cuda.is_available():
+        if (failure := _failure_on("cuda")) is None:
+            return True
+        reason = f"PyTorch sees a GPU but cannot compute on it: {failure}"
+    elif _lacks_cuda_for_the_card():
+        reason = f"this machine has an NVIDIA driver, but PyTorch {torch.__version__} was built without CUDA"
+    else:
+        return False
+    logger.warning(
+        "Learning on the CPU, because %s. %s. --torch-device cpu silences this.", reason, _INSTALL_CUDA
+    )
+    return False
+
+
+def _lacks_cuda_for_the_card() -> bool:
+    """PyPI's wheel for Windows has none."""
+    return torch.version.cuda is None and shutil.which("nvidia-smi") is not None
 
 
 def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> Actor:
@@ -119,7 +160,9 @@ def choose_poca_descent(
     """The fastest way to minimise POCA's `loss`."""
     if (descent := _autograd_descent(policy, optimizer, loss, resident, settings, ranks)) is not None:
         return descent
-    towers: list[Tower] = [ActorTower(policy), GroupTower(policy, critic)]
+    hyper = settings.hyperparameters
+    assert isinstance(hyper, POCAHyperparameters)
+    towers: list[Tower] = [ActorTower(policy), GroupTower(policy, critic, hyper.clips_baseline)]
     return _tower_descent(towers, policy, optimizer, _rounds_on_cpu(policy, settings))
 
 
@@ -132,7 +175,7 @@ def choose_sac_descent(
         return SharedSAC(step, networks, _shared_acceleration(policy, settings), ranks)
     if not _is_on_cpu(policy):
         return DeviceSAC(step, list(networks.optimizers.values()), _acceleration(policy, settings))
-    if is_plain(policy) and suits_kernels(policy):
+    if is_plain(policy) and suits_kernels(policy) and not policy.spec.arguments:
         return FusedSAC(networks)
     choose_unroll(nn.ModuleList([policy, networks.critics, networks.target.network]))
     return EagerSAC(step, torch.device("cpu"))
