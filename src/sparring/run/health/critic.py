@@ -40,7 +40,9 @@ class CriticRange:
         self._rates = np.zeros(2)  # of one decision
         self._cut_rates = np.zeros(2)  # likewise, in episodes that a time limit cut short
         self._bonus = 0.0  # SAC's for entropy, in one decision
-        self._first_value = 0.0
+        self._tag = _SOFT_VALUE if settings.trainer_type == "sac" else _VALUE
+        self._first_update: Metrics = {}
+        self._unread: Metrics = {}  # the latest, if it came since the last look
         self._values: deque[float] = deque(maxlen=_LOOKS)
 
     def add_episodes(self, lives: Lives) -> None:
@@ -52,12 +54,36 @@ class CriticRange:
         self._rates = _widened(self._rates, rate, last)
         self._cut_rates = _widened(self._cut_rates, rate[~lives.terminated], last[~lives.terminated])
 
-    def add_update(self, metrics: Metrics, seen: Evidence) -> None:
-        """Give it each update once at most."""
-        if (value := metrics.get(_VALUE, metrics.get(_SOFT_VALUE))) is None:
+    def add_update(self, metrics: Metrics) -> None:
+        if self._tag in metrics:
+            self._unread, self._first_update = metrics, self._first_update or metrics
+
+    def check(self, seen: Evidence, decisions: int) -> Iterator[Finding]:
+        if not self._unread:  # as ever, without an extrinsic stream
             return
-        self._first_value = self._first_value if self._values else value
-        self._values.append(value)
+        self._read_update(seen)
+        signal = self._settings.reward_signals["extrinsic"]
+        # While most decisions are in episodes that are still going, those that have ended are only the short ones.
+        known = self._episodes >= _FEWEST_EPISODES and 2 * self._decisions >= decisions
+        if not known or len(self._values) < _LOOKS:
+            return
+        horizon, value = horizon_of(signal.gamma), self._values[-1]
+        gain, loss = signal.strength * self._reach(seen, horizon)
+        low, high = min(gain, -loss) - self._bonus * horizon, max(gain, -loss) + self._bonus * horizon
+        outside = [not _TIMES * low - _SLACK <= each <= _TIMES * high + _SLACK for each in self._values]
+        recovering = abs(value) < _RECOVERING * min(abs(self._values[0]), abs(self._first_update[self._tag]))
+        if outside[-1] and sum(outside) >= _LOOKS_OUTSIDE and not recovering:
+            yield Finding(
+                "runaway-critic",
+                "fault",
+                "The critic expects returns that the game cannot give, so the policy is steered by its errors.",
+                f"Its mean estimate is {value:.3g}, and the rewards so far allow {low + 0:.3g} to {high:.3g}.",
+                "Train again with a lower learning_rate, or with a lower gamma. Keep observations and rewards near 1.",
+            )
+
+    def _read_update(self, seen: Evidence) -> None:
+        metrics, self._unread = self._unread, {}
+        self._values.append(metrics[self._tag])
         if isinstance(hyper := self._settings.hyperparameters, SACHyperparameters):
             # A coefficient that outgrows every reward has run away with the critic, and excuses nothing.
             strength = abs(self._settings.reward_signals["extrinsic"].strength)
@@ -66,26 +92,6 @@ class CriticRange:
             choices = sum(map(math.log, seen.spec.branches))  # the most entropy that the branches can have
             self._bonus = max(
                 self._bonus, continuous * (abs(metrics[ENTROPY]) + choices) + discrete * choices
-            )
-
-    def check(self, seen: Evidence, decisions: int) -> Iterator[Finding]:
-        signal = self._settings.reward_signals.get("extrinsic")
-        # While most decisions are in episodes that are still going, those that have ended are only the short ones.
-        known = self._episodes >= _FEWEST_EPISODES and 2 * self._decisions >= decisions
-        if signal is None or not known or len(self._values) < _LOOKS:
-            return
-        horizon, value = horizon_of(signal.gamma), self._values[-1]
-        gain, loss = signal.strength * self._reach(seen, horizon)
-        low, high = min(gain, -loss) - self._bonus * horizon, max(gain, -loss) + self._bonus * horizon
-        outside = [not _TIMES * low - _SLACK <= each <= _TIMES * high + _SLACK for each in self._values]
-        recovering = abs(value) < _RECOVERING * min(abs(self._values[0]), abs(self._first_value))
-        if outside[-1] and sum(outside) >= _LOOKS_OUTSIDE and not recovering:
-            yield Finding(
-                "runaway-critic",
-                "fault",
-                "The critic expects returns that the game cannot give, so the policy is steered by its errors.",
-                f"Its mean estimate is {value:.3g}, and the rewards so far allow {low + 0:.3g} to {high:.3g}.",
-                "Train again with a lower learning_rate, or with a lower gamma. Keep observations and rewards near 1.",
             )
 
     def _reach(self, seen: Evidence, horizon: float) -> Array:
@@ -100,7 +106,8 @@ class CriticRange:
         ):  # It values a better policy than has played, which may earn at every step for ever.
             return np.where(steps > 0, for_ever, reach)
         if trainer == "poca" and seen.grouped:  # It adds up the members' rewards, and outlives any of them.
-            return np.where((steps > 0) | seen.earns_own_reward, for_ever * seen.largest_group, reach)
+            own = np.array([seen.gains_alone, seen.loses_alone])
+            return np.where((steps > 0) | own, for_ever * seen.largest_group, reach)
         return np.asarray(reach)
 
 

@@ -92,7 +92,7 @@ class Evidence:
         self.agents: set[int] = set()
         self.teams: set[int] = set()
         self.largest_batch = self.largest_group = 0  # records that came together
-        self.earns_group_reward = self.earns_own_reward = False
+        self.earns_group_reward = self.gains_alone = self.loses_alone = False
         self.mixed_with: set[str] = set()  # other behaviors that have members in its groups
         self.nothing_allowed = np.zeros(len(spec.branches), int)  # deciding rows, by branch
         self.log_choices = np.zeros(len(spec.branches))  # summed over them: the entropy of random play
@@ -106,7 +106,7 @@ class Evidence:
     @property
     def scored(self) -> bool:
         """Whether any episode has, even one whose steps were not sampled."""
-        return self.earns_own_reward or self.earns_group_reward
+        return self.gains_alone or self.loses_alone or self.earns_group_reward
 
     @property
     def grouped(self) -> bool:
@@ -144,7 +144,9 @@ class Evidence:
     def add_episodes(self, ended: Episodes) -> None:
         self.endings += len(ended.returns)
         self.earns_group_reward = self.earns_group_reward or any(ended.group_returns.tolist())
-        self.earns_own_reward = self.earns_own_reward or any(ended.returns.tolist())
+        own = ended.returns.tolist()
+        self.gains_alone = self.gains_alone or max(own, default=0) > 0
+        self.loses_alone = self.loses_alone or min(own, default=0) < 0
         if len(self._lives) < _MOST_BATCHES:
             self._lives.append(Lives.of(ended))
 

@@ -64,7 +64,6 @@ class _Patient:
         self.lessons = dict(lessons)  # those that `collapse` has seen
         self.ended: list[Lives] = []  # since the last look
         self.update: Metrics = {}  # the latest
-        self.updated = False  # since the last look
         self.between_looks = min(max(settings.max_steps // _LOOKS, _CLOSEST_LOOKS), _FURTHEST_LOOKS)
         self.next_look, self.next_review = trainee.step + self.between_looks, _FIRST_REVIEW
 
@@ -109,7 +108,8 @@ class Monitor:
         """Make the checks that are due at the behavior's step."""
         patient = self._patients[trainee.name]
         if trainee.last_update is not patient.update:  # Only some have a KL, so none is passed over.
-            patient.update, patient.updated = trainee.last_update, True
+            patient.update = trainee.last_update
+            patient.critic.add_update(patient.update)
             patient.collapse.add_update(patient.update, patient.seen, trainee.step)
         if trainee.step < patient.next_look:
             return
@@ -152,10 +152,7 @@ class Monitor:
         trainee, seen = patient.trainee, patient.seen
         signal = trainee.settings.reward_signals.get("extrinsic")
         patient.critic.add_episodes(ended)
-        if patient.updated:
-            patient.updated = False
-            patient.critic.add_update(patient.update, seen)
-            self._say(patient.critic.check(seen, trainee.step - patient.first_step), trainee.name)
+        self._say(patient.critic.check(seen, trainee.step - patient.first_step), trainee.name)
         if patient.lessons != self._lessons.numbers:  # A harder lesson may well pay less.
             patient.lessons = dict(self._lessons.numbers)
             patient.collapse = Collapse(trainee.settings, trainee.step)
