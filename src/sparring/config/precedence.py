@@ -129,7 +129,8 @@ def _is_on(settings: RunSettings, typed: Document, path: KeyPath) -> bool:
 
 
 def _name(settings: RunSettings, path: KeyPath) -> str:
-    return flag_names()[path] if _value(settings, path) else f"{path[-1]}=False"
+    section, key = map(str, path)
+    return flag_names()[section, key] if _value(settings, path) else f"{key}=False"
 
 
 def _value(settings: RunSettings, path: KeyPath) -> Any:

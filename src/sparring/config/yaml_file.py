@@ -134,9 +134,8 @@ def _untagged(node: yaml.Node) -> yaml.Node:
         return node
     called = "python/object/" in node.tag
     if not called:  # A tuple, or an object's attributes.
-        return type(node)(
-            _TAG + ("seq" if isinstance(node, yaml.SequenceNode) else "map"), node.value, node.start_mark
-        )
+        plain = "seq" if isinstance(node, yaml.SequenceNode) else "map"
+        return type(node)(_TAG + plain, node.value, node.start_mark, node.end_mark)
     if isinstance(node, yaml.SequenceNode):  # An enum's value, or the factory of an empty defaultdict.
         held = [each for each in node.value if each.tag == _TAG + "str"]
     else:
