@@ -3,7 +3,7 @@
     python -m benchmarks.soak [--kills 50]
 
 The kills go round PPO on the fake Unity player, SAC with a saved replay, and self-play with a curriculum. Every
-other one waits until a checkpoint is being written. Needs Linux or macOS.
+other one waits until a checkpoint is being written.
 """
 
 import argparse
@@ -25,6 +25,7 @@ import psutil
 from sparring.run.checkpoint import Checkpoint, read_checkpoint
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
+from tests.terminal import survivors
 
 LONGEST_LIFE = 1.5  # seconds of training before a kill
 PATIENCE = 120
@@ -98,8 +99,7 @@ def live_and_die(config: Path, run: Path, seconds: float, in_a_save: bool) -> bo
         assert f"Resuming {before.behavior} from step {before.step}." in text, text
         assert after is not None and after.step >= before.step and after.seed == before.seed
         assert all(after.lessons[name] >= lesson for name, lesson in before.lessons.items())
-    survivors = psutil.wait_procs(family, timeout=10)[1]
-    assert all(each.status() == psutil.STATUS_ZOMBIE for each in survivors), survivors
+    assert not survivors(family)
     return bool(half_written(run) - stale)
 
 

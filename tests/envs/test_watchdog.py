@@ -1,20 +1,26 @@
 import subprocess
 import sys
 import time
-from contextlib import suppress
 
 import psutil
 import pytest
 
-# Like a launch script whose player hangs.
+from sparring.envs.unity.player import Player
+from tests.terminal import close_terminal, in_terminal, survivors
+
+# Like a launch script whose player hangs. A game has no console, so closing the trainer's does not end it.
 CHILD = """
 import subprocess, sys
-with subprocess.Popen([sys.executable, "-c", "import time; print('hanging', flush=True); time.sleep(90)"]): pass
+hang = "import time; print('hanging', flush=True); time.sleep(90)"
+subprocess.run([sys.executable, "-c", hang], stdout=sys.stdout, creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0))
 """
 PLAYER = f"""
 import sys, time
 from sparring.envs.unity.player import Player
-Player(sys.executable, ["-c", {CHILD!r}], show_output=True)
+player = Player(sys.executable, ["-c", {CHILD!r}], show_output=False)
+while "hanging" not in player.last_words():
+    time.sleep(0.05)
+print("hanging", flush=True)
 time.sleep(90)
 """
 # The regular expression never lets another thread of the worker run.
@@ -25,22 +31,27 @@ ProcessPool("game", [lambda: print("hanging", flush=True) or re.match("(a+)+b", 
 """
 
 
-def alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@pytest.mark.parametrize("script", [PLAYER, WORKER], ids=["player", "worker"])
-def test_nothing_outlives_a_trainer_that_is_killed(script):
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as trainer:
-        assert trainer.stdout.readline().strip() == b"hanging"
+@pytest.mark.parametrize(
+    ("script", "end"),
+    [(PLAYER, subprocess.Popen.kill), (WORKER, subprocess.Popen.kill), (PLAYER, close_terminal)],
+    ids=["player", "worker", "closed terminal"],
+)
+def test_nothing_outlives_a_trainer_that_is_killed(script, end):
+    with in_terminal([sys.executable, "-c", script]) as trainer:
+        assert trainer.stdout.readline().strip() == "hanging"
         family = psutil.Process(trainer.pid).children(recursive=True)
-        trainer.kill()
+        end(trainer)
 
-    deadline = time.monotonic() + 30
-    while (left := list(filter(alive, family))) and time.monotonic() < deadline:
+        assert len(family) >= 2 and not survivors(family)
+
+
+def test_ending_a_launch_script_ends_the_player_that_it_started():
+    player = Player(sys.executable, ["-c", CHILD], show_output=False)
+    while "hanging" not in player.last_words():
+        assert player.exit_status() is None, player.last_words()
         time.sleep(0.05)
-    for process in left:
-        process.kill()
-    assert len(family) >= 2 and not left
+    family = psutil.Process(player._process.pid).children(recursive=True)
+
+    player.end(deadline=0)
+
+    assert family and not survivors(family, seconds=10)

@@ -1,28 +1,20 @@
 """Makes the stand-in look like an installed game."""
 
-import shlex
 import sys
 from pathlib import Path
 
-import sparring
 from sparring.config.starcraft import MINI_GAMES
+from tests.programs import write_program
 
-CAN_LAUNCH = sys.platform != "win32"  # There the game has to be an .exe.
+CAN_LAUNCH = True
 
 
 def install_game(root, *quirks):
     """Fill the folder that SC2PATH will name. For the quirks, see `__main__`."""
-    program = "SC2.app/Contents/MacOS/SC2" if sys.platform == "darwin" else "SC2_x64"
-    script = Path(root, "Versions", "Base75689", program)
-    script.parent.mkdir(parents=True, exist_ok=True)
-    sources = f"{Path(__file__).resolve().parents[2]}:{Path(sparring.__file__).parents[1]}"
-    script.write_text(
-        "#!/bin/sh\n"
-        f"export PYTHONPATH={shlex.quote(sources)} OPENBLAS_NUM_THREADS=1\n"
-        f'exec {shlex.quote(sys.executable)} -P -m tests.fake_starcraft "$@" -quirks {shlex.join(quirks)}\n',
-        encoding="utf-8",
-    )
-    script.chmod(0o755)
+    program = {"win32": "SC2_x64.exe", "darwin": "SC2.app/Contents/MacOS/SC2"}.get(sys.platform, "SC2_x64")
+    path = Path(root, "Versions", "Base75689", program)
+    write_program(path, "tests.fake_starcraft", after=["-quirks", *quirks])
+    Path(root, "Support64").mkdir(exist_ok=True)  # The game's working folder on Windows.
     maps = Path(root, "Maps", "mini_games")
     maps.mkdir(parents=True, exist_ok=True)
     for name in (*MINI_GAMES, "Damaged"):

@@ -4,6 +4,7 @@ It reads process ids from a pipe, which the operating system closes even after `
 script, so it imports nothing of Sparring.
 """
 
+import signal
 import subprocess
 import sys
 from collections.abc import Iterable
@@ -23,9 +24,21 @@ def end_with_us(pid: int | None) -> None:
         pipe.write(b"%d\n" % pid)
 
 
+def ignore_interrupt_keys() -> None:
+    """For a worker: Ctrl-C, and Ctrl-Break on Windows, are meant for the trainer, which may still need the game."""
+    for number in (signal.SIGINT, getattr(signal, "SIGBREAK", signal.SIGINT)):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def kill_with_descendants(pid: int) -> None:
+    """For Windows, where a process group cannot be killed. Returns once their files and ports are free."""
+    with suppress(psutil.Error):
+        psutil.wait_procs(_kill([psutil.Process(pid)]), _GRACE_SECONDS)
+
+
 @cache
 def _watchdog() -> "subprocess.Popen[bytes]":
-    """Detached from the terminal, so that a signal to the trainer's whole group does not reach it."""
+    """Detached from the terminal, so that neither Ctrl-C nor closing the terminal reaches it."""
     return subprocess.Popen(
         [sys.executable, "-P", __file__],
         bufsize=0,
@@ -33,7 +46,8 @@ def _watchdog() -> "subprocess.Popen[bytes]":
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
         start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        # On Windows, a hidden console of its own. With none at all, a virtual environment's Python opens one.
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )
 
 
@@ -45,9 +59,15 @@ def _watch(pids: Iterable[str]) -> None:
             watched.append(psutil.Process(int(pid)))
     # Descendants are listed first, because those of a process that has exited can no longer be found.
     _, stuck = psutil.wait_procs(_with_descendants(watched), _GRACE_SECONDS)
-    for process in _with_descendants(stuck):
+    _kill(stuck)
+
+
+def _kill(processes: Iterable[psutil.Process]) -> set[psutil.Process]:
+    family = _with_descendants(processes)
+    for process in family:
         with suppress(psutil.Error):
             process.kill()
+    return family
 
 
 def _with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process]:

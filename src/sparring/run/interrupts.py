@@ -1,14 +1,19 @@
 """Stopping a run between updates, so that what is saved is whole."""
 
+import ctypes
 import signal
+import sys
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
 # SIGBREAK is Ctrl-Break on Windows. SIGHUP is a terminal being closed.
 SIGNALS = [
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK", "SIGHUP") if hasattr(signal, name)
 ]
+_CONSOLE_CLOSED = 2  # Windows' CTRL_CLOSE_EVENT
 
 
 class Interrupts:
@@ -19,18 +24,21 @@ class Interrupts:
 
     def __init__(self) -> None:
         self._held = self._pending = False
-        self._earlier: dict[int, Any] = {}
+        self._undo = ExitStack()
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # No other may handle signals.
-            # A signal that is ignored, as under nohup, stays so.
-            heeded = [number for number in SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
-            self._earlier = {number: signal.signal(number, self._handle) for number in heeded}
+            for number in SIGNALS:
+                if (
+                    signal.getsignal(number) != signal.SIG_IGN
+                ):  # One that is ignored, as under nohup, stays so.
+                    earlier = signal.signal(number, self._handle)
+                    self._undo.callback(signal.signal, number, signal.SIG_DFL if earlier is None else earlier)
+            self._undo.enter_context(_delayed_console_closing())
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._earlier.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        self._undo.close()
 
     @property
     def pending(self) -> bool:
@@ -54,3 +62,29 @@ class Interrupts:
     def _interrupt(self) -> None:
         self._held, self._pending = True, False  # Saving comes next.
         raise KeyboardInterrupt
+
+
+@contextmanager
+def _delayed_console_closing() -> Iterator[None]:
+    """Windows ends a process as soon as its handler of a closed console returns, or after about 5 seconds.
+
+    This handler interrupts the run, and returns only when the context has been left.
+    """
+    if sys.platform != "win32":
+        yield
+        return
+    left = threading.Event()
+
+    @ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)
+    def handle(event: int) -> bool:
+        if event == _CONSOLE_CLOSED:
+            signal.raise_signal(signal.SIGBREAK)
+            left.wait()
+        return event == _CONSOLE_CLOSED
+
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(handle, True)
+    try:
+        yield
+    finally:
+        left.set()
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(handle, False)

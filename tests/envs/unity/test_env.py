@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import os
 import re
 import socket
 import subprocess
@@ -13,6 +12,7 @@ from collections import Counter
 from uuid import UUID
 
 import numpy as np
+import psutil
 import pytest
 
 from sparring.config.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
@@ -24,7 +24,7 @@ from sparring.errors import ConfigError, GameClosed, GameError
 from sparring.steps import DECIDING, GAME_SHIFT, TERMINATED, TRUNCATED, Actions, Aggregation, Stat
 from tests.fake_unity.client import free_ports, in_thread, playing
 from tests.fake_unity.editor import play_and_stop, stopping
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
 from tests.fake_unity.oddities import SCRIPT, Oddities
 from tests.fake_unity.scene import Brain, Scripted, Tick
 from tests.fake_unity.scenes import Balance, Camera, Choose
@@ -54,9 +54,6 @@ def editor(game, side_channels=(), **settings):
 
 @pytest.fixture
 def launch(port, tmp_path, monkeypatch):
-    if not CAN_LAUNCH:
-        pytest.skip("the fake game cannot be made into an .exe")
-
     def launch(*arguments, **settings):
         arguments = ["--report", tmp_path / "{port}.json", *arguments]
         settings = {"env_path": str(write_player(tmp_path)), "env_args": list(map(str, arguments))} | settings
@@ -72,8 +69,7 @@ def launch(port, tmp_path, monkeypatch):
 def running_players(folder):
     running = []
     for log in folder.glob("logs/*.log"):
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(int(re.search(r"process (\d+)", log.read_text(encoding="utf-8"))[1]), 0)
+        if psutil.pid_exists(int(re.search(r"process (\d+)", log.read_text(encoding="utf-8"))[1])):
             running.append(log.name)
     return running
 
@@ -458,6 +454,8 @@ def test_a_player_that_fails_to_start_is_explained_with_its_log(launch, tmp_path
 
 @pytest.mark.parametrize(("mode", "remedy"), [(0o644, r"chmod \+x"), (0o755, "this operating system")])
 def test_a_player_that_cannot_be_run_is_explained(launch, tmp_path, mode, remedy):
+    if sys.platform == "win32" and not mode & 0o100:
+        pytest.skip("a file on Windows has no permission to execute")
     player = write_player(tmp_path / "broken")
     program = player if player.is_file() else next(player.glob("Contents/MacOS/*"))
     program.write_bytes(b"MZ")

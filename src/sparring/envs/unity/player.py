@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO
 
 from sparring.config.settings import EngineSettings
-from sparring.envs.watchdog import end_with_us
+from sparring.envs.watchdog import end_with_us, kill_with_descendants
 from sparring.errors import GameError
 
 _TAIL_LINES, _TAIL_BYTES = 20, 4096
@@ -79,6 +79,8 @@ class Player:
         # A player that cannot start, as for a missing library, says so here and not in its log.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `end`)
         output = None if show_output else self._output
+        # On Windows, a launch script in our console would die with it, and hide its player from the watchdog.
+        apart = "CREATE_NEW_PROCESS_GROUP" if show_output else "CREATE_NO_WINDOW"
         try:
             self._process = subprocess.Popen(
                 [program, *arguments],
@@ -88,7 +90,7 @@ class Player:
                 stdout=output,
                 stderr=output,
                 start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                creationflags=getattr(subprocess, apart, 0),
             )
         except OSError as error:
             self._output.close()
@@ -116,8 +118,10 @@ class Player:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(max(deadline - time.monotonic(), 0))
         finally:
-            if sys.platform != "win32":
-                # The whole group, as the program may be a script that started the real player.
+            # All that it started goes too, as the program may be a script that started the real player.
+            if sys.platform == "win32":
+                kill_with_descendants(self._process.pid)
+            else:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(self._process.pid, signal.SIGKILL)
             self._process.kill()
