@@ -67,17 +67,18 @@ class CriticRange:
         known = self._episodes >= _FEWEST_EPISODES and 2 * self._decisions >= decisions
         if not known or len(self._values) < _LOOKS:
             return
-        horizon, value = horizon_of(signal.gamma), self._values[-1]
+        horizon, worst = horizon_of(signal.gamma), max(self._values, key=abs)
         gain, loss = signal.strength * self._reach(seen, horizon)
         low, high = min(gain, -loss) - self._bonus * horizon, max(gain, -loss) + self._bonus * horizon
         outside = [not _TIMES * low - _SLACK <= each <= _TIMES * high + _SLACK for each in self._values]
-        recovering = abs(value) < _RECOVERING * min(abs(self._values[0]), abs(self._first_update[self._tag]))
-        if outside[-1] and sum(outside) >= _LOOKS_OUTSIDE and not recovering:
+        inherited = abs(worst) <= _TIMES * abs(self._first_update[self._tag])
+        recovering = inherited and abs(self._values[-1]) < _RECOVERING * abs(self._values[0])
+        if sum(outside) >= _LOOKS_OUTSIDE and not recovering:
             yield Finding(
                 "runaway-critic",
                 "fault",
                 "The critic expects returns that the game cannot give, so the policy is steered by its errors.",
-                f"Its mean estimate is {value:.3g}, and the rewards so far allow {low + 0:.3g} to {high:.3g}.",
+                f"Its mean estimate has reached {worst:.3g}, and the rewards so far allow {low + 0:.3g} to {high:.3g}.",
                 "Train again with a lower learning_rate, or with a lower gamma. Keep observations and rewards near 1.",
             )
 
