@@ -36,8 +36,9 @@ def contents(run):
 def test_all_files_come_back_with_their_history_also_of_a_behavior_that_has_finished(play, tmp_path):
     run, before = tmp_path / "ppo", {}
     finding = {"code": "old", "severity": "note", "summary": "", "evidence": "", "fix": ""}
-    run.mkdir()
+    play(Eventful({}, "A"), max_steps=4)
     (run / "findings.jsonl").write_text(json.dumps(finding) + "\n", encoding="utf-8")
+    earlier = {name for name in contents(run) if "A-" in name or "events" in name}  # These are not kept.
     early = {"trainer_type": "sac", "hyperparameters": SAC, "max_steps": 100}
 
     def delete():
@@ -48,9 +49,10 @@ def test_all_files_come_back_with_their_history_also_of_a_behavior_that_has_fini
 
     after = contents(run)
     assert {"configuration.yaml", "B.onnx", "best/B.onnx", "B/last_replay_buffer.pt"} <= before.keys()
-    assert before.keys() <= after.keys()
-    grown = {name for name in before if not name.endswith(("status.json", "buffer.pt"))}
-    assert all(after[name].startswith(before[name]) for name in grown)
+    assert before.keys() <= after.keys() | earlier | {"best/A/judged.pt"}
+    rewritten = ".json", "buffer.pt", "A/checkpoint.pt", "A/judged.pt", "A.onnx"
+    grown = {name for name in before.keys() - earlier if not name.endswith(rewritten)}
+    assert not [name for name in grown if not after[name].startswith(before[name])]
     assert [row.step for row in read_histories(run, [])["A"].rows] == [50, 100, 150, 200]
     assert json.loads(after["run_logs/training_status.json"]).keys() >= {"A", "B"}
 

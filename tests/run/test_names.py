@@ -2,6 +2,7 @@
 
 import shutil
 import unicodedata
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -49,11 +50,10 @@ def test_a_folder_that_holds_such_a_name_unescaped_is_still_found(play, name):
 def test_names_that_the_file_system_confuses_are_refused_before_training(play, tmp_path, names):
     first, second = (tmp_path / "ppo" / name for name in names)
     play(game(names[0]), max_steps=4)
+    with suppress(OSError):
+        second.symlink_to(first)  # as on a file system that does confuse them
     if not second.exists():
-        try:
-            second.symlink_to(first)  # as on a file system that does confuse them
-        except OSError:
-            pytest.skip("this system tells the names apart, and allows no links")
+        pytest.skip("this system tells the names apart, and allows no links")
     both = game(*names)
 
     with pytest.raises(SparringError, match="overwrite each other"):
