@@ -1,10 +1,11 @@
 """What a model's tensors stand for: one JSON object among its metadata, which Unity does not read."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
 import onnx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from sparring.errors import CheckpointError
 from sparring.spec import BehaviorSpec, Leaf
@@ -26,7 +27,7 @@ class _Metadata(_Versioned):
 def write_metadata(model: onnx.ModelProto, spec: BehaviorSpec) -> None:
     names = [sensor.name for sensor in spec.sensors]
     metadata = _Metadata(version=VERSION, sensors=names, one_hots=spec.one_hots, actions=spec.actions)
-    model.metadata_props.add(key=KEY, value=metadata.model_dump_json())
+    model.metadata_props.add(key=KEY, value=json.dumps(metadata.model_dump()))
 
 
 def read_metadata(path: Path, model: onnx.ModelProto, spec: BehaviorSpec) -> BehaviorSpec | None:
@@ -36,12 +37,13 @@ def read_metadata(path: Path, model: onnx.ModelProto, spec: BehaviorSpec) -> Beh
         return None
     damaged = CheckpointError(f"The metadata of {path} is damaged, or is another model's. Export it again.")
     try:
-        if (version := _Versioned.model_validate_json(text).version) != VERSION:
+        fields = json.loads(text)
+        if (version := _Versioned.model_validate(fields).version) != VERSION:
             raise CheckpointError(
                 f"{path} has metadata of version {version}; this Sparring reads {VERSION}. Upgrade it."
             )
-        metadata = _Metadata.model_validate_json(text)
-    except ValidationError as error:
+        metadata = _Metadata.model_validate(fields)
+    except (ValueError, RecursionError) as error:
         raise damaged from error
     if not _describes(metadata, spec):
         raise damaged
@@ -59,9 +61,9 @@ def _describes(metadata: _Metadata, spec: BehaviorSpec) -> bool:
         return False
     if any(len(leaf.low) != len(leaf.high) for leaf in metadata.actions + metadata.one_hots):
         return False
-    shapes = {name: sensor.shape for name, sensor in zip(metadata.sensors, spec.sensors, strict=True)}
+    shapes = {(name, sensor.shape) for name, sensor in zip(metadata.sensors, spec.sensors, strict=True)}
     if any(
-        shapes.get(leaf.name) != (sum(choices(leaf)),) or min(choices(leaf), default=1) < 1
+        (leaf.name, (sum(choices(leaf)),)) not in shapes or min(choices(leaf), default=1) < 1
         for leaf in metadata.one_hots
     ):
         return False

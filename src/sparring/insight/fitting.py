@@ -113,7 +113,7 @@ class _Rearranged:
     ) -> None:
         self.name, self._actor, self._continuous, self._branches = actor.name, actor, continuous, branches
         self._sensors = np.argsort(sensors).tolist()
-        self._choices = np.argsort(np.repeat(branches, game.branches), kind="stable") if branches else []
+        self._choices = np.argsort(np.repeat(branches, np.array(game.branches, int)), kind="stable")
 
     def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
         masks = np.ascontiguousarray(masks[:, self._choices])

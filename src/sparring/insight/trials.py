@@ -86,7 +86,7 @@ class Trial:
         """Whether, in most matches that paid anything, what some of a group won the others lost."""
         _, clusters = np.unique(self._matches, axis=0, return_inverse=True)
         net, paid = (np.bincount(clusters.ravel(), each) for each in (self.totals, np.abs(self.totals)))
-        return 2 * np.count_nonzero(np.abs(net) < 1e-4 * paid) > np.count_nonzero(paid)
+        return bool(2 * np.count_nonzero(np.abs(net) < 1e-4 * paid) > np.count_nonzero(paid))
 
     def act(self, steps: Steps, exchange: int) -> Actions | None:
         if not is_finite(steps):  # Leaving such episodes out would skew the score.
