@@ -22,6 +22,7 @@ from sparring.insight.trials import Score
 from sparring.run.configure import Source, run_settings
 from sparring.run.reexport import export_checkpoints
 from sparring.run.reporting.console import console_logging
+from sparring.run.streams import unfailing_streams
 from sparring.run.training import TrainingResult, run_training
 
 __all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
@@ -46,8 +47,8 @@ def train(
     run_id: str | None = None,
     results_dir: PathLike | None = None,
     seed: int | None = None,
-    resume: bool = False,
-    force: bool = False,
+    resume: bool | None = None,
+    force: bool | None = None,
     verbose: bool = True,
 ) -> TrainingResult:
     """Train, as `sparring train` does. Ctrl-C saves the run and returns.
@@ -58,7 +59,8 @@ def train(
             None means the settings' `env_path`, or else the Unity Editor.
         settings: a YAML file, or a mapping of the same shape. None means the game's default settings,
             under the tuned preset.
-        run_id: the run's folder inside `results_dir`. This and the next four override the settings.
+        run_id: the run's folder inside `results_dir`. This and the next four override the settings,
+            unless they are None.
         results_dir: the folder that holds all runs.
         seed: of the trainer and the game.
         resume: continue the run from its last checkpoint.
@@ -71,8 +73,9 @@ def train(
         "resume": resume,
         "force": force,
     }
-    given = {key: value for key, value in start.items() if value not in (None, False)}
+    given = {key: value for key, value in start.items() if value is not None}
     with ExitStack() as stack:
+        stack.enter_context(unfailing_streams())
         if verbose:
             stack.enter_context(console_logging(debug=False, stream=sys.stdout))
         game = _game(env)

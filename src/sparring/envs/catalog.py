@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from sparring.config.games import spelled_env
 from sparring.config.settings import RunSettings
 from sparring.config.starcraft import is_starcraft
 from sparring.envs.protocol import Env
@@ -48,6 +49,7 @@ def located(settings: RunSettings, place: int) -> RunSettings:
 
 def default_config(env: str | Factory | None) -> dict[str, Any] | None:
     """The settings for a run that has no config file. None stands for ML-Agents' defaults."""
+    env = spelled_env(env) if isinstance(env, str) else env
     kind, _, name = env.partition(":") if isinstance(env, str) else ("", "", "")
     if callable(env) or kind in ("gym", "pettingzoo"):
         from sparring.envs.python.open import python_config

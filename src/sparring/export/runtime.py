@@ -114,9 +114,15 @@ def _check_version(path: Path, constants: dict[str, list[int]]) -> None:
             "Name a model that Sparring or mlagents-learn exported."
         )
     if (version := constants[unity.VERSION][0]) != unity.FORMAT_VERSION:
+        remedy = (
+            "Sparring can use neither the checkpoints nor the models of ML-Agents 0.25 and earlier. "
+            "Train afresh, with the same config and a new --run-id."
+            if version < unity.FORMAT_VERSION
+            else "Upgrade Sparring."
+        )
         raise CheckpointError(
             f"{path} is a version {version} model, and only version {unity.FORMAT_VERSION} can be run "
-            "(Unity package 2.0 and later). Export it again from its checkpoint."
+            f"(Unity package 2.0 and later). {remedy}"
         )
 
 

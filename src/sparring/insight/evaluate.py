@@ -76,7 +76,7 @@ def load_players(
     path: Path, game: str, seed: int, *, deterministic: bool, import_encoders: bool
 ) -> list[Model]:
     """As `load_models`. For one of the `BASELINES` it is empty: they are made once the game is open."""
-    if str(path) not in BASELINES:
+    if str(path).lower() not in BASELINES:
         return load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
     if not is_starcraft(game):
         raise ConfigError(

@@ -93,7 +93,9 @@ def baseline_models(
     rng, map_name = np.random.default_rng(seed), env_path.partition(":")[2]
     models = []
     for name, spec in behaviors.items():
-        player = RandomPlayer(spec, rng) if which == RANDOM else ScriptedPlayer(name, spec, map_name, rng)
+        player = (
+            RandomPlayer(spec, rng) if which.lower() == RANDOM else ScriptedPlayer(name, spec, map_name, rng)
+        )
         models.append(Model(name, spec, _BaselineActor(player), 0))
     return models
 
