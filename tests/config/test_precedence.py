@@ -32,7 +32,7 @@ def saved(load):
         ("force: true", "--resume", "resume"),
         ("force: true", "--inference", "inference"),
         ("inference: true", "--train", ""),
-        ("auto_resume: true", "--initialize-from a", ""),
+        ("auto_resume: true", "--initialize-from a", "resume"),  # No conflict: that is for the first start.
         ("resume: true, force: true", "--auto-resume --run-id new", ""),
         ("auto_resume: true, force: true", "--run-id new", ""),
         ("", "--force --resume", "resume force"),

@@ -76,8 +76,6 @@ def _beaten(settings: RunSettings, typed: Document) -> Iterator[tuple[KeyPath, K
     start = settings.checkpoint_settings
     if _is_on(settings, typed, (_START, "force")) and _resumes(start) and start.initialize_from is None:
         yield (_START, "inference"), (_START, "force")  # The weights to watch are about to be moved aside.
-    if _is_on(settings, typed, (_START, "initialize_from")) and _is_saved(start):
-        yield (_START, "auto_resume"), (_START, "initialize_from")
     if (_START, "resume") in typed.places and not start.resume:  # Only Python can say so.
         yield (_START, "load_model"), (_START, "resume")
         if _is_saved(start):
