@@ -6,15 +6,11 @@ import shlex
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from sparring.cli.main import main
 from tests.fake_unity.client import free_ports
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
 
 PAGE = Path(__file__).parents[1] / "docs" / "walkthrough.md"
-
-pytestmark = pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
 
 
 def blocks(language):

@@ -12,7 +12,8 @@ from tests.terminal import close_terminal, in_terminal, survivors
 CHILD = """
 import subprocess, sys
 hang = "import time; print('hanging', flush=True); time.sleep(90)"
-subprocess.run([sys.executable, "-c", hang], stdout=sys.stdout, creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0))
+apart = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+subprocess.run([sys.executable, "-c", hang], stdout=sys.stdout, creationflags=apart)
 """
 PLAYER = f"""
 import sys, time

@@ -6,8 +6,6 @@ from pathlib import Path
 from sparring.config.starcraft import MINI_GAMES
 from tests.programs import write_program
 
-CAN_LAUNCH = True
-
 
 def install_game(root, *quirks):
     """Fill the folder that SC2PATH will name. For the quirks, see `__main__`."""

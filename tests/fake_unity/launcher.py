@@ -5,8 +5,6 @@ from pathlib import Path
 
 from tests.programs import write_program
 
-CAN_LAUNCH = True
-
 
 def write_player(folder, *options, name="FakeUnity"):
     """Write a player that always has these `options` into `folder`, and return the path to give to `--env`."""

@@ -14,7 +14,7 @@ from sparring.insight.models import Model
 from sparring.steps import Actions
 from tests.envs.python.zoo_games import Spaces
 from tests.fake_unity.client import free_ports
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
 from tests.tiny_games import quick_settings
 
 
@@ -148,7 +148,6 @@ def test_the_command_plays_a_run_against_its_own_export(tmp_path, capsys):
     assert f"{result['wins']} won, 0 drawn, {result['losses']} lost" in capsys.readouterr().out
 
 
-@pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
 def test_over_the_unity_protocol_a_trained_model_beats_a_guessing_one_as_either_team(tmp_path, capsys):
     player = write_player(tmp_path, "--scene=quiz")
 

@@ -5,10 +5,8 @@ import pytest
 import sparring
 from sparring.cli.main import main
 from tests.fake_unity.client import free_ports
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
 from tests.tiny_games import quick_settings
-
-pytestmark = pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
 
 
 @pytest.fixture(scope="module")

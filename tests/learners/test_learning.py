@@ -10,7 +10,7 @@ import torch
 import sparring
 from sparring.envs.builtin.catalog import builtin_config
 from tests.fake_unity.client import free_ports
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
 from tests.scripted_demos import record_script
 from tests.tiny_games import Aim, Patience, Recall, Spot, quick_settings, recall_script
 
@@ -106,7 +106,6 @@ def test_a_custom_encoder_trains_and_exports(score):
     assert score(Aim, quick_settings(6000, network={"encoders": encoders})) > 0.85
 
 
-@pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
 @pytest.mark.parametrize(
     ("scene", "steps", "players", "agents"), [("choose", 10_000, 2, 32), ("camera", 3000, 1, 16)]
 )
@@ -153,7 +152,6 @@ def test_sac_learns_to_remember(score, n_step):
     assert score(Recall, sac_settings(3000, memory, n_step=n_step, steps_per_update=16)) > 0.95
 
 
-@pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
 @pytest.mark.parametrize("trainer", ["sac", "poca"])
 def test_the_other_trainers_learn_masked_hybrid_actions_over_grpc(score, tmp_path, trainer):
     settings = sac_settings(3000) if trainer == "sac" else quick_settings(8000, trainer_type=trainer)

@@ -3,8 +3,6 @@
 import json
 import multiprocessing
 import os
-import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -22,7 +20,8 @@ from sparring.run.checkpoint import read_checkpoint
 from sparring.run.start import seed_behavior
 from sparring.steps import DECIDING, TERMINATED, Actions
 from tests.fake_unity.client import free_ports
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
+from tests.terminal import in_terminal, press_ctrl_c, survivors
 from tests.tiny_games import Recall
 
 
@@ -154,24 +153,21 @@ def test_the_cap_on_an_episodes_length_is_a_truncation(tmp_path):
     assert tags["Policy/Extrinsic Value Estimate"] == pytest.approx(10, abs=0.3)  # As an ending, under 3.
 
 
-@pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script, and signals are POSIX's")
 def test_ctrl_c_saves_and_leaves_no_worker_or_player_behind(tmp_path):
     config, settings = tmp_path / "a3c.yaml", a3c(10**9)
     settings["env_settings"]["base_port"], settings["default_settings"]["summary_freq"] = free_ports(2), 1000
     config.write_text(json.dumps(settings), encoding="utf-8")
     command = [sys.executable, "-m", "sparring", "train", config, "--env", write_player(tmp_path)]
-    start = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
 
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, **start) as trainer:
+    with in_terminal(command, cwd=tmp_path) as trainer:
         next(line for line in trainer.stdout if "Step: 3000" in line)
         family = psutil.Process(trainer.pid).children(recursive=True)
-        os.killpg(trainer.pid, signal.SIGINT)  # as a terminal does
-        status = trainer.wait(60)
+        press_ctrl_c(trainer)
+        trainer.communicate(timeout=60)
 
-    assert status == 0 and len(family) >= 4
+    assert trainer.returncode == 0 and len(family) >= 4
     assert read_checkpoint(tmp_path / "results/ppo/Balance/checkpoint.pt").step >= 3000
-    left = psutil.wait_procs(family, timeout=5)[1]
-    assert [each for each in left if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert not survivors(family)
 
 
 def test_an_error_in_a_workers_game_reaches_the_user(tmp_path):

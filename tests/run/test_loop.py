@@ -15,7 +15,7 @@ from sparring.learners.ppo import PPO
 from sparring.run import archive
 from sparring.run.checkpoint import read_checkpoint
 from tests.fake_unity.client import free_ports
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
 
 RUN = Path("results/ppo")
 FROZEN = {"learning_rate": 0, "learning_rate_schedule": "constant", "buffer_size": 64, "batch_size": 32}
@@ -263,7 +263,6 @@ def test_a_run_moves_between_cuda_and_the_cpu(train):
     assert saved().step == 401
 
 
-@pytest.mark.skipif(not CAN_LAUNCH, reason="the fake player is a shell script")
 def test_two_players_full_of_life_cycle_oddities_train_every_behavior_without_a_fault(train, tmp_path):
     game = ["--env", str(write_player(tmp_path)), "--num-envs", "2", "--base-port", str(free_ports(2))]
     arguments = ["--env-args", "--scene", "oddities", "--report", str(tmp_path / "{port}.json")]

@@ -3,10 +3,8 @@
 from contextlib import closing, contextmanager
 from unittest import mock
 
-import pytest
-
 from tests.fake_unity.client import free_ports, playing
-from tests.fake_unity.launcher import CAN_LAUNCH, write_player
+from tests.fake_unity.launcher import write_player
 
 
 @contextmanager
@@ -23,6 +21,4 @@ def in_editor(wrapper, scene, **arguments):
 
 
 def player(folder):
-    if not CAN_LAUNCH:
-        pytest.skip("the fake game cannot be made into an .exe")
     return write_player(folder)
