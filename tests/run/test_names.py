@@ -3,7 +3,6 @@
 import shutil
 import unicodedata
 from contextlib import suppress
-from pathlib import Path
 
 import pytest
 
@@ -63,8 +62,7 @@ def test_names_that_the_file_system_confuses_are_refused_before_training(play, t
 
 
 def test_a_path_that_is_too_long_for_the_system_is_refused_before_training(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    results, name = Path("r"), "n" * 100
+    results, name = tmp_path, "n" * 100
     try:  # Go as deep as still leaves room for the run's own files.
         while len(str(results)) < 5000:
             (results / ("d" * 20) / ("p" * 60)).mkdir(parents=True)

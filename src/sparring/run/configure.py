@@ -41,9 +41,12 @@ def run_settings(
     logger.info("No config was given, so the run goes on with %s.", saved)
     # How and where that start was made says nothing about this one: it may only have watched, or been moved.
     start = asked.model_dump() | {"load_model": False, "train_model": False}
-    return _with_unlisted(
-        load_settings(saved, merged(dict(overrides), {"checkpoint_settings": start})), folder
-    )
+    settings = load_settings(saved, merged(dict(overrides), {"checkpoint_settings": start}))
+    if overrides.get("preset") == "default":  # The file holds the values that the preset gave.
+        from sparring.run.as_run import untuned
+
+        settings = untuned(settings, folder)
+    return _with_unlisted(settings, folder)
 
 
 def _with_unlisted(settings: RunSettings, folder: RunFolder) -> RunSettings:
