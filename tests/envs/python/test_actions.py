@@ -93,6 +93,7 @@ def test_a_one_forces_a_bit_on_once_a_two_has_shown_the_form():
         (spaces.MultiBinary(4), np.int8([1, 0, 1, 1]), "allow its bit or force it on"),
         (spaces.MultiBinary(4), [1.0, 0.0, 1.0, 1.0], "allow its bit or force it on"),
         (spaces.MultiBinary(3), np.ones((2, 3), bool), r"lengths \[3, 3\]"),
+        (spaces.MultiBinary(4), np.ones((2, 4), bool), r"lengths \[4, 4\]"),
         (spaces.MultiDiscrete([2, 3]), ([1, 1, 0], [0, 1]), r"lengths \[3, 2\].*\[2, 3\]"),
         (spaces.Discrete(3), np.array([0, -np.inf, 0]), "negative"),
         (spaces.Discrete(3), np.array([1, np.nan, 0]), "NaN"),
@@ -121,3 +122,22 @@ def test_a_mask_that_could_be_misread_is_refused(space, mask, message):
 )
 def test_a_mask_with_only_one_reading_may_have_any_shape(space, mask):
     assert Controls("Game", space).masks([mask]).tolist() == [[1, 0, 0, 1]]
+
+
+def test_a_row_of_a_mask_may_hold_several_branches_or_a_part_of_one():
+    by_unit, board = np.int8([[1, 0, 1, 1, 0], [0, 1, 0, 0, 1]]), np.eye(3, dtype=bool)
+
+    assert (Controls("Game", spaces.MultiDiscrete([2, 3] * 2)).masks([by_unit]) == by_unit.ravel()).all()
+    (mask,) = Controls("Game", spaces.MultiDiscrete([9, 2])).masks([(board, [0, 1])])
+    assert mask.tolist() == [*board.ravel(), 0, 1]
+
+
+def test_later_masks_may_count_up_by_chance_but_not_be_negative():
+    controls = Controls("Game", spaces.Discrete(3))
+
+    assert controls.masks([[3, 4, 5], [0, 1, 2], np.int8([0, 1, 2])]).tolist() == [
+        [1, 1, 1],
+        *[[0, 1, 1]] * 2,
+    ]
+    with pytest.raises(GameError, match="negative"):
+        controls.masks([np.int8([1, -1, 1])])

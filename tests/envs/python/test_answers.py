@@ -3,14 +3,22 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
+from sparring.envs.python import answers
+from sparring.envs.python.observations import Observer
 from sparring.errors import GameError
 from tests.envs.python.games import VECTOR, Fixed, only, opened, play
 from tests.envs.python.zoo_games import Party, Relay
 
 SEEN = np.zeros(2, np.float32)
+
+
+@pytest.fixture(autouse=True)
+def no_warning_yet(monkeypatch):
+    monkeypatch.setattr(answers, "_WARNED", set())
 
 
 def altered(game, method, change):
@@ -60,8 +68,8 @@ def test_a_wrong_answer_of_a_gymnasium_game_is_named_whatever_wraps_it(wrap, met
     ("change", "message"),
     [
         (at(1, None), "None as reward"),
-        (at(1, "1"), r"'1' \(str\) as reward"),
-        (at(2, None), "None as terminated"),
+        (at(1, "won"), r"'won' \(str\) as reward"),
+        (at(2, "no"), r"'no' \(str\) as terminated"),
         (at(2, 0.5), r"0.5 \(float\) as terminated"),
         (at(3, {"late": False}), r"a dict with the keys \['late'\] as truncated"),
     ],
@@ -112,8 +120,8 @@ def test_an_observation_that_would_be_misread_is_named(space, observation, messa
         ("reset", lambda answer: answer[0], r"reset returned an array of shape \[3, 2\]"),
         ("step", old_step, "step returned 4 values"),
         ("step", at(0, np.zeros((2, 2))), r"sent an array of shape \[2, 2\].*Return 3 rows"),
-        ("step", at(1, 1.0), r"1.0 \(float\) as reward. Return 3 numbers"),
-        ("step", at(2, False), r"False \(bool\) as terminated. Return 3 booleans"),
+        ("step", at(1, [1, 1]), r"\(list\) as reward. Return 3 numbers"),
+        ("step", at(2, [False, False]), r"\(list\) as terminated. Return 3 booleans"),
         ("step", at(2, np.ones(3, bool)), "final_obs'\\.$"),
         ("step", at(4, [{}, {}, {}]), r"\(list\) as its info"),
         ("step", at(4, {"action_mask": np.ones((4, 2))}), r"mask .* shape \[4, 2\].*Give 3 rows"),
@@ -153,9 +161,7 @@ def test_a_wrong_answer_of_a_parallel_game_is_named(method, change, message):
 
 
 def test_an_agent_that_acted_and_got_no_reward_is_named_once(caplog):
-    game = party("step", at(1, {"a": 1}))
-
-    play(opened(lambda: game), 3)
+    play(opened(lambda: party("step", at(1, {"a": 1})), num_envs=2), 3)
 
     assert caplog.text.count("no reward for 'b'") == 1
 
@@ -172,3 +178,51 @@ def test_a_wrong_state_of_a_turn_based_game_is_named(attribute, value, message):
     game = Relay()
 
     assert_named(altered(game, "reset", lambda _: setattr(game, attribute, value)), message)
+
+
+@pytest.mark.parametrize(
+    ("flag", "endings", "warning"),
+    [(None, [0], "None as terminated"), ({}, [0], "counts as False"), (2, [1, 0], "2 (int) as terminated")],
+)
+def test_a_flag_with_one_reading_is_taken_and_named_once(flag, endings, warning, caplog):
+    reports = play(opened(lambda: altered(Fixed(), "step", at(2, flag))), 2)
+
+    assert only(reports[1]).ending.tolist() == endings
+    assert caplog.text.count(warning) == 1
+
+
+@pytest.mark.parametrize("reward", ["1.5", torch.tensor(1.5, requires_grad=True), [1.5]])
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+def test_a_reward_is_anything_that_is_one_number(reward):
+    assert only(play(opened(lambda: altered(Fixed(), "step", at(1, reward))), 1)[1]).reward.tolist() == [1.5]
+
+
+def test_an_info_that_is_never_read_may_be_none():
+    ending = altered(Fixed(), "step", lambda _: (SEEN, 1, True, False, None))
+    space = spaces.Dict(a=VECTOR, action_mask=spaces.MultiBinary(2))
+    masked = Fixed(space, spaces.Discrete(2), observation={"a": SEEN, "action_mask": [1, 0]})
+
+    assert only(play(opened(lambda: ending), 1)[1]).ending.tolist() == [1, 0]
+    assert only(play(opened(lambda: altered(masked, "step", at(4, None))), 1)[1]).masks.tolist() == [[1, 0]]
+
+
+def test_one_value_counts_for_every_sub_environment(caplog):
+    game = altered(SyncVectorEnv([Fixed] * 3), "step", lambda answer: (answer[0], 2.0, answer[2], False, {}))
+
+    assert only(play(opened(lambda: game), 1)[1]).reward.tolist() == [2, 2, 2]
+    assert "2.0 (float) as reward. It counts for all 3" in caplog.text
+
+
+def test_a_byte_image_that_comes_as_floats_may_fade_to_black():
+    observer = Observer("Game", spaces.Box(0, 255, (4, 4), np.uint8))
+
+    seen = [observer.from_rows([np.full((4, 4), level)])[0].max() for level in (200.5, 0.5, -1e-9)]
+
+    assert seen == [200, 0, 0]
+
+
+def test_a_choice_may_carry_a_rounding_error_and_a_number_may_be_text():
+    (choices,) = Observer("Game", spaces.Discrete(4)).from_rows([0.1 * 3 * 10, 0.3 / 0.1])
+    (numbers,) = Observer("Game", VECTOR).from_rows([["0.5", "1"]])
+
+    assert (choices.argmax(axis=1).tolist(), numbers.tolist()) == ([3, 3], [[0.5, 1]])

@@ -1,5 +1,9 @@
-"""What a game's `reset` and `step` return, checked. Observations and masks are checked where they are read."""
+"""What a game's `reset` and `step` return, checked. Observations and masks are checked where they are read.
 
+What breaks the API but has only one reading is taken, with a warning if it may hide a mistake.
+"""
+
+import logging
 import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,9 +13,12 @@ import numpy as np
 
 from sparring.steps import Array
 
+_log = logging.getLogger(__name__)
+
 RESET = ("observation", "info")
 STEP = ("observation", "reward", "terminated", "truncated", "info")
 _OLD_STEP = " If it was written for the old Gym, return `done` as terminated, and False as truncated."
+_WARNED: set[str] = set()  # For the whole process, or each copy of a game would warn.
 
 
 class WrongAnswer(Exception):
@@ -29,23 +36,25 @@ def shown(value: Any) -> str:
     return "None" if value is None else f"{reprlib.repr(value)} ({type(value).__name__})"
 
 
+def warn_once(topic: str, came: str) -> None:
+    if topic not in _WARNED:
+        _WARNED.add(topic)
+        _log.warning("The game's step returned %s", came)
+
+
 def unpacked(answer: Any, names: tuple[str, ...]) -> Any:
-    """`answer`, if it has a value for each of `names`, of which the last is a dict."""
+    """`answer`, if it has a value for each of `names`."""
     if not (isinstance(answer, tuple | list) and len(answer) == len(names)):
         old = names == STEP and isinstance(answer, tuple) and len(answer) == len(STEP) - 1
         raise WrongAnswer(f"{shown(answer)}. Return ({', '.join(names)}).{_OLD_STEP if old else ''}")
-    if type(answer[-1]) is not dict and not isinstance(answer[-1], Mapping):  # The first test is quicker.
-        raise WrongAnswer(
-            f"{shown(answer)}, with {shown(answer[-1])} as its info. Return ({', '.join(names)}), where info "
-            "is a dict, which may be empty."
-        )
     return answer
 
 
 def as_reward(value: Any, what: str = "reward") -> float:
-    if isinstance(value, float | int | np.floating | np.integer):
-        return float(value)
-    return float(_column(value, 1, what, "one number")[0])
+    try:
+        return float(value.item() if isinstance(value, np.ndarray) else value)
+    except (ValueError, TypeError, RuntimeError):
+        return float(_column(value, 1, what, "one number")[0])
 
 
 def as_flag(value: Any, what: str) -> bool:
@@ -61,16 +70,23 @@ def as_rewards(values: Any, count: int) -> Array:
 
 def as_flags(values: Any, count: int, what: str) -> Array:
     """[count] bool."""
+    if values is None or (isinstance(values, Mapping | list | set | str) and not values):
+        warn_once("empty flag", f"{shown(values)} as {what}. It counts as False.")
+        return np.zeros(count, bool)
     wanted = "True or False" if count == 1 else f"{count} booleans, one a sub-environment"
     flags = _column(values, count, what, wanted)
     if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
-        raise WrongAnswer(f"{shown(values)} as {what}. Return {wanted}, in the order ({', '.join(STEP)}).")
+        if (flags != np.rint(flags)).any():
+            raise WrongAnswer(
+                f"{shown(values)} as {what}. Return {wanted}, in the order ({', '.join(STEP)})."
+            )
+        warn_once("counting flag", f"{shown(values)} as {what}. Any number but 0 counts as True.")
     return flags.astype(bool, copy=False)
 
 
 def as_dict(value: Any, what: str) -> Mapping[Any, Any]:
-    if type(value) is not dict and not isinstance(value, Mapping):
-        raise WrongAnswer(f"{shown(value)} as {what}. Return a dict.")
+    if type(value) is not dict and not isinstance(value, Mapping):  # The first test is quicker.
+        raise WrongAnswer(f"{shown(value)} as {what}. Return a dict, which may be empty.")
     return value
 
 
@@ -79,6 +95,9 @@ def _column(values: Any, count: int, what: str, wanted: str) -> Array:
         column = np.asarray(values)
         if column.dtype == object and not any(each is None for each in column.flat):
             column = column.astype(float)  # Such as a Fraction.
-        if column.dtype.kind in "biuf" and column.size == count:
-            return column.reshape(count)
+        if column.dtype.kind in "biuf" and column.size in (1, count):
+            if column.size == count:
+                return column.reshape(count)
+            warn_once(what, f"{shown(values)} as {what}. It counts for all {count} sub-environments.")
+            return column.repeat(count)
     raise WrongAnswer(f"{shown(values)} as {what}. Return {wanted}.")

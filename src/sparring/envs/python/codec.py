@@ -1,13 +1,14 @@
 """A behavior's two spaces together, and the batching of what its agents report."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from sparring.envs.python.actions import Controls
+from sparring.envs.python.answers import as_dict
 from sparring.envs.python.observations import MASK_KEY, Observer
 from sparring.spec import BehaviorSpec
 from sparring.steps import TERMINATED, TRUNCATED, Steps
@@ -37,8 +38,11 @@ class Codec:
             one_hots=self.observer.one_hots,
         )
 
-    def find_mask(self, observation: Any, info: Mapping[str, Any]) -> Any:
-        return self.observer.mask_in(observation) if self.observer.holds_mask else info.get(MASK_KEY)
+    def find_mask(self, observation: Any, info: Any, what: str = "its info") -> Any:
+        """Nothing else reads `info`, so this is where it has to be a dict. Messages call it `what`."""
+        if self.observer.holds_mask:
+            return self.observer.mask_in(observation)
+        return as_dict(info, what).get(MASK_KEY)
 
     def steps(self, rows: Sequence[Row]) -> Steps:
         agents, observations, rewards, endings, masks = zip(*rows, strict=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 
 from sparring.config.parameters import Sampler
-from sparring.envs.python.answers import RESET, STEP, WrongAnswer, as_flag, as_reward, unpacked
+from sparring.envs.python.answers import RESET, STEP, WrongAnswer, as_flag, as_reward, shown, unpacked
 from sparring.envs.python.codec import Codec, Row, last_row
 from sparring.envs.python.episodes import Starter
 from sparring.envs.python.faults import close_all, failure, raised_by_gymnasium
@@ -93,12 +93,21 @@ def wrapped_failure(name: str, doing: str, error: Exception, env: gymnasium.Env[
         game, asking = env.unwrapped, "reset"
         with suppress(Exception):  # Then the first error is the one to report.
             try:
-                unpacked(game.reset(), RESET)
+                _check_info(game.reset(), RESET)
                 if (asking := doing) == "step":
-                    _checked_step(game.step(game.action_space.sample()))
+                    _checked_step(answer := game.step(game.action_space.sample()))
+                    _check_info(answer, STEP)
             except WrongAnswer as wrong:
                 return failure(name, asking, wrong)
     return failure(name, doing, error)
+
+
+def _check_info(answer: Any, names: tuple[str, ...]) -> None:
+    if not isinstance(info := unpacked(answer, names)[-1], Mapping):
+        raise WrongAnswer(
+            f"{shown(answer)}, with {shown(info)} as its info. Return ({', '.join(names)}), where info "
+            "is a dict, which may be empty."
+        )
 
 
 def _checked_step(answer: Any) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:

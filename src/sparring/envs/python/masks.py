@@ -1,6 +1,7 @@
 """Reading a game's action masks. One that could mean two things is refused."""
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ class MaskReader:
         self._behavior, self._space, self._leaves = behavior, space, leaves
         self._size = sum(sum(branches) for *_, branches in leaves)
         self._seen_free: set[Keys] = set()  # the MultiBinary leaves whose masks are known to be `sample`'s
+        self._first = True
 
     def __call__(self, given: Sequence[Any]) -> Array:
         """[N, sum of branch sizes] bool from N masks as the game gives them. None allows everything."""
@@ -34,15 +36,15 @@ class MaskReader:
         if self._size:
             for row, mask in enumerate(given):
                 if mask is not None:
-                    allowed[row] = self._flat(mask)
+                    allowed[row], self._first = self._flat(mask), False
         return allowed
 
     def _flat(self, mask: Any) -> Array:
-        if isinstance(mask, np.ndarray) and mask.shape == (self._size,) and mask.dtype == bool:
-            return mask
+        if not self._first and _is_usual(mask, self._size):
+            return np.asarray(mask)
         try:
             if not isinstance(mask, Mapping) and len(mask) == self._size and _is_flat(mask):
-                return _allowed(_numbers(mask))
+                return self._allowed(_numbers(mask))
             return np.concatenate([self._of_leaf(pick(mask, leaf[0]), *leaf) for leaf in self._leaves])
         except _Unclear as unclear:
             remedy = str(unclear)
@@ -64,10 +66,19 @@ class MaskReader:
         values = np.concatenate(rows)
         if isinstance(space, spaces.MultiBinary) and len(values) == len(branches):
             return self._of_bits(values, keys)
-        lengths = tuple(map(len, rows))
-        if len(branches) > 1 and len(rows) > 1 and max(lengths) > 1 and lengths != branches:
-            raise _Unclear(f"Its rows have the lengths {list(lengths)}. Give one a branch: {list(branches)}.")
-        return _allowed(values).reshape(sum(branches))
+        if not _lines_up(lengths := [len(row) for row in rows], branches):
+            raise _Unclear(f"Its rows have the lengths {lengths}. Give one a branch: {list(branches)}.")
+        return self._allowed(values).reshape(sum(branches))
+
+    def _allowed(self, values: Array) -> Array:
+        if not values.min() >= 0:  # NaN too
+            raise _Unclear(
+                "It holds a negative value or NaN. Give 1 where a choice is allowed, and 0 elsewhere."
+            )
+        # Later on, counts such as the sizes of heaps may run 0, 1, 2 by chance.
+        if self._first and len(values) > 2 and (values == np.arange(len(values))).all():
+            raise _Unclear("It looks like a list of the allowed choices. Give a 1 or a 0 for every choice.")
+        return values != 0
 
     def _of_bits(self, values: Array, keys: Keys) -> Array:
         """[2 * bits], whether each may be off and whether on, from one value a bit."""
@@ -84,6 +95,12 @@ class MaskReader:
                 "values a bit, for whether it may be off and whether on."
             )
         return np.stack([values != 1, values != 0], axis=1).ravel()
+
+
+def _is_usual(mask: Any, size: int) -> bool:
+    """A quick test for [size] booleans or bytes, none of them negative: such bytes are ASCII."""
+    flat = isinstance(mask, np.ndarray) and mask.shape == (size,)
+    return flat and mask.itemsize == 1 and mask.tobytes().isascii()
 
 
 def _is_flat(mask: Any) -> bool:
@@ -112,9 +129,12 @@ def _numbers(mask: Any) -> Array:
     return values
 
 
-def _allowed(values: Array) -> Array:
-    if not values.min() >= 0:  # NaN too
-        raise _Unclear("It holds a negative value or NaN. Give 1 where a choice is allowed, and 0 elsewhere.")
-    if values[-1] == len(values) - 1 > 1 and (values == np.arange(len(values))).all():
-        raise _Unclear("It looks like a list of the allowed choices. Give a 1 or a 0 for every choice.")
-    return values != 0
+def _lines_up(lengths: list[int], branches: tuple[int, ...]) -> bool:
+    """Whether each row is a run of whole branches or a part of one, and the mask is not their transpose."""
+    if tuple(lengths) == branches:
+        return True
+    transposed = set(lengths) == {len(branches)} and set(branches) == {len(lengths)}
+    row_ends, branch_ends = set(accumulate(lengths)), set(accumulate(branches))
+    return min(len(lengths), len(branches)) == 1 or (
+        not transposed and (row_ends <= branch_ends or branch_ends <= row_ends)
+    )

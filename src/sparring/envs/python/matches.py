@@ -1,6 +1,5 @@
 """One copy of a PettingZoo game, parallel or turn-based, as a stream of events."""
 
-import logging
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -13,11 +12,12 @@ from sparring.envs.python.answers import (
     as_reward,
     shown,
     unpacked,
+    warn_once,
 )
 from sparring.envs.python.episodes import Starter
 from sparring.errors import GameError
 
-_log = logging.getLogger(__name__)
+_BY_AGENT = ("the observations", "the rewards", "the terminations", "the truncations")  # of a parallel step
 
 
 class Event(NamedTuple):
@@ -53,7 +53,6 @@ class ParallelMatch:
         self.env, self.starter = env, starter
         self._seen: dict[Hashable, Any] = {}  # the last observation of each agent in play
         self._owed: dict[Hashable, float] = {}  # rewards of agents that the game did not ask to act
-        self._warned = False
         self.over = False
 
     def start(self) -> Iterator[Event]:
@@ -61,30 +60,23 @@ class ParallelMatch:
         observations, infos = unpacked(self.starter.reset(self.env), RESET)
         agents = self.env.agents
         if agents and as_dict(observations, "the observations").keys().isdisjoint(agents):
-            raise _strangers(observations, "observations", agents)
+            raise _strangers(observations, "the observations", agents)
         return self._events(observations, {}, {}, {}, infos)
 
     def advance(self, actions: dict[Hashable, Any]) -> Iterator[Event]:
         answer = unpacked(self.env.step(actions), STEP)
         observations, rewards, terminations, truncations, infos = answer
         agents = {*self._seen, *self.env.agents}
-        for what, values in zip(
-            ("observations", "rewards", "terminations", "truncations"), answer, strict=False
-        ):
-            if as_dict(values, f"the {what}") and agents.isdisjoint(values) and self.env.agents:
+        for what, values in zip(_BY_AGENT, answer, strict=False):
+            if as_dict(values, what) and agents.isdisjoint(values) and self.env.agents:
                 self._check_keys(values, what)
-        if not self._warned and (unpaid := [a for a in actions if a not in rewards and a in observations]):
-            self._warned = True
-            _log.warning(
-                "The game's step returned no reward for %r, but %s. It counts as 0.",
-                unpaid[0],
-                shown(rewards),
-            )
+        if unpaid := [agent for agent in actions if agent not in rewards and agent in observations]:
+            warn_once("missing reward", f"no reward for {unpaid[0]!r}, but {shown(rewards)}. It counts as 0.")
         return self._events(observations, rewards, terminations, truncations, infos)
 
     def _check_keys(self, values: Mapping[Any, Any], what: str) -> None:
         """For values that name no agent in play. Flags such as `{"__all__": False}` do no harm until they are set."""
-        harmless = what in ("terminations", "truncations") and not any(values.values())
+        harmless = what in _BY_AGENT[2:] and not any(values.values())
         if not harmless and values.keys().isdisjoint(getattr(self.env, "possible_agents", ())):
             raise _strangers(values, what, self.env.agents)
 
@@ -106,7 +98,7 @@ class ParallelMatch:
                 yield Event(agent, last, reward, terminated, not terminated, {})
             elif agent in observations:
                 self._seen[agent] = observations[agent]
-                info = as_dict(infos.get(agent, {}), f"the info of {agent!r}")
+                info = as_dict(infos, "the infos").get(agent, {})
                 yield Event(agent, observations[agent], reward, False, False, info)
             else:
                 self._owed[agent] = reward
@@ -174,10 +166,9 @@ class TurnMatch:
 def _flags(agent: Hashable, terminated: Any, truncated: Any) -> tuple[bool, bool]:
     if terminated is False and truncated is False:  # Nearly always, so no message is prepared.
         return False, False
-    return as_flag(terminated, f"the termination of {agent!r}"), as_flag(
-        truncated, f"the truncation of {agent!r}"
-    )
+    ended = as_flag(terminated, f"the termination of {agent!r}")
+    return ended, as_flag(truncated, f"the truncation of {agent!r}")
 
 
 def _strangers(values: Mapping[Any, Any], what: str, agents: Any) -> WrongAnswer:
-    return WrongAnswer(f"{shown(values)} as the {what}. Key them by the agents: {shown(list(agents))}.")
+    return WrongAnswer(f"{shown(values)} as {what}. Key them by the agents: {shown(list(agents))}.")

@@ -16,6 +16,7 @@ from sparring.spec import Leaf, Sensor
 from sparring.steps import Array
 
 MASK_KEY = "action_mask"
+_ROUNDING_ERROR = 1e-4  # of a choice that comes as a float
 _SMALLEST_FLOAT_IMAGE = 20  # What the default image encoder needs. Smaller planes are boards.
 _LARGEST_ONE_HOT = 100_000
 
@@ -42,6 +43,7 @@ class Observer:
             raise GameError(f"{behavior!r} observes nothing: its observation space is {space}. Add an entry.")
         self.sensors = tuple(leaf.sensor for leaf in self._leaves)
         self.one_hots = tuple(leaf.one_hot for leaf in self._leaves if leaf.one_hot)
+        self._lit: set[Keys] = set()  # the byte images that are known not to run from 0 to 1
 
     def mask_in(self, observation: Any) -> Any:
         """The entry that the space declares if it `holds_mask`."""
@@ -79,7 +81,7 @@ class Observer:
 
     def _encode(self, leaf: _Leaf, rows: Sequence[Any]) -> Array:
         try:
-            values = _read(rows, leaf.dtype)
+            values = self._read(leaf, rows)
             if values.shape[1:] == leaf.shape:
                 return leaf.encode(values)
         except (ValueError, TypeError, OverflowError):
@@ -91,7 +93,7 @@ class Observer:
         sent = "None"
         try:
             if row is not None:
-                values = _read([row], leaf.dtype)
+                values = self._read(leaf, [row])
                 if values.size == 1 == math.prod(leaf.shape):  # `3` for `[3]` is harmless.
                     values = values.reshape(1, *leaf.shape)
                 if values.shape[1:] == leaf.shape:
@@ -106,28 +108,34 @@ class Observer:
             "A sensor keeps one shape: pad what varies to a fixed size, and declare that size.",
         )
 
-    def _refusal(self, leaf: _Leaf, fault: str, remedy: str) -> GameError:
-        return GameError(f"Sensor {leaf.sensor.name!r} of {self._behavior!r} {fault}. {remedy}")
+    def _read(self, leaf: _Leaf, rows: Sequence[Any]) -> Array:
+        """A new array. A plain cast would turn None into NaN, choice 1.5 into 1, and pixels below 1 into black."""
+        values = np.array(rows)
+        if values.dtype.kind in "OSU":
+            if any(each is None for each in values.flat):
+                raise ValueError("it holds None")
+            values = values.astype(float)
+        if values.dtype.kind not in "biuf":
+            raise ValueError("it is not made of real numbers")
+        if leaf.dtype is np.int64 and values.dtype.kind == "f":
+            if not (np.abs(values - np.rint(values)) < _ROUNDING_ERROR).all():
+                raise ValueError("a choice is a whole number")
+            values = np.rint(values)
+        if leaf.dtype is np.uint8 and values.dtype != np.uint8:
+            self._check_pixels(leaf, values)
+        return values.astype(leaf.dtype, copy=False)
 
-
-def _read(rows: Sequence[Any], dtype: type) -> Array:
-    """A new array. A plain cast would turn None into NaN, choice 1.5 into 1, and pixels below 1 into black."""
-    values = np.array(rows)
-    if values.dtype == object:
-        if any(each is None for each in values.flat):
-            raise ValueError("it holds None")
-        values = values.astype(float)
-    if values.dtype.kind not in "biuf":
-        raise ValueError("it is not made of real numbers")
-    if dtype is np.int64 and values.dtype.kind == "f" and (values != np.rint(values)).any():
-        raise ValueError("a choice is a whole number")
-    if dtype is np.uint8 and values.dtype != np.uint8:
+    def _check_pixels(self, leaf: _Leaf, values: Array) -> None:
         lowest, highest = values.min(), values.max()
-        if not (lowest >= 0 and highest < 256) or (highest <= 1 and (values % 1).any()):
+        if highest > 1:
+            self._lit.add(leaf.keys)
+        if not (lowest > -1 and highest < 256) or (leaf.keys not in self._lit and (values % 1).any()):
             raise ValueError(
                 f"its pixels run from {lowest:g} to {highest:g}, but it declares bytes from 0 to 255"
             )
-    return values.astype(dtype, copy=False)
+
+    def _refusal(self, leaf: _Leaf, fault: str, remedy: str) -> GameError:
+        return GameError(f"Sensor {leaf.sensor.name!r} of {self._behavior!r} {fault}. {remedy}")
 
 
 def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _Leaf:
@@ -144,10 +152,8 @@ def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _Leaf:
                 f"Sensor {name!r} of {behavior!r} has {size:,} choices, and each would be an input of the "
                 f"network; the limit is {_LARGEST_ONE_HOT:,}. Declare a Box if its values are quantities."
             )
-        encode, one_hot = (
-            partial(_one_hot, counts, starts),
-            described(name, space, starts, starts + counts - 1),
-        )
+        encode = partial(_one_hot, counts, starts)
+        one_hot = described(name, space, starts, starts + counts - 1)
         return _Leaf(keys, space.shape or (), np.int64, Sensor(name, (size,)), encode, one_hot)
     raise GameError(
         f"Sensor {name!r} of {behavior!r} is a {type(space).__name__} space, which a network cannot read. "

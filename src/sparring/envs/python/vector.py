@@ -89,10 +89,8 @@ class VectorGame:
     def _advance(self, action: Any) -> Steps:
         batch, reward, terminated, truncated, info = unpacked(self._env.step(action), STEP)
         count = self._env.num_envs
-        terminated, truncated = (
-            as_flags(terminated, count, "terminated"),
-            as_flags(truncated, count, "truncated"),
-        )
+        terminated = as_flags(terminated, count, "terminated")
+        truncated = as_flags(truncated, count, "truncated")
         steps = self._decisions(batch, info)
         steps.reward[:] = np.where(self._restarting, 0, as_rewards(reward, count))
         ended = np.logical_or(terminated, truncated)
@@ -147,9 +145,8 @@ class VectorGame:
             return self._base.call(MASK_METHOD)
         elif masks is None and hasattr(self._base, MASK_METHOD):
             masks = getattr(self._base, MASK_METHOD)()
-            masks = (
-                list(masks) if isinstance(masks, tuple) else masks
-            )  # A tuple of whole masks, as from `call`.
+            if isinstance(masks, tuple):  # of whole masks, as from `call`
+                masks = list(masks)
         try:
             return [
                 _unbatched(masks, row, count) if present is None or present[row] else None

@@ -104,7 +104,8 @@ class ZooCopies:
     def _row(self, agent: int, role: Role, event: Event) -> Row:
         if event.terminated or event.truncated:
             return last_row(agent, event.observation, event.reward, event.terminated)
-        mask = self._cast.codecs[role.behavior].find_mask(event.observation, event.info)
+        codec = self._cast.codecs[role.behavior]
+        mask = codec.find_mask(event.observation, event.info, f"the info of {event.agent!r}")
         return agent, event.observation, event.reward, DECIDING, mask
 
     def _report(self, rows: _Rows) -> Report:
