@@ -119,7 +119,6 @@ def test_a_renamed_key_that_cannot_be_mistaken_is_followed_with_a_warning(model,
         (SEES | {"room": spaces.Discrete(4)}, DOES, "'room' has other choices"),
         (SEES | {"room": spaces.MultiDiscrete([2, 2])}, DOES, "'room' has other choices"),
         (SEES, renamed(DOES, aim="turn"), "no action 'aim'.*'turn'"),
-        (SEES, DOES | {"aim": spaces.Box(0, 2, (1,))}, "from -2 to 2 has become .* from 0 to 2"),
         (SEES, DOES | {"aim": spaces.Box(-2, 2, (1,), np.int64)}, "float32 .* has become .* int64"),
         (SEES, DOES | {"move": spaces.Discrete(3)}, "from -1 to 1 has become .* from 0 to 2"),
     ],
@@ -129,6 +128,33 @@ def test_a_change_that_would_scramble_or_shift_values_is_refused(model, sees, do
         sparring.evaluate(model, lambda: game(sees, does), episodes=1)
     with pytest.raises(sparring.SparringError, match=message):
         load(model, game(sees, does))
+
+
+def test_other_bounds_are_followed_with_a_warning(model, log):
+    found = actions(model, game(SEES, DOES | {"aim": spaces.Box(-1, 1, (1,))}))
+
+    np.testing.assert_allclose(found * [2, 1, 1, 1, 1], actions(model, game()), atol=1e-6)
+    assert "from -2 to 2 has become 'aim' [1] float32 from -1 to 1" in log.text
+
+
+def test_tuples_and_flattened_choices_are_matched_by_position(model, resume, log):
+    sees = spaces.Tuple([*list(SEES.values())[:3], spaces.Box(0, 1, (4,))])
+    changed, seen = game(sees, spaces.Tuple(DOES.values())), spaces.Dict(SEES, seed=0).sample()
+
+    found = load(model, changed).act((seen["door"], seen["key"], seen["map"], np.eye(4)[seen["room"] - 1]))
+
+    assert found == tuple(load(model, game()).act(seen).values())
+    assert "'observation.0' is taken for the model's 'door'" in log.text and "one-hot" in log.text
+    resume(changed)
+
+
+def test_actions_without_keys_may_be_split_into_parts(tmp_path, log):
+    run = train(tmp_path, whole := game(VECTOR, spaces.MultiDiscrete([5, 5, 3])))
+    split = game(VECTOR, spaces.Tuple(map(spaces.Discrete, [5, 5, 3])))
+
+    assert load(run.folder, split).act(np.ones(2)) == tuple(load(run.folder, whole).act(np.ones(2)))
+    train(tmp_path, split, resume=True)
+    assert "matched by position" in log.text and "The game has changed" in log.text
 
 
 def test_a_sole_sensor_and_a_sole_action_may_change_their_names_and_precision(tmp_path, log):

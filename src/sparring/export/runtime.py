@@ -28,10 +28,8 @@ class OnnxPolicy:
         _check_version(path, constants)
         spec, self.memory_size = _describe(path, model.graph, constants)
         named = read_metadata(path, model, spec)
-        self.spec, self.named = (
-            named or spec,
-            named is not None,
-        )  # Otherwise sensors are called as inputs are.
+        self.spec = named or spec
+        self.named = named is not None  # Otherwise its sensors are called as its inputs are.
         self._outputs = {output.name for output in model.graph.output}
         _seed_random_nodes(model.graph, seed)
         try:

@@ -15,6 +15,8 @@ from sparring.run.carry.names import (
     Misfit,
     columns,
     has_names,
+    is_place,
+    is_regrouped,
     one_hot,
     pair_actions,
     pair_sensors,
@@ -42,8 +44,7 @@ def wired(actor: Actor, model: BehaviorSpec, game: BehaviorSpec) -> Actor:
         raise Misfit(_OTHER_GAME)
     if game.actions and model.actions:  # Both come from Python games' spaces.
         for then, now in zip(arranged.sensors, game.sensors, strict=True):
-            if one_hot(model, then) != one_hot(game, now):
-                raise Misfit(f"Sensor {now.name!r} has other choices than it had. {_OTHER_GAME}")
+            _check_choices(now, one_hot(model, then), one_hot(game, now))
     if sensors != sorted(sensors) and not game.actions:
         raise Misfit(f"The sensors are in another order, and Unity feeds a model by position. {_CARRY_OVER}")
     if all(order == sorted(order) for order in (sensors, continuous, branches)):
@@ -74,7 +75,9 @@ def _sensor_sources(model: BehaviorSpec, game: BehaviorSpec) -> list[int]:
 
 def _action_sources(model: BehaviorSpec, game: BehaviorSpec) -> tuple[list[int], list[int]]:
     """For each of the game's continuous actions, and for each of its branches, the model's."""
-    if not (model.actions and game.actions):
+    if regrouped := is_regrouped(model, game):
+        logger.warning("The game's actions are grouped in another way, and are matched by position.")
+    if regrouped or not (model.actions and game.actions):
         return list(range(model.continuous)), list(range(len(model.branches)))
     sources = pair_actions(model, game)
     if not len(sources) == len(model.actions) == len(game.actions):
@@ -83,11 +86,28 @@ def _action_sources(model: BehaviorSpec, game: BehaviorSpec) -> tuple[list[int],
     found: dict[bool, list[int]] = {False: [], True: []}
     for index, now in enumerate(game.actions):
         then = model.actions[sources[index]]
-        if not then.same_values(now):
-            raise Misfit(f"The action {then.describe()} has become {now.describe()}. {_CARRY_OVER}")
+        _check_values(then, now)
         _check_name("action", then, now, model.actions, sum(map(then.same_values, model.actions)))
         found[now.discrete] += columns(model, sources[index])
     return found[False], found[True]
+
+
+def _check_choices(sensor: Sensor, had: list[tuple[int, int]], has: list[tuple[int, int]]) -> None:
+    """Both are from `one_hot`."""
+    if had and has and had != has:
+        raise Misfit(f"Sensor {sensor.name!r} has other choices than it had. {_OTHER_GAME}")
+    if had != has:  # as under FlattenObservation
+        logger.warning("Sensor %r is taken to be one-hot in both the model and the game.", sensor.name)
+
+
+def _check_values(then: Leaf, now: Leaf) -> None:
+    if then.same_values(now):
+        return
+    change = f"The action {then.describe()} has become {now.describe()}."
+    if len(then.low) != len(now.low) or not all("float" in leaf.dtype for leaf in (then, now)):
+        raise Misfit(f"{change} {_CARRY_OVER}")
+    # That is right under RescaleAction, and nothing here can tell.
+    logger.warning("%s The model's values are stretched to the new bounds.", change)
 
 
 def _check_name(
@@ -96,7 +116,7 @@ def _check_name(
     """A new name passes if its bearer cannot be taken for another of the `parts`, of which `alike` have its form."""
     if plain_name(then) == plain_name(now) or len(parts) == 1:
         return
-    if alike > 1:
+    if alike > 1 and not (is_place(then) or is_place(now)):
         raise Misfit(
             f"The game has no {what} {then.name!r}, and the model none called {now.name!r}. {_CARRY_OVER}"
         )

@@ -123,9 +123,8 @@ class SAC:
         with torch.no_grad():
             soft_value = now.state_value(q1_now, q2_now, alpha)
             entropy = now.entropy.mean(dim=0)
-            surplus = entropy - entropy_targets(spec.continuous, spec.branches, batch.masks, active).mean(
-                dim=0
-            )
+            wanted = entropy_targets(spec.continuous, spec.branches, batch.masks, active)
+            surplus = entropy - wanted.mean(dim=0)
         q1_loss, q2_loss = 0.5 * F.mse_loss(q1, target), 0.5 * F.mse_loss(q2, target)
         value_loss, policy_loss = 0.5 * F.mse_loss(value, soft_value), now.loss(q1_now, alpha)
         critics_loss = q1_loss + q2_loss + value_loss

@@ -127,7 +127,7 @@ def _from_checkpoints(folder: Path, written: dict[Key, str]) -> dict[Key, str]:
     """Version 0.1.0 wrote configuration.yaml before it drew the seed and applied the preset."""
     from sparring.run.checkpoint import read_checkpoint  # Only here is PyTorch needed.
 
-    found = {}
+    found: dict[Key, str] = {}
     for path in RunFolder(folder).newest_checkpoints():
         with suppress(CheckpointError):
             checkpoint = read_checkpoint(path)

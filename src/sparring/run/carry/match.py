@@ -3,7 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from sparring.run.carry.names import Misfit, columns, frames, one_hot, pair_actions, pair_sensors
+from sparring.run.carry.names import (
+    Misfit,
+    columns,
+    frames,
+    is_regrouped,
+    one_hot,
+    pair_actions,
+    pair_sensors,
+)
 from sparring.spec import BehaviorSpec, Leaf, Sensor, SensorKind
 
 __all__ = ["Match", "Misfit"]
@@ -27,7 +35,7 @@ class Match:
                 _check_choices(old, old.sensors[then], new, new.sensors[now])
         if not match.same_actions:
             _check_actions(old, new)
-        if old.actions and new.actions:
+        if old.actions and new.actions and not is_regrouped(old, new):
             _check_action_places(old, new)
         if (old.screen and old.screen.layers) != (new.screen and new.screen.layers):
             raise Misfit("Feature layers cannot be added or removed.")
@@ -45,10 +53,12 @@ class Match:
 
     @property
     def same_meaning(self) -> bool:
-        """Whether nothing has moved, been renamed or got other bounds."""
+        """Whether nothing has moved, been renamed, or got other bounds or another form."""
         names = [[sensor.name for sensor in spec.sensors if sensor.name] for spec in (self.old, self.new)]
         renamed = all(names) and names[0] != names[1]
-        return self.same_sensors and self.same_actions and not renamed and not self._changed_actions()
+        forms = [(len(spec.actions), len(spec.one_hots)) for spec in (self.old, self.new) if spec.actions]
+        changed = renamed or len(set(forms)) > 1 or self._changed_actions()
+        return self.same_sensors and self.same_actions and not changed
 
     def table(self) -> str:
         """A line for each sensor and action head: what it was, what it is, and what became of its weights."""
@@ -106,9 +116,10 @@ def _check_sensor(then: Sensor, now: Sensor) -> None:
 
 
 def _check_choices(old: BehaviorSpec, then: Sensor, new: BehaviorSpec, now: Sensor) -> None:
-    """A one-hot sensor may gain inputs at its end only."""
+    """A one-hot sensor may gain inputs at its end only. A Box of its shape may be the same one-hot, flattened."""
     had, has = one_hot(old, then), one_hot(new, now)
-    if had != has[: len(had)] or (has and not had):
+    flattened = then.shape == now.shape and not (had and has)
+    if not flattened and (had != has[: len(had)] or (has and not had)):
         raise Misfit(
             f"The inputs of sensor {now.name!r} stand for other choices than they did. Under another name and "
             "with another size, it would start afresh."

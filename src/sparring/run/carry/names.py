@@ -26,6 +26,11 @@ def plain_name(part: Sensor | Leaf) -> str:
     return re.sub(r"^StackingSensor_size\d+_|_size\d+|#\d+$", "", part.name)
 
 
+def is_place(part: Sensor | Leaf) -> bool:
+    """Whether its name only says where it stands, as in a `Tuple` or a space that is not nested."""
+    return bool(re.fullmatch(r"(observation|action)(\.\d+)*", part.name))
+
+
 def has_names(spec: BehaviorSpec) -> bool:
     return any(map(plain_name, spec.sensors))
 
@@ -36,9 +41,8 @@ def pair_sensors(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
     pairs.add(lambda sensor: sensor.name)
     pairs.add(plain_name)
     pairs.add(lambda sensor: (sensor.shape, sensor.layers), in_order=not (has_names(old) and has_names(new)))
-    if not has_names(
-        old
-    ):  # A lone vector left over on each side has grown. If it is stacked, nothing says how.
+    if not has_names(old):
+        # A lone vector left over on each side has grown. If it is stacked, nothing says how.
         rest = [each for at, each in enumerate(new.sensors) if at not in pairs.sources]
         if len(rest) == 1 and frames(rest[0]) == 1:
             pairs.add(lambda sensor: sensor.kind)
@@ -59,6 +63,17 @@ def pair_actions(old: BehaviorSpec, new: BehaviorSpec) -> dict[int, int]:
     pairs.add(lambda leaf: (leaf.discrete, leaf.low, leaf.high), in_order=False)
     pairs.add(lambda leaf: leaf.discrete, in_order=False)
     return pairs.sources
+
+
+def is_regrouped(old: BehaviorSpec, new: BehaviorSpec) -> bool:
+    """Whether the same actions have been split into parts or joined, and one side has no keys to go by."""
+
+    def elements(spec: BehaviorSpec) -> list[tuple[bool, float, float]]:
+        leaves = sorted(spec.actions, key=lambda leaf: leaf.discrete)
+        return [(leaf.discrete, *ends) for leaf in leaves for ends in zip(leaf.low, leaf.high, strict=True)]
+
+    keyless = all(map(is_place, old.actions)) or all(map(is_place, new.actions))
+    return keyless and len(old.actions) != len(new.actions) and elements(old) == elements(new)
 
 
 def columns(spec: BehaviorSpec, index: int) -> range:
@@ -86,12 +101,13 @@ class _Pairs(Generic[_Part]):
         self.sources: dict[int, int] = {}
 
     def add(self, key: Callable[[_Part], Hashable], *, in_order: bool = True) -> None:
-        """Pair those left over that share a key, if both sides have equally many. Several only `in_order`."""
+        """Pair those left that share a key, if both sides have equally many. Several only `in_order`, or by place."""
         for value in dict.fromkeys(map(key, self._new)):
             now = [at for at, each in enumerate(self._new) if key(each) == value and at not in self.sources]
             then = [at for at, each in enumerate(self._old) if key(each) == value]
             then = [at for at in then if at not in self.sources.values()]
-            if len(now) == len(then) > 1 and not in_order:
+            parts = [self._new[at] for at in now] + [self._old[at] for at in then]
+            if len(now) == len(then) > 1 and not in_order and not any(map(is_place, parts)):
                 raise Misfit(
                     f"Nothing says which of {[self._new[at].name for at in now]} is which of "
                     f"{[self._old[at].name for at in then]}. Rename one at a time, and resume briefly after each."
