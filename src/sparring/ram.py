@@ -35,8 +35,12 @@ class Limit(NamedTuple):
 
 def limit() -> Limit:
     """The least of the machine's memory, a container's limit and `ulimit -v`. Swap does not count."""
+    return min([reservable(), *(Limit(size, "this container may use") for size in _cgroup_limits())])
+
+
+def reservable() -> Limit:
+    """The limit on what is allocated but not yet written to, which a container does not count."""
     limits = [Limit(psutil.virtual_memory().total, "this machine has")]
-    limits += [Limit(size, "this container may use") for size in _cgroup_limits()]
     if sys.platform == "linux" and (size := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
         limits.append(Limit(size, "ulimit -v allows"))
     return min(limits)

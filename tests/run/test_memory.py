@@ -81,6 +81,16 @@ def test_huge_settings_that_a_short_run_never_reaches_are_let_through(play):
     assert result.steps["A"] > 20
 
 
+def test_a_container_refuses_a_replay_only_if_the_run_would_fill_too_much_of_it(play, machine, monkeypatch):
+    machine(10**10)
+    monkeypatch.setattr("sparring.ram._cgroup_limits", lambda: [10**8])
+    sac = {"trainer_type": "sac", "hyperparameters": {"buffer_size": 20_000}}
+
+    with pytest.raises(ConfigError, match=r"replay would take 0\.20 GB.*container may use 0\.10 GB"):
+        play(Brief(Side("A", WIDE)), max_steps=10**6, **sac)
+    assert play(Brief(Side("A", WIDE), Side("B", WIDE)), max_steps=20, **sac).steps["B"] > 20
+
+
 def test_behaviors_that_only_fit_one_at_a_time_are_refused(play, caplog):
     with pytest.raises(ConfigError, match=r"Behavior 'B'.*other behaviors take 0\.06 GB"):
         play(Brief(Side("A", WIDE), Side("B", WIDE)), hyperparameters={"buffer_size": 6000}, max_steps=10**6)

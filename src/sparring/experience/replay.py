@@ -49,14 +49,18 @@ class Replay:
         return min(self.added, self.capacity)
 
     def bytes_when_full(self) -> int:
-        return self.capacity * row_bytes(*self._layout)
+        return self.bytes_after(self.capacity)
+
+    def bytes_after(self, steps: int) -> int:
+        """At least so many have been written to by then."""
+        return min(steps, self.capacity) * row_bytes(*self._layout)
 
     def reserve(self, beside: int = 0) -> None:
         """Allocate the ring. Its pages are touched only as it fills, so check now what would fail in hours.
 
         `beside` counts the bytes of the run's other replays.
         """
-        needed, memory = self.bytes_when_full(), ram.limit()
+        needed, memory = self.bytes_when_full(), ram.reservable()
         size = f"A replay buffer of {self.capacity:,} steps takes {ram.gigabytes(needed)}"
         if needed + beside > memory.size:
             others = f", of which other behaviors' replays take {ram.gigabytes(beside)}" if beside else ""

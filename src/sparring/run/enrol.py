@@ -10,6 +10,7 @@ from sparring import ram
 from sparring.config.behavior import BehaviorSettings, RewardSettings
 from sparring.config.preset import describe_tuning
 from sparring.errors import ConfigError, GameError
+from sparring.experience.replay import Replay
 from sparring.fast.choose import choose_actor
 from sparring.learners.catalog import build_learner
 from sparring.run import footprint
@@ -32,13 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 def enrol(
-    name: str,
-    spec: BehaviorSpec,
-    run: Run,
-    league: League,
-    *,
-    alone: bool,
-    others: Collection[Trainee],
+    name: str, spec: BehaviorSpec, run: Run, league: League, *, alone: bool, others: Collection[Trainee]
 ) -> Trainee:
     """Build the behavior's learner and collector, load what it has saved, and try the export.
 
@@ -49,15 +44,18 @@ def enrol(
     if run.settings.preset == "tuned" and not (run.settings.checkpoint_settings.inference or settings.frozen):
         logger.info("%s", describe_tuning(name, run.settings.for_behavior(name), spec))
     with blaming(name):
-        replays = [each.learner.replay for each in others if each.training]
-        reserved = sum(replay.bytes_when_full() for replay in replays if replay is not None)
-        _check_room(name, spec, settings, run, others, reserved)
+        _check_room(name, spec, settings, run, others)
         trainee, resumed = _build(name, spec, settings, run, league, alone)
         # Better to hear of a failure now than after a night.
         if trainee.training and (model := try_export(name, trainee.learner.policy)) is not None:
             warn_if_unrunnable(name, model, spec.unity_package)
         if trainee.training and (replay := trainee.learner.replay) is not None:
-            replay.reserve(beside=reserved)
+            replay.reserve(beside=sum(each.bytes_when_full() for each, _ in _replays(others)))
+            ram.require(
+                sum(each.bytes_after(steps) for each, steps in _replays([*others, trainee])),
+                "The steps that the run keeps for replay",
+                "Lower buffer_size, or make the observations smaller.",
+            )
             if resumed is not None and settings.saves_replay:
                 if resumed.spec == spec and Match.between(resumed.spec, spec).same_meaning:
                     load_replay(replay, run.folder.replay(name))
@@ -83,12 +81,7 @@ def blaming(name: str) -> Iterator[None]:
 
 
 def _check_room(
-    name: str,
-    spec: BehaviorSpec,
-    settings: BehaviorSettings,
-    run: Run,
-    others: Collection[Trainee],
-    replays: int,
+    name: str, spec: BehaviorSpec, settings: BehaviorSettings, run: Run, others: Collection[Trainee]
 ) -> None:
     learners = run.settings.cluster_settings.learners
     learns = not (run.settings.checkpoint_settings.inference or settings.frozen)
@@ -97,9 +90,14 @@ def _check_room(
         for each in others
         for part in footprint.parts(each.policy.spec, each.settings, learns=each.training, learners=learners)
     )
-    footprint.check_behavior(
-        name, footprint.parts(spec, settings, learns=learns, learners=learners), taken + replays
-    )
+    taken += sum(replay.bytes_after(steps) for replay, steps in _replays(others))
+    footprint.check_behavior(name, footprint.parts(spec, settings, learns=learns, learners=learners), taken)
+
+
+def _replays(trainees: Collection[Trainee]) -> list[tuple[Replay, int]]:
+    """Those that are being filled, each with its behavior's `max_steps`."""
+    found = ((each.learner.replay, each.settings.max_steps) for each in trainees if each.training)
+    return [(replay, steps) for replay, steps in found if replay is not None]
 
 
 def _build(

@@ -52,7 +52,7 @@ def check_processes(settings: RunSettings, a3c_workers: int) -> None:
 
 
 def parts(spec: BehaviorSpec, settings: BehaviorSettings, *, learns: bool, learners: int = 1) -> list[Part]:
-    """All that one behavior holds, but for a replay, which `Replay.reserve` checks."""
+    """All that one behavior holds, but for a replay, which is checked once it exists."""
     network, hyper = settings.network_settings, settings.hyperparameters
     policy = _weights(spec, network)
     weights = policy * (1 if getattr(hyper, "shared_critic", False) else _BODIES[settings.trainer_type])
