@@ -4,13 +4,13 @@ The names in `__all__` are the public API, and later releases keep them working.
 submodule is internal.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
-
 from sparring.errors import SparringError
 from sparring.version import __version__
 
+TYPE_CHECKING = False  # `typing` is slow to import, and a command cannot handle Ctrl-C until this has run.
 if TYPE_CHECKING:
+    from typing import Any
+
     from sparring.api import Agent, Score, TrainingResult, evaluate, export_onnx, load, train
     from sparring.envs.wrappers.gym import UnityGymEnv
     from sparring.envs.wrappers.parallel import UnityParallelEnv
@@ -31,10 +31,12 @@ __all__ = [
 _HOMES = {"UnityGymEnv": "sparring.envs.wrappers.gym", "UnityParallelEnv": "sparring.envs.wrappers.parallel"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     """Import on first use, so that `sparring --help` and game processes do not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module 'sparring' has no attribute {name!r}")
+    import importlib
+
     return getattr(importlib.import_module(_HOMES.get(name, "sparring.api")), name)
 
 
