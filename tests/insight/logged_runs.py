@@ -4,7 +4,7 @@ import yaml
 from tensorboard.compat.proto import event_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from sparring.run.files import file_name
+from sparring.run.names import file_name
 from sparring.run.reporting.summary import REWARD
 
 

@@ -15,6 +15,7 @@ from sparring.errors import CheckpointError, ConfigError, ExportError
 from sparring.experience.replay import Replay
 from sparring.export.model import export_policy
 from sparring.nets.policy import Policy
+from sparring.run.as_run import untuned_path
 from sparring.run.checkpoint import Checkpoint
 from sparring.run.files import current, explain
 from sparring.run.folder import SPARE_CHECKPOINT, RunFolder
@@ -63,7 +64,7 @@ class Archive:
     def adopt(self, names: Iterable[str]) -> None:
         """Look after what an earlier start saved for these behaviors, which this one may never save again."""
         folder = self._folder
-        paths = [folder.configuration, folder.logs / "wandb_id.txt"]
+        paths = [folder.configuration, untuned_path(folder), folder.logs / "wandb_id.txt"]
         for name in names:
             paths += [judged_checkpoint(folder, name)]
             paths += [
@@ -96,7 +97,7 @@ class Archive:
                 )
         self._names.append(name)
 
-    def save_configuration(self, settings: RunSettings) -> None:
+    def save_configuration(self, settings: RunSettings, untuned: bytes | None = None) -> None:
         """Also says how the game's settings differ from those that it replaces."""
         path, text = self._folder.configuration, settings_yaml(settings)
         with suppress(OSError, yaml.YAMLError, AttributeError, LookupError, TypeError):  # None, or damaged.
@@ -108,6 +109,8 @@ class Archive:
                 logger.info("The game's settings have changed: %s.", "; ".join(changes))
         try:
             self._files.write(path, text.encode())
+            if untuned is not None:
+                self._files.write(path := untuned_path(self._folder), untuned)
         except OSError as error:
             raise CheckpointError(f"Cannot write {path}: {explain(error)}") from error
 
@@ -161,9 +164,8 @@ class Archive:
                 self._write(aside, judged.to_bytes(), failures)
             self._write(best.newest_checkpoint(name), checkpoint.to_bytes(), failures)
             exported = checkpoint.spec.screen is None and try_export(name, checkpoint.build_policy())
-            self._write(
-                best.model(name), exported or None, failures
-            )  # An earlier one must not pass for this.
+            # With none, an earlier one must not pass for this.
+            self._write(best.model(name), exported or None, failures)
         if judged is None:
             with suppress(OSError):  # The checkpoint says that it no longer counts.
                 self._files.remove(aside)

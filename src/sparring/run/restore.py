@@ -82,9 +82,8 @@ def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Ch
     """Load each part of the learner that still fits, and say why each of the others does not."""
     own, signals = learner.state_dict(), settings.reward_signals
     saved = _learner_parts(own, checkpoint, learner.policy.spec)
-    if list(signals) != list(
-        checkpoint.settings.reward_signals
-    ):  # A critic's shape does not show which is which.
+    # A critic's shape does not show which of its heads stands for which signal.
+    if list(signals) != list(checkpoint.settings.reward_signals):
         saved = {key: saved[key] for key in saved.keys() & signals}
     if _normalizes(settings) != _normalizes(checkpoint.settings):
         saved = _in_game_units(saved, checkpoint.settings)
@@ -267,6 +266,5 @@ def _why_afresh(
         "normalize_values has changed": key == "optimizer" and _normalizes(then) != _normalizes(now),
         "the game has changed": not (match.same_sensors and match.same_actions),
     }
-    return logging.WARNING, " and ".join(
-        cause for cause, holds in causes.items() if holds
-    ) or "their settings have changed"
+    named = " and ".join(cause for cause, holds in causes.items() if holds)
+    return logging.WARNING, named or "their settings have changed"

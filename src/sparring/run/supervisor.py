@@ -11,7 +11,7 @@ from sparring.envs.protocol import Env
 from sparring.errors import CheckpointError, GameError
 from sparring.experience.roster import Episodes
 from sparring.run.archive import Archive
-from sparring.run.as_run import as_run
+from sparring.run.as_run import as_run, untuned_record
 from sparring.run.best import Judge, policy_checkpoint
 from sparring.run.curriculum import Lessons, Standing
 from sparring.run.enrol import enrol
@@ -116,7 +116,8 @@ class Supervisor:
         self._configured |= trainee.training  # A start that learns nothing leaves the record as it is.
         if self._configured:
             in_force = {key: each.settings for key, each in (self.trainees | {name: trainee}).items()}
-            self._archive.save_configuration(as_run(self.run, in_force))
+            untuned = untuned_record(self.run.settings, in_force)
+            self._archive.save_configuration(as_run(self.run, in_force), untuned)
         self.reporter.add_behavior(name, self._reports.behavior(name), trainee.settings, step=trainee.step)
         self.trainees[name] = trainee
         self._monitor.admit(trainee)

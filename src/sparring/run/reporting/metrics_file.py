@@ -1,16 +1,11 @@
 """metrics.jsonl: the summaries, one JSON object a line."""
 
 import json
-from pathlib import Path
 
-from sparring.run.reporting.logfiles import append_line, finite_or_none
+from sparring.run.reporting.logfiles import finite_or_none
 from sparring.run.reporting.summary import REWARD, Summary
 
 FORMAT_VERSION = 1
-
-
-def append_summary(path: Path, summary: Summary) -> None:
-    append_line(path, summary_json(summary))
 
 
 def summary_json(summary: Summary) -> str:
