@@ -19,7 +19,8 @@ from sparring.experience.roster import Roster
 from sparring.insight.evaluate import game_for, play
 from sparring.insight.models import load_models
 from sparring.insight.trials import Score
-from sparring.run.files import file_name, replacing
+from sparring.run.files import replacing
+from sparring.run.names import file_name
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Report, Steps
 
