@@ -1,6 +1,7 @@
 """A results folder that is deleted in mid-run comes back whole."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -76,3 +77,21 @@ def test_a_resumed_runs_files_and_its_lock_come_back_before_the_next_save(play, 
     for name in ("A/checkpoint.pt", "A.onnx", "best/A/checkpoint.pt", "best/A.onnx", "metrics.jsonl"):
         assert seen[name] == before[name]
     assert "configuration.yaml" in seen
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows deletes no file that is open")
+def test_a_folder_that_is_deleted_while_the_last_checkpoint_is_written_gets_it(play, tmp_path, monkeypatch):
+    run, fsync = tmp_path / "ppo", os.fsync
+
+    def delete_once(descriptor):
+        if (run / "A/checkpoint.pt.partial").exists():
+            shutil.rmtree(run)
+            monkeypatch.setattr(os, "fsync", fsync)
+
+    def interrupt():
+        monkeypatch.setattr(os, "fsync", delete_once)
+        raise KeyboardInterrupt
+
+    play(Eventful({3: interrupt}, "A"))
+
+    assert os.fsync is fsync and {"A/checkpoint.pt", "A.onnx", "configuration.yaml"} <= contents(run).keys()

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from sparring.envs.builtin.basic import Basic
 from sparring.envs.demos.load import load_demonstrations
 from sparring.learners.imitation import Imitation, split_demonstrations
 from sparring.run.checkpoint import read_checkpoint
+from tests.envs.demos.episodes import write_demo
 from tests.lives import EVERYTHING, HYBRID
 from tests.reference_data import reference
 from tests.scripted_demos import record_noise, record_script
@@ -142,3 +144,16 @@ def test_bad_input_is_refused_with_the_remedy(imitate, tmp_path, capsys):
     ]:
         assert main(["imitate", *arguments]) != 0 and message in capsys.readouterr().err
     assert not list(Path().rglob("*.pt"))
+
+
+def test_a_folder_that_is_deleted_in_mid_run_comes_back_with_its_configuration(imitate, monkeypatch):
+    train_round = Imitation.train_round
+
+    def delete_and_train(self):
+        shutil.rmtree("results/ppo", ignore_errors=True)
+        return train_round(self)
+
+    monkeypatch.setattr(Imitation, "train_round", delete_and_train)
+
+    assert imitate(write_demo(Path("a.demo")), max_steps=1) == 0
+    assert Path("results/ppo/configuration.yaml").exists() and list(Path("results/ppo").glob("*.onnx"))

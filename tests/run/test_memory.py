@@ -86,9 +86,9 @@ def test_a_container_refuses_a_replay_only_if_the_run_would_fill_too_much_of_it(
     monkeypatch.setattr("sparring.ram._cgroup_limits", lambda: [10**8])
     sac = {"trainer_type": "sac", "hyperparameters": {"buffer_size": 20_000}}
 
-    with pytest.raises(ConfigError, match=r"replay would take 0\.20 GB.*container may use 0\.10 GB"):
-        play(Brief(Side("A", WIDE)), max_steps=10**6, **sac)
     assert play(Brief(Side("A", WIDE), Side("B", WIDE)), max_steps=20, **sac).steps["B"] > 20
+    with pytest.raises(ConfigError, match=r"replay would take 0\.20 GB.*container may use 0\.10 GB"):
+        play(Brief(Side("A", WIDE)), max_steps=10**6, resume=True, **sac)
 
 
 def test_behaviors_that_only_fit_one_at_a_time_are_refused(play, caplog):

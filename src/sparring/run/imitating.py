@@ -70,6 +70,8 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
         errors = imitation.keep_best()
         checkpoint = Checkpoint(name, spec, own, step, run.seed, imitation.policy.state_dict(), {}, {}, {})
         archive.save(checkpoint, imitation.policy, {"held_out": asdict(errors)})
+        reporter.flush()
+        archive.mend()
         timers.lap("saving")
     logger.info("%s", _verdict(imitation, errors))
 

@@ -16,8 +16,10 @@ class KeptFiles:
             self._contents[path] = current(path).read_bytes()
 
     def write(self, path: Path, data: bytes) -> None:
-        with saving(path) as file:
-            file.write(data)
+        try:
+            _save(path, data)
+        except FileNotFoundError:  # The folder was deleted under the write, which may be the run's last.
+            _save(path, data)
         self._contents[path] = data
 
     def remove(self, path: Path) -> None:
@@ -29,3 +31,8 @@ class KeptFiles:
 
     def missing(self) -> dict[Path, bytes]:
         return {path: data for path, data in self._contents.items() if not current(path).exists()}
+
+
+def _save(path: Path, data: bytes) -> None:
+    with saving(path) as file:
+        file.write(data)
