@@ -22,7 +22,7 @@ from sparring.run.checkpoint import Checkpoint, read_checkpoint
 from sparring.run.curriculum import Lessons
 from sparring.run.files import current
 from sparring.run.folder import RunFolder
-from sparring.run.latest import Form, Latest
+from sparring.run.latest import Latest, Recent
 from sparring.run.trainee import Trainee
 
 logger = logging.getLogger(__name__)
@@ -32,6 +32,7 @@ _MOST_STEPS_AWAITED = 1000
 _LITTLE_LEARNING = 0.1  # as a share of all steps so far
 _LUCK = 2  # standard errors that the highest of many means may owe to chance
 _CLEAR_ELO_GAP = 40  # Between equals, a rating wanders about 10 from its mean.
+_NEVER = 0
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Verdict:
     improved_at: int  # the step at which this score was first reached
     conditions: dict[str, Any]  # Scores can be compared only where these are equal.
     error: float = 0.0  # the standard error of `reward`, if it was judged
-    confirmed_at: int = 0  # the last step at which the weights of the time were seen to be no better
+    confirmed_at: int = _NEVER  # the last step at which the weights of the time were seen to be no better
     last: bool = False  # These are a save's last weights, and the figures those of the episodes before it.
 
     @property
@@ -95,6 +96,7 @@ class Judge:
 
     @property
     def set_aside(self) -> Checkpoint | None:
+        """The best that was judged, while the last weights have its place."""
         return self.best.checkpoint if self.best and self._last else None
 
     @property
@@ -104,7 +106,7 @@ class Judge:
 
     def start_lesson(self) -> None:
         """The episodes that are under way began in the last lesson, and count for nothing."""
-        if (held := self.verdict) and held.elo is None and self._no_better(held, self._form()):
+        if (held := self.verdict) and held.elo is None and self._no_better(held, self._recent()):
             self._confirm(self._trainee.step)
         self._begin()
 
@@ -136,7 +138,7 @@ class Judge:
         if not self._round_is_over():
             return False
         candidate, ended = self._candidate, self._round
-        self._candidate = _Candidate(policy_checkpoint(self._trainee, self._seed, self._lessons), ended)
+        self._candidate = _Candidate(self._weights_now(), ended)
         self._round = _Round(self._trainee.step)
         if candidate is not None:
             self._judge(candidate.checkpoint, [candidate.before, ended], elo)
@@ -147,27 +149,29 @@ class Judge:
 
         A rating against other behaviors falls when they learn faster. If `rivals_learn`, it therefore shows nothing.
         """
-        step, form, held = self._trainee.step, self._form(), self.verdict
+        step, recent, held = self._trainee.step, self._recent(), self.verdict
         if self.chosen is None and self._latest.ended < self._trainee.settings.judged_episodes:
             return
-        rewards = () if form is None else form.rewards
-        reward = float(sum(rewards) / len(rewards)) if len(rewards) else math.nan
+        reward, episodes = (
+            (math.nan, 0) if recent is None else (float(recent.rewards.mean()), len(recent.rewards))
+        )
         improved_at = held.improved_at if held and not reward > held.reward else step
-        last = Verdict(reward, elo, len(rewards), improved_at, self._conditions, last=True)
+        last = Verdict(reward, elo, episodes, improved_at, self._conditions, last=True)
         if held is None:  # An earlier lesson's stays only while next to nothing has been learned in this one.
             worse, stays = False, step - self._began < 2 * self._least_round() and self._lately_confirmed()
         elif held.elo is not None and elo is not None:
             worse = stays = not rivals_learn and held.elo - elo > _CLEAR_ELO_GAP
-        elif form is None:
+        elif recent is None:
             worse, stays = False, self._lately_confirmed()
         else:
-            worse, stays = self._worse(held, form), self._no_better(held, form)
-        self._fall, self.unsaved = last.describe() if worse else None, True
-        self._last = (
-            None if stays else _best(policy_checkpoint(self._trainee, self._seed, self._lessons), last)
-        )
-        if not stays or (held and form):
-            self._confirm(step if stays else 0)
+            worse, stays = self._worse(held, recent), self._no_better(held, recent)
+        self._fall = last.describe() if worse else None
+        self._last, self.unsaved = None, True
+        if not stays:
+            self._last = _best(self._weights_now(), last)
+            self._confirm(_NEVER)
+        elif held and recent:
+            self._confirm(step)
 
     def conclude(self) -> None:
         """Log what the end of a run says."""
@@ -197,19 +201,22 @@ class Judge:
                 "The last model of %s is clearly worse than its best: %s. Use the best.", name, self._fall
             )
 
-    def _form(self) -> Form | None:
-        return self._latest.form(self._trainee.step, self._agents)
+    def _weights_now(self) -> Checkpoint:
+        return policy_checkpoint(self._trainee, self._seed, self._lessons)
 
-    def _worse(self, held: Verdict, form: Form) -> bool:
-        return not form.outlasted and form.clearly_below(held.reward, held.episodes, held.error)
+    def _recent(self) -> Recent | None:
+        return self._latest.recent(self._trainee.step, self._agents)
 
-    def _no_better(self, held: Verdict, form: Form | None) -> bool:
+    def _worse(self, held: Verdict, recent: Recent) -> bool:
+        return not recent.outlasted and recent.clearly_below(held.reward, held.episodes, held.error)
+
+    def _no_better(self, held: Verdict, recent: Recent | None) -> bool:
         """Episodes that are merely not better say so only if little has been learned since they began."""
-        if form is None or form.outlasted:
+        if recent is None or recent.outlasted:
             return False
-        reward, fresh = form.rewards.mean(), form.lag <= _LITTLE_LEARNING * self._trainee.step
+        reward, fresh = recent.rewards.mean(), recent.lag <= _LITTLE_LEARNING * self._trainee.step
         earned = held.reward - _LUCK * held.error
-        return self._worse(held, form) or (fresh and (reward < earned or math.isclose(reward, held.reward)))
+        return self._worse(held, recent) or (fresh and (reward < earned or math.isclose(reward, held.reward)))
 
     def _lately_confirmed(self) -> bool:
         step = self._trainee.step

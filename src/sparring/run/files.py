@@ -11,9 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from sparring.run.names import entries, file_name
-
-__all__ = ["current", "explain", "file_name", "newest", "remove", "replacing", "saving", "write_atomically"]
+from sparring.run.names import entries
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ _STANDARD_ERRORS = 3  # by which two means must differ; a best model's is the hi
 _LEAST_GAP = 0.01  # as a share of the reward
 
 
-class Form(NamedTuple):
+class Recent(NamedTuple):
     """The latest episodes, back to where the reward last changed."""
 
     rewards: Array  # [E]
@@ -37,7 +37,7 @@ class Latest:
         self.ended += len(rewards)
         self._episodes.extend(zip(repeat(step), rewards, lengths))
 
-    def form(self, step: int, agents: int) -> Form | None:
+    def recent(self, step: int, agents: int) -> Recent | None:
         """None until there is an episode for every agent: the first to end are the shortest, and no fair sample."""
         if self.ended < max(agents, _FEWEST):
             return None
@@ -48,7 +48,7 @@ class Latest:
         ends, rewards, lengths = ends[:size], rewards[:size], lengths[:size]
         unfinished = step - ends[-1] - lengths[:-1].sum()  # steps since the first ended that are in none
         lag = step - ends[_FEWEST - 1] + agents * lengths.mean()
-        return Form(rewards, float(lag), bool(unfinished > agents * lengths.max()))
+        return Recent(rewards, float(lag), bool(unfinished > agents * lengths.max()))
 
 
 def _differ(later: Array, earlier: Array) -> bool:
