@@ -186,3 +186,13 @@ def test_an_error_in_a_workers_game_reaches_the_user(tmp_path):
 def test_what_workers_cannot_do_is_refused_before_any_starts(tmp_path, more, message):
     with pytest.raises(sparring.SparringError, match=message):
         train("builtin:Basic" if more else None, a3c(100) | more, tmp_path)
+
+
+def test_a_worker_is_sent_the_game_itself_and_an_encoder_that_it_could_not_import(tmp_path):
+    class Local(torch.nn.Linear):
+        def __init__(self, shape):
+            super().__init__(shape[0], 3)
+
+    settings = a3c(40, network={"encoders": {"observation": Local}}, workers=1)
+
+    assert train(Recall(), settings, tmp_path)[0].steps["Recall"] >= 40

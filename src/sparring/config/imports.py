@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,17 @@ def name_of(kind: type) -> str:
     # Numbered, since one function may make several classes of one name.
     names = (f"{kind.__module__}:{kind.__name__}#{number}" for number in itertools.count(1))
     return next(name for name in names if _GIVEN.setdefault(name, kind) is kind)
+
+
+def unimportable(names: Iterable[str]) -> dict[str, type]:
+    """Of the named classes, those that a child process has to be sent, and to `adopt`."""
+    in_notebook = not hasattr(sys.modules["__main__"], "__file__")
+    wanted = [name for name in names if name in _GIVEN or (in_notebook and name.startswith("__main__:"))]
+    return {name: import_named(name) for name in wanted}
+
+
+def adopt(classes: dict[str, type]) -> None:
+    _GIVEN.update(classes)
 
 
 def import_named(name: str) -> Any:

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.hyperparameters import A3CHyperparameters
+from sparring.config.imports import unimportable
 from sparring.config.settings import RunSettings
 from sparring.envs.catalog import Factory
 from sparring.errors import ConfigError
@@ -125,4 +126,7 @@ class Coordinator:
 
     def _assign(self, number: int, restarts: int) -> Job:
         supervisor, launch = self._supervisor, restarts * self._size + number
-        return Job(assign(supervisor.run, self._factory, number, launch), supervisor.lessons.samplers())
+        behaviors = filter(None, [self._settings.default_settings, *self._settings.behaviors.values()])
+        encoders = [each.module for own in behaviors for each in own.network_settings.encoders.values()]
+        assignment = assign(supervisor.run, self._factory, number, launch)
+        return Job(assignment, supervisor.lessons.samplers(), unimportable(encoders))

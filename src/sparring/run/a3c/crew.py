@@ -33,7 +33,8 @@ class Member:
             pickled = cloudpickle.dumps(job)  # Unlike pickle, it takes lambdas and local classes.
         except Exception as error:
             raise ConfigError(
-                f"The game's factory cannot be sent to a worker process: {error}. Create such objects inside it."
+                f"The game, its factory or an encoder cannot be sent to a worker process: {error}. "
+                "Create such objects inside a factory or a constructor."
             ) from error
         context = torch.multiprocessing.get_context("spawn")  # Its pipes carry tensors as shared memory.
         self.connection, theirs = context.Pipe()

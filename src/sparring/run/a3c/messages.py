@@ -19,6 +19,7 @@ from sparring.steps import Report
 class Job(NamedTuple):
     assignment: Assignment
     parameters: dict[str, Sampler]  # of the present lessons
+    encoders: dict[str, type]  # the classes that the worker could not import
 
 
 class Met(NamedTuple):

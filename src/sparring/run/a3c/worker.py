@@ -18,6 +18,7 @@ import torch
 
 from sparring import ram
 from sparring.config.hyperparameters import A3CHyperparameters
+from sparring.config.imports import adopt
 from sparring.envs.catalog import open_env
 from sparring.envs.draws import own_draws
 from sparring.envs.protocol import Env
@@ -45,7 +46,8 @@ def work(connection: Connection, pickled_job: bytes) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the game is closed
     with suppress(EOFError, ConnectionError):
         # From the parent process, never from a file.
-        assignment, parameters = pickle.loads(pickled_job)
+        assignment, parameters, encoders = pickle.loads(pickled_job)
+        adopt(encoders)
         logger = logging.getLogger("sparring")
         logger.handlers, logger.propagate = [QueueHandler(SimpleNamespace(put_nowait=connection.send))], False
         logger.setLevel(assignment.log_level)
