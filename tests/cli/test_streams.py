@@ -9,6 +9,7 @@ import pytest
 
 import sparring
 from sparring.cli.main import main
+from tests.envs.demos.episodes import write_demo
 
 # Sends Ctrl-C in the middle of an import, and turns the exception into another, as extension modules do.
 INTERRUPTED = """
@@ -100,3 +101,10 @@ def test_no_library_is_imported_before_ctrl_c_is_caught():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 
     assert {name.partition(".")[0] for name in done.stdout.split()} == {"sparring"}
+
+
+def test_a_result_can_be_printed_to_a_stream_without_an_encoding(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.StringIO())
+
+    assert main(["inspect", str(write_demo(Path("a.demo")))]) == 0
+    assert "a.demo" in sys.stdout.getvalue()

@@ -62,7 +62,7 @@ def say(line: str) -> None:
     """Print a line that holds users' names."""
     from sparring.run.reporting.console import printable
 
-    print(printable(line, sys.stdout.encoding or "utf-8"))
+    print(printable(line, sys.stdout.encoding))
 
 
 def _parameter(text: str) -> tuple[str, float]:

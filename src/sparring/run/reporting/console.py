@@ -31,9 +31,10 @@ def console_logging(*, debug: bool, stream: TextIO) -> Iterator[None]:
         logger.propagate = propagate
 
 
-def printable(text: str, encoding: str = "utf-8") -> str:
+def printable(text: str, encoding: str | None = None) -> str:
     """One line that a terminal shows and does not obey: control and unencodable characters become escapes."""
     text = _CONTROL.sub(lambda control: f"\\x{ord(control[0]):02x}", text)
+    encoding = encoding or "utf-8"  # A stream in memory has none.
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
