@@ -9,7 +9,11 @@ import yaml
 from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.insight.report.runs import read_runs
+from sparring.run.as_run import as_run
 from sparring.run.checkpoint import read_checkpoint
+from sparring.run.configure import run_settings
+from sparring.run.folder import RunFolder
+from sparring.run.start import Run
 from sparring.spec import BehaviorSpec, Sensor
 from tests.shaped_game import ShapedGame, Side
 
@@ -76,3 +80,19 @@ def test_listed_and_unlisted_behaviors_are_recorded_and_one_yet_to_appear_keeps_
         ran = read_checkpoint(run / name / "checkpoint.pt").settings
         assert written.for_behavior(name) == written.in_force(name, SPEC) == ran
     assert written.in_force("Later", SPEC) == ran
+
+
+def test_a_resume_undoes_the_preset_in_any_letter_case(tuned):
+    resumed = run_settings(None, None, {"preset": "Default", "checkpoint_settings": {"resume": True}})
+
+    assert resumed.for_behavior("3DBall") == load_settings(tuned).for_behavior("3DBall")
+
+
+def test_vtrace_goes_with_the_workers_that_turned_it_on():
+    game = {"env_settings": {"env_path": "builtin:Basic"}, "cluster_settings": {"workers": 2}}
+    given = load_settings({"default_settings": {}, **game})
+
+    written = as_run(Run(given, 1, RunFolder(RUN), None), {"A": given.in_force("A", SPEC)})
+
+    assert written.in_force("A", SPEC).hyperparameters.vtrace
+    assert not written.for_behavior("A").hyperparameters.vtrace

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError
 from sparring.run.files import current
@@ -21,6 +22,7 @@ _UNTUNED_VERSION = 1
 def as_run(run: Run, in_force: Mapping[str, BehaviorSettings]) -> RunSettings:
     """`in_force` has the settings of the behaviors that have appeared."""
     settings = run.settings
+    in_force = {name: _without_workers(own, settings.for_behavior(name)) for name, own in in_force.items()}
     unlisted = [own for name, own in in_force.items() if name not in settings.behaviors]
     defaults = unlisted[0] if unlisted else settings.default_settings
     listed = {name: own for name, own in in_force.items() if name in settings.behaviors or own != defaults}
@@ -35,6 +37,13 @@ def as_run(run: Run, in_force: Mapping[str, BehaviorSettings]) -> RunSettings:
         "checkpoint_settings": settings.checkpoint_settings.model_copy(update=start),
     }
     return settings.model_copy(update=changes)
+
+
+def _without_workers(own: BehaviorSettings, given: BehaviorSettings) -> BehaviorSettings:
+    """The file's `workers` imply `vtrace`. Written down, it would stay on after `--resume --workers 0`."""
+    if not isinstance(given.hyperparameters, OnPolicyHyperparameters):
+        return own
+    return own.with_hyperparameters(vtrace=given.hyperparameters.vtrace)
 
 
 def _first_weights(run: Run) -> str | None:

@@ -42,7 +42,7 @@ def run_settings(
     # How and where that start was made says nothing about this one: it may only have watched, or been moved.
     start = asked.model_dump() | {"load_model": False, "train_model": False}
     settings = load_settings(saved, merged(dict(overrides), {"checkpoint_settings": start}))
-    if overrides.get("preset") == "default":  # The file holds the values that the preset gave.
+    if "preset" in overrides and settings.preset == "default":  # The file holds the tuned values.
         from sparring.run.as_run import untuned
 
         settings = untuned(settings, folder)
