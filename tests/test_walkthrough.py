@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-import subprocess
+import shutil
 from pathlib import Path
 
 from sparring.cli.main import main
@@ -23,14 +23,17 @@ def blocks(language):
 
 def run(line):
     program, *arguments = shlex.split(line)
-    if program != "sparring":
-        return subprocess.run([program, *arguments]).returncode
+    if program == "cp":  # which Windows has only in PowerShell
+        shutil.copy(*arguments)
+        return 0
+    assert program == "sparring"
     repeatable = ["--seed=1", f"--base-port={free_ports()}"] if "--env" in arguments else []
     return main([*arguments, *repeatable])
 
 
 def without_figures(text):
-    return re.sub(r"[-+]?\d[\d,.]*", "N", text)
+    """Also without whether the best model is the last, which is as much a matter of luck."""
+    return re.sub(r"[-+]?\d[\d,.]*", "N", re.sub(r" It is also the last.*", "", text)).replace("\\", "/")
 
 
 def test_the_pages_commands_ship_a_model_that_has_learned(tmp_path, monkeypatch, capsys):

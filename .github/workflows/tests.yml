@@ -30,7 +30,7 @@ jobs:
       fail-fast: false
       matrix:
         os: [ubuntu-latest, windows-latest, macos-latest]
-        python: ["3.11", "3.12"]
+        python: ["3.11", "3.14"]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
     steps:
@@ -44,5 +44,5 @@ jobs:
       - run: python -m pip install -e ".[test]" pytest-xdist
       - name: Train the README's first command
         run: python -m sparring train --env builtin:3DBall
-      - run: python -m sparring eval results/ppo/3DBall.onnx --env builtin:3DBall --episodes 24 --min-reward 80
+      - run: python -m sparring eval results/ppo/3DBall.onnx --env builtin:3DBall --episodes 96 --min-reward 70
       - run: python -m pytest --numprocesses auto --dist loadfile

@@ -31,7 +31,7 @@ def show(browser, tmp_path):
     """Opens the report of some runs. It must ask for nothing else, and the console must stay silent."""
     file, page, requests, complaints = tmp_path / "report.html", browser.new_page(), [], []
     page.on("request", lambda request: requests.append(request.url))
-    page.on("console", complaints.append)
+    page.on("console", lambda message: complaints.append(message))
 
     def show(*runs):
         assert main(["report", *map(str, runs), f"--output={file}"]) == 0

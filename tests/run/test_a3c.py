@@ -172,7 +172,7 @@ def test_ctrl_c_saves_and_leaves_no_worker_or_player_behind(tmp_path):
 
 def test_an_error_in_a_workers_game_reaches_the_user(tmp_path):
     with pytest.raises(sparring.SparringError, match="Did you mean builtin:Basic"):
-        train("builtin:basic", a3c(100, workers=1), tmp_path)
+        train("builtin:Basik", a3c(100, workers=1), tmp_path)
 
 
 @pytest.mark.parametrize(

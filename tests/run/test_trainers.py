@@ -105,7 +105,7 @@ def test_dropping_a_stream_keeps_the_other_models_and_names_what_starts_afresh(p
 
     after = saved(play(game, resume=True, max_steps=204, **settings))
 
-    assert caplog.messages[0].endswith("have changed: critic, optimizer, cloning.")
+    assert caplog.messages[0].endswith("were extrinsic, curiosity, rnd, gail: critic, optimizer, cloning.")
     torch.testing.assert_close(after.learner["rnd"], before.learner["rnd"])
 
 

@@ -267,5 +267,7 @@ def test_actions_are_the_bytes_that_protobuf_would_write(size, branches):
     rows = [
         {"continuous": c, "discrete": d} for c, d in zip(continuous.tolist(), discrete.tolist(), strict=True)
     ]
-    expected = Envelope(header={"status": 200}, to_game={"orders": {"actions": {KEY: {"actions": rows}}}})
+    expected = Envelope(header={"status": 200})
+    for row in rows:
+        expected.to_game.orders.actions[KEY].actions.add(**row)
     assert reply == expected.SerializeToString()

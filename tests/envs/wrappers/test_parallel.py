@@ -1,9 +1,11 @@
+import inspect
 from collections import Counter
 from contextlib import closing
 
 import numpy as np
 import pytest
 from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
+from pettingzoo.test.parallel_test import sample_action
 from pettingzoo.utils import parallel_to_aec
 
 from sparring.envs.wrappers.parallel import UnityParallelEnv
@@ -40,6 +42,8 @@ def step(env):
 @pytest.mark.filterwarnings("error", "ignore:No agents present but not all possible_agents")
 @pytest.mark.parametrize("scene", SCENES)
 def test_it_passes_pettingzoos_parallel_test(scene):
+    if scene in (Choose, Oddities) and "infos" not in inspect.signature(sample_action).parameters:
+        pytest.skip("this PettingZoo's test takes actions that the mask in `info` forbids")
     with in_editor(UnityParallelEnv, scene()) as (env, _):
         parallel_api_test(env, num_cycles=100)
 

@@ -69,7 +69,7 @@ def _start(settings: RunSettings, logs: Path) -> Any:
         name=settings.checkpoint_settings.run_id,
         id=kept.read_text(encoding="utf-8").strip(),
         resume="allow",
-        dir=logs,
+        dir=str(logs),
         config=settings.model_dump(mode="json"),
         # It would take over standard output, which the live view needs.
         settings=wandb.Settings(console="off", quiet=True),
