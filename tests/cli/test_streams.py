@@ -95,7 +95,7 @@ def test_ctrl_c_during_an_import_ends_the_command_without_a_traceback(start, mod
 
 def test_no_library_is_imported_before_ctrl_c_is_caught():
     program = (
-        "import sys; known = set(sys.modules); import sparring.cli.main; print(*set(sys.modules) - known)"
+        "import io, sys; known = set(sys.modules); import sparring.cli.main; print(*set(sys.modules) - known)"
     )
 
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

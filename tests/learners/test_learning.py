@@ -107,7 +107,7 @@ def test_a_custom_encoder_trains_and_exports(score):
 
 
 @pytest.mark.parametrize(
-    ("scene", "steps", "players", "agents"), [("choose", 10_000, 2, 32), ("camera", 3000, 1, 16)]
+    ("scene", "steps", "players", "agents"), [("choose", 10_000, 2, 32), ("camera", 4000, 1, 16)]
 )
 def test_unity_games_are_learned_over_grpc(score, tmp_path, scene, steps, players, agents):
     """`choose` has hybrid masked actions and agents that come and go; `camera` needs a PNG, entities and a goal."""

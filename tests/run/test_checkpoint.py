@@ -10,6 +10,7 @@ from sparring.errors import CheckpointError
 from sparring.run import files
 from sparring.run.checkpoint import read_checkpoint
 from sparring.run.folder import RunFolder
+from sparring.run.names import file_name
 from sparring.run.replay_file import load_replay
 
 CHECKPOINT = Path("results/ppo/Basic/checkpoint.pt")
@@ -91,8 +92,8 @@ def test_no_behavior_name_leaves_the_run_folder_or_collides(name, tmp_path):
     paths = [folder.behavior(name), folder.model(name)]
 
     assert all(path.resolve().parent == tmp_path.resolve() and path != folder.logs for path in paths)
-    assert folder.behavior(name) != folder.behavior(files.file_name(name))
-    assert files.file_name("My Behavior (ü)") == "My Behavior (ü)"
+    assert folder.behavior(name) != folder.behavior(file_name(name))
+    assert file_name("My Behavior (ü)") == "My Behavior (ü)"
 
 
 def test_a_replay_file_of_the_first_release_is_refused_wherever_its_data_is_zeroed(tmp_path):

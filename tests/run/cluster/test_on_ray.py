@@ -110,7 +110,7 @@ def test_without_ray_workers_name_the_extra_before_anything_is_written(
 def test_nothing_else_needs_ray(tmp_path):
     program = (
         "import sys; sys.modules['ray'] = None; from sparring.cli.main import main;"
-        "sys.exit(main('sweep --env builtin:Basic --steps 100 --trials 1 --seeds 1'.split()))"
+        "sys.exit(main('sweep --env builtin:Basic --steps 1000 --trials 1 --seeds 1 --seed 1'.split()))"
     )
     pytest.importorskip("optuna")
 
