@@ -25,7 +25,7 @@ import sparring
 from benchmarks.learning import GROUP_REWARD, REWARD, curve, final_reward
 from sparring.config.load import load_settings
 from sparring.config.preset import tuned
-from sparring.envs.catalog import default_config, open_env
+from sparring.engines.catalog import default_config, open_env
 
 SUMMARIES = 100  # in a run
 DEFAULT, TUNED = "default", "tuned"

@@ -21,15 +21,15 @@ from benchmarks.learning import REWARD, curve
 from benchmarks.speed.rows import SLOW_GAME_MS, slow_game
 from benchmarks.speed.tables import spread
 from benchmarks.speed.unity import SPARRING, race
+from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
+from sparring.distributed.cluster.intake import Intake
 from sparring.fast.choose import choose_actor
 from sparring.fast.threads import modest_threads
-from sparring.learners.catalog import build_learner
-from sparring.run.cluster.intake import Intake
-from sparring.run.collector import Collector
+from sparring.play.collector import Collector
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import Steps
-from tests.run.cluster.isolated import isolated
+from tests.distributed.isolated import isolated
 
 AGENTS, PARTS = 16, 16  # in a made-up game; and shipments in an update
 # The shapes and settings of Unity's 3DBall, Walker and GridWorld.

@@ -13,6 +13,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from sparring.algorithms.on_policy import coefficients_at
+from sparring.algorithms.ppo import PPO
 from sparring.config.behavior import BehaviorSettings
 from sparring.experience.resident import Resident
 from sparring.experience.table import Experience
@@ -21,8 +23,6 @@ from sparring.fast.device import Acceleration, DeviceDescent
 from sparring.fast.eager import EagerDescent
 from sparring.fast.graphs import CudaRecorder
 from sparring.fast.protocols import Descent
-from sparring.learners.on_policy import coefficients_at
-from sparring.learners.ppo import PPO
 from sparring.spec import BehaviorSpec, Sensor
 
 EPOCHS = 3

@@ -22,7 +22,7 @@ from typing import Any
 
 import psutil
 
-from sparring.run.checkpoint import Checkpoint, read_checkpoint
+from sparring.checkpoints.checkpoint import Checkpoint, read_checkpoint
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.terminal import survivors

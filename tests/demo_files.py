@@ -1,7 +1,7 @@
 """Unity's recordings as they are stored, to hold the built-in scenes and the pairing to."""
 
-from sparring.envs.demos.framing import read_file
-from sparring.envs.demos.recording import decode_file, open_decoder
+from sparring.demos.framing import read_file
+from sparring.demos.recording import decode_file, open_decoder
 from tests.reference_data import reference
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
 from sparring.fast.choose import choose_actor
-from sparring.learners.catalog import build_learner
-from sparring.run.collector import Collector
+from sparring.play.collector import Collector
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Steps
 

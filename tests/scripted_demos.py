@@ -3,8 +3,8 @@
 import numpy as np
 
 from sparring.config.settings import EnvSettings
-from sparring.envs.demos.write import encode_demo
-from sparring.envs.python.open import open_factory
+from sparring.demos.write import encode_demo
+from sparring.engines.python.open import open_factory
 from sparring.steps import DECIDING, TERMINATED, Actions, Steps
 from tests.lives import random_steps
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import sparring
-from sparring.run import training
+from sparring import run as training
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TERMINATED, Report, Steps
 from tests.lives import random_steps

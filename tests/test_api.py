@@ -11,8 +11,8 @@ from gymnasium.vector import SyncVectorEnv
 import sparring
 from sparring.config.imports import import_named
 from sparring.config.load import load_settings
-from tests.envs.python.games import Fixed
-from tests.envs.python.zoo_games import Relay
+from tests.engines.python.games import Fixed
+from tests.engines.python.zoo_games import Relay
 from tests.tiny_games import Aim, Recall, quick_settings
 
 ROOT = Path(__file__).resolve().parents[1]

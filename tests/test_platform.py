@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sparring.run.checkpoint import read_checkpoint
+from sparring.checkpoints.checkpoint import read_checkpoint
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.terminal import close_terminal, in_terminal, press_ctrl_break, press_ctrl_c, survivors

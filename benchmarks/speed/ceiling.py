@@ -10,7 +10,7 @@ import numpy as np
 
 from sparring.config.flags import add_run_flags, flag_overrides
 from sparring.config.load import load_settings
-from sparring.envs.catalog import open_env
+from sparring.engines.catalog import open_env
 from sparring.steps import DECIDING, Actions
 
 

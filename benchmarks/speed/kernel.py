@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from sparring.algorithms.on_policy import coefficients_at
+from sparring.algorithms.ppo import PPO
 from sparring.config.behavior import BehaviorSettings
 from sparring.experience.resident import Resident
 from sparring.experience.table import Experience
 from sparring.fast.choose import choose_ppo_descent
 from sparring.fast.threads import modest_threads
-from sparring.learners.on_policy import coefficients_at
-from sparring.learners.ppo import PPO
 from sparring.spec import BehaviorSpec, Sensor
 
 BATCH, UNITS, STEPS, ROWS = 64, 128, 500, 12_000

@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from sparring.api import Agent, Score, TrainingResult, evaluate, export_onnx, load, train
-    from sparring.envs.wrappers.gym import UnityGymEnv
-    from sparring.envs.wrappers.parallel import UnityParallelEnv
+    from sparring.engines.wrappers.gym import UnityGymEnv
+    from sparring.engines.wrappers.parallel import UnityParallelEnv
 
 __all__ = [
     "Agent",
@@ -28,7 +28,10 @@ __all__ = [
     "load",
     "train",
 ]
-_HOMES = {"UnityGymEnv": "sparring.envs.wrappers.gym", "UnityParallelEnv": "sparring.envs.wrappers.parallel"}
+_HOMES = {
+    "UnityGymEnv": "sparring.engines.wrappers.gym",
+    "UnityParallelEnv": "sparring.engines.wrappers.parallel",
+}
 
 
 def __getattr__(name: str) -> "Any":

@@ -11,19 +11,19 @@ from typing import Any, Protocol
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
+from sparring.checkpoints.reexport import export_checkpoints
 from sparring.config.load import load_settings
-from sparring.envs.catalog import Factory, default_config
-from sparring.envs.python.open import GIVEN_IN_PYTHON, as_factory
+from sparring.engines.catalog import Factory, default_config
+from sparring.engines.python.open import GIVEN_IN_PYTHON, as_factory
 from sparring.errors import CheckpointError, ConfigError
-from sparring.insight.agent import Agent
-from sparring.insight.evaluate import evaluate_models
-from sparring.insight.models import load_models
-from sparring.insight.trials import Score
-from sparring.run.configure import Source, run_settings
-from sparring.run.reexport import export_checkpoints
-from sparring.run.reporting.console import console_logging
-from sparring.run.streams import unfailing_streams
-from sparring.run.training import TrainingResult, run_training
+from sparring.metrics.console import console_logging
+from sparring.run import TrainingResult, run_training
+from sparring.streams import unfailing_streams
+from sparring.tools.agent import Agent
+from sparring.tools.evaluate import evaluate_models
+from sparring.tools.models import load_models
+from sparring.tools.trials import Score
+from sparring.training.configure import Source, run_settings
 
 __all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
 

@@ -9,7 +9,7 @@ import pytest
 
 import sparring
 from sparring.cli.main import main
-from tests.envs.demos.episodes import write_demo
+from tests.demos.episodes import write_demo
 
 # Sends Ctrl-C in the middle of an import, and turns the exception into another, as extension modules do.
 INTERRUPTED = """

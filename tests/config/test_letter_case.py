@@ -4,8 +4,8 @@ from jsonschema import Draft7Validator
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.schema import config_schema
-from sparring.envs.builtin.catalog import SCENES, TEAM_GAMES
-from sparring.insight.sweep.space import read_space
+from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES
+from sparring.tools.sweep.space import read_space
 
 WRITTEN = """
 preset: <tuned>

@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
+from sparring.checkpoints.replay_file import load_replay, save_replay
 from sparring.errors import CheckpointError, ConfigError
 from sparring.experience.replay import Replay
-from sparring.run.replay_file import load_replay, save_replay
 from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 

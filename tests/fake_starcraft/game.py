@@ -5,9 +5,9 @@ from s2clientprotocol import common_pb2, error_pb2
 from s2clientprotocol import sc2api_pb2 as api
 
 from sparring.config.starcraft import MINI_GAMES, UNIT_LAYERS, StarCraftSettings
-from sparring.envs.starcraft.games import ATTACK, MOVE, NO_OP, SELECT_ARMY, SELECT_POINT, Commands
-from sparring.envs.starcraft.simulation import SimulatedGames
-from sparring.envs.starcraft.units import MARINE
+from sparring.engines.starcraft.games import ATTACK, MOVE, NO_OP, SELECT_ARMY, SELECT_POINT, Commands
+from sparring.engines.starcraft.simulation import SimulatedGames
+from sparring.engines.starcraft.units import MARINE
 from sparring.steps import TERMINATED
 
 ONLY = np.array([0])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
 from sparring.experience.resident import Resident
 from sparring.fast import choose
@@ -15,7 +16,6 @@ from sparring.fast.device import Acceleration
 from sparring.fast.eager import EagerActor
 from sparring.fast.graphs import Repeated
 from sparring.fast.products import LargeLayersInBfloat16
-from sparring.learners.catalog import build_learner
 from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import HyperLayer
 from sparring.spec import BehaviorSpec, Sensor

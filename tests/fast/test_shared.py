@@ -5,12 +5,12 @@ import pytest
 import torch
 from torch import nn
 
+from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
+from sparring.distributed.followers import build_shared_learner, followers
 from sparring.fast import shared
 from sparring.fast.copy_actor import CopyActor
-from sparring.learners.catalog import build_learner
-from sparring.run.followers import build_shared_learner, followers
 from sparring.spec import BehaviorSpec
 from tests.fast.test_device import MEMORY, SEEING, tables
 from tests.lives import HYBRID, random_steps

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.algorithms.valuation import in_parts
 from sparring.experience.samples import Coefficients
 from sparring.experience.windows import cut_windows, shuffled_minibatches
 from sparring.fast import choose
@@ -9,7 +10,6 @@ from sparring.fast.eager import EagerDescent
 from sparring.fast.products import processor_has_bfloat16
 from sparring.fast.tower_descent import TowerDescent
 from sparring.fast.towers import ActorTower, CriticTower, GroupTower
-from sparring.learners.valuation import in_parts
 from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 

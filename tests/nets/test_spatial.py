@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.algorithms.poca import POCA
+from sparring.algorithms.ppo import PPO
+from sparring.algorithms.sac import SAC
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.network import NetworkSettings
 from sparring.errors import GameError
 from sparring.experience.samples import Coefficients, active_components
 from sparring.experience.windows import Minibatch, cut_windows
 from sparring.fast.choose import choose_actor
-from sparring.learners.poca import POCA
-from sparring.learners.ppo import PPO
-from sparring.learners.sac import SAC
 from sparring.nets.fully_conv import LayerEmbedding
 from sparring.nets.policy import Policy
-from sparring.run.collector import Collector
+from sparring.play.collector import Collector
 from sparring.spec import BehaviorSpec, Layer, Sensor
 from sparring.steps import Steps
 

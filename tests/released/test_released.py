@@ -11,7 +11,7 @@ import yaml
 
 import sparring
 from sparring.export.runtime import OnnxPolicy
-from sparring.run.supervisor import Supervisor
+from sparring.training.supervisor import Supervisor
 
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/configuration.yaml"))
 

@@ -12,8 +12,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from sparring.config.load import load_settings, settings_yaml
-    from sparring.envs.catalog import default_config
-    from sparring.run.configure import with_tuned_preset
+    from sparring.engines.catalog import default_config
+    from sparring.training.configure import with_tuned_preset
 
     source = arguments.config or with_tuned_preset(default_config(arguments.env_path))
     settings = load_settings(source, flag_overrides(arguments), runnable=False)

@@ -20,7 +20,7 @@ from sparring.cli import (
     watch,
 )
 from sparring.errors import SparringError
-from sparring.run.streams import unfailing_streams
+from sparring.streams import unfailing_streams
 from sparring.version import __version__
 
 _COMMANDS = {
@@ -62,8 +62,8 @@ def run_mlagents_learn(arguments: Sequence[str] | None) -> int:
 
 
 def _execute(namespace: argparse.Namespace) -> int:
+    from sparring.metrics.console import console_logging, printable
     from sparring.ram import explaining_shortage
-    from sparring.run.reporting.console import console_logging, printable
 
     debug = bool(getattr(namespace, "debug", False))
     # Training logs to standard output, as ML-Agents does. The other commands keep it for their result.

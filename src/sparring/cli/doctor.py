@@ -15,7 +15,7 @@ from sparring.config.flags import add_game_flags, flag_overrides
 from sparring.errors import SparringError
 
 if TYPE_CHECKING:
-    from sparring.insight.doctor.examine import Baseline, Diagnosis
+    from sparring.tools.doctor.examine import Baseline, Diagnosis
 
 _JSON_VERSION = 1
 _WIDTH = 100
@@ -41,10 +41,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from sparring.config.load import load_settings
-    from sparring.envs.catalog import default_config
-    from sparring.insight.doctor.examine import examine
-    from sparring.insight.doctor.starter import check_output, write_config
-    from sparring.run.reporting.console import printable
+    from sparring.engines.catalog import default_config
+    from sparring.metrics.console import printable
+    from sparring.tools.doctor.examine import examine
+    from sparring.tools.doctor.starter import check_output, write_config
 
     check_output(arguments.output)
     source = arguments.config or default_config(arguments.env_path)

@@ -11,7 +11,7 @@ from sparring.errors import ConfigError
 
 if TYPE_CHECKING:
     from sparring.config.settings import RunSettings
-    from sparring.insight.verdicts import Verdict
+    from sparring.tools.verdicts import Verdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,10 +60,10 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _judge(arguments: argparse.Namespace, settings: "RunSettings") -> "Verdict":
-    from sparring.insight import verdicts
-    from sparring.insight.duel import duel_models
-    from sparring.insight.evaluate import compare_models
-    from sparring.insight.real_time import at_training_speed, score_at_both_speeds
+    from sparring.tools import verdicts
+    from sparring.tools.duel import duel_models
+    from sparring.tools.evaluate import compare_models
+    from sparring.tools.real_time import at_training_speed, score_at_both_speeds
 
     models, episodes = arguments.models, arguments.episodes
     how = {"deterministic": arguments.greedy, "import_encoders": arguments.import_encoders}

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.run.reexport import export_checkpoints
+    from sparring.checkpoints.reexport import export_checkpoints
 
     for path in export_checkpoints(
         arguments.checkpoint, arguments.output, import_encoders=arguments.import_encoders

@@ -32,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.envs.catalog import default_config
-    from sparring.envs.demos.load import load_demonstrations
-    from sparring.run.configure import run_settings
-    from sparring.run.imitating import run_imitation
+    from sparring.demos.load import load_demonstrations
+    from sparring.engines.catalog import default_config
+    from sparring.training.configure import run_settings
+    from sparring.training.imitating import run_imitation
 
     defaults = None if arguments.config else default_config(arguments.env_path) or _DEFAULTS
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments))

@@ -22,8 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.insight.describe import describe
-    from sparring.run.reporting.console import printable
+    from sparring.metrics.console import printable
+    from sparring.tools.describe import describe
 
     descriptions = describe(arguments.file)
     if arguments.json:

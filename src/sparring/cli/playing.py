@@ -60,7 +60,7 @@ def game_settings(arguments: argparse.Namespace) -> Iterator["RunSettings"]:
 
 def say(line: str) -> None:
     """Print a line that holds users' names."""
-    from sparring.run.reporting.console import printable
+    from sparring.metrics.console import printable
 
     print(printable(line, sys.stdout.encoding))
 

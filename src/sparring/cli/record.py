@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.insight.record import record_models
+    from sparring.tools.record import record_models
 
     with game_settings(arguments) as settings:
         recorded = record_models(

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.insight.report.page import write_report
+    from sparring.tools.report.page import write_report
 
     count = write_report(arguments.runs, arguments.output)
     say(f"Wrote a report of {count} run{'s' * (count > 1)} to {arguments.output}.")

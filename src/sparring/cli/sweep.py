@@ -32,8 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
     if find_spec("optuna") is None:
         raise ConfigError('A sweep needs Optuna. Install it with: pip install "sparring[sweep]"')
     from sparring.config.load import load_settings
-    from sparring.envs.catalog import default_config
-    from sparring.insight.sweep.plan import Plan
+    from sparring.engines.catalog import default_config
+    from sparring.tools.sweep.plan import Plan
 
     overrides = flag_overrides(arguments)
     typed = overrides.pop("checkpoint_settings", {})
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
     plan = Plan.of(settings, arguments.behavior, arguments.space, arguments.seeds, arguments.steps)
 
     # Only now, so that a mistake is reported without waiting for PyTorch.
-    from sparring.insight.sweep.session import run_sweep
+    from sparring.tools.sweep.session import run_sweep
 
     print(run_sweep(plan, arguments.minutes, arguments.trials, start))
 

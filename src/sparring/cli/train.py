@@ -11,13 +11,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.envs.catalog import default_config
-    from sparring.run.configure import run_settings
+    from sparring.engines.catalog import default_config
+    from sparring.training.configure import run_settings
 
     defaults = None if arguments.config else default_config(arguments.env_path)
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
 
     # Only now, so that a mistake in the config is reported without waiting for PyTorch.
-    from sparring.run.training import run_training
+    from sparring.run import run_training
 
     run_training(settings, live=sys.stdout.isatty())

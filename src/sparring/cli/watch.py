@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from sparring.insight.watch.film import Film, film_models
+    from sparring.tools.watch.film import Film, film_models
 
     film = Film(arguments.output, arguments.seconds, arguments.speed)
     with game_settings(arguments) as settings:

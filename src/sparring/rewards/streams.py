@@ -13,7 +13,7 @@ from sparring.config.behavior import (
     RewardSettings,
     RNDSettings,
 )
-from sparring.envs.demos.load import configured_demonstrations
+from sparring.demos.load import configured_demonstrations
 from sparring.errors import ConfigError
 from sparring.experience.table import Experience
 from sparring.nets.flat import FlatAdam

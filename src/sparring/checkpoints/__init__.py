@@ -1,0 +1,1 @@
+"""Storing a run: its folder, checkpoints and replay, and starting from them."""

@@ -1,0 +1,234 @@
+"""Saving a behavior: checkpoints, models, and how many of them are kept."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sparring.checkpoints.as_run import untuned_path
+from sparring.checkpoints.checkpoint import Checkpoint
+from sparring.checkpoints.folder import SPARE_CHECKPOINT, RunFolder
+from sparring.checkpoints.kept import KeptFiles
+from sparring.checkpoints.replay_file import save_replay
+from sparring.config.document import differences
+from sparring.config.load import settings_yaml
+from sparring.config.settings import RunSettings
+from sparring.errors import CheckpointError, ConfigError, ExportError
+from sparring.experience.replay import Replay
+from sparring.export.model import export_policy
+from sparring.files import current, explain
+from sparring.metrics.status import TrainingStatus
+from sparring.nets.policy import Policy
+
+logger = logging.getLogger(__name__)
+
+_GAME_SECTIONS = "env_settings", "engine_settings", "environment_parameters"
+_BEST_JUDGED = "judged.pt"
+
+
+def try_export(name: str, policy: Policy) -> bytes | None:
+    """The policy as an ONNX model. A failure is a warning: it must never end a run."""
+    if policy.spec.screen is not None:
+        logger.info("%s reads feature layers, so it is saved as checkpoints only, with no ONNX model.", name)
+        return None
+    try:
+        return export_policy(policy)
+    except ExportError as error:
+        logger.warning(
+            "%s cannot be exported to ONNX: %s Checkpoints are still saved; `sparring export` can try them later.",
+            name,
+            error,
+        )
+        return None
+
+
+def judged_checkpoint(folder: RunFolder, name: str) -> Path:
+    """Where the best judged weights are while the last ones have their place."""
+    return folder.best.behavior(name) / _BEST_JUDGED
+
+
+class Archive:
+    """Writes into a run's folder. One file's failure never keeps another from being written."""
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._files = folder, KeptFiles()
+        self._names: list[str] = []
+        self._renewed: dict[str, bytes] = {}
+        self._numbered: dict[str, int] = {}  # the step of each behavior's last
+        self._replays: dict[str, Replay] = {}
+        self._status = TrainingStatus(folder.logs / "training_status.json")
+
+    def adopt(self, names: Iterable[str]) -> None:
+        """Look after what an earlier start saved for these behaviors, which this one may never save again."""
+        folder = self._folder
+        paths = [folder.configuration, untuned_path(folder), folder.logs / "wandb_id.txt"]
+        for name in names:
+            paths += [judged_checkpoint(folder, name)]
+            paths += [
+                path
+                for run in (folder, folder.best)
+                for path in (run.newest_checkpoint(name), run.model(name))
+            ]
+        for path in paths:
+            self._files.adopt(path)
+
+    def admit(self, name: str, max_steps: int) -> None:
+        """Refuse a behavior whose files could not be saved, before it has learned anything."""
+        folder = self._folder.behavior(name)
+        longest = self._folder.numbered(name, 2 * max_steps, ".onnx"), self._folder.replay(name)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            for path in longest:
+                (trial := path.with_name(f"{path.name}.partial")).touch()
+                trial.unlink()
+        except (OSError, UnicodeError) as error:
+            with suppress(OSError, UnicodeError):  # Left there, it would pass for a run.
+                folder.rmdir()
+            why = explain(error) if isinstance(error, OSError) else "This system cannot spell that name."
+            raise CheckpointError(f"The behavior {name!r} cannot be saved in {folder}: {why}") from error
+        for other in self._names:
+            if self._folder.behavior(other).exists() and folder.samefile(self._folder.behavior(other)):
+                raise ConfigError(
+                    f"The behaviors {other!r} and {name!r} would overwrite each other's files, since this "
+                    "file system does not tell their names apart. Rename one of them."
+                )
+        self._names.append(name)
+
+    def save_configuration(self, settings: RunSettings, untuned: bytes | None = None) -> None:
+        """Also says how the game's settings differ from those that it replaces."""
+        path, text = self._folder.configuration, settings_yaml(settings)
+        with suppress(OSError, yaml.YAMLError, AttributeError, LookupError, TypeError):  # None, or damaged.
+            files = yaml.safe_load(current(path).read_bytes()), yaml.safe_load(text)
+            then, now = ({key: file.get(key) for key in _GAME_SECTIONS} for file in files)
+            if then["env_settings"]["seed"] == -1:  # It does not say which was drawn.
+                then["env_settings"]["seed"] = now["env_settings"]["seed"]
+            if changes := differences(then, now):
+                logger.info("The game's settings have changed: %s.", "; ".join(changes))
+        try:
+            self._files.write(path, text.encode())
+            if untuned is not None:
+                self._files.write(path := untuned_path(self._folder), untuned)
+        except OSError as error:
+            raise CheckpointError(f"Cannot write {path}: {explain(error)}") from error
+
+    def save(
+        self,
+        checkpoint: Checkpoint,
+        policy: Policy,
+        notes: dict[str, Any],
+        *,
+        reward: float | None = None,
+        replay: Replay | None = None,
+    ) -> None:
+        """Write the checkpoint, the policy's model, and `notes` for the status file. Only then are old ones removed."""
+        name, step, folder = checkpoint.behavior, checkpoint.step, self._folder
+        path, data = folder.numbered(name, step, ".pt"), checkpoint.to_bytes()
+        with self._failures() as failures:
+            self._write(folder.newest_checkpoint(name), data, failures)
+            self._write(path, data, failures)
+            model = self._export(name, step, policy)
+            if replay is not None and checkpoint.settings.saves_replay:
+                save_replay(replay, folder.replay(name))
+                self._replays[name] = replay
+            if self._numbered.get(name, step) != step:
+                for suffix in (".pt", ".onnx"):
+                    self._files.forget(folder.numbered(name, self._numbered[name], suffix))
+            self._numbered[name] = step
+            if path not in failures:
+                self._status.note(name, notes)
+                for parameter, lesson in checkpoint.lessons.items():
+                    self._status.note(parameter, {"lesson_num": lesson})
+                self._status.add_checkpoint(name, step=step, model=model, checkpoint=path, reward=reward)
+                if model is not None:
+                    self._status.set_final(name, current(folder.model(name)))
+        self._prune(name, step, checkpoint.settings.keep_checkpoints)
+
+    def renew(self, checkpoint: Checkpoint) -> None:
+        """Replace the newest checkpoint, with no numbered copy. The one from the last call stays, to fall back on."""
+        name, data = checkpoint.behavior, checkpoint.to_bytes()
+        with self._failures() as failures:
+            if name in self._renewed:
+                self._write(self._folder.behavior(name) / SPARE_CHECKPOINT, self._renewed[name], failures)
+            self._write(self._folder.newest_checkpoint(name), data, failures)
+        self._renewed[name] = data
+
+    def save_best(self, checkpoint: Checkpoint, judged: Checkpoint | None = None) -> None:
+        """Replace the behavior's best checkpoint and its model. `judged` is kept beside it."""
+        name, best = checkpoint.behavior, self._folder.best
+        aside = judged_checkpoint(self._folder, name)
+        with self._failures() as failures:
+            if judged is not None:
+                self._write(aside, judged.to_bytes(), failures)
+            self._write(best.newest_checkpoint(name), checkpoint.to_bytes(), failures)
+            exported = checkpoint.spec.screen is None and try_export(name, checkpoint.build_policy())
+            # With none, an earlier one must not pass for this.
+            self._write(best.model(name), exported or None, failures)
+        if judged is None:
+            with suppress(OSError):  # The checkpoint says that it no longer counts.
+                self._files.remove(aside)
+
+    def mend(self) -> None:
+        """Write again what has been deleted."""
+        if not (missing := self._files.missing()):
+            return
+        logger.warning("Files of %s have been deleted. The latest are written again.", self._folder.path)
+        with self._failures() as failures:
+            for path, data in missing.items():
+                self._write(path, data, failures)
+            for name, replay in self._replays.items():
+                if not current(self._folder.replay(name)).exists():
+                    save_replay(replay, self._folder.replay(name))
+            for name in self._names:
+                self._status.keep_checkpoints(name, self._folder.numbered_steps(name))
+
+    @contextmanager
+    def _failures(self) -> Iterator[dict[Path, OSError]]:
+        """Gathers them, and raises one error for all."""
+        failures: dict[Path, OSError] = {}
+        yield failures
+        if failures:
+            first = next(iter(failures.values()))
+            paths = " and ".join(map(str, failures))
+            raise CheckpointError(
+                f"Cannot save {paths}: {explain(first)} Earlier checkpoints are intact."
+            ) from first
+
+    def _write(self, path: Path, data: bytes | None, failures: dict[Path, OSError]) -> None:
+        """None removes the file."""
+        try:
+            if data is None:
+                self._files.remove(path)
+            else:
+                self._files.write(path, data)
+        except OSError as error:
+            failures[path] = error
+
+    def _export(self, name: str, step: int, policy: Policy) -> Path | None:
+        if policy.spec.screen is not None or (model := try_export(name, policy)) is None:
+            return None
+        numbered, latest = self._folder.numbered(name, step, ".onnx"), self._folder.model(name)
+        failures: dict[Path, OSError] = {}
+        for path in (numbered, latest):
+            self._write(path, model, failures)
+        for path, error in failures.items():
+            logger.warning("Cannot write %s: %s `sparring export` can write it later.", path, explain(error))
+        if failures:
+            return None
+        logger.info("Exported %s", numbered)
+        logger.info("Copied %s to %s.", numbered, current(latest))
+        return numbered
+
+    def _prune(self, name: str, newest: int, keep: int) -> None:
+        # Later ones exist if the user went back to an older checkpoint. They are not ours to remove.
+        steps = [step for step in self._folder.numbered_steps(name) if step <= newest]
+        if 0 < keep < len(steps):
+            for step in steps[:-keep]:
+                try:
+                    for suffix in (".onnx", ".pt"):  # While the second is left, the next save tries again.
+                        self._files.remove(self._folder.numbered(name, step, suffix))
+                except OSError as error:
+                    logger.warning("Cannot delete the old %s: %s", error.filename, explain(error))
+            self._status.keep_checkpoints(name, steps[-keep:])

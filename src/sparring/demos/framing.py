@@ -1,0 +1,144 @@
+"""The outside of a `.demo` file: a padded header, then messages that each follow their length."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf.message import DecodeError
+
+from sparring.demos import limits
+from sparring.demos.limits import DemoError
+from sparring.engines.unity.messages import Brain, DemoHeader, Message, ScalarRecord
+
+SUFFIX = ".demo"
+HEADER_BYTES = 33
+VERSION = 1
+
+_LONGEST_LENGTH = 5  # bytes of a varint
+_LONGEST_TRAILER = 2 * HEADER_BYTES  # Unity leaves a second copy of the header at the end.
+_LFS_POINTER = b"version https://git-lfs"
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DemoFile:
+    """A file cut into its messages."""
+
+    path: Path
+    header: Message
+    brain: Message
+    steps: list[bytes]  # a DemoStep each; at least one
+    cut_short: bool
+
+
+def find_demos(path: Path) -> list[Path]:
+    """The file itself, or the `.demo` files directly inside a folder, by name."""
+    try:
+        files = sorted(filter(is_demo, path.iterdir())) if path.is_dir() else [path]
+        found = bool(files) and files[0].is_file()
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    if not found:
+        raise DemoError(
+            f"There is no recording at {path}. Name a {SUFFIX} file, or a folder that holds some."
+        )
+    return files
+
+
+def read_file(path: Path) -> DemoFile:
+    """A file that is cut short, or was never closed, gives its complete steps and a warning."""
+    try:
+        limits.check_file_size(path, [path.stat().st_size])
+        data = path.read_bytes()
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    header, brain, at = _read_preamble(path, data)
+    steps: list[bytes] = []
+    for _ in range(min(header.steps or len(data), limits.MAX_RECORDS + 1)):
+        step, at = _next_message(data, at)
+        if not step:
+            break
+        steps.append(step)
+    limits.check_record_count(path, len(steps))
+    if not steps:
+        raise DemoError(
+            f"{path} holds no complete record. Record again, and let the agent make some decisions."
+        )
+    _refuse_old_layout(path, steps[0])
+    _warn_if_incomplete(path, header.steps, len(steps), len(data) - at)
+    return DemoFile(path, header, brain, steps, cut_short=len(steps) < header.steps)
+
+
+def delimited(message: Message) -> bytes:
+    """A message after its length."""
+    body, prefix = message.SerializeToString(), bytearray()
+    length = len(body)
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*prefix, length]) + body
+
+
+def is_demo(path: Path) -> bool:
+    """macOS leaves a hidden "._name.demo" beside a file that it copies to another system."""
+    return path.suffix.lower() == SUFFIX and not path.name.startswith("._") and path.is_file()
+
+
+def _unreadable(path: Path, error: OSError) -> DemoError:
+    return DemoError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.")
+
+
+def _read_preamble(path: Path, data: bytes) -> tuple[Message, Message, int]:
+    """The header, the brain, and where the steps begin."""
+    if data.startswith(_LFS_POINTER):
+        raise DemoError(f"{path} is a Git LFS pointer, not the recording itself. Run `git lfs pull`.")
+    not_a_demo = f"{path} is not a {SUFFIX} recording, or its start is damaged or cut short. Record it again."
+    first, _ = _next_message(data, 0)
+    second, at = _next_message(data, HEADER_BYTES)
+    try:
+        header, brain = DemoHeader.FromString(first), Brain.FromString(second)
+    except DecodeError as error:
+        raise DemoError(not_a_demo) from error
+    if not first or not second or header.steps < 0:
+        raise DemoError(not_a_demo)
+    if not 0 <= header.version <= VERSION:
+        raise DemoError(
+            f"{path} has format version {header.version}; this Sparring reads 0 and {VERSION}. Upgrade it."
+        )
+    return header, brain, at
+
+
+def _next_message(data: bytes, at: int) -> tuple[bytes, int]:
+    """The message at `at` and where it ends; or nothing and `at`, if it is not all there."""
+    length = 0
+    for index, byte in enumerate(data[at : at + _LONGEST_LENGTH]):
+        length |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            end = at + index + 1 + length
+            return (data[end - length : end], end) if end <= len(data) else (b"", at)
+    return b"", at
+
+
+def _refuse_old_layout(path: Path, step: bytes) -> None:
+    """Old files hold bare records, so an agent's id shows where a DemoStep has no field."""
+    try:
+        is_old = ScalarRecord.FromString(step).id != 0
+    except DecodeError:
+        return  # Decoding says what is wrong with it.
+    if is_old:
+        raise DemoError(
+            f"{path} is in the old format of ML-Agents v0.9, whose records are not observation-action pairs. "
+            "Record it again with package com.unity.ml-agents 1.0 or later."
+        )
+
+
+def _warn_if_incomplete(path: Path, promised: int, found: int, bytes_left: int) -> None:
+    if not promised:
+        log.warning(f"{path} was never closed, as when Unity crashes. Using its {found:,} complete records.")
+    elif found < promised:
+        log.warning(f"{path} is cut short. Using its {found:,} complete records, of {promised:,}.")
+    elif bytes_left > _LONGEST_TRAILER:
+        log.warning(
+            f"{path} has {bytes_left:,} bytes after the {found:,} records that it declares. Skipping them."
+        )

@@ -1,0 +1,1 @@
+"""Training across processes: workers that play, and learners that share gradient steps."""

@@ -1,0 +1,281 @@
+"""The Unity Editor, or a pool of built players, as one `Env`."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from queue import SimpleQueue
+
+import numpy as np
+
+from sparring import ram
+from sparring.config.parameters import Sampler
+from sparring.config.settings import EngineSettings, EnvSettings
+from sparring.engines.draws import own_draws
+from sparring.engines.unity.conversation import Batch, Conversation, Stage
+from sparring.engines.unity.game import Game, end_games, restart_limit
+from sparring.engines.unity.layout import check_same_spec
+from sparring.engines.unity.player import Player, find_player, player_arguments, prepare_log
+from sparring.engines.unity.server import Inbox, Server, take_requests
+from sparring.engines.unity.side_channels import (
+    STATS,
+    SideChannel,
+    engine_frames,
+    frame,
+    parameter_frames,
+    read_frames,
+    read_stat,
+)
+from sparring.errors import ConfigError, GameClosed, GameError
+from sparring.spec import BehaviorSpec
+from sparring.steps import Actions, Aggregation, Report, Steps
+
+logger = logging.getLogger(__name__)
+
+EDITOR_PORT = 5004
+QUIT_SECONDS = 3.0  # What a player gets to save its files and exit.
+_CHECK_SECONDS = 0.1  # How often a wait looks at the players. On Windows, Ctrl-C is seen only then.
+
+
+class UnityEnv:
+    """Listens and launches at once, without waiting. The first `reset` completes the handshakes.
+
+    A report holds the games that were ready, and `step` answers just those. The others play on meanwhile.
+    """
+
+    def __init__(
+        self,
+        env: EnvSettings,
+        engine: EngineSettings,
+        *,
+        seed: int,
+        log_folder: Path | None,
+        debug: bool = False,
+        side_channels: Sequence[SideChannel] = (),
+    ) -> None:
+        if not env.env_path and env.num_envs != 1:
+            raise ConfigError(
+                "The Editor is one game. For --num-envs above 1, build a player and pass --env."
+            )
+        if env.base_port + env.num_envs > 2**16:
+            raise ConfigError(
+                f"{env.num_envs} players from port {env.base_port} on would pass 65535. Lower --base-port."
+            )
+        ram.require(env.num_envs * ram.GAME_PROCESS, f"{env.num_envs:,} players", "Lower --num-envs.")
+        self._env, self._engine, self._seed = env, engine, seed
+        self._log_folder, self._debug = log_folder, debug
+        self._program = find_player(env.env_path) if env.env_path else None
+        self._channels = {channel.uuid: channel for channel in side_channels}
+        self._parameters: dict[str, Sampler] = {}
+        self._behaviors: dict[str, BehaviorSpec] = {}
+        self._announced: set[str] = set()
+        self._restart_times: list[list[float]] = [[] for _ in range(env.num_envs)]
+        self._inbox: Inbox = SimpleQueue()
+        self._games: dict[Server, Game] = {}
+        self._waiting: dict[Game, list[Batch]] = {}  # The games of the last report, in its order.
+        self._report = Report({})  # The next one, as far as it has come.
+        self._next_check = 0.0
+        try:
+            for number in range(env.num_envs):
+                self._launch(number)
+        except BaseException:
+            self.close()
+            raise
+        if self._program is None:
+            logger.info(
+                "Listening on port %d. Start training by pressing the Play button in the Unity Editor.",
+                EDITOR_PORT,
+            )
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return self._behaviors
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._parameters.update(parameters)
+        for game in self._games.values():
+            game.conversation.post(self._frames_for(game.number, parameters))
+
+    def reset(self) -> Report:
+        self._post_users_messages()
+        for game in self._games.values():
+            if game in self._waiting:
+                game.send(game.conversation.reset())
+            elif game.conversation.stage in (Stage.READY, Stage.RECORDS):
+                game.owed_reset = True
+            elif game.deadline == math.inf:
+                game.start_clock()
+        return self._next_report()
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        if not self._waiting:
+            raise RuntimeError("There is no report to answer: call reset() first.")
+        self._post_users_messages()
+        for game, entries in _split_actions(actions, self._waiting).items():
+            game.send(game.conversation.step(entries))
+        return self._next_report()
+
+    def close(self) -> None:
+        games, self._games, self._waiting = self._games, {}, {}
+        end_games(games.values(), QUIT_SECONDS)
+
+    def _launch(self, number: int) -> Game:
+        env = self._env
+        conversation = Conversation(
+            number, seed=self._seed, num_areas=env.num_areas, float_image_order=env.float_image_order
+        )
+        conversation.post(engine_frames(self._engine) + self._frames_for(number, self._parameters))
+        port = env.base_port + number if self._program else EDITOR_PORT
+        server = Server(port, self._inbox)  # First: a game that finds no server never tries again.
+        game = self._games[server] = Game(number, port, server, conversation, None, env.timeout_wait)
+        if self._program:
+            env_args = env.env_args or ()
+            log = prepare_log(number, self._log_folder, env_args)
+            arguments = player_arguments(number, port, self._engine, log, env_args)
+            game.player = Player(self._program, arguments, show_output=self._debug)
+        return game
+
+    def _frames_for(self, number: int, parameters: Mapping[str, Sampler]) -> bytes:
+        """The first player gets the seeds as they are. Others, and restarted ones, must not repeat its draws."""
+        restarts = len(self._restart_times[number])
+        return parameter_frames(own_draws(parameters, number, restarts) if number or restarts else parameters)
+
+    def _post(self, frames: bytes) -> None:
+        for game in self._games.values():
+            game.conversation.post(frames)
+
+    def _post_users_messages(self) -> None:
+        for uuid, channel in self._channels.items():
+            self._post(b"".join(frame(uuid, payload) for payload in channel.outgoing()))
+
+    def _next_report(self) -> Report:
+        """Wait until any game has records, and return those of all that have."""
+        if not self._games:
+            raise RuntimeError("The environment is closed.")
+        self._waiting = {}
+        while not self._waiting:
+            # All that has arrived is heard before any deadline is judged: the delay may have been ours.
+            for server, request in take_requests(self._inbox, _CHECK_SECONDS):
+                self._hear(server, request)
+            if time.monotonic() >= self._next_check:
+                self._check_games()
+        parts: dict[str, list[Steps]] = {}
+        for batches in self._waiting.values():
+            for batch in batches:
+                parts.setdefault(batch.behavior, []).append(batch.steps)
+        report, self._report = self._report, Report({})
+        report.steps = {behavior: Steps.join(steps) for behavior, steps in parts.items()}
+        return report
+
+    def _hear(self, server: Server, request: bytes) -> None:
+        game = self._games.get(server)
+        if game is None:  # From a player that has since been replaced.
+            return
+        game.check_size(request, self._env.unity_message_mib)
+        conversation = game.conversation
+        batches, side_channel, reply = conversation.hear(request)
+        self._add_behaviors(game, batches)
+        if side_channel:
+            self._deliver(game, side_channel)
+        game.has_reported |= bool(batches)
+        if conversation.stage is Stage.GOODBYE and not game.player:
+            self._await_play(game)
+        elif conversation.stage is Stage.GOODBYE:
+            self._restart(game, game.explain_goodbye())
+        elif reply is not None:
+            game.send(reply)
+            if conversation.stage is Stage.VERSIONS:
+                logger.info(
+                    "Connected to Unity environment with package version %s and communication version %s",
+                    conversation.package_version,
+                    conversation.protocol_version,
+                )
+        elif game.owed_reset:
+            game.owed_reset = False
+            game.send(conversation.reset())
+        elif batches:
+            game.deadline, self._waiting[game] = math.inf, batches
+        elif game.has_reported:
+            game.send(conversation.step([]))
+        else:
+            server.reply(conversation.step([]))  # The time allowed for a first decision runs on.
+
+    def _add_behaviors(self, game: Game, batches: list[Batch]) -> None:
+        for key, behavior, spec, _, _ in batches:
+            if key not in game.keys:
+                known = self._behaviors.setdefault(behavior, spec)
+                check_same_spec(behavior, known, spec, f"{key!r} of game {game.number}")
+                game.keys.add(key)
+                if key not in self._announced:
+                    self._announced.add(key)
+                    logger.info("Connected new brain: %s", key)
+
+    def _deliver(self, game: Game, side_channel: bytes) -> None:
+        for uuid, payload in read_frames(side_channel):
+            if uuid == STATS:
+                stat = read_stat(payload)
+                # The latest value of several games would jump between them.
+                if game.number == 0 or stat.aggregation is not Aggregation.MOST_RECENT:
+                    self._report.stats.append(stat)
+            if uuid in self._channels:
+                self._channels[uuid].receive(payload)
+
+    def _check_games(self) -> None:
+        self._next_check = time.monotonic() + _CHECK_SECONDS
+        for game in self._games.values():
+            if trouble := game.trouble():
+                self._restart(game, trouble)
+                return  # That took time, in which the others may have answered.
+
+    def _await_play(self, stopped: Game) -> None:
+        """Listen for the Editor again. A person pressed Stop, so the restart limits do not apply."""
+        del self._games[stopped.server]
+        end_games([stopped], 0.0)
+        game = self._launch(stopped.number)
+        game.follows_stop = True
+        game.start_clock()
+        if stopped.has_reported:
+            self._report.restarted += (game.number,)
+        logger.info(
+            "The Unity Editor left Play mode. Waiting %g s (--timeout-wait) on port %d: "
+            "press Play to go on, or Ctrl-C to end now.",
+            game.timeout,
+            game.port,
+        )
+
+    def _restart(self, game: Game, trouble: str) -> None:
+        """Replace a failed player, or raise if that is not allowed."""
+        last_words, times = game.last_words(), self._restart_times[game.number]
+        del self._games[game.server]
+        end_games([game], QUIT_SECONDS if game.has_left else 0.0)
+        error = GameClosed if game.has_left else GameError
+        if not game.player or not game.has_reported:
+            raise error(trouble + last_words)
+        if limit := restart_limit(self._env, times, time.monotonic()):
+            raise error(f"{trouble} It is not restarted: {limit}{last_words}")
+        logger.warning("%s Restarting it.%s", trouble, last_words)
+        times.append(time.monotonic())
+        self._launch(game.number).start_clock()
+        self._report.restarted += (game.number,)
+
+
+def _split_actions(
+    actions: Mapping[str, Actions], games: Mapping[Game, list[Batch]]
+) -> dict[Game, list[bytes]]:
+    """Undo the merging of games and teams, and encode each one's share."""
+    entries: dict[Game, list[bytes]] = {game: [] for game in games}
+    used: dict[str, int] = {}
+    for game, batches in games.items():
+        for _, behavior, _, steps, encoder in batches:
+            if deciding := len(steps) - int(np.count_nonzero(steps.ending)):
+                start = used.get(behavior, 0)
+                used[behavior] = end = start + deciding
+                continuous, discrete = actions[behavior]
+                entries[game].append(encoder.encode(continuous[start:end], discrete[start:end]))
+    for behavior, count in used.items():
+        if {len(column) for column in actions[behavior]} != {count}:
+            raise ValueError(
+                f"Behavior {behavior!r} needs one row of actions for each of {count} deciding agents."
+            )
+    return entries

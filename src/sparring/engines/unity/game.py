@@ -1,0 +1,126 @@
+"""One launch of one game: its server, its player if it has one, and how long it may stay silent."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from sparring.config.settings import EnvSettings
+from sparring.engines.unity.conversation import Conversation, Stage
+from sparring.engines.unity.player import Player
+from sparring.engines.unity.server import Server
+from sparring.errors import GameError
+
+
+@dataclass(eq=False)
+class Game:
+    number: int
+    port: int
+    server: Server
+    conversation: Conversation
+    player: Player | None  # None for the Editor
+    timeout: float
+    deadline: float = math.inf  # Infinite while it is the game that waits for us.
+    owed_reset: bool = False  # It was busy when the others were reset.
+    has_reported: bool = False
+    follows_stop: bool = False  # The Editor has left Play mode, and this is the wait for its return.
+    keys: set[str] = field(default_factory=set)  # Of the behaviors whose specs have been checked.
+
+    @property
+    def name(self) -> str:
+        return f"Player {self.number} (port {self.port})" if self.player else "The Unity Editor"
+
+    def send(self, reply: bytes) -> None:
+        self.server.reply(reply)
+        self.start_clock()
+
+    def start_clock(self) -> None:
+        self.deadline = time.monotonic() + self.timeout
+
+    def trouble(self) -> str | None:
+        """Why the message that we are waiting for will not come, and the remedy. None if it still may."""
+        if self.deadline == math.inf:
+            return None
+        if self.player and (status := self.player.exit_status()) is not None:
+            return self._explain_exit(status)
+        return self._explain_silence() if time.monotonic() > self.deadline else None
+
+    @property
+    def has_left(self) -> bool:
+        """Whether it is gone by choice, as opposed to having failed."""
+        stage = self.conversation.stage
+        return stage is Stage.GOODBYE or (self.follows_stop and stage is Stage.NOTHING)
+
+    def check_size(self, request: bytes, limit_mib: int) -> None:
+        if (needed := math.ceil(len(request) / 2**20)) > limit_mib:
+            raise GameError(
+                f"{self.name} sent a message of {len(request):,} bytes, and the limit is {limit_mib:,} MiB. "
+                f"Raise env_settings.unity_message_mib (--unity-message-mib) to {needed} or more, "
+                "or send less at once: fewer agents, or smaller or compressed images."
+            )
+
+    def last_words(self) -> str:
+        return self.player.last_words() if self.player else ""
+
+    def explain_goodbye(self) -> str:
+        if self.has_reported:
+            return f"{self.name} quit."
+        return f"{self.name} quit before its first decision. Look for a call to Application.Quit()."
+
+    def _explain_exit(self, status: int) -> str:
+        how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
+        if self.has_reported:
+            return f"{self.name} {how}."
+        when = "it connected" if self.conversation.stage is Stage.NOTHING else "its first decision"
+        return (
+            f"{self.name} {how} before {when}. Check that the build runs when started by hand. "
+            "On a machine without a display, add --no-graphics."
+        )
+
+    def _explain_silence(self) -> str:
+        limit = f"{self.timeout:g} s"
+        if self.has_reported:
+            return (
+                f"{self.name} sent nothing for {limit}. If it is only slow or paused, raise --timeout-wait."
+            )
+        if self.conversation.stage is not Stage.NOTHING:
+            return (
+                f"{self.name} connected, but no agent asked for a decision within {limit}. Check that an "
+                "agent has Behavior Type Default, and a Decision Requester or calls to RequestDecision()."
+            )
+        if self.player:
+            return (
+                f"{self.name} did not connect within {limit}. Check that the build's first scene has an "
+                "active Agent. If it is slow to start, raise --timeout-wait."
+            )
+        if self.follows_stop:
+            return f"Play was not pressed again within {limit}, so the run ends."
+        return (
+            f"{self.name} did not connect to port {self.port} within {limit}. Start the trainer first, then "
+            "press Play in a scene that has an active Agent. For more time, raise --timeout-wait."
+        )
+
+
+def restart_limit(env: EnvSettings, earlier: Sequence[float], now: float) -> str | None:
+    """The limit that forbids another restart of a player, given the times of its `earlier` ones."""
+    remedy = "Mend the game, or raise the limit; -1 lifts it."
+    if 0 <= env.max_lifetime_restarts <= len(earlier):
+        return f"--max-lifetime-restarts is {env.max_lifetime_restarts}. {remedy}"
+    period = env.restarts_rate_limit_period_s
+    if 0 <= env.restarts_rate_limit_n <= sum(now - then < period for then in earlier):
+        return f"--restarts-rate-limit-n allows {env.restarts_rate_limit_n} in {period} s. {remedy}"
+    return None
+
+
+def end_games(games: Iterable[Game], patience: float) -> None:
+    """Tell the games to quit, and kill the players that are left after `patience` seconds."""
+    deadline = time.monotonic() + patience
+    with ExitStack() as stack:  # Every step is taken, even after an error or a second Ctrl-C.
+        for game in games:
+            game.server.say_goodbye()
+            stack.callback(game.server.close)
+            if game.player:
+                # Until the handshake is over, a player takes a goodbye as the cue to play on alone.
+                listens = game.conversation.stage not in (Stage.NOTHING, Stage.VERSIONS)
+                stack.callback(game.player.end, deadline if listens else 0.0)

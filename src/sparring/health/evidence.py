@@ -1,0 +1,164 @@
+"""Running tallies of what one behavior has sent. They are the same whoever plays: the doctor or a learner."""
+
+from collections import Counter
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from sparring.engines.advice import Engine
+from sparring.experience.roster import Episodes
+from sparring.spec import BehaviorSpec, Sensor, SensorKind
+from sparring.steps import DECIDING, TERMINATED, Array, Steps
+
+STRIDE = 61  # Training samples one report in so many: a prime, to fall in step with no turns or episodes.
+_MOST_BATCHES = 500  # of episodes. Only the first are kept.
+_MOST_AGENTS = 100_000
+
+
+class Lives(NamedTuple):
+    """E episodes. Their rewards include the group's."""
+
+    returns: Array  # [E]
+    lengths: Array  # [E] decisions
+    last_rewards: Array  # [E]
+    terminated: Array  # [E] bool: ended by the game, and not by a time limit
+    births: Array  # [E] how many began before each
+
+    @classmethod
+    def of(cls, ended: Episodes) -> Self:
+        steps, rows = ended.steps, ended.rows
+        last, terminated = (steps.reward + steps.group_reward)[rows], steps.ending[rows] == TERMINATED
+        return cls(ended.returns + ended.group_returns, ended.lengths, last, terminated, ended.births)
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        none = cls(np.zeros(0), np.zeros(0, int), np.zeros(0), np.zeros(0, bool), np.zeros(0, int))
+        return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
+
+    @property
+    def size(self) -> int:
+        return len(self.returns)
+
+    def take(self, rows: Array) -> Self:
+        return type(self)(*(column[rows] for column in self))
+
+
+class SensorRange:
+    """The extremes of each of a sensor's values, flattened. Those that are not finite count as 0."""
+
+    def __init__(self, sensor: Sensor) -> None:
+        self.sensor = sensor
+        self.low, self.high = np.zeros((2, 0), sensor.dtype)
+        self.not_finite = 0  # rows
+        self.first_not_finite = ""
+        # A hash of each input's history: two are equal only if those inputs always were.
+        self.fingerprints = np.zeros(sensor.shape[0] if sensor.kind is SensorKind.VECTOR else 0, np.uint64)
+
+    @property
+    def constant(self) -> Array:
+        return self.low == self.high
+
+    def add(self, observations: Array, salt: Array) -> None:
+        """`salt` is [N] uint64, random, and the same for every sensor."""
+        values = observations.reshape(len(observations), -1)
+        if values.dtype == np.float32 and not (finite := np.isfinite(values)).all():
+            row, index = np.argwhere(~finite)[0]
+            self.first_not_finite = self.first_not_finite or f"{values[row, index]} at index {index}"
+            self.not_finite += int((~finite).any(axis=1).sum())
+            values = np.where(finite, values, np.float32(0))
+        low, high = values.min(axis=0), values.max(axis=0)
+        if len(self.low):
+            low, high = np.minimum(low, self.low), np.maximum(high, self.high)
+        self.low, self.high = low, high
+        if len(self.fingerprints):
+            self.fingerprints += salt @ values.view(np.uint32)
+
+
+class Evidence:
+    """`see` takes any sample of the batches. `decisions` and `longest_life` are for the player to keep up."""
+
+    def __init__(self, spec: BehaviorSpec, engine: Engine, *, untrained: bool, patience: int) -> None:
+        self.spec, self.engine = spec, engine
+        self.untrained = untrained  # A skilled player's episodes say little about how hard learning is.
+        self.patience = patience  # decisions after which a reward that has not come is taken to be missing
+        self.decisions = self.longest_life = 0
+        self.sensors = [SensorRange(sensor) for sensor in spec.sensors]
+        self.rows = self.deciding_rows = self.endings = 0
+        self.unplayed = 0  # episodes that ended before their first decision
+        self.largest_reward = 0.0
+        self.step_extremes = np.zeros(2)  # the largest gain and loss that came with no ending
+        self.rewards_not_finite = 0
+        self.agents: set[int] = set()
+        self.teams: set[int] = set()
+        self.largest_batch = self.largest_group = 0  # records that came together
+        self.earns_group_reward = self.gains_alone = self.loses_alone = False
+        self.mixed_with: set[str] = set()  # other behaviors that have members in its groups
+        self.nothing_allowed = np.zeros(len(spec.branches), int)  # deciding rows, by branch
+        self.log_choices = np.zeros(len(spec.branches))  # summed over them: the entropy of random play
+        self._lives: list[Lives] = []
+        self._rng = np.random.default_rng(0)
+
+    @property
+    def lives(self) -> Lives:
+        return Lives.join(self._lives)
+
+    @property
+    def scored(self) -> bool:
+        """Whether any episode has, even one whose steps were not sampled."""
+        return self.gains_alone or self.loses_alone or self.earns_group_reward
+
+    @property
+    def grouped(self) -> bool:
+        return self.largest_group > 0
+
+    @property
+    def random_entropy(self) -> float:
+        """That of choosing uniformly in every branch, among what the masks allow."""
+        return float(self.log_choices.sum()) / max(self.deciding_rows, 1)
+
+    def see(self, steps: Steps) -> None:
+        salt = self._rng.bit_generator.random_raw(len(steps))
+        for sensor, observations in zip(self.sensors, steps.observations, strict=True):
+            sensor.add(observations, salt)
+        rewards = steps.reward + steps.group_reward
+        finite, deciding = np.isfinite(rewards), steps.ending == DECIDING
+        self.rewards_not_finite += len(steps) - int(np.count_nonzero(finite))
+        self.largest_reward = float(np.abs(rewards).max(where=finite, initial=self.largest_reward))
+        midway = rewards[finite & deciding]
+        self.step_extremes = np.maximum(self.step_extremes, (midway.max(initial=0), -midway.min(initial=0)))
+        self.rows += len(steps)
+        self.largest_batch = max(self.largest_batch, len(steps))
+        self.deciding_rows += int(np.count_nonzero(deciding))
+        self.teams.update(steps.team.tolist())
+        if groups := [group for group in steps.group.tolist() if group]:
+            self.largest_group = max(self.largest_group, *Counter(groups).values())
+        self.earns_group_reward = self.earns_group_reward or bool(np.count_nonzero(steps.group_reward))
+        if len(self.agents) < _MOST_AGENTS:
+            self.agents.update(steps.agent.tolist())
+        if self.spec.branches:
+            allowed = np.add.reduceat(steps.masks[deciding], self._branch_starts, axis=1, dtype=int)
+            self.nothing_allowed += (allowed == 0).sum(axis=0)
+            self.log_choices += np.log(np.maximum(allowed, 1)).sum(axis=0)
+
+    def add_episodes(self, ended: Episodes) -> None:
+        self.endings += len(ended.returns)
+        self.earns_group_reward = self.earns_group_reward or any(ended.group_returns.tolist())
+        own = ended.returns.tolist()
+        self.gains_alone = self.gains_alone or max(own, default=0) > 0
+        self.loses_alone = self.loses_alone or min(own, default=0) < 0
+        if len(self._lives) < _MOST_BATCHES:
+            self._lives.append(Lives.of(ended))
+
+    @cached_property
+    def _branch_starts(self) -> Array:
+        return np.cumsum([0, *self.spec.branches[:-1]])
+
+
+def note_mixed_groups(batches: dict[str, Steps], evidence: dict[str, Evidence]) -> None:
+    """Tell each behavior's evidence of the others with which it shares a group in these batches."""
+    owners: dict[int, str] = {}
+    for name, steps in batches.items() if len(batches) > 1 else ():
+        for group in set(steps.group.tolist()) - {0}:
+            if (other := owners.setdefault(group, name)) != name:
+                evidence[name].mixed_with.add(other)

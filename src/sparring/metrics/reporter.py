@@ -1,0 +1,134 @@
+"""The one object that a run tells what happened."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Self
+
+import yaml
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.metrics.console import summary_line
+from sparring.metrics.events import EventFile
+from sparring.metrics.logfiles import LogFile, WriteGuard
+from sparring.metrics.metrics_file import summary_json
+from sparring.metrics.plugins import WriterFeed
+from sparring.metrics.summary import BehaviorRecord, Summary
+from sparring.metrics.timers import Timers
+from sparring.metrics.timers_file import TimersFile
+from sparring.steps import Array, Stat
+
+if TYPE_CHECKING:
+    from sparring.metrics.live import LiveView
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_FRAMES = 0.25
+
+
+class Reporter:
+    """Gathers figures and writes summaries to the console, TensorBoard and metrics.jsonl.
+
+    A context manager: leaving it stops the live view and writes run_logs/timers.json. With `live`,
+    enter it inside `console_logging`, so that log lines scroll above the view. `writers` are those
+    of plugins, from `load_writers`.
+    """
+
+    def __init__(self, folder: Path, timers: Timers, *, live: bool, writers: Sequence[Any] = ()) -> None:
+        self._folder = folder
+        self._timers = timers
+        self._live = live
+        self._guard = WriteGuard()
+        self._metrics = LogFile(folder / "metrics.jsonl", self._guard)
+        self._timers_file = TimersFile(timers)
+        self._records: dict[str, BehaviorRecord] = {}
+        self._event_files: dict[str, EventFile] = {}
+        self._writers = list(writers)
+        self._feeds: dict[str, WriterFeed] = {}
+        self._view: LiveView | None = None
+        self._next_frame = 0.0
+        self.levels: Mapping[str, float] = {}  # by tag; every summary of every behavior repeats them
+        self.notes: Sequence[str] = ()  # lines for the live view
+
+    def __enter__(self) -> Self:
+        if self._live:
+            from sparring.metrics.live import LiveView  # Only a terminal pays for importing rich.
+
+            self._view = LiveView(self._timers)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._view is not None:
+            if self._records:
+                self._view.draw(self._records.values(), self.notes)
+            self._view.close()
+        for log in self._logs():
+            log.finish()
+        path = self._folder / "run_logs" / "timers.json"
+        with self._guard.writing(path):
+            self._timers_file.write(path)
+
+    def add_behavior(self, name: str, folder: Path, settings: BehaviorSettings, *, step: int) -> None:
+        """Start reporting on a behavior, whose event file goes in `folder`. `step` is above 0 on resume."""
+        text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+        self._event_files[name] = EventFile(folder, self._guard, step=step, settings_text=text)
+        self._records[name] = BehaviorRecord(
+            name, step=step, max_steps=settings.max_steps, summary_freq=settings.summary_freq
+        )
+        if self._writers:  # They want every single value, which is otherwise not kept.
+            feed = self._feeds[name] = WriterFeed(name, settings, self._writers)
+            self._records[name].new_tally = feed.tally
+
+    def add_episodes(self, name: str, returns: Array, lengths: Array, group_returns: Array | None) -> None:
+        """Record finished episodes.
+
+        Args:
+            returns: [E] each agent's own reward, summed over its episode.
+            lengths: [E] decisions.
+            group_returns: [G] group reward, for those agents that were in a group.
+        """
+        self._records[name].add_episodes(returns, lengths, group_returns)
+
+    def add_metrics(self, name: str, metrics: Mapping[str, float | Array]) -> None:
+        """Record values by TensorBoard tag. In the mean, each element of an array counts as one value."""
+        self._records[name].add_metrics(metrics)
+
+    def add_stats(self, stats: Sequence[Stat]) -> None:
+        """Record the game's statistics under every behavior added so far."""
+        for key, value, aggregation in stats:
+            for record in self._records.values():
+                record.tally(key, aggregation).add(value)
+
+    def advance(self, name: str, step: int, *, training: bool) -> Summary | None:
+        """Note the step count, and write a summary or draw a frame if one is due. Returns that summary."""
+        record, summary = self._records[name], None
+        record.step = step
+        record.training = training
+        if step >= record.next_summary:
+            record.add_metrics(self.levels)
+            self._write(summary := record.summarize())
+        if self._view is not None and perf_counter() >= self._next_frame:
+            self._view.draw(self._records.values(), self.notes)
+            self._next_frame = perf_counter() + _SECONDS_BETWEEN_FRAMES
+        return summary
+
+    def recent_reward(self, name: str) -> float | None:
+        """The mean return of the last 100 episodes, or None before the first."""
+        return self._records[name].recent_reward
+
+    def flush(self) -> None:
+        """Write what could not be written before, or has been deleted since."""
+        for log in self._logs():
+            log.flush()
+
+    def _logs(self) -> list[LogFile]:
+        return [self._metrics, *(each.log for each in self._event_files.values())]
+
+    def _write(self, summary: Summary) -> None:
+        self._event_files[summary.behavior].write(summary)
+        self._metrics.append(f"{summary_json(summary)}\n".encode())
+        self._timers_file.add(summary)
+        logger.info("%s", summary_line(summary, self._timers.elapsed))
+        if feed := self._feeds.get(summary.behavior):
+            feed.write(summary)

@@ -1,0 +1,1 @@
+"""Answering a game: for training, workers, opponents, evaluation and the doctor."""

@@ -1,0 +1,126 @@
+"""Keeping NaN and infinity, which would spread through normalisers and weights, away from the learners."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+
+import numpy as np
+
+from sparring.engines.forwarding import Forwarding
+from sparring.engines.protocol import Env
+from sparring.errors import GameUnusable
+from sparring.ops.compiled import kernel
+from sparring.spec import BehaviorSpec
+from sparring.steps import DECIDING, GAME_SHIFT, Actions, Array, Report, Steps
+
+logger = logging.getLogger(__name__)
+
+_LONGEST_STAY = 1000  # records after which an episode that will not end counts as a new one
+# The run ends when this share is lost, in a mean over about that many batches.
+_MEMORY, _MOST_LOST = 2000, 0.5
+_FEWEST_FAULTS = 10  # Fewer never end it, however long their episodes.
+_ADVICE = "Look for a division by zero in the game, or physics that has blown up."
+
+
+def is_finite(steps: Steps) -> bool:
+    columns = steps.reward, steps.group_reward, *steps.observations
+    return all(all_finite(column) for column in columns if column.dtype == np.float32)
+
+
+def find_faults(name: str, spec: BehaviorSpec, steps: Steps) -> dict[int, str]:
+    """By row, where its first value that is not finite came from."""
+    sources = [("the reward", steps.reward), ("the group reward", steps.group_reward)]
+    sensors = zip(spec.sensors, steps.observations, strict=True)
+    faults: dict[int, str] = {}
+    for source, values in sources + [(f"sensor {sensor.name!r}", values) for sensor, values in sensors]:
+        for row in np.flatnonzero(~np.isfinite(values).reshape(len(steps), -1).all(axis=1)).tolist():
+            index = np.argwhere(~np.isfinite(values[row]))[0].tolist()
+            game, agent = divmod(int(steps.agent[row]), 1 << GAME_SHIFT)
+            what = f"{source} is {values[row, *index]}" + (f" at index {index}" if index else "")
+            faults.setdefault(row, f"Behavior {name!r}, agent {agent} of game {game}: {what}. {_ADVICE}")
+    return faults
+
+
+class Quarantined(Forwarding):
+    """An `Env` that withholds an episode from its first bad record on, and meanwhile keeps that agent idle."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._stays: dict[str, dict[int, int]] = {}  # by behavior and agent, the records withheld so far
+        self._asked: dict[str, tuple[Array, Array]] = {}  # the deciding rows' masks, and which were passed on
+        self._lost: dict[str, float] = {}  # by behavior, the recent share of withheld records
+        self._episodes, self._last_fault = 0, ""
+
+    def reset(self) -> Report:
+        self._stays.clear()
+        return self._screen(self._env.reset())
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        if self._asked:
+            actions = {**actions, **{name: self._complete(name, actions.get(name)) for name in self._asked}}
+        return self._screen(self._env.step(actions))
+
+    def _screen(self, report: Report) -> Report:
+        self._asked = {}
+        for name, steps in report.steps.items():
+            if self._stays.get(name) or not is_finite(steps):
+                report = self._withhold(name, report)
+            elif name in self._lost:
+                self._note_loss(name, 0.0)
+        return report
+
+    def _withhold(self, name: str, report: Report) -> Report:
+        steps, stays = report.steps[name], self._stays.setdefault(name, {})
+        faults, dropped = find_faults(name, self.behaviors[name], steps), []
+        passed = np.ones(len(steps), bool)
+        for row, agent in enumerate(steps.agent.tolist()):
+            if row in faults and agent not in stays:
+                stays[agent] = 0
+                dropped.append(agent)
+                self._warn(faults[row])
+            # The learner forgets a dropped agent after this batch, so it must not see it start again within it.
+            passed[row] = agent not in stays and agent not in dropped
+            if agent in stays:
+                stays[agent] += 1
+                if steps.ending[row] != DECIDING or stays[agent] >= _LONGEST_STAY:
+                    del stays[agent]
+        self._note_loss(name, 1 - passed.mean())
+        if (deciding := steps.ending == DECIDING).any():
+            self._asked[name] = steps.masks[deciding], passed[deciding]
+        others = {other: each for other, each in report.steps.items() if other != name}
+        kept = report.steps | {name: steps.take(passed)} if passed.any() else others
+        return dataclasses.replace(report, steps=kept, dropped=report.dropped | {name: dropped})
+
+    def _complete(self, name: str, chosen: Actions | None) -> Actions:
+        """Add zeros and first allowed choices for the withheld rows."""
+        (masks, passed), spec = self._asked[name], self.behaviors[name]
+        continuous = np.zeros((len(masks), spec.continuous), np.float32)
+        discrete = np.zeros((len(masks), len(spec.branches)), np.int64)
+        for branch, allowed in enumerate(np.split(masks, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]):
+            discrete[:, branch] = allowed.argmax(axis=1)
+        if chosen is not None:
+            continuous[passed], discrete[passed] = chosen
+        return Actions(continuous, discrete)
+
+    def _note_loss(self, name: str, share: float) -> None:
+        lost = self._lost.get(name, 0.0)
+        self._lost[name] = lost + (share - lost) / _MEMORY
+        if self._lost[name] > _MOST_LOST and self._episodes >= _FEWEST_FAULTS:
+            raise GameUnusable(
+                f"Most of what {name!r} sends is lost to values that are NaN or infinite, so the run ends here. "
+                f"The last of {self._episodes:,} such episodes: {self._last_fault}"
+            )
+
+    def _warn(self, fault: str) -> None:
+        self._episodes, self._last_fault = self._episodes + 1, fault
+        if self._episodes.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
+            logger.warning("%s That episode is dropped (%d so far).", fault, self._episodes)
+
+
+@kernel
+def all_finite(values: Array) -> bool:
+    """Compiled, because on a small batch the cost of NumPy's calls is all there is."""
+    flat, finite = values.ravel(), 0
+    for index in range(len(flat)):  # With no early exit, this vectorises.
+        finite += abs(flat[index]) < np.float32(np.inf)
+    return finite == len(flat)

@@ -1,0 +1,1 @@
+"""Self-play: the league, its snapshots and their ratings."""

@@ -1,0 +1,123 @@
+"""Self-play: one team learns at a time, and the others play with snapshots."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+from sparring.experience.roster import Episodes
+from sparring.play.bouts import Bout, play_teams
+from sparring.play.collector import Collector
+from sparring.selfplay.opponents import Opponent, Opponents
+from sparring.selfplay.snapshots import Snapshot, elo_change
+from sparring.steps import Actions, Steps
+
+logger = logging.getLogger(__name__)
+
+_PATIENCE = 2  # turns that opponents play alone before the learning team is taken to be absent
+
+
+class League:
+    """All behaviors that have `self_play`. Teams that share a behavior share its learner."""
+
+    def __init__(self) -> None:
+        self.behaviors: dict[str, Opponents] = {}
+        self.teams: dict[int, list[str]] = {}  # the behaviors on each, in the order in which teams were met
+        self.learning_team: int | None = None
+        self.changes = 0
+        self._unanswered = 0  # decisions of opponents since the learning team's last
+
+    def act(self, name: str, steps: Steps, learner: Collector) -> tuple[Actions | None, Episodes | None]:
+        """As `Collector.act`, with each team's rows going to whoever plays it. The episodes are the learner's."""
+        for team in dict.fromkeys(steps.team.tolist()):
+            self.meet(team, name)
+        actions, episodes, bout = play_teams(
+            steps, self.learning_team, learner, lambda team: self.behaviors[name].of(team).collector
+        )
+        self.note(name, bout, self.rivals() if bout.results else [])
+        return actions, episodes
+
+    def meet(self, team: int, name: str) -> None:
+        if name not in self.teams.setdefault(team, []):
+            self.teams[team].append(name)
+        if self.learning_team is None:
+            self.learning_team = team
+
+    def note(self, name: str, bout: Bout, rivals: list[Snapshot]) -> None:
+        """Rate the results against those who played, and count the steps towards the next snapshot and swap."""
+        _rate(self.behaviors[name].pool.current, rivals, bout.results)
+        self.behaviors[name].count(bout.learner_steps, bout.opponent_steps)
+        self._unanswered = 0 if bout.learner_steps else self._unanswered + bout.opponent_steps
+
+    def opponents(self, name: str) -> dict[int, Opponent]:
+        """Who plays a behavior on each team that has it and is not learning."""
+        teams = [team for team, names in self.teams.items() if name in names and team != self.learning_team]
+        return {team: self.behaviors[name].of(team) for team in teams}
+
+    def rivals(self) -> list[Snapshot]:
+        """All that the learning team is up against."""
+        return [
+            opponent.snapshot
+            for opponents in self.behaviors.values()
+            for team, opponent in opponents.by_team.items()
+            if team != self.learning_team
+        ]
+
+    def change_team_if_due(self, finished: Collection[str]) -> bool:
+        """Pass the turn on, skipping teams whose behaviors have all `finished`. If true, reset the game."""
+        if self.learning_team is None or not self._turn_is_over(self.learning_team, finished):
+            return False
+        for opponents in self.behaviors.values():
+            opponents.turn_began = opponents.step
+        self._unanswered = 0
+        order = list(self.teams)
+        place = order.index(self.learning_team)
+        waiting = [
+            team for team in order[place + 1 :] + order[:place] if set(self.teams[team]) - set(finished)
+        ]
+        if not waiting:
+            return False
+        self.learning_team, self.changes = waiting[0], self.changes + 1
+        logger.info("Team %d learns now.", self.learning_team)
+        for opponents in self.behaviors.values():
+            opponents.swap()
+        return True
+
+    def collectors(self, name: str) -> list[Collector]:
+        """Those that play a behavior on the teams that are not learning."""
+        return (
+            [each.collector for each in self.behaviors[name].by_team.values()]
+            if name in self.behaviors
+            else []
+        )
+
+    def rating(self, name: str) -> float | None:
+        return self.behaviors[name].pool.current.rating if name in self.behaviors else None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Whose turn it is. Each behavior's `Opponents` has a state of its own."""
+        return {"teams": self.teams, "learning_team": self.learning_team, "changes": self.changes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.teams, self.learning_team = state["teams"], state["learning_team"]
+        self.changes = state["changes"]
+
+    def _turn_is_over(self, team: int, finished: Collection[str]) -> bool:
+        learners = [self.behaviors[name] for name in self.teams[team] if name in self.behaviors]
+        return (
+            all(name in finished for name in self.teams[team])
+            or any(each.step - each.turn_began > each.settings.team_change for each in learners)
+            # A team that has stopped appearing would otherwise keep its turn for ever.
+            or any(
+                self._unanswered > _PATIENCE * each.settings.team_change for each in self.behaviors.values()
+            )
+        )
+
+
+def _rate(own: Snapshot, rivals: list[Snapshot], results: list[float]) -> None:
+    """Ratings only change hands, so games against one's own current policy cancel."""
+    for result in results if rivals else ():
+        change = elo_change(own.rating, sum(each.rating for each in rivals) / len(rivals), result)
+        own.rating += change
+        for rival in rivals:
+            rival.rating -= change / len(rivals)
+            rival.record(result)

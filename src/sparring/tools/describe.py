@@ -1,0 +1,94 @@
+"""What a recording, a checkpoint or an ONNX model holds, as plain values."""
+
+import math
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparring.demos.framing import SUFFIX, find_demos, is_demo, read_file
+from sparring.demos.pairing import arrange, detect_pairing
+from sparring.demos.recording import decode_file, open_decoder
+from sparring.errors import SparringError
+from sparring.spec import BehaviorSpec
+from sparring.steps import DECIDING
+
+Description = dict[str, Any]
+
+
+def describe(path: Path) -> list[Description]:
+    """One description a file. A folder stands for its recordings, or else for its newest checkpoints."""
+    suffix = path.suffix.lower()
+    try:
+        path.stat()
+        if any(map(is_demo, path.iterdir() if path.is_dir() else [path])):
+            return [_recording(each) for each in find_demos(path)]
+        if path.is_dir() or suffix == ".pt":
+            return _checkpoints(path)
+        if suffix == ".onnx":
+            return [_onnx(path)]
+    except OSError as error:
+        raise SparringError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    raise SparringError(f"Cannot tell what {path} is. Name a {SUFFIX}, .pt or .onnx file, or a folder.")
+
+
+def _common(kind: str, path: Path, behavior: str, spec: BehaviorSpec) -> Description:
+    of_python_game = {"actions": spec.actions, "one_hots": spec.one_hots}
+    return {
+        "kind": kind,
+        "path": str(path),
+        "bytes": path.stat().st_size,
+        "behavior": behavior,
+        "sensors": [
+            {"name": each.name, "shape": each.shape, "dtype": each.dtype, "goal": each.goal}
+            for each in spec.sensors
+        ],
+        "continuous": spec.continuous,
+        "branches": spec.branches,
+        **{key: list(map(asdict, leaves)) for key, leaves in of_python_game.items() if leaves},
+    }
+
+
+def _recording(path: Path) -> Description:
+    file = read_file(path)
+    recording = decode_file(file, open_decoder(file))
+    rows, steps = arrange(recording), recording.steps
+    (endings,) = np.nonzero(steps.ending != DECIDING)
+    earned = np.cumsum(steps.reward, dtype=np.float64)
+    return _common("recording", path, recording.name, recording.spec) | {
+        "records": len(steps),
+        "pairs": int((rows.answer >= 0).sum()),
+        "pairing": detect_pairing(recording),
+        "episodes": int(rows.episode.max(initial=-1)) + 1,
+        "finished_episodes": len(endings),
+        "mean_reward": float(earned[endings[-1]] / len(endings)) if len(endings) else None,
+        "total_reward": float(earned[-1]),
+    }
+
+
+def _checkpoints(path: Path) -> list[Description]:
+    # Here, so that a look at a recording does not wait for torch.
+    from sparring.checkpoints.checkpoint import find_checkpoints, read_checkpoint
+
+    descriptions = []
+    for each in find_checkpoints(path):
+        checkpoint = read_checkpoint(each)
+        memory = checkpoint.settings.network_settings.memory
+        tensors = [value for value in checkpoint.policy.values() if hasattr(value, "shape")]
+        details = {
+            "trainer": checkpoint.settings.trainer_type,
+            "step": checkpoint.step,
+            "memory_size": memory.memory_size if memory else 0,
+            "policy_weights": sum(math.prod(tensor.shape) for tensor in tensors),
+        }
+        descriptions.append(_common("checkpoint", each, checkpoint.behavior, checkpoint.spec) | details)
+    return descriptions
+
+
+def _onnx(path: Path) -> Description:
+    from sparring.export.runtime import OnnxPolicy
+    from sparring.files import newest
+
+    policy = OnnxPolicy(newest(path))
+    return _common("onnx", path, path.stem, policy.spec) | {"memory_size": policy.memory_size}

@@ -1,0 +1,140 @@
+"""A starting config that suits what was seen."""
+
+import itertools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.document import merged
+from sparring.config.settings import RunSettings
+from sparring.config.yaml_file import Dumper
+from sparring.errors import ConfigError
+from sparring.health.episodes import gamma_for, late_reward_delay
+from sparring.health.evidence import Evidence
+from sparring.health.findings import Finding
+from sparring.spec import SensorKind
+
+DEFAULT_NAME = "starting-config"
+_HEADING = "# A starting point from `sparring doctor`. Add memory if the agent cannot see all it needs.\n"
+
+
+def starting_config(
+    settings: RunSettings,
+    evidence: Mapping[str, Evidence],
+    findings: Sequence[Finding],
+    *,
+    keep_settings: bool,
+) -> str:
+    """YAML for `sparring train`. With `keep_settings` they were made for this game, and are only mended."""
+    behaviors = {}
+    for name, seen in evidence.items():
+        own = settings.for_behavior(name)
+        start = own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted(seen)
+        codes = {finding.code for finding in findings if finding.behavior in (name, None)}
+        # A flat reward is only a hint, and settings that were made for the game may already cope with it.
+        behaviors[name] = _mended(start, seen, codes - {"flat-reward"} if keep_settings else codes)
+    sections = {"env_settings", "engine_settings", "torch_settings", "cluster_settings", "preset"}
+    config = {"behaviors": behaviors, **settings.model_dump(include=sections, exclude_unset=True)}
+    if any(finding.code == "blank-camera" for finding in findings):
+        config.get("engine_settings", {}).pop("no_graphics", None)
+    config |= settings.model_dump(include={"environment_parameters"})
+    written = {key: section for key, section in config.items() if section}
+    return _HEADING + yaml.dump(written, Dumper=Dumper, sort_keys=False, allow_unicode=True)
+
+
+def check_output(path: Path | None) -> None:
+    """Refuse a path that cannot be used, before the game is played."""
+    if path is not None and path.exists():
+        raise ConfigError(f"{path} exists, and is not overwritten. Choose another --output, or delete it.")
+    if path is not None and not path.parent.is_dir():
+        raise ConfigError(f"Cannot write {path}: there is no folder {path.parent}. Choose another --output.")
+
+
+def write_config(text: str, path: Path | None) -> Path:
+    """Without a path, it takes the first free name in the working folder, or one that has this very text."""
+    data = text.encode()
+    if path is None:
+        names = (Path(f"{DEFAULT_NAME}{f'-{number}' * (number > 1)}.yaml") for number in itertools.count(1))
+        path = next(name for name in names if not name.is_file() or name.read_bytes() == data)
+        if path.exists():
+            return path
+    with path.open("xb") as file:
+        file.write(data)
+    return path
+
+
+def _fitted(seen: Evidence) -> dict[str, Any]:
+    """PPO, with sizes that grow with the numbers of inputs, actions and agents, and with the episodes' length."""
+    spec, lives = seen.spec, seen.lives
+    length = int(np.median(lives.lengths)) if lives.size else 1000
+    inputs = sum(math.prod(sensor.shape) for sensor in spec.sensors if sensor.kind is not SensorKind.IMAGE)
+    sides = [min(sensor.shape[1:]) for sensor in spec.sensors if sensor.kind is SensorKind.IMAGE]
+    large = spec.components > 8 or inputs > 200
+    buffer = _power_of_two(4 * length, 8192 if large else 2048, 32_768)
+    network: dict[str, Any] = {"normalize": _wants_normalising(seen), "hidden_units": 256 if large else 128}
+    if sides and min(sides) < 20:  # too small for the usual encoder
+        network["vis_encode_type"] = "match3" if min(sides) >= 5 else "fully_connected"
+    return {
+        "trainer_type": "ppo",
+        "max_steps": (steps := buffer * (500 if large or sides else 250)),
+        "time_horizon": _power_of_two(length, 64, 1024),
+        "summary_freq": steps // 50,
+        "hyperparameters": {
+            "batch_size": buffer // 16,
+            "buffer_size": buffer,
+            "learning_rate": 3e-4,
+            "beta": 0.005 if spec.branches else 0.001,
+            "num_epoch": 3 if sides else 5,
+        },
+        "network_settings": network,
+        "reward_signals": {"extrinsic": {"gamma": gamma_for(late_reward_delay(lives))}},
+    }
+
+
+def _mended(config: dict[str, Any], seen: Evidence, codes: Collection[str]) -> dict[str, Any]:
+    """Apply those fixes that are a matter of settings."""
+    own, lives = BehaviorSettings.model_validate(config), seen.lives
+    delay, hyper = late_reward_delay(lives), own.hyperparameters
+    signals = {name: {} for name in own.reward_signals} | config.get("reward_signals", {})
+    changes: list[dict[str, Any]] = [{"reward_signals": signals}]
+    if seen.earns_group_reward and own.trainer_type != "poca":
+        shared = {"batch_size", "buffer_size", "learning_rate", "beta", "num_epoch"}
+        kept = hyper.model_dump(include=shared) if own.trainer_type == "ppo" else {}
+        config = config | {"trainer_type": "poca", "hyperparameters": kept}
+    if "teams-without-self-play" in codes and own.trainer_type != "a3c":
+        changes.append({"self_play": {"save_steps": max(own.max_steps // 25, 1), "window": 10}})
+    if "huge-observations" in codes:
+        changes.append({"network_settings": {"normalize": True}})
+    if {"huge-reward", "tiny-reward"} & set(codes):
+        scale = seen.largest_reward if "huge-reward" in codes else np.abs(lives.returns).max(initial=0)
+        strength = float(f"{1 / max(scale, seen.largest_reward):.1g}")
+        changes.append({"reward_signals": {"extrinsic": {"strength": strength}}})
+    if {"no-reward", "flat-reward"} & set(codes) and len(own.reward_signals) == 1:
+        changes.append({"reward_signals": {"curiosity": {"strength": 0.02, "gamma": 0.99}}})
+    if "gamma-too-low" in codes:
+        changes.append({"reward_signals": {"extrinsic": {"gamma": gamma_for(delay)}}})
+    if "short-horizon" in codes:
+        changes.append({"time_horizon": _power_of_two(delay, 64, 4096)})
+    if "small-buffer" in codes and hyper.buffer_size < (length := int(np.median(lives.lengths))):
+        changes.append({"hyperparameters": {"buffer_size": 8 * length}})
+    if "no-updates" in codes:
+        wait = getattr(hyper, "buffer_init_steps", hyper.buffer_size)
+        changes.append({"max_steps": max(50 * wait, own.max_steps)})
+    for change in changes:
+        config = merged(config, change)
+    return config
+
+
+def _wants_normalising(seen: Evidence) -> bool:
+    """Flags and one-hot codes are better left alone: a rare one would be blown up."""
+    vectors = [each for each in seen.sensors if each.sensor.kind is SensorKind.VECTOR]
+    return any(not np.isin([each.low, each.high], (0, 1)).all() for each in vectors)
+
+
+def _power_of_two(wanted: int, lowest: int, highest: int) -> int:
+    return min(max(1 << (wanted - 1).bit_length(), lowest), highest)

@@ -1,0 +1,164 @@
+"""The outcome of each kind of evaluation: in words, as JSON, and against a least reward."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from sparring.errors import ConfigError, RewardTooLow
+from sparring.tools.duel import Duel, Tally
+from sparring.tools.evaluate import Comparison, Scores, differences
+from sparring.tools.intervals import Estimate
+from sparring.tools.real_time import TwoSpeeds
+from sparring.tools.trials import Score
+
+logger = logging.getLogger(__name__)
+
+
+class Reward(NamedTuple):
+    """One figure that a least reward applies to."""
+
+    behavior: str
+    where: str  # which model or speed it belongs to, if there are several
+    estimate: Estimate
+
+
+@dataclass(frozen=True)
+class Verdict:
+    lines: list[str]
+    data: dict[str, Any]  # for JSON
+    rewards: list[Reward]
+
+    def require(self, minimums: Mapping[str, float]) -> None:
+        """Raise if a mean is below its behavior's minimum. That of "" holds for behaviors without their own."""
+        scored = list(dict.fromkeys(reward.behavior for reward in self.rewards))
+        if unknown := sorted(minimums.keys() - {"", *scored}):
+            raise ConfigError(f"--min-reward names {unknown[0]!r}, but the game played only {scored}.")
+        failures = []
+        for behavior, where, estimate in self.rewards:
+            if (least := minimums.get(behavior, minimums.get(""))) is None:
+                continue
+            finding = f"{behavior!r}{where} has a mean reward of {_with_interval(estimate)}"
+            if estimate.mean < least - 1e-6 * abs(least):  # Games send rewards as float32.
+                failures.append(f"{finding}, below --min-reward {least:g}.")
+            elif estimate.interval and estimate.interval[0] < least - 1e-6 * abs(least):
+                logger.warning(
+                    "%s, which passes --min-reward %g, but maybe by luck. Raise --episodes.", finding, least
+                )
+        if failures:
+            raise RewardTooLow("\n".join(failures))
+
+
+def of_scores(scores: Scores, played_itself: bool) -> Verdict:
+    lines = [f"{name}: {_describe(score)}" for name, score in scores.items()]
+    if played_itself:
+        lines.append(
+            "The model played itself, on every side of the game. If the sides compete, this score does not show "
+            "its strength: give it an opponent with --against."
+        )
+    return Verdict(lines, _plain(scores), _rewards(scores, ""))
+
+
+def of_comparison(names: list[str], comparison: Comparison) -> Verdict:
+    """Every model but the first is measured against the first."""
+    lines, entries, rewards = [], [], []
+    scores, played_itself = comparison
+    for index, (name, own) in enumerate(zip(names, scores, strict=True)):
+        leads = differences(own, scores[0]) if index else {}
+        lines += [name, *_indented(own, leads, names[0], judge=not played_itself)]
+        entries.append({"model": name, "scores": _plain(own), "difference": _plain(leads)})
+        rewards += _rewards(own, f" of {name}")
+    if played_itself:
+        lines.append(
+            "Each model played itself, on every side of the game. If the sides compete, these scores do not show "
+            "which is stronger: play one against the other with `sparring eval MODEL --against MODEL`."
+        )
+    return Verdict(lines, {"models": entries, "played_itself": played_itself}, rewards)
+
+
+def of_speeds(speeds: TwoSpeeds) -> Verdict:
+    fast, slow, scale = speeds.fast, speeds.real_time, f"time scale {speeds.time_scale:g}"
+    leads = differences(slow, fast)
+    lines = [f"At {scale}", *_indented(fast, {}, ""), "At time scale 1", *_indented(slow, leads, scale)]
+    data = {"time_scale": speeds.time_scale, "scores": _plain(fast), "real_time": _plain(slow)}
+    rewards = _rewards(fast, f" at {scale}") + _rewards(slow, " at time scale 1")
+    return Verdict(lines, data | {"difference": _plain(leads)}, rewards)
+
+
+def of_duel(model: str, opponent: str, duel: Duel) -> Verdict:
+    overall, points = duel.overall, duel.overall.points
+    lines = [
+        f"{model} against {opponent}: {_record(overall)}",
+        f"  Share of the points {_with_interval(points)}: {_judgement(points, 0.5)}",
+        f"  As team {duel.home}: {_record(duel.at_home)}",
+        f"  With sides swapped: {_record(duel.away)}",
+    ]
+    sides, means = [], dict[str, list[float]]()
+    for side in duel.sides:
+        lines.append(
+            f"  {side.seat.behavior}, team {side.seat.team}: mean reward {side.model.total.mean:.3f} against "
+            f"{side.opponent.total.mean:.3f}, {_with_interval(side.lead, '+')}: {_judgement(side.lead, 0)}"
+        )
+        figures = {"model": side.model, "opponent": side.opponent, "difference": side.lead}
+        sides.append(side.seat._asdict() | _plain(figures))
+        means.setdefault(side.seat.behavior, []).append(side.model.total.mean)
+    tallies = _plain({"points": points, "at_home": duel.at_home, "away": duel.away})
+    data = {
+        "model": model,
+        "opponent": opponent,
+        **asdict(overall),
+        "home": duel.home,
+        **tallies,
+        "sides": sides,
+    }
+    return Verdict(lines, data, [Reward(name, "", Estimate(fmean(own), None)) for name, own in means.items()])
+
+
+def _plain(figures: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: asdict(figure) for name, figure in figures.items()}
+
+
+def _rewards(scores: Scores, where: str) -> list[Reward]:
+    return [Reward(name, where, score.total) for name, score in scores.items()]
+
+
+def _indented(
+    scores: Scores, leads: Mapping[str, Estimate], reference: str, *, judge: bool = True
+) -> list[str]:
+    lines = []
+    for name, score in scores.items():
+        lines.append(f"  {name}: {_describe(score)}")
+        if lead := leads.get(name):
+            judgement = _judgement(lead, 0) if judge else "each against itself"
+            lines.append(f"    Compared with {reference}, {_with_interval(lead, '+')}: {judgement}")
+    return lines
+
+
+def _describe(score: Score) -> str:
+    group = f", group reward {score.mean_group_reward:.3f}" if score.mean_group_reward else ""
+    text = (
+        f"mean reward {score.mean_reward:.3f} (std {score.std_reward:.3f}, {score.min_reward:.3f} to "
+        f"{score.max_reward:.3f}){group} over {score.episodes} episodes of {score.mean_length:.1f} decisions"
+    )
+    if score.interval is None:
+        return text
+    low, high = score.interval
+    return f"{text}; 95% interval {low:.3f} to {high:.3f}{' for both together' if group else ''}"
+
+
+def _with_interval(estimate: Estimate, sign: str = "") -> str:
+    if estimate.interval is None:
+        return f"{estimate.mean:{sign}.3f}"
+    low, high = estimate.interval
+    return f"{estimate.mean:{sign}.3f} (95% interval {low:{sign}.3f} to {high:{sign}.3f})"
+
+
+def _judgement(estimate: Estimate, even: float) -> str:
+    if not estimate.differs_from(even):
+        return "no clear difference"
+    return "better" if estimate.mean > even else "worse"
+
+
+def _record(tally: Tally) -> str:
+    return f"{tally.wins} won, {tally.draws} drawn, {tally.losses} lost"

@@ -1,0 +1,122 @@
+"""A run without a game: `sparring imitate`."""
+
+import logging
+from dataclasses import asdict
+
+from sparring.algorithms.cloning import LOSS
+from sparring.algorithms.imitation import Errors, Imitation
+from sparring.checkpoints.archive import Archive, try_export
+from sparring.checkpoints.as_run import as_run
+from sparring.checkpoints.checkpoint import Checkpoint
+from sparring.checkpoints.restore import load_start
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.settings import RunSettings
+from sparring.demos.load import Demonstrations
+from sparring.errors import ConfigError
+from sparring.fast.threads import modest_threads
+from sparring.metrics.reporter import Reporter
+from sparring.metrics.summary import HELD_OUT_LOSS
+from sparring.metrics.timers import Timers
+from sparring.training import footprint
+from sparring.training.enrol import blaming
+from sparring.training.interrupts import Interrupts
+from sparring.training.start import Run, begin_run, seed_behavior
+
+logger = logging.getLogger(__name__)
+
+
+def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavior: str | None) -> None:
+    """Train until the held-out loss stops falling or `max_steps` demonstrated steps are used, then save the best."""
+    if settings.checkpoint_settings.inference:
+        raise ConfigError("--inference needs a game. Use `sparring eval` or `sparring train --inference`.")
+    name = behavior or _behavior_name(demonstrations.name, settings)
+    if name not in settings.behaviors and settings.default_settings is None:
+        raise ConfigError(
+            f"The configuration has no settings for {name!r}: it lists {list(settings.behaviors)}. "
+            "Choose one with --behavior."
+        )
+    with begin_run(settings) as run:
+        _imitate(name, demonstrations, run)
+
+
+def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
+    settings, own, timers = run.settings, run.settings.for_behavior(name), Timers()
+    spec, archive = demonstrations.spec, Archive(run.folder)
+    logger.info("Preparing %s: %s.", name, spec.describe())
+    with (
+        Interrupts() as interrupts,
+        modest_threads(),
+        Reporter(run.folder.path, timers, live=False) as reporter,
+    ):
+        rng = seed_behavior(name, run.seed)
+        with blaming(name):
+            footprint.check_behavior(name, footprint.parts(spec, own, learns=False), 0)
+            imitation = Imitation(spec, demonstrations.table, own, settings.torch_settings.device, rng)
+            start = load_start(name, imitation.policy, own, run, alone=True)
+        if start is not None and start.resumed and start.checkpoint.learner:
+            raise ConfigError(
+                f"{run.folder.path} was trained in a game, and resuming it here would drop its critic. "
+                "Use --initialize-from with a new --run-id."
+            )
+        step = start.checkpoint.step if start is not None and start.resumed else 0
+        try_export(name, imitation.policy)
+        archive.admit(name, own.max_steps)
+        archive.save_configuration(as_run(run, {}))
+        reporter.add_behavior(name, run.folder.behavior(name), own, step=step)
+        imitation.begin()
+        timers.lap("startup")
+        step = _train(name, imitation, own, step, reporter, interrupts)
+        timers.lap("learning")
+        errors = imitation.keep_best()
+        checkpoint = Checkpoint(name, spec, own, step, run.seed, imitation.policy.state_dict(), {}, {}, {})
+        archive.save(checkpoint, imitation.policy, {"held_out": asdict(errors)})
+        reporter.flush()
+        archive.mend()
+        timers.lap("saving")
+    logger.info("%s", _verdict(imitation, errors))
+
+
+def _train(
+    name: str,
+    imitation: Imitation,
+    settings: BehaviorSettings,
+    step: int,
+    reporter: Reporter,
+    interrupts: Interrupts,
+) -> int:
+    """Returns the step reached. An interruption may strike anywhere, since only the best weights are saved."""
+    try:
+        while step <= settings.max_steps and not imitation.stalled:
+            steps, loss, errors = imitation.train_round()
+            step += steps
+            figures = {
+                LOSS: loss,
+                HELD_OUT_LOSS: errors.loss,
+                "Imitation/Held-out Action Error": errors.action_error,
+                "Imitation/Held-out Accuracy": errors.accuracy,
+            }
+            reporter.add_metrics(name, {tag: value for tag, value in figures.items() if value is not None})
+            reporter.advance(name, step, training=True)
+        if not imitation.stalled:
+            logger.info("Stopped at max_steps. The held-out loss may fall further if you raise it.")
+    except KeyboardInterrupt:
+        logger.info("Interrupted.")
+    interrupts.hold()
+    return step
+
+
+def _behavior_name(recorded: str, settings: RunSettings) -> str:
+    """The config's only behavior, or else the recording's."""
+    if len(settings.behaviors) == 1:
+        return next(iter(settings.behaviors))
+    return recorded
+
+
+def _verdict(imitation: Imitation, errors: Errors) -> str:
+    blind_error, blind_accuracy = imitation.blind_errors()
+    parts = []
+    if errors.action_error is not None:
+        parts.append(f"action error {errors.action_error:.3f} (a constant guess: {blind_error:.3f})")
+    if errors.accuracy is not None:
+        parts.append(f"accuracy {errors.accuracy:.1%} (a constant guess: {blind_accuracy:.1%})")
+    return f"Held-out error, on {imitation.split.description}: {', '.join(parts)}."

@@ -1,0 +1,14 @@
+from sparring.metrics import timers as timers_module
+from sparring.metrics.timers import Timers
+
+
+def test_each_lap_gets_the_time_since_the_previous_one(monkeypatch):
+    monkeypatch.setattr(timers_module, "perf_counter", iter([10.0, 11.0, 13.0, 17.0, 25.0]).__next__)
+    timers = Timers()
+
+    for stage in ["game", "acting", "game"]:
+        timers.lap(stage)
+
+    assert timers.seconds == {"game": 5.0, "acting": 2.0}
+    assert timers.counts == {"game": 2, "acting": 1}
+    assert timers.elapsed == 15.0
