@@ -1,20 +1,26 @@
-"""Joins one behavior's agents to a policy."""
+"""Joins a behavior's agents to an actor, and records what happens to them."""
 
-from typing import Protocol
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from sparring.experience.roster import Agents, Arrivals, Episodes, Roster
-from sparring.experience.table import Experience, Table
-from sparring.fast.protocols import Actor
+from sparring.experience.table import Decisions, Experience, Table
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Array, Steps
 
+if TYPE_CHECKING:  # The doctor plays without importing PyTorch.
+    from sparring.fast.protocols import Actor
+    from sparring.nets.policy import Policy
+
 
 class Source(Protocol):
-    """Where a learner's experience gathers."""
+    """Where an algorithm's experience gathers: a collector, or the rollouts of workers."""
 
-    table: Table | None  # None once there is no more to learn
+    @property
+    def table(self) -> Table | None:
+        """None if nothing is being recorded."""
 
     @property
     def agents(self) -> int:
@@ -23,16 +29,22 @@ class Source(Protocol):
     def drain(self) -> Experience:
         """Everything recorded since the last call. Rows still waiting for an outcome also stay."""
 
+    def stop_recording(self) -> None:
+        """Drop the table for good."""
+
 
 class Collector:
-    """A `Source`, and the only owner of live per-agent state. With a table, it also records what happens."""
+    """Keeps each living agent's episode and memory, asks the actor for its actions, and may `record` both."""
 
-    def __init__(self, spec: BehaviorSpec, actor: Actor, memory_size: int, *, record: bool) -> None:
+    NOT_CAPTURED = ("arrivals", "policy", "version")
+
+    def __init__(self, spec: BehaviorSpec, actor: "Actor", memory_size: int, *, record: bool) -> None:
         self._actor = actor
         self.roster = Roster()
         self.decisions = 0
         self.table = Table(spec, memory_size) if record else None
         self._memory = np.zeros((0, memory_size), np.float32)  # by slot
+        self.arrivals: Arrivals | None = None  # of the last batch
 
     @property
     def agents(self) -> int:
@@ -42,6 +54,7 @@ class Collector:
         """Take in one batch. Returns the actions, if any agent wants one, and the episodes that ended."""
         first_row = 0 if self.table is None else self.table.rows
         arrivals, episodes = self.roster.admit(steps, first_row)
+        self.arrivals = arrivals
         if self.table is not None:
             self.table.append(arrivals)
         steps = arrivals.steps
@@ -62,14 +75,29 @@ class Collector:
         return decisions.actions, episodes
 
     def forget(self, agents: Agents) -> None:
-        """See `Roster.forget`."""
+        """Drop agents that will send no ending, with the decisions that still wait for an outcome."""
         open_rows = self.roster.forget(agents)
         if self.table is not None:
             self.table.abandon(open_rows)
 
     def drain(self) -> Experience:
+        """Everything recorded since the last call. Rows still waiting for an outcome also stay."""
         assert self.table is not None
         return self.table.drain(self.roster.renumber_open_rows())
+
+    def stop_recording(self) -> None:
+        """Drop the table for good, and go on acting."""
+        self.table = None
+
+    def state_dict(self) -> dict[str, Any]:
+        table = None if self.table is None else self.table.state_dict()
+        return {"roster": self.roster.state_dict(), "table": table, "memory": self._memory.copy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.roster.load_state_dict(state["roster"])
+        if self.table is not None:
+            self.table.load_state_dict(state["table"])
+        self._memory = np.array(state["memory"])
 
     def _recall(self, arrivals: Arrivals, deciding: Array) -> Array:
         """[D, M] memories of the deciding agents: zeros at birth."""
@@ -81,3 +109,34 @@ class Collector:
         memory = self._memory[arrivals.slot[deciding]]
         memory[arrivals.life["age"][deciding] == 0] = 0
         return memory
+
+
+class PolicyCollector(Collector):
+    """A collector that acts with a policy of its own, whose weights come from elsewhere."""
+
+    def __init__(
+        self, policy: "Policy", deterministic: bool, rng: np.random.Generator, *, record: bool
+    ) -> None:
+        from sparring.fast.choose import choose_actor
+
+        super().__init__(
+            policy.spec, choose_actor(policy, deterministic, rng), policy.memory_size, record=record
+        )
+        self.policy = policy
+        self.version: int | None = None  # of the weights that it was last given
+
+    def load_weights(self, weights: Mapping[str, Any], version: int) -> None:
+        """Act with these from the next decision on. Episodes and memories go on."""
+        self.policy.load_state_dict(weights)
+        self.version = version
+
+
+class ScriptedActor:
+    """An actor made of a function from observations and masks to actions. Nothing can be learned from it."""
+
+    def __init__(self, script: Callable[[list[Array], Array], Actions], name: str = "a script") -> None:
+        self._script, self.name = script, name
+
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        unknown = np.empty((len(masks), 0), np.float32)
+        return Decisions(self._script(observations, masks), unknown, unknown, memory)

@@ -3,6 +3,7 @@
 import dataclasses
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,25 @@ class Quarantined(Forwarding):
         if self._asked:
             actions = {**actions, **{name: self._complete(name, actions.get(name)) for name in self._asked}}
         return self._screen(self._env.step(actions))
+
+    def state_dict(self) -> dict[str, Any]:
+        """What is being withheld. The wrapped game is saved apart."""
+        return {
+            "stays": {name: dict(stays) for name, stays in self._stays.items()},
+            "asked": {name: list(columns) for name, columns in self._asked.items()},
+            "lost": dict(self._lost),
+            "episodes": self._episodes,
+            "last_fault": self._last_fault,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._stays = {name: dict(stays) for name, stays in state["stays"].items()}
+        self._asked = {name: (masks, passed) for name, (masks, passed) in state["asked"].items()}
+        self._lost, self._episodes, self._last_fault = (
+            dict(state["lost"]),
+            state["episodes"],
+            state["last_fault"],
+        )
 
     def _screen(self, report: Report) -> Report:
         self._asked = {}

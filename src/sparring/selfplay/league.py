@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sparring.experience.roster import Episodes
 from sparring.play.bouts import Bout, play_teams
 from sparring.play.collector import Collector
+from sparring.play.player import LOSS, Played
 from sparring.selfplay.opponents import Opponent, Opponents
 from sparring.selfplay.snapshots import Snapshot, elo_change
 from sparring.steps import Actions, Steps
@@ -14,6 +17,13 @@ from sparring.steps import Actions, Steps
 logger = logging.getLogger(__name__)
 
 _PATIENCE = 2  # turns that opponents play alone before the learning team is taken to be absent
+
+
+class Pairing(NamedTuple):
+    """The team that learns, and the snapshots that it is up against."""
+
+    learning_team: int | None
+    rivals: list[Snapshot]
 
 
 class League:
@@ -35,6 +45,48 @@ class League:
         )
         self.note(name, bout, self.rivals() if bout.results else [])
         return actions, episodes
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.behaviors
+
+    def opponent(self, name: str, team: int | None) -> Collector | None:
+        """Who plays a behavior on a team; None if that is the behavior's own policy."""
+        if team is None:
+            return None
+        self.meet(team, name)
+        return None if team == self.learning_team else self.behaviors[name].of(team).collector
+
+    def pairing(self) -> Pairing:
+        """Who is up against whom at present."""
+        return Pairing(self.learning_team, self.rivals())
+
+    def record(self, played: list[Played], pairing: Pairing | None = None) -> list[Played]:
+        """Rate the results, and count the steps towards the next snapshot and swap.
+
+        Returns what each behavior's own policy played, one for each behavior. Give the `pairing` if it may have
+        changed since.
+        """
+        if not self.behaviors:
+            return played
+        by_behavior: dict[str, list[Played]] = {}
+        for each in played:
+            by_behavior.setdefault(each.behavior, []).append(each)
+        return [
+            self._record_teams(name, teams, pairing) if name in self.behaviors else teams[0]
+            for name, teams in by_behavior.items()
+        ]
+
+    def _record_teams(self, name: str, teams: list[Played], pairing: Pairing | None) -> Played:
+        learning_team = self.learning_team if pairing is None else pairing.learning_team
+        own = next((each for each in teams if each.team == learning_team), None)
+        own = own or Played(name, learning_team, 0, None, np.zeros(0))
+        if own.episodes is not None:
+            rivals = self.rivals() if pairing is None else pairing.rivals
+            _rate(self.behaviors[name].pool.current, rivals, own.results[own.results >= LOSS].tolist())
+        opponent_steps = sum(each.decisions for each in teams) - own.decisions
+        self.behaviors[name].count(own.decisions, opponent_steps)
+        self._unanswered = 0 if own.decisions else self._unanswered + opponent_steps
+        return own
 
     def meet(self, team: int, name: str) -> None:
         if name not in self.teams.setdefault(team, []):

@@ -1,26 +1,32 @@
 """A self-play behavior's agents on the teams that are not learning."""
 
 import copy
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.fast.choose import choose_actor
 from sparring.nets.policy import Policy
-from sparring.play.collector import Collector
+from sparring.play.collector import PolicyCollector
 from sparring.selfplay.snapshots import Snapshot, SnapshotPool
 
 
 @dataclass
 class Opponent:
-    """One team's stand-in for the learner: a policy of its own, which holds a snapshot's weights."""
+    """Who plays a team that is not learning, and the snapshot whose weights it holds."""
 
-    policy: Policy
-    collector: Collector
+    collector: PolicyCollector
     snapshot: Snapshot
-    version: int = 0  # how often it has been given weights
+
+    @property
+    def policy(self) -> Policy:  # MOVED
+        return self.collector.policy
+
+    @property
+    def version(self) -> int:  # MOVED
+        return self.collector.version or 0
 
 
 class Opponents:
@@ -37,13 +43,13 @@ class Opponents:
         self.by_team: dict[int, Opponent] = {}
         self.turn_began = step  # the learner's step at the last team change
         self._since_swap = 0  # decisions of opponents
+        self._versions = itertools.count()
 
     def of(self, team: int) -> Opponent:
         if team not in self.by_team:
             policy = copy.deepcopy(self._policy).requires_grad_(False)
-            actor = choose_actor(policy, self._deterministic, self._rng)
-            collector = Collector(policy.spec, actor, policy.memory_size, record=False)
-            self.by_team[team] = Opponent(policy, collector, self.pool.current)
+            collector = PolicyCollector(policy, self._deterministic, self._rng, record=False)
+            self.by_team[team] = Opponent(collector, self.pool.current)
             self._field(self.by_team[team], self.pool.draw(self._rng))
         return self.by_team[team]
 
@@ -82,6 +88,19 @@ class Opponents:
             opponent = self.of(team)
             self._field(opponent, by_step.get(step, opponent.snapshot))  # It may have left the window.
 
+    def rollout_state(self) -> dict[int, Any]:
+        """By team, the episodes under way and the weights: a copy of the current policy is in no snapshot."""
+        return {
+            team: {"collector": each.collector.state_dict(), "weights": each.collector.policy.state_dict()}
+            for team, each in self.by_team.items()
+        }
+
+    def load_rollout_state(self, state: dict[int, Any]) -> None:
+        """Call it after `load_state_dict`."""
+        for team, opponent in self.by_team.items():
+            opponent.collector.load_state_dict(state[team]["collector"])
+            opponent.collector.load_weights(state[team]["weights"], next(self._versions))
+
     def _field(self, opponent: Opponent, snapshot: Snapshot) -> None:
-        opponent.snapshot, opponent.version = snapshot, opponent.version + 1
-        opponent.policy.load_state_dict(self.pool.weights_of(snapshot))
+        opponent.snapshot = snapshot
+        opponent.collector.load_weights(self.pool.weights_of(snapshot), next(self._versions))

@@ -35,6 +35,9 @@ class Intake:
         if self.table is not None:
             self.table.abandon(rows)
 
+    def stop_recording(self) -> None:
+        self.table = None
+
     def drain(self) -> Experience:
         assert self.table is not None
         kept = np.sort(np.concatenate([_NO_ROWS, *self._open_rows.values()]))
