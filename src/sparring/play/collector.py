@@ -123,12 +123,12 @@ class PolicyCollector(Collector):
             policy.spec, choose_actor(policy, deterministic, rng), policy.memory_size, record=record
         )
         self.policy = policy
-        self.version: int | None = None  # of the weights that it was last given
+        self.version = 0  # how often it has been given weights
 
-    def load_weights(self, weights: Mapping[str, Any], version: int) -> None:
+    def load_weights(self, weights: Mapping[str, Any]) -> None:
         """Act with these from the next decision on. Episodes and memories go on."""
         self.policy.load_state_dict(weights)
-        self.version = version
+        self.version += 1
 
 
 class ScriptedActor:

@@ -85,7 +85,8 @@ class Player:
         return {"playing": [list(key) for key in self._collectors]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._collectors = {(name, team): self._collector_for(name, team) for name, team in state["playing"]}
+        playing = state.get("playing", ())
+        self._collectors = {(name, team): self._collector_for(name, team) for name, team in playing}
 
     def _act(self, name: str, team: int | None, steps: Steps, played: list[Played]) -> Actions | None:
         collector = self._collectors.get((name, team))

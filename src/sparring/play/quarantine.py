@@ -62,8 +62,9 @@ class Quarantined(Forwarding):
         return self._screen(self._env.step(actions))
 
     def state_dict(self) -> dict[str, Any]:
-        """What is being withheld. The wrapped game is saved apart."""
+        """The game's state, which it must be able to give, and what is being withheld."""
         return {
+            "env": self._env.state_dict(),  # type: ignore[attr-defined]
             "stays": {name: dict(stays) for name, stays in self._stays.items()},
             "asked": {name: list(columns) for name, columns in self._asked.items()},
             "lost": dict(self._lost),
@@ -72,6 +73,7 @@ class Quarantined(Forwarding):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._env.load_state_dict(state["env"])  # type: ignore[attr-defined]
         self._stays = {name: dict(stays) for name, stays in state["stays"].items()}
         self._asked = {name: (masks, passed) for name, (masks, passed) in state["asked"].items()}
         self._lost, self._episodes, self._last_fault = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparring.experience.roster import Episodes
 from sparring.play.bouts import Bout, play_teams
-from sparring.play.collector import Collector
+from sparring.play.collector import Collector, PolicyCollector
 from sparring.play.player import LOSS, Played
 from sparring.selfplay.opponents import Opponent, Opponents
 from sparring.selfplay.snapshots import Snapshot, elo_change
@@ -152,6 +152,26 @@ class League:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.teams, self.learning_team = state["teams"], state["learning_team"]
         self.changes = state["changes"]
+
+    def rollout_state(self) -> dict[tuple[str, int], Any]:
+        """By behavior and team, each opponent's episodes and its weights, which may be in no snapshot."""
+        return {
+            key: {"collector": collector.state_dict(), "weights": collector.policy.state_dict()}
+            for key, collector in self._opponent_collectors().items()
+        }
+
+    def load_rollout_state(self, state: dict[tuple[str, int], Any]) -> None:
+        """Call it once every behavior's `Opponents` has loaded its own state."""
+        for key, collector in self._opponent_collectors().items():
+            collector.load_state_dict(state[key]["collector"])
+            collector.load_weights(state[key]["weights"])
+
+    def _opponent_collectors(self) -> dict[tuple[str, int], PolicyCollector]:
+        return {
+            (name, team): opponent.collector
+            for name, opponents in self.behaviors.items()
+            for team, opponent in opponents.by_team.items()
+        }
 
     def _turn_is_over(self, team: int, finished: Collection[str]) -> bool:
         learners = [self.behaviors[name] for name in self.teams[team] if name in self.behaviors]

@@ -1,7 +1,6 @@
 """A self-play behavior's agents on the teams that are not learning."""
 
 import copy
-import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +25,7 @@ class Opponent:
 
     @property
     def version(self) -> int:  # MOVED
-        return self.collector.version or 0
+        return self.collector.version
 
 
 class Opponents:
@@ -43,7 +42,6 @@ class Opponents:
         self.by_team: dict[int, Opponent] = {}
         self.turn_began = step  # the learner's step at the last team change
         self._since_swap = 0  # decisions of opponents
-        self._versions = itertools.count()
 
     def of(self, team: int) -> Opponent:
         if team not in self.by_team:
@@ -88,19 +86,6 @@ class Opponents:
             opponent = self.of(team)
             self._field(opponent, by_step.get(step, opponent.snapshot))  # It may have left the window.
 
-    def rollout_state(self) -> dict[int, Any]:
-        """By team, the episodes under way and the weights: a copy of the current policy is in no snapshot."""
-        return {
-            team: {"collector": each.collector.state_dict(), "weights": each.collector.policy.state_dict()}
-            for team, each in self.by_team.items()
-        }
-
-    def load_rollout_state(self, state: dict[int, Any]) -> None:
-        """Call it after `load_state_dict`."""
-        for team, opponent in self.by_team.items():
-            opponent.collector.load_state_dict(state[team]["collector"])
-            opponent.collector.load_weights(state[team]["weights"], next(self._versions))
-
     def _field(self, opponent: Opponent, snapshot: Snapshot) -> None:
         opponent.snapshot = snapshot
-        opponent.collector.load_weights(self.pool.weights_of(snapshot), next(self._versions))
+        opponent.collector.load_weights(self.pool.weights_of(snapshot))
