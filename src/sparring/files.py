@@ -11,8 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
-from sparring.checkpoints.names import entries
-
 logger = logging.getLogger(__name__)
 
 _PAUSES = 0.02, 0.08, 0.3  # seconds; a virus scanner or an indexer lets go soon
@@ -61,6 +59,14 @@ def remove(path: Path) -> None:
         each.unlink(missing_ok=True)
 
 
+def entries(folder: Path) -> list[str]:
+    """The names in a folder. It has none if it is missing, or if its own name is more than the system can hold."""
+    try:
+        return os.listdir(folder)  # noqa: PTH208
+    except (OSError, ValueError):
+        return []
+
+
 def explain(error: OSError) -> str:
     """Why a file could not be used, and what to do about it, in whole sentences."""
     remedy = ""
@@ -99,7 +105,7 @@ def _move(source: Path, target: Path) -> None:
 
 
 def _move_or_wait(partial: Path, path: Path, remind: bool) -> None:
-    """At every moment the highest number is the newest, and `path` is so only if none waits."""
+    """At all times the highest number is the newest, and `path` is so only if none waits."""
     waiting = _waiting(path)
     spare = path.with_stem(f"{path.stem}.newer{max(waiting, default=0) + 1}")
     if waiting:

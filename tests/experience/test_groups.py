@@ -13,8 +13,8 @@ def exchange(collector, *records):
     collector.act(steps)
 
 
-def company(table, groups, row):
-    members = groups.members[groups.moment[row]]
+def lineup_of(table, groups, row):
+    members = groups.members[groups.lineup[row]]
     return sorted(members[members >= 0].tolist())
 
 
@@ -34,7 +34,7 @@ def test_a_decision_sees_each_living_groupmate_at_its_latest_row():
             )
             present = {*latest.values(), *np.flatnonzero(table.exchange == now)}
             living = [other for other in present if together[other] and not table.ending[other]]
-            assert company(table, groups, row) == sorted(living)
+            assert lineup_of(table, groups, row) == sorted(living)
             checked += len(living) > 1
     assert checked > 100
 

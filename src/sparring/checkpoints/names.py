@@ -1,9 +1,10 @@
 """What a behavior's files are called."""
 
 import hashlib
-import os
 import re
 from pathlib import Path
+
+from sparring.files import entries
 
 # What Windows forbids anywhere in a name or at its end, plus the escape character and a leading dot.
 _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]\Z|\A\.')
@@ -34,14 +35,6 @@ def behavior_names(run: Path, behavior: str) -> tuple[str, str]:
     if names != (plain, plain) and any(name.endswith(".pt") for name in entries(run / plain)):
         return plain, plain
     return names
-
-
-def entries(folder: Path) -> list[str]:
-    """The names in a folder. It has none if it is missing, or if its own name is more than the system can hold."""
-    try:
-        return os.listdir(folder)  # noqa: PTH208
-    except (OSError, ValueError):
-        return []
 
 
 def _escaped(text: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparring import ram
 from sparring.errors import ConfigError
-from sparring.experience.table import Experience, row_bytes
+from sparring.experience.table import Carryover, Experience, row_bytes
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Array
@@ -42,17 +42,17 @@ class Replay:
         self.capacity = capacity
         self.rows = Experience.blank(spec, memory_size, 0)  # until `reserve`
         self.added = 0  # rows ever; row number `n` lies at `n % capacity`
-        self._open: dict[int, int] = {}  # by agent, the number of its row that waits for an outcome
-        self._last_exchange = -1
+        self._open_rows = Carryover()  # their numbers, counted from 1
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
     def bytes_when_full(self) -> int:
+        """The size of the whole ring."""
         return self.bytes_after(self.capacity)
 
     def bytes_after(self, steps: int) -> int:
-        """At least so many have been written to by then."""
+        """The least that the ring takes once it has been given so many steps."""
         return min(steps, self.capacity) * row_bytes(*self._layout)
 
     def reserve(self, beside: int = 0) -> None:
@@ -72,17 +72,20 @@ class Replay:
             logger.warning("%s when full, and only %s are free now.", size, ram.gigabytes(free))
         else:
             logger.info("%s when full.", size)
+        self.allocate()
+
+    def allocate(self) -> None:
+        """Allocate the ring, without asking whether there is room."""
         self.rows = Experience.blank(*self._layout, self.capacity)
 
     def add(self, table: Experience) -> None:
-        """Store a drained table. Tables must come in order: the rows that it carried over are stored already."""
-        carried = int(table.exchange.searchsorted(self._last_exchange, "right"))  # They come first.
-        known = np.array([self._open[agent] for agent in table.agent[:carried].tolist()], np.int64)
-        if fresh := len(table) - carried:
-            self.added, self._last_exchange = self.added + fresh, int(table.exchange[-1])
-        self._copy_last(table, min(fresh, self.capacity))
+        """Store a drained table's new rows, and link the rows that it carried over to their outcomes."""
+        carried = self._open_rows.count(table)
+        known = np.array(self._open_rows.recall(table, slice(carried)), np.int64)
+        self.added += len(table) - carried
+        self._copy_last(table, min(len(table) - carried, self.capacity))
         waiting = _relink(table.agent, table.successor, table.ending, known, self.added, self.rows.successor)
-        self._open = dict(waiting.tolist())
+        self._open_rows.keep(table, *waiting.tolist())
 
     def sample(self, count: int, length: int, rng: np.random.Generator) -> Array:
         """[count] first rows of windows, uniformly and with replacement; none if no row has an outcome.
@@ -122,6 +125,13 @@ class Replay:
         new_place[kept] = np.arange(len(kept))
         self.rows.successor[: len(kept)] = new_place[self.rows.successor[: len(kept)]]
 
+    def rollout_state(self) -> dict[str, Any]:
+        """Which stored rows wait for an outcome. It fits only the rows that `state_dict` gives at the same time."""
+        return {"open_rows": self._open_rows.state_dict()}
+
+    def load_rollout_state(self, state: dict[str, Any]) -> None:
+        self._open_rows.load_state_dict(state["open_rows"])
+
     def _copy_last(self, table: Experience, count: int) -> None:
         """Make the table's last rows the ring's newest: one slice, or two where the ring wraps round."""
         while count:
@@ -147,20 +157,21 @@ def transitions_in(chains: Array) -> tuple[Array, Array]:
 
 @kernel
 def _relink(agent: Array, successor: Array, ending: Array, known: Array, added: int, ring: Array) -> Array:
-    """Write a table's links into the `ring` of successors. Returns [open rows, 2] agents and row numbers.
+    """Write a table's links into the `ring` of successors. Returns [2, open rows] agents and row numbers.
 
-    `known` numbers the table's first rows. The others are the last of all `added` rows.
+    `known` numbers the table's first rows. The others are the last of all `added` rows. These numbers count
+    from 1, so that 0 can stand for a row that was never stored.
     """
-    waiting, count = np.empty((len(agent), 2), np.int64), 0
+    waiting, count = np.empty((2, len(agent)), np.int64), 0
     first = added - len(agent)  # A successor is never one of the known rows.
     for row in range(len(agent)):
-        number = known[row] if row < len(known) else first + row
-        if number >= added - len(ring):
+        number = known[row] - 1 if row < len(known) else first + row
+        if number >= max(added - len(ring), 0):
             ring[number % len(ring)] = -1 if successor[row] < 0 else (first + successor[row]) % len(ring)
         if successor[row] < 0 and ending[row] == DECIDING:
-            waiting[count, 0], waiting[count, 1] = agent[row], number
+            waiting[0, count], waiting[1, count] = agent[row], number + 1
             count += 1
-    return waiting[:count]
+    return waiting[:, :count]
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -64,6 +64,7 @@ class Roster:
 
     @property
     def capacity(self) -> int:
+        """How many slots there are, free ones included."""
         return len(self._lives)
 
     def admit(self, steps: Steps, first_row: int) -> tuple[Arrivals, Episodes | None]:
@@ -124,6 +125,20 @@ class Roster:
             return False
         going_on = set(steps.agent.tolist()) - set(steps.agent[steps.ending != DECIDING].tolist())
         return any(self._lives["age"][self._slots[agent]] >= limit for agent in going_on & self._slots.keys())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "slots": self._slots,
+            "free": self._free,
+            "lives": self._lives,
+            "births": self._births,
+            "births_before_batch": self._births_before_batch,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._slots, self._free = dict(state["slots"]), list(state["free"])
+        self._lives = np.array(state["lives"], _LIFE)
+        self._births, self._births_before_batch = state["births"], state["births_before_batch"]
 
     def _assign(self, agent: int) -> int:
         if not self._free:

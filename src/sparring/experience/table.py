@@ -5,7 +5,7 @@ next observation are read at the successor. An ending is a row with no action.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields, replace
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Self
@@ -51,6 +51,7 @@ class Experience:
 
     @classmethod
     def blank(cls, spec: BehaviorSpec, memory_size: int, rows: int) -> Self:
+        """Rows of zeros, none of which has a successor."""
         return cls(
             agent=np.zeros(rows, np.int64),
             group=np.zeros(rows, np.int64),
@@ -69,11 +70,13 @@ class Experience:
         )
 
     @classmethod
-    def rehearsal(cls, spec: BehaviorSpec, memory_size: int) -> Self:
+    def one_step(cls, spec: BehaviorSpec, memory_size: int) -> Self:
         """An episode of one blank step. Running code on it compiles its kernels before a game is waiting."""
         experience = cls.blank(spec, memory_size, 2)
         experience.successor[0], experience.age[1], experience.ending[1] = 1, 1, TERMINATED
         return experience
+
+    rehearsal = one_step  # MOVED
 
     def map(self, change: Callable[[Array], Array]) -> Self:
         """Apply one function to every column."""
@@ -117,13 +120,18 @@ def row_bytes(spec: BehaviorSpec, memory_size: int) -> int:
 
 
 class Table:
-    """An `Experience` that grows."""
+    """Gathers a behavior's rows, batch by batch, until they are drained as an `Experience`."""
 
     def __init__(self, spec: BehaviorSpec, memory_size: int) -> None:
         self._columns = Experience.blank(spec, memory_size, 0)
         self.rows = 0
         self.transitions = 0
         self._exchanges = 0
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows so far."""
+        return sum(column.nbytes for column in self.view().arrays())
 
     def view(self) -> Experience:
         """The rows so far, not copied."""
@@ -174,7 +182,7 @@ class Table:
         columns.log_prob[rows] = decisions.log_prob
         columns.memory[rows] = memory
 
-    def trim(self) -> None:
+    def trim(self) -> None:  # MOVED
         """Give up the room for rows to come."""
         self._move(slice(self.rows), self.rows, capacity=self.rows)
 
@@ -192,6 +200,21 @@ class Table:
         self.rows, self.transitions = count, 0
         return experience
 
+    def state_dict(self) -> dict[str, Any]:
+        """Views of the rows so far, and the counters."""
+        return {
+            "columns": self.view().columns(),
+            "transitions": self.transitions,
+            "exchanges": self._exchanges,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rows = len(state["columns"]["agent"])
+        self._move(slice(0), 0, capacity=self.rows)
+        for name, column in self._columns.columns().items():
+            column[...] = state["columns"][name]
+        self.transitions, self._exchanges = state["transitions"], state["exchanges"]
+
     def _add_rows(self, count: int) -> None:
         start, self.rows = self.rows, self.rows + count
         if self.rows > len(self._columns):
@@ -204,6 +227,37 @@ class Table:
             return fresh
 
         self._columns = self._columns.map(moved)
+
+
+class Carryover:
+    """Hands a value from each open row of one drained table to that row's copy at the front of the next.
+
+    It is all that a reader of tables remembers of the one before. A row that it has not met gets 0.
+    """
+
+    def __init__(self) -> None:
+        self._last_exchange = -1
+        self._by_agent: dict[int, Any] = {}
+
+    def count(self, table: Experience) -> int:
+        """How many of the table's first rows were in an earlier one too."""
+        return int(table.exchange.searchsorted(self._last_exchange, "right"))
+
+    def recall(self, table: Experience, rows: Array | slice) -> list[Any]:
+        """The value that was kept for the agent of each row."""
+        return [self._by_agent.get(agent, 0) for agent in table.agent[rows].tolist()]
+
+    def keep(self, table: Experience, agents: Iterable[int], values: Iterable[Any]) -> None:
+        """Be done with a table, and keep a value for each agent that has an open row in it."""
+        if len(table):
+            self._last_exchange = max(self._last_exchange, int(table.exchange[-1]))
+        self._by_agent = dict(zip(agents, values, strict=True))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"last_exchange": self._last_exchange, "by_agent": self._by_agent}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._last_exchange, self._by_agent = state["last_exchange"], state["by_agent"]
 
 
 @kernel

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sparring import ram
-from sparring.experience.groups import Company, Groups
+from sparring.experience.groups import GroupBatch, Groups
 from sparring.experience.table import Experience
 from sparring.ops.compiled import kernel
 from sparring.steps import DECIDING, Array
@@ -60,21 +60,21 @@ def settled_steps(experience: Experience, length: int) -> int:
 
 
 def shuffled_minibatches(
-    windows: Array, batch_size: int, epochs: int, rng: np.random.Generator, company: Array | None = None
+    windows: Array, batch_size: int, epochs: int, rng: np.random.Generator, together: Array | None = None
 ) -> Array:
     """[minibatches, W, L] for several passes. Each pass is shuffled anew and drops its remainder.
 
     A minibatch has room for `batch_size` steps, but takes at least one window and at most all.
-    Windows that have the same [W] `company` number stay side by side.
+    Windows that have the same number in the [W] `together` stay side by side.
     """
     count, length = windows.shape
     if (size := epochs * windows.nbytes) > _LARGE:
         ram.require(size, f"The order of {epochs:,} epochs", "Lower num_epoch or sequence_length.")
     each = min(max(batch_size // length, 1), count)
-    if company is None:
+    if together is None:
         passes = [rng.permutation(count) for _ in range(epochs)]
     else:
-        passes = [rng.permutation(company.max() + 1)[company].argsort(kind="stable") for _ in range(epochs)]
+        passes = [rng.permutation(together.max() + 1)[together].argsort(kind="stable") for _ in range(epochs)]
     order = [shuffled[: count - count % each] for shuffled in passes]
     return windows[np.concatenate(order)].reshape(-1, each, length)
 
@@ -97,12 +97,15 @@ class Minibatch:
         """[W, ...] the column at each window's first step."""
         return self.tensor(column[self._first_rows])
 
-    def company(self, groups: Groups) -> tuple["Minibatch", Tensor, Tensor, Tensor]:
-        """The steps' `Company`, with its rows as a minibatch."""
-        rows, *places = Company.of(groups, self.rows)
-        members, moment, own = map(self.tensor, places)
-        return Minibatch(rows[:, None], self._device), members, moment, own
+    def groups(self, groups: Groups) -> tuple["Minibatch", Tensor, Tensor, Tensor]:
+        """The steps' `GroupBatch`, with its rows as a minibatch."""
+        rows, *places = GroupBatch.of(groups, self.rows)
+        members, lineup, own = map(self.tensor, places)
+        return Minibatch(rows[:, None], self._device), members, lineup, own
+
+    company = groups  # MOVED
 
     def tensor(self, values: Array) -> Tensor:
+        """The values on this minibatch's device."""
         # CUDA has taken its copy of ordinary memory by the time the call returns, so there is no need to wait.
         return torch.from_numpy(values).to(self._device, non_blocking=self._device.type == "cuda")
