@@ -1,6 +1,8 @@
-"""Running tallies of what one behavior has sent. They are the same whoever plays: the doctor or a learner."""
+"""Running statistics of what one behavior has sent, gathered alike by the doctor and in training."""
 
+import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -16,8 +18,8 @@ _MOST_BATCHES = 500  # of episodes. Only the first are kept.
 _MOST_AGENTS = 100_000
 
 
-class Lives(NamedTuple):
-    """E episodes. Their rewards include the group's."""
+class EpisodeStats(NamedTuple):
+    """The returns, lengths and endings of E episodes. Rewards include the group's."""
 
     returns: Array  # [E]
     lengths: Array  # [E] decisions
@@ -60,7 +62,7 @@ class SensorRange:
         return self.low == self.high
 
     def add(self, observations: Array, salt: Array) -> None:
-        """`salt` is [N] uint64, random, and the same for every sensor."""
+        """Take in [N, ...] observations. `salt` is [N] uint64, random, and the same for every sensor."""
         values = observations.reshape(len(observations), -1)
         if values.dtype == np.float32 and not (finite := np.isfinite(values)).all():
             row, index = np.argwhere(~finite)[0]
@@ -76,13 +78,14 @@ class SensorRange:
 
 
 class Evidence:
-    """`see` takes any sample of the batches. `decisions` and `longest_life` are for the player to keep up."""
+    """All that the checks know of one behavior. `add_steps` may be given just a sample of its batches."""
 
-    def __init__(self, spec: BehaviorSpec, engine: Engine, *, untrained: bool, patience: int) -> None:
-        self.spec, self.engine = spec, engine
+    def __init__(self, spec: BehaviorSpec, advice: Engine, *, untrained: bool, patience: int) -> None:
+        self.spec, self.advice = spec, advice
         self.untrained = untrained  # A skilled player's episodes say little about how hard learning is.
         self.patience = patience  # decisions after which a reward that has not come is taken to be missing
-        self.decisions = self.longest_life = 0
+        self.decisions = 0
+        self.longest_episode = 0  # decisions, in one that may still be going
         self.sensors = [SensorRange(sensor) for sensor in spec.sensors]
         self.rows = self.deciding_rows = self.endings = 0
         self.unplayed = 0  # episodes that ended before their first decision
@@ -96,16 +99,16 @@ class Evidence:
         self.mixed_with: set[str] = set()  # other behaviors that have members in its groups
         self.nothing_allowed = np.zeros(len(spec.branches), int)  # deciding rows, by branch
         self.log_choices = np.zeros(len(spec.branches))  # summed over them: the entropy of random play
-        self._lives: list[Lives] = []
+        self._episodes: list[EpisodeStats] = []
         self._rng = np.random.default_rng(0)
 
     @property
-    def lives(self) -> Lives:
-        return Lives.join(self._lives)
+    def episodes(self) -> EpisodeStats:
+        return EpisodeStats.join(self._episodes)
 
     @property
     def scored(self) -> bool:
-        """Whether any episode has, even one whose steps were not sampled."""
+        """Whether any episode has earned or lost something, even one whose steps were not sampled."""
         return self.gains_alone or self.loses_alone or self.earns_group_reward
 
     @property
@@ -114,10 +117,10 @@ class Evidence:
 
     @property
     def random_entropy(self) -> float:
-        """That of choosing uniformly in every branch, among what the masks allow."""
+        """The mean entropy of choosing uniformly in every branch, among what the masks allow."""
         return float(self.log_choices.sum()) / max(self.deciding_rows, 1)
 
-    def see(self, steps: Steps) -> None:
+    def add_steps(self, steps: Steps) -> None:
         salt = self._rng.bit_generator.random_raw(len(steps))
         for sensor, observations in zip(self.sensors, steps.observations, strict=True):
             sensor.add(observations, salt)
@@ -141,14 +144,27 @@ class Evidence:
             self.nothing_allowed += (allowed == 0).sum(axis=0)
             self.log_choices += np.log(np.maximum(allowed, 1)).sum(axis=0)
 
+    def add_decisions(self, count: int, episode_length: int) -> None:
+        """Count decisions, sampled or not, and note how long an episode has lasted."""
+        self.decisions += count
+        self.longest_episode = max(self.longest_episode, episode_length)
+
+    def add_endings(self, count: int, *, unplayed: int = 0) -> None:
+        """Count episodes whose returns are not to be judged, and those that had no decision at all."""
+        self.endings += count
+        self.unplayed += unplayed
+
     def add_episodes(self, ended: Episodes) -> None:
         self.endings += len(ended.returns)
         self.earns_group_reward = self.earns_group_reward or any(ended.group_returns.tolist())
         own = ended.returns.tolist()
         self.gains_alone = self.gains_alone or max(own, default=0) > 0
         self.loses_alone = self.loses_alone or min(own, default=0) < 0
-        if len(self._lives) < _MOST_BATCHES:
-            self._lives.append(Lives.of(ended))
+        if len(self._episodes) < _MOST_BATCHES:
+            self._episodes.append(EpisodeStats.of(ended))
+
+    def share_group_with(self, behavior: str) -> None:
+        self.mixed_with.add(behavior)
 
     @cached_property
     def _branch_starts(self) -> Array:
@@ -161,4 +177,19 @@ def note_mixed_groups(batches: dict[str, Steps], evidence: dict[str, Evidence]) 
     for name, steps in batches.items() if len(batches) > 1 else ():
         for group in set(steps.group.tolist()) - {0}:
             if (other := owners.setdefault(group, name)) != name:
-                evidence[name].mixed_with.add(other)
+                evidence[name].share_group_with(other)
+
+
+def has_several_teams(behaviors: Iterable[Evidence]) -> bool:
+    return len({team for evidence in behaviors for team in evidence.teams}) > 1
+
+
+def standard_error(values: Array) -> float:
+    """The standard error of the mean of `values`. Infinite if there are too few to tell."""
+    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.inf
+
+
+def is_higher(these: Array, those: Array, standard_errors: float) -> bool:
+    """Whether the mean of `these` is above that of `those` by so many standard errors of the difference."""
+    error = math.hypot(standard_error(these), standard_error(those))
+    return math.isfinite(error) and bool(these.mean() - those.mean() > standard_errors * error)

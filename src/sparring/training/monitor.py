@@ -9,14 +9,11 @@ from sparring.algorithms.protocol import Metrics
 from sparring.config.hyperparameters import A3CHyperparameters
 from sparring.engines.advice import engine_of
 from sparring.experience.roster import Episodes
-from sparring.health.collapse import Collapse
-from sparring.health.critic import CriticRange
-from sparring.health.episodes import check_episodes
-from sparring.health.evidence import STRIDE, Evidence, Lives, note_mixed_groups
+from sparring.health.evidence import STRIDE, EpisodeStats, Evidence, note_mixed_groups
 from sparring.health.findings import FILE_NAME, Finding, finding_line, read_findings
-from sparring.health.progress import Progress
-from sparring.health.sensors import ENOUGH_ROWS, check_sensors, not_finite
-from sparring.health.teams import check_missing_teams, check_teams
+from sparring.health.learning_checks import CollapseCheck, CriticCheck, ProgressCheck
+from sparring.health.observation_checks import ENOUGH_ROWS, check_observations, not_finite
+from sparring.health.reward_checks import check_episodes, check_missing_teams, check_teams
 from sparring.metrics.logfiles import LogFile, WriteGuard
 from sparring.selfplay.league import League
 from sparring.steps import Report
@@ -59,10 +56,10 @@ class _Patient:
         self.workers = run.settings.workers
         if isinstance(hyper, A3CHyperparameters) and trainee.training:
             self.workers = hyper.workers
-        self.progress = Progress(settings, max(self.workers, 1)) if untrained else None
-        self.critic, self.collapse = CriticRange(settings), Collapse(settings, trainee.step)
+        self.progress = ProgressCheck(settings, max(self.workers, 1)) if untrained else None
+        self.critic, self.collapse = CriticCheck(settings), CollapseCheck(settings, trainee.step)
         self.lessons = dict(lessons)  # those that `collapse` has seen
-        self.ended: list[Lives] = []  # since the last look
+        self.ended: list[EpisodeStats] = []  # since the last look
         self.update: Metrics = {}  # the latest
         self.between_looks = min(max(settings.max_steps // _LOOKS, _CLOSEST_LOOKS), _FURTHEST_LOOKS)
         self.next_look, self.next_review = trainee.step + self.between_looks, _FIRST_REVIEW
@@ -94,13 +91,13 @@ class Monitor:
         if self._reports == _PATIENCE:
             self._name_what_is_missing()
         for name in report.dropped.keys() & self._patients.keys() if report.dropped else ():
-            finding = not_finite("The log names the agent and the value.", self._evidence[name].engine)
+            finding = not_finite("The log names the agent and the value.", self._evidence[name].advice)
             self._say([finding], name, level=logging.DEBUG)  # The quarantine has warned.
 
     def note_episodes(self, name: str, episodes: Episodes) -> None:
         patient = self._patients[name]
         patient.seen.add_episodes(episodes)
-        patient.ended.append(Lives.of(episodes))
+        patient.ended.append(EpisodeStats.of(episodes))
         if patient.progress is not None:
             patient.progress.add_episodes(episodes)
 
@@ -117,7 +114,7 @@ class Monitor:
         if (decisions := trainee.step - patient.first_step) >= patient.next_review:
             patient.next_review *= 2
             self._review(patient, decisions)
-        ended, patient.ended = Lives.join(patient.ended), []
+        ended, patient.ended = EpisodeStats.join(patient.ended), []
         if trainee.training:
             self._check_stability(patient, ended)
         # A new lesson is another game, for which there is no untrained score.
@@ -133,7 +130,7 @@ class Monitor:
 
     def _look_at(self, report: Report) -> None:
         for name, steps in report.steps.items():
-            self._evidence[name].see(steps)
+            self._evidence[name].add_steps(steps)
         note_mixed_groups(report.steps, self._evidence)
         if self._stride > 1:
             plenty = all(seen.deciding_rows >= ENOUGH_ROWS for seen in self._evidence.values())
@@ -143,19 +140,19 @@ class Monitor:
         seen, name, settings = patient.seen, patient.trainee.name, patient.trainee.settings
         seen.decisions = decisions
         if seen.agents:  # The mean life, while none has ended. Workers number their agents alike.
-            seen.longest_life = decisions // (len(seen.agents) * max(patient.workers, 1))
+            seen.longest_episode = decisions // (len(seen.agents) * max(patient.workers, 1))
         self._say(check_teams(seen, settings, name), name)
         if patient.trainee.training:
-            self._say([*check_sensors(seen, settings), *check_episodes(seen, settings)], name)
+            self._say([*check_observations(seen, settings), *check_episodes(seen, settings)], name)
 
-    def _check_stability(self, patient: _Patient, ended: Lives) -> None:
+    def _check_stability(self, patient: _Patient, ended: EpisodeStats) -> None:
         trainee, seen = patient.trainee, patient.seen
         signal = trainee.settings.reward_signals.get("extrinsic")
         patient.critic.add_episodes(ended)
         self._say(patient.critic.check(seen, trainee.step - patient.first_step), trainee.name)
         if patient.lessons != self._lessons.numbers:  # A harder lesson may well pay less.
             patient.lessons = dict(self._lessons.numbers)
-            patient.collapse = Collapse(trainee.settings, trainee.step)
+            patient.collapse = CollapseCheck(trainee.settings, trainee.step)
         elif signal is not None and signal.strength > 0 and not self._has_rivals():
             patient.collapse.add_episodes(ended, signal.gamma)
             agents = seen.largest_batch * max(patient.workers, 1)
@@ -165,7 +162,7 @@ class Monitor:
         """With several teams, a reward falls whenever the other side improves."""
         return len({team for each in self._evidence.values() for team in each.teams}) > 1
 
-    def _check_progress(self, trainee: Trainee, progress: Progress, seen: Evidence) -> None:
+    def _check_progress(self, trainee: Trainee, progress: ProgressCheck, seen: Evidence) -> None:
         progress.add_update(trainee.last_update)
         self_play, rating = trainee.settings.self_play, self._league.rating(trainee.name)
         if self_play is not None and rating is not None:

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from sparring.health.findings import Finding
-from sparring.health.sensors import some
+from sparring.health.observation_checks import first_few
 from sparring.tools.doctor import effects
 from sparring.tools.doctor.play import Session
 from sparring.tools.doctor.strategies import RANDOM
@@ -32,7 +32,7 @@ def check_actions(session: Session, seed: int, replay: Replay) -> Iterator[Findi
         elif acting.any() and not acting.all() and np.median(strengths[acting]) > _PLAIN:
             labels = [f"continuous action {index}" for index in range(spec.continuous)]
             labels += [f"branch {index}" for index in range(len(spec.branches))]
-            idle = some([label for label, acts in zip(labels, acting, strict=True) if not acts])
+            idle = first_few([label for label, acts in zip(labels, acting, strict=True) if not acts])
             evidence = f"In {len(rows.reward):,} records, nothing followed from {idle}."
             fix = f"They may matter only rarely. Otherwise use them in {engine.action_code}, or remove them."
             yield Finding("unused-actions", "note", "Some actions showed no effect.", evidence, fix, name)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sparring.health.statistics import is_higher
+from sparring.health.evidence import is_higher
 from sparring.spec import BehaviorSpec
 from sparring.steps import Actions, Array
 from sparring.tools.doctor.strategies import RANDOM, Strategy

@@ -11,11 +11,16 @@ from sparring.config.settings import RunSettings
 from sparring.engines.advice import GYMNASIUM, engine_of
 from sparring.engines.catalog import Factory, open_env
 from sparring.engines.protocol import Env
-from sparring.health.episodes import FEWEST_EPISODES, can_judge_rewards, check_episodes
+from sparring.health.evidence import standard_error
 from sparring.health.findings import Finding
-from sparring.health.sensors import ENOUGH_ROWS, check_sensors
-from sparring.health.statistics import standard_error
-from sparring.health.teams import check_missing_teams, check_teams
+from sparring.health.observation_checks import ENOUGH_ROWS, check_observations
+from sparring.health.reward_checks import (
+    FEWEST_EPISODES,
+    can_judge_rewards,
+    check_episodes,
+    check_missing_teams,
+    check_teams,
+)
 from sparring.tools.doctor.actions import check_actions
 from sparring.tools.doctor.effects import ENOUGH_DECISIONS
 from sparring.tools.doctor.first_rewards import check_first_rewards
@@ -103,7 +108,7 @@ def _game(settings: RunSettings, seed: int, factory: Factory | None) -> Iterator
 
 def _check(name: str, session: Session, settings: BehaviorSettings) -> Iterator[Finding]:
     seen = session.evidence[name]
-    yield from check_sensors(seen, settings)
+    yield from check_observations(seen, settings)
     yield from check_episodes(seen, settings)
     yield from check_first_rewards(session.trials[name])
     yield from check_teams(seen, settings, name)
@@ -120,7 +125,7 @@ def _too_little(name: str, session: Session) -> Iterator[Finding]:
         "the observations": seen.rows >= ENOUGH_ROWS,
         "the actions": RANDOM in trials and trials[RANDOM].decisions >= ENOUGH_DECISIONS,
         "the rewards": can_judge_rewards(seen),
-        "the episodes": seen.lives.size >= 2 * FEWEST_EPISODES
+        "the episodes": seen.episodes.size >= 2 * FEWEST_EPISODES
         or (can_judge_rewards(seen) and not seen.endings),
     }
     if unknown := [topic for topic, enough in judged.items() if not enough]:
@@ -129,7 +134,7 @@ def _too_little(name: str, session: Session) -> Iterator[Finding]:
             "note",
             f"Too little was seen to judge {', '.join(unknown)}.",
             f"There were {seen.decisions:,} decisions and {seen.endings:,} episodes in all.",
-            f"Raise --seconds. {seen.engine.speed_up}",
+            f"Raise --seconds. {seen.advice.speed_up}",
         )
 
 

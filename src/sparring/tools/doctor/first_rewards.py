@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from sparring.health.evidence import is_higher
 from sparring.health.findings import Finding
-from sparring.health.statistics import is_higher
 from sparring.steps import Array
 from sparring.tools.doctor.strategies import STILL, Strategy
 from sparring.tools.doctor.trial import Trial
@@ -34,7 +34,7 @@ def check_first_rewards(trials: Mapping[Strategy, Trial]) -> Iterator[Finding]:
             "A reward arrives with an episode's first decision. It follows no action, so it is not counted.",
             f"In {len(late):,} of {len(first):,} episodes it was more than an idle step explains, such as "
             f"{late[np.abs(late).argmax()]:.4g}.",
-            trials[STILL].seen.engine.pay_in_time,
+            trials[STILL].seen.advice.pay_in_time,
         )
 
 

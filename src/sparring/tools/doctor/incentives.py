@@ -4,10 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from sparring.health.episodes import FEWEST_EPISODES
-from sparring.health.evidence import Lives
+from sparring.health.evidence import EpisodeStats, is_higher
 from sparring.health.findings import Finding
-from sparring.health.statistics import is_higher
+from sparring.health.reward_checks import FEWEST_EPISODES
 from sparring.steps import Array
 from sparring.tools.doctor.strategies import RANDOM, STILL, Strategy
 from sparring.tools.doctor.trial import Trial
@@ -38,7 +37,7 @@ def _dying_pays(trials: Mapping[Strategy, Trial], gamma: float) -> Iterator[Find
     rates = [rewards.mean() for strategy in others if len(rewards := trials[strategy].step_rewards)]
     if not quitters or not rates or (cheapest := max(rates)) >= 0:
         return
-    endings = Lives.join([lives[strategy] for strategy in held])
+    endings = EpisodeStats.join([lives[strategy] for strategy in held])
     if np.mean(endings.last_rewards[endings.terminated] > 0) > _MOST_PRIZES:  # Such endings are worth a try.
         return
     best = max(quitters, key=lambda strategy: lives[strategy].returns.mean())
@@ -70,7 +69,7 @@ def _quits(trial: Trial) -> bool:
     )
 
 
-def _unrewarded_endings(lives: Lives) -> Array:
+def _unrewarded_endings(lives: EpisodeStats) -> Array:
     return np.asarray(lives.terminated & (lives.last_rewards <= 0))
 
 
@@ -80,7 +79,7 @@ def _standing_pays(trials: Mapping[Strategy, Trial]) -> Iterator[Finding]:
         return
     still, moving = trials[STILL], trials[RANDOM]
     idle, busy, rested = still.step_rewards, moving.step_rewards, still.lives
-    tried = Lives.join([trial.lives for strategy, trial in trials.items() if strategy != STILL])
+    tried = EpisodeStats.join([trial.lives for strategy, trial in trials.items() if strategy != STILL])
     if min(len(idle), len(busy)) < _FEWEST_DECISIONS or moving.lives.size < _FEWEST_EPISODES:
         return
     if rested.size < 2 or (rested.terminated & (rested.lengths < tried.lengths.max())).mean() > 0.1:

@@ -10,8 +10,8 @@ import numpy as np
 
 from sparring.engines.advice import Engine
 from sparring.engines.protocol import Env
-from sparring.health.episodes import ENDLESS
 from sparring.health.evidence import Evidence, note_mixed_groups
+from sparring.health.reward_checks import ENDLESS
 from sparring.steps import DECIDING, Actions, Report
 from sparring.tools.doctor.strategies import RANDOM, Strategy, constant_strategies, single_strategies
 from sparring.tools.doctor.trial import Trial
@@ -93,7 +93,7 @@ def _exchanges(
 def _enough_at_random(trial: Trial) -> bool:
     lives = trial.lives
     if not trial.seen.endings:
-        return trial.seen.longest_life > ENDLESS
+        return trial.seen.longest_episode > ENDLESS
     if trial.decisions >= 4000 and lives.size >= 50 and np.ptp(lives.returns) > 0:
         return True
     return trial.decisions >= 30_000 and (lives.size >= 10 or trial.roster.oldest_age() > ENDLESS)

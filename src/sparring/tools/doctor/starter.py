@@ -14,9 +14,9 @@ from sparring.config.document import merged
 from sparring.config.settings import RunSettings
 from sparring.config.yaml_file import Dumper
 from sparring.errors import ConfigError
-from sparring.health.episodes import gamma_for, late_reward_delay
 from sparring.health.evidence import Evidence
 from sparring.health.findings import Finding
+from sparring.health.reward_checks import gamma_for, late_reward_delay
 from sparring.spec import SensorKind
 
 DEFAULT_NAME = "starting-config"
@@ -70,7 +70,7 @@ def write_config(text: str, path: Path | None) -> Path:
 
 def _fitted(seen: Evidence) -> dict[str, Any]:
     """PPO, with sizes that grow with the numbers of inputs, actions and agents, and with the episodes' length."""
-    spec, lives = seen.spec, seen.lives
+    spec, lives = seen.spec, seen.episodes
     length = int(np.median(lives.lengths)) if lives.size else 1000
     inputs = sum(math.prod(sensor.shape) for sensor in spec.sensors if sensor.kind is not SensorKind.IMAGE)
     sides = [min(sensor.shape[1:]) for sensor in spec.sensors if sensor.kind is SensorKind.IMAGE]
@@ -98,7 +98,7 @@ def _fitted(seen: Evidence) -> dict[str, Any]:
 
 def _mended(config: dict[str, Any], seen: Evidence, codes: Collection[str]) -> dict[str, Any]:
     """Apply those fixes that are a matter of settings."""
-    own, lives = BehaviorSettings.model_validate(config), seen.lives
+    own, lives = BehaviorSettings.model_validate(config), seen.episodes
     delay, hyper = late_reward_delay(lives), own.hyperparameters
     signals = {name: {} for name in own.reward_signals} | config.get("reward_signals", {})
     changes: list[dict[str, Any]] = [{"reward_signals": signals}]

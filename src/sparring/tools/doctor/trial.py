@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparring.experience.roster import Roster
-from sparring.health.evidence import Evidence, Lives
+from sparring.health.evidence import EpisodeStats, Evidence
 from sparring.steps import DECIDING, Actions, Array, Steps
 
 _MOST_ROWS = 12_000  # that are kept to look for the effects of actions
@@ -34,16 +34,16 @@ class Trial:
         self.roster = Roster()
         self.decisions = self._rows = 0
         self._has_ended = False
-        self._lives: list[Lives] = []
+        self._lives: list[EpisodeStats] = []
         self._rewards: list[Array] = []
         self._first_rewards: list[Array] = []
         self._second_rewards: list[Array] = []
         self._kept: list[Rows] = []
 
     @property
-    def lives(self) -> Lives:
+    def lives(self) -> EpisodeStats:
         """The episodes that began before any that is still going. All that ended would favour the short ones."""
-        ended = Lives.join(self._lives)
+        ended = EpisodeStats.join(self._lives)
         self._lives = [ended]
         ordered = ended.take(np.argsort(ended.births))
         unbroken = ordered.take(ordered.births == np.arange(ordered.size))
@@ -77,7 +77,7 @@ class Trial:
 
     def add(self, steps: Steps, actions: Actions) -> None:
         seen, batch = self.seen, len(steps)
-        seen.see(steps)
+        seen.add_steps(steps)
         if seen.rewards_not_finite:
             own, group = np.nan_to_num([steps.reward, steps.group_reward], posinf=0, neginf=0)
             steps = dataclasses.replace(steps, reward=own, group_reward=group)
@@ -87,11 +87,11 @@ class Trial:
         self._rewards.append(reward[deciding & ~first])
         self.decisions += len(actions.discrete)
         seen.decisions += len(actions.discrete)
-        seen.longest_life = max(seen.longest_life, int(life["age"].max(initial=0)))
+        seen.longest_episode = max(seen.longest_episode, int(life["age"].max(initial=0)))
         self._second_rewards.append(reward[life["age"] == 1])
         if ended is not None:
             self._has_ended = True
-            self._lives.append(Lives.of(ended))
+            self._lives.append(EpisodeStats.of(ended))
             if self._main:
                 seen.add_episodes(ended)
             else:

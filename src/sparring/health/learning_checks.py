@@ -1,0 +1,336 @@
+"""Checks that only training can make: no progress, a collapsed policy, and a runaway critic."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from sparring.algorithms.diagnostics import KL
+from sparring.algorithms.protocol import Metrics
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.hyperparameters import SACHyperparameters
+from sparring.experience.roster import Episodes
+from sparring.health.evidence import EpisodeStats, Evidence, is_higher
+from sparring.health.findings import Finding
+from sparring.health.reward_checks import effective_horizon
+from sparring.steps import Array
+
+ENTROPY, EXPLAINED_VARIANCE = "Policy/Entropy", "Policy/Explained Variance"
+
+# The first so many episodes are compared with the last so many. A quick rise shows only against the very first
+# ones, and one that is small beside the episodes' spread only in large samples.
+_SAMPLES = {50: 200, 200: 800, 800: 3200}
+_VERY_FIRST, _LAST_EARLY = min(_SAMPLES), max(_SAMPLES)
+_FEWEST_EPISODES = 20
+_UPDATES = 10  # that are judged together
+_RISE_ERRORS = 2  # by which the reward has to rise
+_ELO_GAIN = 10
+_SOONEST, _LATEST = 10_000, 1_000_000  # steps between which patience ends
+_ENTROPY_LEFT, _DEVIATION_LEFT = 0.02, 0.05  # of random choices; of a Gaussian that starts at 1
+_PAIRS_WON = 0.75  # of all pairs of a recent and an early episode
+_EXPLAINS_NOTHING = 0.02
+
+_STRETCH_EPISODES = 30  # of a stretch
+_WIDTHS = (1, 4, 16)  # stretches. A brief peak shows only in a narrow window, and a small fall in a wide one.
+_FALL_ERRORS = 4
+_FALL, _DEEP_FALL = 0.1, 0.6  # as shares of the best reward's size, and of all that had been gained
+_WILD_KL, _WILD_KL_EACH = 1.0, 0.1  # of an action, and of each of its components if it has many
+_LASTING_STRETCHES, _LASTING_SHARE = 5, 0.25  # of the steps so far
+
+_VALUE, _SOFT_VALUE = "Policy/Extrinsic Value Estimate", "Policy/Extrinsic Value"
+_ALPHAS = "Policy/Continuous Entropy Coeff", "Policy/Discrete Entropy Coeff"
+_SIGNS = np.array([[1.0], [-1.0]])
+_LOOKS, _LOOKS_OUTSIDE = 5, 3  # A critic that is thrown about passes through the range at times.
+_TIMES, _SLACK = 2, 0.5  # An untrained critic's outputs are about as large as the slack.
+_RECOVERING = (
+    0.9  # One that began out of range, as from another game, and shrinks to this share is left alone.
+)
+
+
+def entropy_floor(evidence: Evidence, settings: BehaviorSettings) -> float:
+    """The value of `ENTROPY` below which a policy hardly explores."""
+    floor = _ENTROPY_LEFT * evidence.random_entropy
+    if count := evidence.spec.continuous:
+        narrow = math.log(_DEVIATION_LEFT * math.sqrt(math.tau * math.e))
+        # SAC sums over the values, and itself aims at -1 each. The others report the mean.
+        floor += (narrow - 1) * count if settings.trainer_type == "sac" else narrow
+    return floor
+
+
+class ProgressCheck:
+    """One behavior that began untrained."""
+
+    def __init__(self, settings: BehaviorSettings, workers: int) -> None:
+        self._settings, self._workers = settings, workers
+        # The first to *begin*: the first to end would be the short ones.
+        self._first: dict[int, list[float]] = {early: [] for early in _SAMPLES}
+        self._recent: deque[float] = deque(maxlen=max(_SAMPLES.values()))
+        self._updates: deque[Metrics] = deque(maxlen=_UPDATES)
+        explores = len(settings.reward_signals) > 1  # Such a run is expected to earn nothing for long.
+        share, latest = (0.9, 5 * _LATEST) if explores else (0.5, _LATEST)
+        self._patience = min(max(share * settings.max_steps, _SOONEST), latest)
+
+    def add_episodes(self, ended: Episodes) -> None:
+        columns = ended.returns.tolist(), ended.group_returns.tolist(), ended.births.tolist()
+        for own, group, birth in zip(*columns, strict=True):
+            for early, first in self._first.items() if birth < _LAST_EARLY else ():
+                if birth < early and len(first) < early * self._workers:  # A late worker has first ones too.
+                    first.append(own + group)
+            if birth >= _VERY_FIRST:
+                self._recent.append(own + group)
+
+    def add_update(self, metrics: Metrics) -> None:
+        """Any sample of the updates will do. One that is given again is ignored."""
+        if ENTROPY in metrics and not (self._updates and self._updates[-1] is metrics):
+            self._updates.append(metrics)
+
+    def check(self, evidence: Evidence, step: int) -> Iterator[Finding]:
+        if len(self._updates) < _UPDATES or "extrinsic" not in self._settings.reward_signals:
+            return
+        collapse = list(self._collapse(evidence))
+        if not collapse and step < self._patience:
+            return
+        first, recent = self._sample(_VERY_FIRST)
+        if min(len(first), len(recent)) < _FEWEST_EPISODES or self._has_risen():
+            return
+        yield from collapse
+        if step >= self._patience:
+            yield from self._idle_critic()
+            yield Finding(
+                "no-progress",
+                "fault",
+                "The reward is no better than at the start.",
+                f"After {step:,} steps, the last {len(recent)} episodes average {recent.mean():.4g} "
+                f"(deviation {recent.std():.2g}), and the first {len(first)} averaged {first.mean():.4g}.",
+                "Run sparring doctor on the game. If it finds nothing, check that the agent observes all that a "
+                "player would need, and try another learning_rate.",
+            )
+
+    def check_rated(self, evidence: Evidence, elo_gain: float) -> Iterator[Finding]:
+        """For self-play, where the reward says nothing: the opponent improves too."""
+        if len(self._updates) == _UPDATES and elo_gain < _ELO_GAIN:
+            yield from self._collapse(evidence)
+
+    def _has_risen(self) -> bool:
+        samples = list(map(self._sample, _SAMPLES))
+        if any(is_higher(recent, first, _RISE_ERRORS) for first, recent in samples):
+            return True
+        # One disastrous early episode can make the standard error as large as any gain.
+        first, recent = samples[0]
+        return bool(recent.mean() > first.mean() and (recent[:, None] > first).mean() > _PAIRS_WON)
+
+    def _sample(self, early: int) -> tuple[Array, Array]:
+        recent = islice(reversed(self._recent), _SAMPLES[early])
+        return np.array(self._first[early]), np.fromiter(recent, float)
+
+    def _collapse(self, evidence: Evidence) -> Iterator[Finding]:
+        if (entropy := self._values(ENTROPY).max()) < entropy_floor(evidence, self._settings):
+            key = "init_entcoef" if self._settings.trainer_type == "sac" else "beta"
+            yield Finding(
+                "entropy-collapse",
+                "fault",
+                "The policy has stopped exploring before it has learned anything.",
+                f"Its entropy has stayed at or below {entropy:.2g} for {_UPDATES} updates or more.",
+                f"Start again with a lower learning_rate or a higher {key}.",
+            )
+
+    def _idle_critic(self) -> Iterator[Finding]:
+        explained = self._values(EXPLAINED_VARIANCE)
+        if len(explained) and (median := np.median(explained)) < _EXPLAINS_NOTHING:
+            yield Finding(
+                "idle-critic",
+                "note",
+                "The critic explains nothing of the returns.",
+                f"Its explained variance over {len(explained)} recent updates is {median:.2g}; 1 is perfect.",
+                "Check that the observations show what the reward depends on, or add memory. Keep rewards near 1, "
+                "and set normalize: true.",
+            )
+
+    def _values(self, tag: str) -> Array:
+        return np.array([metrics[tag] for metrics in self._updates if tag in metrics])
+
+
+class _Window(NamedTuple):
+    """The returns of consecutive episodes."""
+
+    mean: float
+    variance: float
+    worth: float  # the mean, had those that a time limit cut short gone on at their rate
+    episodes: int
+    step: int  # at which its last stretch began
+
+    def is_above(self, other: "_Window") -> bool:
+        """The larger variance stands for both: the best of many windows often has none, by luck."""
+        variance = max(self.variance, other.variance) * (1 / self.episodes + 1 / other.episodes)
+        return self.mean - other.mean > _FALL_ERRORS * math.sqrt(variance)
+
+
+class CollapseCheck:
+    """One behavior in one lesson. It compares the latest episodes with the best that there have been."""
+
+    def __init__(self, settings: BehaviorSettings, step: int) -> None:
+        self._settings, self._first_step, self._stretch_step = settings, step, step
+        self._returns: list[Array] = []  # [2, E] returns and worths, of the stretch that is under way
+        self._stretches: deque[Array] = deque(maxlen=max(_WIDTHS))
+        self._first: _Window | None = None
+        self._best: dict[int, _Window] = {}  # by width
+        self._wild_kl, self._wild_step = 0.0, -1  # the latest
+        self._entropy = math.inf
+        self._deep_steps: list[int] = []  # where the latest stretches ended, if all were far below the best
+
+    def add_episodes(self, episodes: EpisodeStats, gamma: float) -> None:
+        future = ~episodes.terminated * episodes.returns / episodes.lengths * gamma * effective_horizon(gamma)
+        self._returns.append(np.stack([episodes.returns, episodes.returns + future]))
+
+    def add_update(self, metrics: Metrics, evidence: Evidence, step: int) -> None:
+        self._entropy = metrics.get(ENTROPY, self._entropy)
+        if KL in metrics and metrics[KL] > max(_WILD_KL, _WILD_KL_EACH * evidence.spec.components):
+            self._wild_kl, self._wild_step = metrics[KL], step
+
+    def check(self, evidence: Evidence, step: int, agents: int) -> Iterator[Finding]:
+        # Agents that began together reach a time limit together, so a shorter stretch could hold only failures.
+        if sum(part.shape[1] for part in self._returns) < max(_STRETCH_EPISODES, 2 * agents):
+            return
+        latest = self._end_stretch(step)
+        first = self._first = self._first or latest[1]
+        falls = [(self._best[width], now) for width, now in latest.items()]
+        falls = [(best, now) for best, now in falls if _has_fallen(first, best, now)]
+        deep = any(_has_lost_most(first, best, now) for best, now in falls)
+        self._deep_steps = [*self._deep_steps, step] if deep else []
+        if falls and (signs := self._signs(evidence, falls[0][0], step)):
+            best, now = falls[0]
+            gentler = (
+                "a higher batch_size" if self._settings.trainer_type in ("sac", "a3c") else "fewer epochs"
+            )
+            yield Finding(
+                "policy-collapse",
+                "fault",
+                "The policy has collapsed: it plays worse than it did.",
+                f"The reward fell from {best.mean:.3g} to {now.mean:.3g} after step {best.step:,}. {signs}",
+                f"Use the model in best/, or train again with a lower learning_rate or {gentler}.",
+            )
+
+    def _end_stretch(self, step: int) -> dict[int, _Window]:
+        """By width, the windows that end with it."""
+        self._stretches.append(np.concatenate(self._returns, axis=1))
+        stretches, latest = list(self._stretches), {}
+        for width in (width for width in _WIDTHS if width <= len(stretches)):
+            returns, worths = np.concatenate(stretches[-width:], axis=1)
+            now = _Window(returns.mean(), returns.var(), worths.mean(), len(returns), self._stretch_step)
+            latest[width] = now
+            self._best[width] = max(now, self._best.get(width, now), key=lambda window: window.mean)
+        self._returns, self._stretch_step = [], step
+        return latest
+
+    def _signs(self, evidence: Evidence, best: _Window, step: int) -> str:
+        signs, deep = [], self._deep_steps
+        if self._wild_step >= best.step:
+            signs.append(f"One update moved the policy by a KL of {self._wild_kl:.2g}, where 0.01 is usual.")
+        if self._entropy < entropy_floor(evidence, self._settings):
+            signs.append(f"Its entropy is {self._entropy:.2f}, so it hardly explores.")
+        if len(deep) >= _LASTING_STRETCHES and step - deep[0] >= _LASTING_SHARE * (step - self._first_step):
+            signs.append(f"Most of its gain has been gone since step {deep[0]:,}.")
+        return " ".join(signs)
+
+
+def _has_fallen(first: _Window, best: _Window, now: _Window) -> bool:
+    """Not if the policy has traded the episode's score for a future beyond the time limit, as it is meant to."""
+    large = best.mean - now.mean > _FALL * max(abs(best.mean), best.mean - first.mean)
+    return large and best.is_above(now) and best.worth > now.worth
+
+
+def _has_lost_most(first: _Window, best: _Window, now: _Window) -> bool:
+    return best.is_above(first) and best.mean - now.mean > _DEEP_FALL * (best.mean - first.mean)
+
+
+class CriticCheck:
+    """One behavior's bounds on a discounted return, from the extremes of its episodes."""
+
+    def __init__(self, settings: BehaviorSettings) -> None:
+        self._settings = settings
+        self._episodes = self._decisions = self._longest = 0
+        self._totals = np.zeros(2)  # of an episode, of its ending, and of the rest
+        self._rates = np.zeros(2)  # of one decision
+        self._cut_rates = np.zeros(2)  # likewise, in episodes that a time limit cut short
+        self._bonus = 0.0  # SAC's for entropy, in one decision
+        self._tag = _SOFT_VALUE if settings.trainer_type == "sac" else _VALUE
+        self._first_update: Metrics = {}
+        self._unread: Metrics = {}  # the latest, if it came since the last look
+        self._values: deque[float] = deque(maxlen=_LOOKS)
+
+    def add_episodes(self, episodes: EpisodeStats) -> None:
+        self._episodes += episodes.size
+        self._decisions += int(episodes.lengths.sum())
+        self._longest = int(episodes.lengths.max(initial=self._longest))
+        whole, last, rate = episodes.returns, episodes.last_rewards, episodes.returns / episodes.lengths
+        self._totals = _widened(self._totals, whole, last, whole - last)
+        self._rates = _widened(self._rates, rate, last)
+        self._cut_rates = _widened(self._cut_rates, rate[~episodes.terminated], last[~episodes.terminated])
+
+    def add_update(self, metrics: Metrics) -> None:
+        if self._tag in metrics:
+            self._unread, self._first_update = metrics, self._first_update or metrics
+
+    def check(self, evidence: Evidence, decisions: int) -> Iterator[Finding]:
+        if not self._unread:  # as ever, without an extrinsic stream
+            return
+        self._read_update(evidence)
+        signal = self._settings.reward_signals["extrinsic"]
+        # While most decisions are in episodes that are still going, those that have ended are only the short ones.
+        known = self._episodes >= _FEWEST_EPISODES and 2 * self._decisions >= decisions
+        if not known or len(self._values) < _LOOKS:
+            return
+        horizon, worst = effective_horizon(signal.gamma), max(self._values, key=abs)
+        gain, loss = signal.strength * self._reach(evidence, horizon)
+        low, high = min(gain, -loss) - self._bonus * horizon, max(gain, -loss) + self._bonus * horizon
+        outside = [not _TIMES * low - _SLACK <= each <= _TIMES * high + _SLACK for each in self._values]
+        inherited = abs(worst) <= _TIMES * abs(self._first_update[self._tag])
+        recovering = inherited and abs(self._values[-1]) < _RECOVERING * abs(self._values[0])
+        if sum(outside) >= _LOOKS_OUTSIDE and not recovering:
+            yield Finding(
+                "runaway-critic",
+                "fault",
+                "The critic expects returns that the game cannot give, so the policy is steered by its errors.",
+                f"Its mean estimate has reached {worst:.3g}, and the rewards so far allow {low + 0:.3g} to {high:.3g}.",
+                "Train again with a lower learning_rate, or with a lower gamma. Keep observations and rewards near 1.",
+            )
+
+    def _read_update(self, evidence: Evidence) -> None:
+        metrics, self._unread = self._unread, {}
+        self._values.append(metrics[self._tag])
+        if isinstance(hyper := self._settings.hyperparameters, SACHyperparameters):
+            # A coefficient that outgrows every reward has run away with the critic, and excuses nothing.
+            strength = abs(self._settings.reward_signals["extrinsic"].strength)
+            most = max(hyper.init_entcoef, strength * max(*self._totals, evidence.largest_reward))
+            continuous, discrete = (min(metrics.get(tag, 0.0), most) for tag in _ALPHAS)
+            choices = sum(
+                map(math.log, evidence.spec.branches)
+            )  # the most entropy that the branches can have
+            self._bonus = max(
+                self._bonus, continuous * (abs(metrics[ENTROPY]) + choices) + discrete * choices
+            )
+
+    def _reach(self, evidence: Evidence, horizon: float) -> Array:
+        """[2] the most that the rest of an episode can be worth."""
+        steps, trainer = evidence.step_extremes, self._settings.trainer_type
+        for_ever = np.maximum(self._rates, steps) * horizon
+        # Gains and losses that cancel within an episode do not show in its total.
+        hidden = steps.min() * min(self._longest, horizon)
+        reach = np.minimum(self._totals + hidden + self._cut_rates * horizon, for_ever)
+        if (
+            trainer == "sac"
+        ):  # It values a better policy than has played, which may earn at every step for ever.
+            return np.where(steps > 0, for_ever, reach)
+        if (
+            trainer == "poca" and evidence.grouped
+        ):  # It adds up the members' rewards, and outlives any of them.
+            own = np.array([evidence.gains_alone, evidence.loses_alone])
+            return np.where((steps > 0) | own, for_ever * evidence.largest_group, reach)
+        return np.asarray(reach)
+
+
+def _widened(extremes: Array, *columns: Array) -> Array:
+    return np.maximum(extremes, (_SIGNS * np.concatenate(columns)).max(axis=1, initial=0))
