@@ -1,1 +1,1 @@
-"""Reward streams, and the curiosity, RND and GAIL models."""
+"""Reward signals: the game's score, curiosity, RND, GAIL and the user's own."""

@@ -1,68 +1,69 @@
 """A behavior's reward streams, side by side. `R` counts the transitions asked about and `S` the streams."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sparring.config.behavior import (
-    CuriositySettings,
-    GAILSettings,
-    LearnedRewardSettings,
-    RewardSettings,
-    RNDSettings,
-)
-from sparring.demos.load import configured_demonstrations
-from sparring.errors import ConfigError
+from sparring import ram
+from sparring.config.behavior import RewardSettings
+from sparring.errors import ConfigError, SparringError
 from sparring.experience.table import Experience
 from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import rows_at_once
 from sparring.nets.policy import Policy
-from sparring.rewards.curiosity import Curiosity
-from sparring.rewards.episode_sums import EpisodeSums
+from sparring.ops.returns import discounted_sum
+from sparring.rewards.base import Extrinsic, RewardSignal, Transitions
 from sparring.rewards.gail import GAIL
-from sparring.rewards.model import RewardModel
-from sparring.rewards.rnd import RND
-from sparring.rewards.transitions import Transitions
-from sparring.spec import BehaviorSpec
-from sparring.steps import TERMINATED, Array
+from sparring.rewards.intrinsic import RND, Curiosity
+from sparring.steps import DECIDING, TERMINATED, Array
+
+_MOST_SKIPPED_FIRST_STEPS = 3
 
 
 class RewardStreams:
     """The streams of `reward_signals`, each with its own gamma, strength and value head.
 
-    `extrinsic` is the game's score. Every other has a model, which lives on the policy's device.
+    For each table that is played, an algorithm calls `observe`, then `for_agents`, then `learn`.
     """
 
     def __init__(
-        self, signals: Mapping[str, RewardSettings], policy: Policy, rng: np.random.Generator
+        self, settings: Mapping[str, RewardSettings], policy: Policy, rng: np.random.Generator
     ) -> None:
-        self.names = list(signals)
+        self.names = list(settings)
+        self.gamma: Array = np.array([each.gamma for each in settings.values()], np.float32)  # [S]
+        # The game's own reward is not among these: it is a column of the table, and costs no pass through torch.
+        self.signals: dict[str, RewardSignal] = {}
+        self.optimizers: dict[str, FlatAdam] = {}  # of the signals that learn
         self._policy, self._device = policy, next(policy.parameters()).device
-        learned = {name: each for name, each in signals.items() if isinstance(each, LearnedRewardSettings)}
-        self.models = {
-            name: _build(name, each, policy.spec, rng).to(self._device) for name, each in learned.items()
-        }
-        self.optimizers = {name: FlatAdam(model) for name, model in self.models.items()}
-        self._rates = {name: each.learning_rate for name, each in learned.items()}
-        self._gamma = np.array([signal.gamma for signal in signals.values()], np.float32)
-        self._strength = np.array([signal.strength for signal in signals.values()], np.float32)
-        self._episodic = np.array([name not in learned or self.models[name].episodic for name in signals])
+        for name, each in settings.items():
+            kind: Any = {"CuriositySettings": Curiosity, "RNDSettings": RND, "GAILSettings": GAIL}.get(
+                type(each).__name__, Extrinsic
+            )
+            if kind is not Extrinsic:
+                with _naming(name, f"{kind.__name__}(spec, settings, rng)"):
+                    self.signals[name] = signal = kind(policy.spec, each, rng).to(self._device)
+                if any(parameter.requires_grad for parameter in signal.parameters()):
+                    self.optimizers[name] = FlatAdam(signal)
+        self._strength = np.array([each.strength for each in settings.values()], np.float32)
+        self._episodic = np.array([self.signals.get(name, Extrinsic).episodic for name in settings])
         self._sums = EpisodeSums()
 
     def __len__(self) -> int:
         return len(self.names)
 
     @property
-    def gamma(self) -> Array:
-        """[S]."""
-        return self._gamma
+    def models(self) -> dict[str, RewardSignal]:  # MOVED
+        return self.signals
 
     def observe(self, table: Experience, rows: Array) -> None:
-        """Show the models' normalisers newly played rows."""
-        for model in self.models.values():
-            model.observe(table.observations, rows)
+        """Show the signals newly played transitions."""
+        for name, signal in self.signals.items() if len(rows) else ():
+            with _naming(name, "observe()"), torch.no_grad():
+                signal.observe(self._transitions(table, rows))
 
     def for_agents(self, table: Experience, rows: Array) -> tuple[Array, Array]:
         """`for_outcomes` of agents that each learn alone: they are paid their own reward and their group's."""
@@ -70,31 +71,41 @@ class RewardStreams:
         score = table.reward[after] + table.group_reward[after]
         return self.for_outcomes(table, rows, score, table.ending[after] == TERMINATED)
 
-    def for_outcomes(self, table: Experience, rows: Array, score: Array, over: Array) -> tuple[Array, Array]:
-        """[R, S] rewards times their strengths, and [R, S] discounts: gamma, or 0 where a stream is `over`."""
+    def for_outcomes(
+        self, table: Experience, rows: Array, score: Array, terminated: Array
+    ) -> tuple[Array, Array]:
+        """The [R, S] rewards times their strengths, and the [R, S] discounts: gamma, or 0 where a stream ends.
+
+        Args:
+            table: what was played.
+            rows: [R] its transitions.
+            score: [R] what the algorithm counts as the game's reward.
+            terminated: [R] where it counts the episode as over.
+        """
         rewards = np.empty((len(rows), len(self.names)), np.float32)
         for stream, name in enumerate(self.names):
-            rewards[:, stream] = self._pay(self.models[name], table, rows) if name in self.models else score
-        return rewards * self._strength, self._gamma * ~(over[:, None] & self._episodic)
+            rewards[:, stream] = self._rewards(name, table, rows) if name in self.signals else score
+        return rewards * self._strength, self.gamma * ~(terminated[:, None] & self._episodic)
 
     def learn(self, table: Experience, minibatches: Iterable[Array]) -> dict[str, float]:
-        """Give each model one step on each array of rows, which may be padded with -1. Returns mean figures."""
-        figures: dict[str, list[float]] = {}
-        for rows in minibatches if self.models else ():
+        """Give each signal that learns one step on each array of rows, which may be padded with -1.
+
+        Returns the means of their metrics.
+        """
+        metrics: dict[str, list[float]] = {}
+        for rows in minibatches if self.optimizers else ():
             batch = self._transitions(table, rows[rows >= 0])
-            for name, model in self.models.items():
-                loss, terms = model.loss(batch)
-                self.optimizers[name].descend(loss, self._rates[name])
-                for tag, term in terms.items():
-                    figures.setdefault(tag, []).append(term.item())
-        return {tag: sum(values) / len(values) for tag, values in figures.items()}
+            for name in self.optimizers:
+                for tag, value in self._step(name, batch).items():
+                    metrics.setdefault(tag, []).append(value)
+        return {tag: sum(values) / len(values) for tag, values in metrics.items()}
 
     def episode_rewards(self, table: Experience, rewards: Array) -> dict[str, float]:
-        """What each model paid, on average, for the episodes that a table ends. Tables must come in order."""
-        if not self.models or not len(sums := self._sums.add(table, rewards)):
+        """What each signal paid, on average, in the episodes that a table ends. Tables must come in order."""
+        if not self.signals or not len(sums := self._sums.add(table, rewards)):
             return {}
         means = dict(zip(self.names, sums.mean(axis=0).tolist(), strict=True))
-        return {f"Policy/{name.capitalize()} Reward": means[name] for name in self.models}
+        return {f"Policy/{name.capitalize()} Reward": means[name] for name in self.signals}
 
     def tags(self, pattern: str, values: Array) -> dict[str, float]:
         """Each stream's mean of [R, S] values, under a tag such as `Policy/{} Value`."""
@@ -102,39 +113,108 @@ class RewardStreams:
         return {pattern.format(name.capitalize()): mean for name, mean in zip(self.names, means, strict=True)}
 
     def state_dict(self) -> dict[str, Any]:
-        """By stream. A learner's state holds these beside its own keys."""
-        return {
-            name: {"model": model.state_dict(), "optimizer": self.optimizers[name].state_dict()}
-            for name, model in self.models.items()
-        }
+        """By stream. An algorithm's state holds these beside its own keys."""
+        state: dict[str, Any] = {name: {"model": each.state_dict()} for name, each in self.signals.items()}
+        for name, optimizer in self.optimizers.items():
+            state[name]["optimizer"] = optimizer.state_dict()
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name, model in self.models.items():
-            model.load_state_dict(state[name]["model"])
-            self.optimizers[name].load_state_dict(state[name]["optimizer"])
+        for name, signal in self.signals.items():
+            with _naming(name, "load_state_dict()"):
+                signal.load_state_dict(state[name]["model"])
+        for name, optimizer in self.optimizers.items():
+            optimizer.load_state_dict(state[name]["optimizer"])
+
+    def rollout_state(self) -> dict[str, Any]:
+        """What the episodes under way have been paid so far, for an exact resume."""
+        return {"sums": self._sums.state_dict()}
+
+    def load_rollout_state(self, state: dict[str, Any]) -> None:
+        self._sums.load_state_dict(state["sums"])
 
     @torch.no_grad()
-    def _pay(self, model: RewardModel, table: Experience, rows: Array) -> Array:
-        size = rows_at_once(table.observations)
-        chunks = np.split(rows, range(size, len(rows), size))
-        return torch.cat([model.reward(self._transitions(table, chunk)) for chunk in chunks]).numpy(
-            force=True
-        )
+    def _rewards(self, name: str, table: Experience, rows: Array) -> Array:
+        """[R] one signal's, a bounded number of rows at a time."""
+        rewards, size = np.empty(len(rows), np.float32), rows_at_once(table.observations)
+        for start in range(0, len(rows), size):
+            batch = self._transitions(table, rows[start : start + size])
+            with _naming(name, "reward()"):
+                paid = self.signals[name].reward(batch)
+                _check_shape("reward()", paid, (len(batch),), "one number for each transition")
+            rewards[start : start + size] = paid.float().numpy(force=True)
+        if not (finite := np.isfinite(rewards)).all():
+            raise ConfigError(
+                f"reward_signals.{name}: reward() returned {rewards[~finite][0]} for {np.sum(~finite)} of "
+                f"{len(rows)} transitions. Look for a division by zero, or the logarithm or root of a negative number."
+            )
+        return rewards
+
+    def _step(self, name: str, batch: Transitions) -> dict[str, float]:
+        """One step of Adam on a signal's loss. Returns its metrics."""
+        signal, optimizer = self.signals[name], self.optimizers[name]
+        with _naming(name, "loss()"):
+            result = signal.loss(batch)
+            if not (isinstance(result, tuple) and len(result) == 2):
+                raise ConfigError(
+                    "loss() must return a pair: the loss, and a dict of metrics that may be empty."
+                )
+            loss, metrics = result
+            _check_shape("loss()", loss, (), "a mean over the transitions")
+            optimizer.descend(loss, signal.settings.learning_rate)
+            # Later on, such a step is skipped and reported like one of the algorithm's.
+            if not optimizer.steps and optimizer.skipped >= _MOST_SKIPPED_FIRST_STEPS:
+                raise ConfigError(
+                    f"loss() or its gradient has been NaN or infinite at all of its {optimizer.skipped} steps. "
+                    "Look for a division by zero, or the logarithm or root of zero or a negative number."
+                )
+            return {tag: torch.as_tensor(value).item() for tag, value in metrics.items()}
 
     def _transitions(self, table: Experience, rows: Array) -> Transitions:
-        batch = Transitions.at(table, rows, self._device)
-        return batch._replace(continuous=self._policy.heads.for_game(batch.continuous))
+        return Transitions(table, rows, self._device, self._policy.heads.for_game)
 
 
-def _build(
-    name: str, settings: LearnedRewardSettings, spec: BehaviorSpec, rng: np.random.Generator
-) -> RewardModel:
+class EpisodeSums:
+    """Adds rewards up by episode, when they are only known a table at a time. Tables must come in order."""
+
+    def __init__(self) -> None:
+        self._so_far: dict[int, Array] = {}  # by agent, the [S] sums of its unfinished episode
+
+    def add(self, table: Experience, rewards: Array) -> Array:
+        """Take the [transitions, S] rewards of a table. Returns the [episodes, S] sums of those that it ends."""
+        terms = np.zeros((len(table), rewards.shape[1] + 1), np.float32)
+        terms[table.transitions(), :-1], terms[:, -1] = rewards, table.ending != DECIDING
+        first = table.first_rows()
+        totals = discounted_sum(terms, np.ones_like(terms), table.successor)[first]
+        sums, ended = totals[:, :-1], totals[:, -1] > 0
+        for index in np.flatnonzero(table.age[first] > 0):
+            sums[index] += self._so_far.get(int(table.agent[first[index]]), 0)
+        self._so_far = dict(zip(table.agent[first[~ended]].tolist(), sums[~ended], strict=True))
+        return sums[ended]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"so_far": self._so_far}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._so_far = state["so_far"]
+
+
+@contextmanager
+def _naming(name: str, call: str) -> Iterator[None]:
+    """Make whatever a signal's code raises an error that names its stream."""
     try:
-        if isinstance(settings, GAILSettings):
-            return GAIL(spec, settings, configured_demonstrations(settings, spec), rng)
-        if isinstance(settings, RNDSettings):
-            return RND(spec, settings)
-        assert isinstance(settings, CuriositySettings)
-        return Curiosity(spec, settings)
+        yield
     except ConfigError as error:
         raise ConfigError(f"reward_signals.{name}: {error}") from error
+    except Exception as error:  # The user's code may raise anything.
+        if isinstance(error, SparringError) or ram.is_shortage(error):
+            raise
+        raise ConfigError(
+            f"reward_signals.{name}: {call} failed with {type(error).__name__}: {error}."
+        ) from error
+
+
+def _check_shape(call: str, result: object, shape: tuple[int, ...], meaning: str) -> None:
+    if not isinstance(result, Tensor) or result.shape != shape:
+        found = f"shape {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
+        raise ConfigError(f"{call} returned {found}. Make it a tensor of shape {list(shape)}: {meaning}.")

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from sparring.experience.windows import cut_windows
-from sparring.rewards.episode_sums import EpisodeSums
-from sparring.rewards.transitions import Transitions
+from sparring.rewards.base import Transitions
+from sparring.rewards.streams import EpisodeSums
 from sparring.steps import TERMINATED
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 from tests.scripted_demos import record_noise
@@ -45,7 +45,7 @@ def train(learner, table, steps):
 @pytest.mark.parametrize("kind", MODELS)
 def test_an_update_steps_every_parameter_once_a_policy_minibatch(make, kind, spec):
     learner, table = make(kind, spec)
-    ((name, model),) = learner.streams.models.items()
+    ((name, model),) = learner.streams.signals.items()
     before = {key: value.clone() for key, value in model.named_parameters()}
 
     metrics = learner.learn(table, step=0)
@@ -82,7 +82,7 @@ def test_their_normalisers_follow_what_is_played(make, kind):
 
     learner.learn(table, step=0)
 
-    assert learner.streams.models[kind].inputs.scalers[0].moments.samples == len(table.transitions())
+    assert learner.streams.signals[kind].inputs.scalers[0].moments.samples == len(table.transitions())
 
 
 def test_curiosity_pays_nothing_before_its_first_update_and_at_most_1_a_step(make):
@@ -96,10 +96,10 @@ def test_curiosity_pays_nothing_before_its_first_update_and_at_most_1_a_step(mak
 
 def test_curiositys_loss_has_a_closed_form_when_its_models_say_zero(make):
     learner, table = make("curiosity")
-    model, rows = learner.streams.models["curiosity"], table.transitions()
+    model, rows = learner.streams.signals["curiosity"], table.transitions()
     for head in (model.forward_model[1], model.inverse_model[1]):
         head.weight.data.zero_()
-    batch = Transitions.at(table, rows, "cpu")
+    batch = Transitions(table, rows, "cpu")
 
     loss, _ = model.loss(batch)
 
@@ -116,7 +116,7 @@ def test_curiositys_loss_has_a_closed_form_when_its_models_say_zero(make):
 
 def test_an_undecided_discriminator_has_closed_forms(make):
     learner, table = make("gail")
-    learner.streams.models["gail"].output.weight.data.zero_()
+    learner.streams.signals["gail"].output.weight.data.zero_()
 
     np.testing.assert_allclose(rewards(learner, table), math.log(2), rtol=1e-5)
     figures = train(learner, table, 1)
@@ -128,7 +128,7 @@ def test_an_undecided_discriminator_has_closed_forms(make):
 @pytest.mark.parametrize("steep", [0, 3, 5], ids=["first sensor", "second sensor", "action"])
 def test_the_gradient_penalty_covers_every_input(make, steep):
     learner, table = make("gail", use_actions=True)
-    first = learner.streams.models["gail"].body.stack.layers[0].weight.data
+    first = learner.streams.signals["gail"].body.stack.layers[0].weight.data
     first[:] = 0
     first[:, steep] = 300 * torch.randn(len(first))
 
@@ -138,17 +138,17 @@ def test_the_gradient_penalty_covers_every_input(make, steep):
 def test_gail_sees_played_actions_in_the_games_scale(make):
     learner, table = make("vail with actions")
     table.continuous[:] = 1.5, -4.0
-    batch = Transitions.at(table, table.transitions(), "cpu")
-    as_sent = batch._replace(continuous=torch.tensor([0.5, -1.0]).expand_as(batch.continuous))
+    batch = Transitions(table, table.transitions(), "cpu")
+    as_sent = Transitions(table, batch.rows, "cpu", lambda raw: torch.tensor([0.5, -1.0]).expand_as(raw))
 
-    paid, model = rewards(learner, table), learner.streams.models["gail"]
+    paid, model = rewards(learner, table), learner.streams.signals["gail"]
 
     assert paid.tolist() == model.reward(as_sent).tolist() != model.reward(batch).tolist()
 
 
 def test_vails_price_rises_while_its_code_tells_too_much_and_never_turns_negative(make):
     learner, _ = make("vail with actions")
-    bottleneck = learner.streams.models["gail"].bottleneck
+    bottleneck = learner.streams.signals["gail"].bottleneck
 
     _, figures = bottleneck.loss(torch.ones(4, 128), torch.zeros(4, 128))
     risen = bottleneck.beta.item()
@@ -171,7 +171,7 @@ def test_each_stream_has_its_own_strength_and_gamma_and_novelty_outlives_an_endi
     rows = cut_windows(table.successor, 1)[:, 0]
     after, novelty = (
         table.successor[rows],
-        learner.streams.models["rnd"].reward(Transitions.at(table, rows, "cpu")),
+        learner.streams.signals["rnd"].reward(Transitions(table, rows, "cpu")),
     )
 
     samples = learner.samples(table)
