@@ -1,11 +1,15 @@
 """Playing with an ONNX model, ours or Unity's, without torch. `N` counts agents."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
+from scipy.special import softmax
 
 from sparring.errors import CheckpointError
 from sparring.export import unity
@@ -18,12 +22,21 @@ _RANDOM_OPERATORS = ("Multinomial", "RandomNormalLike")
 _SEED_LIMIT = 2**24  # ONNX keeps a seed in a float32.
 
 
+class HeadOutputs(NamedTuple):
+    """The distribution of N agents' actions, as arrays. A model without continuous actions has A = 0."""
+
+    mean: Array  # [N, A] of the Gaussian, before a sample is scaled or squashed for the game
+    std: Array  # [N, A]
+    squashed: bool  # whether the game gets tanh of a sample
+    probabilities: list[Array]  # [N, K] for each branch
+
+
 class OnnxPolicy:
     """A model in ML-Agents' format 3. The same `seed` gives the same samples."""
 
     def __init__(self, path: Path, seed: int | None = None) -> None:
         self._path = path
-        model = _read(path)
+        self._model = model = _read(path)
         constants = _constants(model.graph)
         _check_version(path, constants)
         spec, self.memory_size = _describe(path, model.graph, constants)
@@ -61,6 +74,30 @@ class OnnxPolicy:
                 zip(wanted, self._run(wanted, model_inputs(observations, masks, memory)), strict=True)
             )
         return Actions(results[continuous], results[discrete]), results[unity.MEMORY_OUT][:, 0]
+
+    def head_outputs(self, observations: list[Array], masks: Array, memory: Array) -> HeadOutputs:
+        """The distribution that `act` samples from. Later samples are not affected."""
+        session, names, squashed = self._head_session
+        values = session.run(names, model_inputs(observations, masks, memory))
+        nothing = np.empty((len(masks), 0), np.float32)
+        mean, std, *logits = values if self.spec.continuous else (nothing, nothing, *values)
+        return HeadOutputs(mean, np.broadcast_to(std, mean.shape), squashed, [softmax(x, 1) for x in logits])
+
+    @cached_property
+    def _head_session(self) -> tuple[Any, list[str], bool]:
+        """A session whose outputs are the inputs of the sampling nodes, their names, and whether it squashes."""
+        model = onnx.ModelProto()
+        model.CopyFrom(self._model)
+        gaussians = list(_gaussians(model.graph))
+        logits = [node.input[0] for node in model.graph.node if node.op_type == "Multinomial"]
+        if (len(gaussians), len(logits)) != (bool(self.spec.continuous), len(self.spec.branches)):
+            raise CheckpointError(
+                f"{self._path} gives no probabilities: it does not sample its actions as the models of "
+                "Sparring and ML-Agents do. Load its checkpoint instead."
+            )
+        names = [name for mean, std, _ in gaussians for name in (mean, std)] + logits
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in set(names) - self._outputs)
+        return open_session(model.SerializeToString()), names, any(squashed for *_, squashed in gaussians)
 
     def _run(self, outputs: list[str], inputs: dict[str, Array]) -> list[Array]:
         if missing := set(outputs).intersection(unity.ACTIONS[True]) - self._outputs:
@@ -155,3 +192,16 @@ def _seed_random_nodes(graph: onnx.GraphProto, seed: int | None) -> None:
     for node in graph.node:
         if node.op_type in _RANDOM_OPERATORS and all(field.name != "seed" for field in node.attribute):
             node.attribute.append(helper.make_attribute("seed", float(random.integers(_SEED_LIMIT))))
+
+
+def _gaussians(graph: onnx.GraphProto) -> Iterator[tuple[str, str, bool]]:
+    """For each `mean + std * noise` in the graph, the names of the two, and whether tanh follows."""
+
+    def readers(name: str, operator: str) -> list[onnx.NodeProto]:
+        return [node for node in graph.node if node.op_type == operator and name in node.input]
+
+    for noise in (node.output[0] for node in graph.node if node.op_type == "RandomNormalLike"):
+        for product in readers(noise, "Mul"):
+            for sample in readers(product.output[0], "Add"):
+                (std,), (mean,) = set(product.input) - {noise}, set(sample.input) - {product.output[0]}
+                yield mean, std, bool(readers(sample.output[0], "Tanh"))
