@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from sparring.algorithms import diagnostics, on_policy
+from sparring.algorithms.base import Algorithm
 from sparring.algorithms.common import Parts, learning_rate_at, load_state, state_of
 from sparring.algorithms.protocol import Metrics
 from sparring.algorithms.valuation import CriticMemory
@@ -23,9 +24,19 @@ from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
 
 
-class A3C:
+class A3C(Algorithm):
     """A `Learner`."""
 
+    Hyperparameters = A3CHyperparameters
+    sweep_space = {
+        "hyperparameters.learning_rate": {"low": 0.0001, "high": 0.005, "log": True},
+        "hyperparameters.batch_size": [20, 40, 80, 160, 320],
+        "hyperparameters.beta": {"low": 0.0001, "high": 0.03, "log": True},
+        "hyperparameters.lambd": {"low": 0.9, "high": 1.0},
+        "reward_signals.extrinsic.gamma": [0.9, 0.95, 0.99, 0.995],
+        "network_settings.hidden_units": [64, 128, 256],
+        "network_settings.normalize": [False, True],
+    }  # noqa: RUF012
     replay = None
     method = "PyTorch on cpu, in each worker"
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.algorithms import on_policy
+from sparring.algorithms.base import Algorithm
 from sparring.algorithms.common import Parts, load_state, state_of
 from sparring.algorithms.diagnostics import Diagnostics
 from sparring.algorithms.pace import Pace
@@ -33,9 +34,21 @@ from sparring.spec import BehaviorSpec
 _MEMBERS_AT_ONCE = 2048  # keeps the attention in the cache while a table is valued
 
 
-class POCA:
+class POCA(Algorithm):
     """A `Learner`."""
 
+    Hyperparameters = POCAHyperparameters
+    sweep_space = {
+        "hyperparameters.learning_rate": {"low": 3e-05, "high": 0.003, "log": True},
+        "hyperparameters.batch_size": [64, 128, 256, 512, 1024],
+        "hyperparameters.buffer_size": [1024, 2048, 4096, 10240, 20480],
+        "hyperparameters.beta": {"low": 0.0001, "high": 0.03, "log": True},
+        "hyperparameters.lambd": {"low": 0.9, "high": 0.99},
+        "hyperparameters.num_epoch": {"low": 3, "high": 8},
+        "reward_signals.extrinsic.gamma": [0.9, 0.95, 0.99, 0.995],
+        "network_settings.hidden_units": [64, 128, 256],
+        "network_settings.normalize": [False, True],
+    }  # noqa: RUF012
     NOT_CAPTURED = ("_resident", "_pace", "_scales", "_diagnostics")
     replay = None
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sparring.algorithms.base import Algorithm
 from sparring.algorithms.common import Parts, learning_rate_at, load_state, state_of
 from sparring.algorithms.protocol import Metrics
 from sparring.config.behavior import BehaviorSettings
@@ -29,9 +30,21 @@ from sparring.spec import BehaviorSpec
 from sparring.steps import Array
 
 
-class SAC:
+class SAC(Algorithm):
     """A `Learner`. Call `replay.reserve()` before it learns."""
 
+    Hyperparameters = SACHyperparameters
+    sweep_space = {
+        "hyperparameters.learning_rate": {"low": 0.0001, "high": 0.003, "log": True},
+        "hyperparameters.batch_size": [64, 128, 256, 512],
+        "hyperparameters.tau": {"low": 0.002, "high": 0.05, "log": True},
+        "hyperparameters.init_entcoef": {"low": 0.01, "high": 1.0, "log": True},
+        "hyperparameters.steps_per_update": [2, 5, 10, 20],
+        "hyperparameters.n_step": [1, 3, 5],
+        "reward_signals.extrinsic.gamma": [0.9, 0.95, 0.99, 0.995],
+        "network_settings.hidden_units": [64, 128, 256],
+        "network_settings.normalize": [False, True],
+    }  # noqa: RUF012
     NOT_CAPTURED = ("networks", "_descent", "_tags", "_takes")
 
     def __init__(
