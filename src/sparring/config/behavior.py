@@ -1,9 +1,20 @@
 """How one behavior is trained: everything under `behaviors.<name>` or `default_settings`."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializeAsAny,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from sparring.config.fields import (
     Count,
@@ -14,87 +25,30 @@ from sparring.config.fields import (
     PathText,
     PositiveCount,
     Section,
+    Unchecked,
     derive,
+    did_you_mean,
 )
-from sparring.config.hyperparameters import (
-    HYPERPARAMETERS,
-    Hyperparameters,
-    PPOHyperparameters,
-    SACHyperparameters,
+from sparring.config.network import NetworkSettings
+from sparring.config.registry import ALGORITHMS, REWARD_SIGNALS, needs_trust
+from sparring.config.rewards import (  # noqa: F401 # MOVED
+    CuriositySettings,
+    DemoSettings,
+    FloatOrder,
+    GAILSettings,
+    LearnedRewardSettings,
+    Pairing,
+    RewardSettings,
+    RNDSettings,
 )
-from sparring.config.network import (
-    NetworkSettings,
-)
+from sparring.errors import CheckpointError, ConfigError
 
-TrainerType = Literal["ppo", "sac", "poca", "a3c"]
-Pairing = Literal["auto", "next", "same"]
-FloatOrder = Literal["auto", "chw", "hwc"]
+if TYPE_CHECKING:  # An algorithm owns its settings, and lies above this layer.
+    Hyperparameters = Any
+else:
+    Hyperparameters = Section
 
-
-class RewardSettings(Section):
-    """A reward stream. The game's own, `extrinsic`, has no further keys."""
-
-    gamma: Fraction = 0.99
-    """Discount for each step into the future."""
-    strength: Number = 1.0
-    """Factor on this stream's rewards."""
-    network_settings: NetworkSettings = NetworkSettings()
-    """The reward model's network; unused by extrinsic."""
-
-
-class LearnedRewardSettings(RewardSettings):
-    """A reward stream that comes from a model."""
-
-    learning_rate: NonNegative = 3e-4
-    """Adam's step size for the reward model."""
-    encoding_size: PositiveCount | None = None
-    """The old name of network_settings.hidden_units; used when network_settings is absent."""
-
-    @model_validator(mode="after")
-    def _follow_encoding_size(self) -> Self:
-        if self.encoding_size is not None:
-            derive(self, "network_settings", NetworkSettings(hidden_units=self.encoding_size))
-        return self
-
-
-class CuriositySettings(LearnedRewardSettings):
-    """Reward for outcomes that a forward model did not predict."""
-
-
-class RNDSettings(LearnedRewardSettings):
-    """Reward for unfamiliar observations, by random network distillation."""
-
-    learning_rate: NonNegative = 1e-4
-    """Adam's step size for the reward model."""
-
-
-class DemoSettings(Section):
-    """Which demonstrations to read, and how."""
-
-    demo_path: PathText
-    """A .demo file, or a folder of them."""
-    demo_pairing: Pairing = "auto"
-    """Which record holds the action taken after an observation: the next, the same, or auto to tell from the file."""
-    demo_image_order: FloatOrder = "auto"
-    """Axis order of uncompressed images, where the file does not settle it."""
-
-
-class GAILSettings(DemoSettings, LearnedRewardSettings):
-    """Reward for resembling demonstrations."""
-
-    use_actions: bool = False
-    """Show the discriminator actions as well as observations."""
-    use_vail: bool = False
-    """Put a variational bottleneck in the discriminator."""
-
-
-class RewardSignals(Section):
-    """Says which model validates each entry of `reward_signals`."""
-
-    extrinsic: RewardSettings = RewardSettings()
-    curiosity: CuriositySettings = CuriositySettings()
-    rnd: RNDSettings = RNDSettings()
-    gail: GAILSettings = Field(default=None)  # type: ignore[assignment]  # Read only when written.
+_STORED = {"stored": True}  # the context of a validation that must import none of the user's code
 
 
 class SelfPlaySettings(Section):
@@ -143,16 +97,16 @@ class CloningSettings(DemoSettings):
 class BehaviorSettings(Section):
     """Everything about training one behavior."""
 
-    trainer_type: TrainerType = "ppo"
-    """The learning algorithm."""
-    hyperparameters: Hyperparameters = Field(default=None, validate_default=True)
+    trainer_type: str = "ppo"
+    """The learning algorithm: ppo, sac, poca, a3c, an installed one, or your own as package.module:ClassName."""
+    hyperparameters: SerializeAsAny[Hyperparameters] = Field(default=None, validate_default=True)
     """The algorithm's settings; the keys depend on trainer_type."""
     checkpoint_interval: PositiveCount = 500000
     """Steps between checkpoints."""
     network_settings: NetworkSettings = NetworkSettings()
     """The shape of the policy and the critic."""
     reward_signals: dict[str, SerializeAsAny[RewardSettings]] = Field(default=None, validate_default=True)
-    """Reward streams by name: extrinsic (the default), curiosity, rnd, gail."""
+    """Reward streams by name: extrinsic (the default), curiosity, rnd, gail, or any name with a module."""
     init_path: PathText | None = None
     """A checkpoint to take the first weights from."""
     frozen: bool = False
@@ -180,27 +134,85 @@ class BehaviorSettings(Section):
     behavioral_cloning: CloningSettings | None = None
     """Also imitate demonstrations directly."""
 
+    @classmethod
+    def stored(cls, values: Any) -> Self:
+        """Settings from a file that is not the user's config, and so must not decide what code runs.
+
+        The keys of an algorithm or a reward signal that is not built in stay `Unchecked`; see `trusted`.
+        """
+        return cls.model_validate(values, context=_STORED)
+
+    def trusted(self, import_code: bool = False) -> Self:
+        """`stored` settings, made fit to build a policy from. Modules not yet imported need `import_code`."""
+        for name in self.policy_classes():
+            if needs_trust(name) and not import_code:
+                raise CheckpointError(
+                    f"The checkpoint uses the custom class {name}. If you trust that code, pass "
+                    "--import-encoders, or in Python import its module first."
+                )
+        if not isinstance(self.hyperparameters, Unchecked):
+            return self
+        section = hyperparameters_of(self.trainer_type)
+        try:  # The class may have lost a key since.
+            own = section.model_validate(self.hyperparameters.model_dump(include=set(section.model_fields)))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise CheckpointError(
+                f"The algorithm {self.trainer_type} does not take the checkpoint's hyperparameters "
+                f"({'.'.join(map(str, first['loc']))}: {first['msg']}). Restore it as it was in training."
+            ) from error
+        return self.model_copy(update={"hyperparameters": own})
+
+    @property
+    def algorithm(self) -> Any:
+        """The class that `trainer_type` names."""
+        assert not isinstance(self.hyperparameters, Unchecked), "stored settings must be trusted first"
+        return ALGORITHMS.find(self.trainer_type)
+
+    def policy_classes(self) -> list[str]:
+        """The names of the classes that building the policy takes."""
+        network = self.network_settings
+        return [self.trainer_type, *(each.module for each in network.encoders.values())]
+
+    def classes(self) -> list[str]:
+        """The names of the classes that training takes."""
+        signals = [each.module or name for name, each in self.reward_signals.items()]
+        networks = [each.network_settings for each in self.reward_signals.values()]
+        encoders = [each.module for network in networks for each in network.encoders.values()]
+        return [*self.policy_classes(), *signals, *encoders]
+
     @property
     def saves_replay(self) -> bool:
-        return (
-            isinstance(self.hyperparameters, SACHyperparameters) and self.hyperparameters.save_replay_buffer
-        )
+        return bool(getattr(self.hyperparameters, "save_replay_buffer", False))
 
     def with_hyperparameters(self, **values: Any) -> Self:
         return self.model_copy(update={"hyperparameters": self.hyperparameters.model_copy(update=values)})
 
+    @field_validator("trainer_type", mode="before")
+    @classmethod
+    def _name_algorithm(cls, written: Any, info: ValidationInfo) -> Any:
+        if info.context == _STORED:
+            return written
+        with _as_value_error():
+            name = ALGORITHMS.name_for(written)
+            hyperparameters_of(name)
+        return name
+
     @field_validator("hyperparameters", mode="before")
     @classmethod
-    def _validate_for_trainer(cls, written: Any, info: ValidationInfo) -> Hyperparameters:
-        if "trainer_type" not in info.data:  # Already an error, and the keys cannot be judged without it.
-            return PPOHyperparameters()
-        return HYPERPARAMETERS[info.data["trainer_type"]].model_validate(written)
+    def _validate_for_algorithm(cls, written: Any, info: ValidationInfo) -> Section:
+        if (name := info.data.get("trainer_type")) is None:  # Already an error, and it decides on the keys.
+            return Section()
+        if info.context == _STORED and name not in ALGORITHMS.built_in:
+            return Unchecked.model_validate(written)
+        return hyperparameters_of(name).model_validate(written)
 
     @field_validator("reward_signals", mode="before")
     @classmethod
-    def _validate_by_name(cls, written: Mapping[str, Any] | None) -> dict[str, RewardSettings]:
-        signals = RewardSignals.model_validate(written)
-        return {name: getattr(signals, name) for name in written or ["extrinsic"]}
+    def _validate_for_signals(cls, written: Any, info: ValidationInfo) -> dict[str, RewardSettings]:
+        if isinstance(written, Mapping):
+            written = {name: (name, entry) for name, entry in written.items()}
+        return _SIGNALS.validate_python(written or {"extrinsic": ("extrinsic", None)}, context=info.context)
 
     @field_validator("even_checkpoints")
     @classmethod
@@ -214,3 +226,83 @@ class BehaviorSettings(Section):
         if self.even_checkpoints:
             self.__dict__["checkpoint_interval"] = max(1, self.max_steps // self.keep_checkpoints)
         return self
+
+
+class _UncheckedSignal(Unchecked, RewardSettings):
+    """The stored settings of a reward signal that is not built in."""
+
+
+def built_in_hyperparameters() -> dict[str, type[Section]]:
+    return {name: hyperparameters_of(name) for name in ALGORITHMS.built_in}
+
+
+def built_in_signals() -> dict[str, type[Section]]:
+    return {
+        name: _INTERIM.get(name) or REWARD_SIGNALS.find(name).Settings for name in REWARD_SIGNALS.built_in
+    }
+
+
+def hyperparameters_of(algorithm: str) -> type[Section]:
+    from sparring.config.hyperparameters import HYPERPARAMETERS  # MOVED
+
+    section = getattr(ALGORITHMS.find(algorithm), "Hyperparameters", None) or HYPERPARAMETERS.get(algorithm)
+    return _checked_section(section, f"{algorithm}.Hyperparameters", Section)
+
+
+def _checked_section(section: Any, where: str, base: type[Section]) -> Any:
+    if not (isinstance(section, type) and issubclass(section, base)):
+        raise ConfigError(f"{where} is not a class of settings. Derive it from the one that it replaces.")
+    return section
+
+
+def _validate_signal(named: tuple[str, Any], info: ValidationInfo) -> RewardSettings:
+    """One entry of `reward_signals`, by the `Settings` of its class. A bare class is short for `module`."""
+    name, written = named
+    if isinstance(written, type) or (isinstance(written, str) and ":" in written and " " not in written):
+        written = {"module": written}
+    elif isinstance(written, RewardSettings):
+        return written
+    module = written.get("module") if isinstance(written, Mapping) else None
+    if info.context == _STORED and (module or name) not in REWARD_SIGNALS.built_in:
+        return _UncheckedSignal.model_validate(written)
+    with _as_value_error():
+        if module is not None:
+            if not re.fullmatch(r"\w[\w -]*", name) or name in REWARD_SIGNALS.built_in:
+                raise ValueError(
+                    "a stream with a module needs a name of its own, of letters, digits, - and _"
+                )
+            written = {**written, "module": (module := REWARD_SIGNALS.name_for(module))}
+        elif name not in REWARD_SIGNALS.built_in and name not in REWARD_SIGNALS.names():
+            raise ValueError(_unknown_signal(name))
+        section = _INTERIM.get(module or name) or REWARD_SIGNALS.find(module or name).Settings
+        section = _checked_section(section, f"{module or name}.Settings", RewardSettings)
+    return section.model_validate(written)
+
+
+def _unknown_signal(name: str) -> str:
+    if name in RewardSettings.model_fields:
+        return "unknown key. It belongs under a reward signal's name: check the indentation"
+    hint = did_you_mean(name, REWARD_SIGNALS.names()) or (
+        f" The signals are {', '.join(REWARD_SIGNALS.names())}. For your own, add module: package.module:Class"
+    )
+    return f"unknown key.{hint}"
+
+
+_INTERIM: dict[str, Any] = {
+    "extrinsic": RewardSettings,
+    "curiosity": CuriositySettings,
+    "rnd": RNDSettings,
+    "gail": GAILSettings,
+}  # MOVED
+_SIGNALS = TypeAdapter(
+    dict[str, Annotated[SerializeAsAny[RewardSettings], BeforeValidator(_validate_signal)]]
+)
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    """So that a class that cannot be imported is reported with its file and line, like any wrong value."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ValueError(str(error).removesuffix(".")) from error

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 KeyPath = tuple[str | int, ...]
 
-_SWITCHED_OFF_BY_NULL = ("memory", "self_play", "behavioral_cloning")
+_SWITCHED_OFF_BY_NULL = ("memory", "body", "self_play", "behavioral_cloning")
 
 
 class Place(NamedTuple):
@@ -76,7 +76,11 @@ def from_mapping(settings: Mapping[str, Any]) -> Document:
 
 def holds_arguments(path: KeyPath) -> bool:
     """Whether this key's contents go to the user's own code, so that no settings model gives them types."""
-    return path == ("env_settings", "env_kwargs") or path[-3::2] == ("encoders", "arguments")
+    return (
+        path == ("env_settings", "env_kwargs")
+        or path[-3::2] == ("encoders", "arguments")
+        or path[-2:] == ("body", "arguments")
+    )
 
 
 def merged(base: Any, over: Any, key: str = "") -> Any:
@@ -87,8 +91,8 @@ def merged(base: Any, over: Any, key: str = "") -> Any:
         return base
     if not isinstance(over, dict):
         return over
-    if key == "encoders":  # One class's arguments mean nothing to another.
-        return base | over
+    if key in ("encoders", "body"):  # One class's arguments mean nothing to another.
+        return base | over if key == "encoders" else over
     return base | {name: merged(base.get(name), value, name) for name, value in over.items()}
 
 

@@ -29,7 +29,7 @@ class Section(BaseModel):
     def _prepare(cls, written: Any) -> Any:
         if written is None:  # A heading with nothing under it.
             return {}
-        if not isinstance(written, Mapping):
+        if not isinstance(written, Mapping) or cls.model_config["extra"] == "allow":
             return written
         return {
             key: spelled(value, _choices(field.annotation))
@@ -37,6 +37,12 @@ class Section(BaseModel):
             else UnknownIn(cls)
             for key, value in written.items()
         }
+
+
+class Unchecked(Section):
+    """Stored keys whose own class has not been imported. They are kept as they were."""
+
+    model_config = ConfigDict(extra="allow")
 
 
 class UnknownIn(NamedTuple):

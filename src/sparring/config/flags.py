@@ -87,7 +87,15 @@ _RUN = Group(
 _DEVICE = Group(
     "device",
     "torch_settings",
-    [Flag("--torch-device", "DEVICE", "where the networks learn: cpu, cuda, cuda:1 or mps", key="device")],
+    [
+        Flag("--torch-device", "DEVICE", "where the networks learn: cpu, cuda, cuda:1 or mps", key="device"),
+        Flag(
+            "--torch-autograd",
+            None,
+            "learn with PyTorch's autograd, never with fused kernels",
+            key="autograd",
+        ),
+    ],
 )
 _POLICY = Group(
     "policy", None, [Flag("--deterministic", None, "take the most likely action instead of sampling")]

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from typing import Any
 
-from sparring.config.behavior import BehaviorSettings
+from sparring.config.behavior import BehaviorSettings, built_in_hyperparameters
 from sparring.config.document import Document, KeyPath, Place, Problem
 from sparring.config.fields import Section, did_you_mean
-from sparring.config.hyperparameters import HYPERPARAMETERS
 from sparring.config.network import MemorySettings, NetworkSettings
 from sparring.config.settings import RunSettings
 from sparring.config.validation import belongs, validate
@@ -101,7 +100,8 @@ def _trainer(written: dict[str, Any]) -> str:
 
 
 def _homes(written: dict[str, Any]) -> dict[str, KeyPath]:
-    model = HYPERPARAMETERS.get(_trainer(written), HYPERPARAMETERS["ppo"])
+    known = built_in_hyperparameters()
+    model = known.get(_trainer(written), known["ppo"])
     homes = _HOMES | {key: ("hyperparameters", key) for key in model.model_fields}
     if "reward_signals" not in written:  # From before there were any.
         homes["gamma"] = ("reward_signals", "extrinsic", "gamma")

@@ -8,13 +8,12 @@ from typing import Any
 
 import yaml
 
-from sparring.config.behavior import BehaviorSettings
-from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, holds_arguments, merged
+from sparring.config.behavior import BehaviorSettings, hyperparameters_of
+from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, merged
 from sparring.config.flags import flag_names
 from sparring.config.flat_layout import convert_flat, is_flat
-from sparring.config.hyperparameters import HYPERPARAMETERS
-from sparring.config.network import FULLY_CONV
 from sparring.config.precedence import give_way, with_one_start
+from sparring.config.registry import ALGORITHMS
 from sparring.config.review import advice, conflicts, misfits, stuck_lessons
 from sparring.config.settings import RunSettings
 from sparring.config.validation import belongs, validate
@@ -23,42 +22,26 @@ from sparring.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-# Keys that ML-Agents does not have, with their defaults, by the section that holds them.
-_OWN_KEYS: dict[str | int, dict[str, Any]] = {
-    "hyperparameters": {
-        **dict.fromkeys(
-            ["clip_value_loss", "normalize_values", "steady_advantages", "growing_updates", "vtrace"], False
-        ),
-        "n_step": 1,
-    },
-    "checkpoint_settings": {"auto_resume": False},
-    "self_play": {"favor_hard_opponents": False},
-    "gail": {"demo_pairing": "auto", "demo_image_order": "auto"},
-    "behavioral_cloning": {"demo_pairing": "auto", "demo_image_order": "auto"},
-    "completion_criteria": {"statistic": None},
-    "network_settings": {
-        "standardize_images": True,
-        "precision": "auto",
-        "encoders": {},
-        "convolutions": [layer.model_dump() for layer in FULLY_CONV],
-    },
-    "env_settings": {
-        "env_kwargs": {},
-        "subprocesses": False,
-        "float_image_order": "auto",
-        "unity_message_mib": 256,
-        "agents": {},
-        "starcraft": None,
-    },
-    # and any behavior
-    "default_settings": {
-        "frozen": False,
-        "target_reward": None,
-        "plateau_steps": None,
-        "judged_episodes": 100,
-    },
-}
-_OWN_TOP_KEYS = "preset", "cluster_settings", "max_minutes", "wandb_project"
+# Every key that ML-Agents reads, in any section, and its trainers.
+_MLAGENTS_KEYS = frozenset(
+    """
+    default_settings behaviors env_settings engine_settings environment_parameters checkpoint_settings
+    torch_settings debug trainer_type hyperparameters checkpoint_interval network_settings reward_signals
+    init_path keep_checkpoints even_checkpoints max_steps time_horizon summary_freq threaded self_play
+    behavioral_cloning batch_size buffer_size learning_rate learning_rate_schedule beta epsilon lambd
+    num_epoch shared_critic beta_schedule epsilon_schedule buffer_init_steps tau steps_per_update
+    save_replay_buffer init_entcoef reward_signal_steps_per_update normalize hidden_units num_layers
+    vis_encode_type memory goal_conditioning_type deterministic sequence_length memory_size extrinsic
+    curiosity rnd gail gamma strength encoding_size use_actions use_vail demo_path steps samples_per_update
+    save_steps team_change swap_steps window play_against_latest_model_ratio initial_elo env_path env_args
+    base_port num_envs num_areas timeout_wait seed max_lifetime_restarts restarts_rate_limit_n
+    restarts_rate_limit_period_s width height quality_level time_scale target_frame_rate capture_frame_rate
+    no_graphics no_graphics_monitor run_id initialize_from load_model resume force train_model inference
+    results_dir device curriculum value name completion_criteria behavior measure min_lesson_length
+    signal_smoothing threshold require_reset
+    """.split()  # noqa: SIM905
+)
+_MLAGENTS_TRAINERS = "ppo", "sac", "poca"
 _FOR_EVERY_BEHAVIOR = "target_reward", "plateau_steps"
 
 
@@ -92,18 +75,20 @@ def settings_yaml(settings: RunSettings) -> str:
 
     Keys that ML-Agents lacks are left out while at their defaults, so that it can read the file too.
     """
-    unset = {key for key in _OWN_TOP_KEYS if getattr(settings, key) == RunSettings.model_fields[key].default}
-    values = settings.model_dump(exclude=unset)
-    values["environment_parameters"] = values["environment_parameters"] or None
-    inherited = values["default_settings"]
+    values, changed = settings.model_dump(), settings.model_dump(exclude_defaults=True)
+    defaults, behaviors = values["default_settings"], values["behaviors"]
+    parameters = values["environment_parameters"]
+    values = _without_own_defaults(values, changed)
     values["behaviors"] = {
-        name: _without_own_defaults(behavior, ("default_settings",), inherited)
-        for name, behavior in values["behaviors"].items()
+        name: _without_own_defaults(each, changed["behaviors"][name], defaults)
+        for name, each in behaviors.items()
     }
-    if not settings.behaviors and inherited is None:
+    values["environment_parameters"] = {
+        name: _without_own_defaults(each, changed["environment_parameters"][name])
+        for name, each in parameters.items()
+    } or None
+    if not behaviors and defaults is None:
         del values["behaviors"]  # Empty, it would be read as the defaults for all.
-    for key in ("default_settings", "env_settings", "environment_parameters", "checkpoint_settings"):
-        values[key] = _without_own_defaults(values[key], (key,), None)
     return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
 
@@ -151,18 +136,20 @@ def _validated(document: Document) -> RunSettings:
 
 def _inherited(defaults: Any, own: Any) -> Any:
     """What a behavior starts from: the fully resolved defaults, less what its own trainer does not take."""
-    trainer = str(own.get("trainer_type")).lower() if isinstance(own, dict) else None
+    written = own.get("trainer_type") if isinstance(own, dict) else None
+    try:
+        section = hyperparameters_of(ALGORITHMS.name_for(written))
+    except (ValueError, ConfigError):  # It names none, or one that is reported later.
+        section = None
     if not isinstance(defaults, BehaviorSettings):  # Faulty ones must not cause further, false errors.
-        if isinstance(defaults, dict) and trainer in HYPERPARAMETERS:
-            return defaults | {"hyperparameters": None}
-        return defaults
+        return defaults | {"hyperparameters": None} if isinstance(defaults, dict) and section else defaults
     base = defaults.model_dump()
-    if trainer in HYPERPARAMETERS and trainer != defaults.trainer_type:
-        # Only PPO and POCA have the same defaults. Between any others, only written values carry over.
-        alike = {trainer, defaults.trainer_type} == {"ppo", "poca"}
-        values = defaults.hyperparameters.model_dump(exclude_unset=not alike)
-        known = HYPERPARAMETERS[trainer].model_fields
-        base["hyperparameters"] = {key: value for key, value in values.items() if key in known}
+    if section is not None and section is not type(defaults.hyperparameters):
+        theirs, known = type(defaults.hyperparameters).model_fields, section.model_fields
+        shared = theirs.keys() & known.keys()
+        # Between algorithms whose defaults differ, only written values carry over.
+        alike = all(theirs[key].default == known[key].default for key in shared)
+        base["hyperparameters"] = defaults.hyperparameters.model_dump(include=shared, exclude_unset=not alike)
     return base
 
 
@@ -187,6 +174,8 @@ def _deterministic(settings: RunSettings) -> RunSettings:
 
 def _with_stopping_flags(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
     typed = {key: overrides[key] for key in _FOR_EVERY_BEHAVIOR if key in overrides}
+    if not typed:
+        return settings
     checked = validate(BehaviorSettings, typed)
     if checked.section is None:
         raise _error(Document(typed, {(key,): Place(flag_names()[key,]) for key in typed}), checked.errors)
@@ -194,19 +183,21 @@ def _with_stopping_flags(settings: RunSettings, overrides: Mapping[str, Any]) ->
     return settings.with_each_behavior(lambda behavior: behavior.model_copy(update=values))
 
 
-def _without_own_defaults(values: Any, path: KeyPath, inherited: Any) -> Any:
-    """Drop our own keys that are at their default, unless another value would then be inherited."""
-    if isinstance(values, list):
-        return [_without_own_defaults(item, (*path, index), None) for index, item in enumerate(values)]
-    if not isinstance(values, dict) or holds_arguments(path):
+def _without_own_defaults(values: Any, changed: Any, inherited: Any = None) -> Any:
+    """Drop the keys that ML-Agents lacks and that are not among the `changed`, unless another value is `inherited`."""
+    if isinstance(values, list) and isinstance(changed, list):
+        return list(map(_without_own_defaults, values, changed))
+    if not isinstance(values, dict):
         return values
-    inherited = inherited or {}
-    own = _OWN_KEYS.get(path[-1], {}) if path else {}
-    return {
-        key: _without_own_defaults(value, (*path, key), inherited.get(key))
-        for key, value in values.items()
-        if not (key in own and value == own[key] == inherited.get(key, value))
-    }
+    changed, inherited, kept = changed or {}, inherited or {}, {}
+    for key, value in values.items():
+        if key == "hyperparameters" and values["trainer_type"] not in _MLAGENTS_TRAINERS:
+            kept[key] = value
+        elif key in _MLAGENTS_KEYS and key != "value":
+            kept[key] = _without_own_defaults(value, changed.get(key), inherited.get(key))
+        elif key in changed or value != inherited.get(key, value):
+            kept[key] = value
+    return kept
 
 
 def _warn(document: Document, problems: list[Problem]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sparring.config.behavior import BehaviorSettings, LearnedRewardSettings
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import did_you_mean
 from sparring.config.parameters import CompletionCriteria
@@ -117,8 +117,8 @@ def advice(settings: RunSettings) -> Iterator[Problem]:
 
 
 def _behavior_advice(behavior: BehaviorSettings) -> Iterator[Problem]:
-    batch, buffer = behavior.hyperparameters.batch_size, behavior.hyperparameters.buffer_size
-    if batch > buffer:
+    batch, buffer = (getattr(behavior.hyperparameters, key, None) for key in ("batch_size", "buffer_size"))
+    if isinstance(batch, int) and isinstance(buffer, int) and batch > buffer:
         yield Problem(
             ("hyperparameters", "batch_size"),
             f"{batch} is more than buffer_size ({buffer}), so a batch is at most the whole buffer. "
@@ -127,7 +127,7 @@ def _behavior_advice(behavior: BehaviorSettings) -> Iterator[Problem]:
     if behavior.threaded and behavior.trainer_type == "a3c":
         yield Problem(("threaded",), "has no effect with a3c, whose workers already learn side by side.")
     for name, signal in behavior.reward_signals.items():
-        size = signal.encoding_size if isinstance(signal, LearnedRewardSettings) else None
+        size = getattr(signal, "encoding_size", None)
         if size not in (None, signal.network_settings.hidden_units):
             path = ("reward_signals", name, "encoding_size")
             yield Problem(path, "ignored: the signal's network_settings.hidden_units replaces it.")

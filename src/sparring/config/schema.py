@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from sparring.config.behavior import RewardSignals
+from sparring.config.behavior import built_in_hyperparameters, built_in_signals
 from sparring.config.fields import Section
-from sparring.config.hyperparameters import HYPERPARAMETERS
 from sparring.config.parameters import SAMPLERS, WrittenSampler
+from sparring.config.registry import ALGORITHMS
 from sparring.config.settings import RunSettings
 
 Schema = dict[str, Any]
@@ -31,7 +31,7 @@ def schema_text() -> str:
 
 def config_schema() -> Schema:
     """In draft 7, which every editor reads."""
-    roots: list[type[Section]] = [RunSettings, RewardSignals, WrittenSampler]
+    roots = [RunSettings, WrittenSampler, *built_in_hyperparameters().values(), *built_in_signals().values()]
     _, found = models_json_schema(
         [(model, "validation") for model in roots], ref_template="#/definitions/{model}"
     )
@@ -41,6 +41,7 @@ def config_schema() -> Schema:
         if "$ref" in key:
             key.setdefault("description", models[key["$ref"].rpartition("/")[2]]["description"])
     _describe_behaviors(models)
+    models.pop(Section.__name__)  # It stood for any hyperparameters.
     _describe_parameters(models)
     models["EncoderSettings"] = {"anyOf": [{"type": "string"}, models["EncoderSettings"]]}
     screen = models["StarCraftSettings"]["properties"]["screen"]
@@ -52,11 +53,19 @@ def config_schema() -> Schema:
 
 def _describe_behaviors(models: dict[str, Schema]) -> None:
     behavior = models["BehaviorSettings"]
-    behavior["allOf"] = _variants("trainer_type", "hyperparameters", HYPERPARAMETERS)
-    described = behavior["properties"]["reward_signals"]["description"]
-    behavior["properties"]["reward_signals"] = _ref("RewardSignals") | {"description": described}
-    for name in ("GAILSettings", "CloningSettings"):  # A behavior may inherit its demo_path.
-        del models[name]["required"]
+    behavior["allOf"] = _variants("trainer_type", "hyperparameters", built_in_hyperparameters())
+    keys = behavior["properties"]
+    keys["trainer_type"] |= {"examples": list(ALGORITHMS.built_in)}
+    keys["hyperparameters"] = {"type": "object", "description": keys["hyperparameters"]["description"]}
+    signals = {
+        name: _ref(section.__name__) | {"description": section.__doc__}
+        for name, section in built_in_signals().items()
+    }
+    # Any other stream is the user's, with keys of its own.
+    keys["reward_signals"] |= {"properties": signals, "additionalProperties": {"type": ["object", "string"]}}
+    for model in models.values():  # A behavior may inherit its demo_path.
+        if model.get("required") == ["demo_path"]:
+            del model["required"]
 
 
 def _describe_parameters(models: dict[str, Schema]) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field
 
-from sparring.config.behavior import BehaviorSettings, FloatOrder
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import (
     Arguments,
     Count,
@@ -27,6 +27,8 @@ from sparring.config.games import spelled_env
 from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.config.parameters import Parameters
 from sparring.config.preset import tuned
+from sparring.config.registry import unimportable
+from sparring.config.rewards import FloatOrder
 from sparring.config.starcraft import StarCraftSettings
 from sparring.errors import ConfigError
 from sparring.spec import BehaviorSpec
@@ -163,6 +165,8 @@ class TorchSettings(Section):
 
     device: Annotated[str, AfterValidator(lambda name: name.lower())] | None = None
     """A PyTorch device such as cpu, cuda or cuda:1; null chooses one."""
+    autograd: bool = False
+    """Take every gradient step through the loss as it is written, with no fused kernels."""
 
 
 class ClusterSettings(Section):
@@ -208,6 +212,11 @@ class RunSettings(Section):
     def workers(self) -> int:
         """How many Ray actors play. Watching an agent needs none."""
         return 0 if self.checkpoint_settings.inference else self.cluster_settings.workers
+
+    def user_classes(self) -> dict[str, type]:
+        """Those that a child process could not import. Send them with cloudpickle, for it to `adopt`."""
+        behaviors = filter(None, [self.default_settings, *self.behaviors.values()])
+        return unimportable(name for each in behaviors for name in each.classes())
 
     def with_each_behavior(self, changed: Callable[[BehaviorSettings], BehaviorSettings]) -> Self:
         """A copy in which the defaults and every listed behavior are `changed`."""

@@ -9,9 +9,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from sparring.config import behavior, hyperparameters, network, parameters, settings
+from sparring.config import behavior, network, parameters, settings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import Section, UnknownIn, did_you_mean
+from sparring.config.registry import REWARD_SIGNALS
 
 S = TypeVar("S", bound=Section)
 
@@ -19,11 +20,8 @@ S = TypeVar("S", bound=Section)
 _HOMES: dict[str, list[type[Section]]] = {
     "at the top level": [settings.RunSettings],
     "directly under a behavior's name": [behavior.BehaviorSettings],
-    "under hyperparameters": [*hyperparameters.HYPERPARAMETERS.values()],
     "under network_settings": [network.NetworkSettings],
     "under network_settings.memory": [network.MemorySettings],
-    "under reward_signals": [behavior.RewardSignals],
-    "under a reward signal that takes it": [behavior.GAILSettings],
     "under self_play": [behavior.SelfPlaySettings],
     "under behavioral_cloning": [behavior.CloningSettings],
     "under env_settings": [settings.EnvSettings],
@@ -35,11 +33,6 @@ _HOMES: dict[str, list[type[Section]]] = {
     "under a lesson's value": [parameters.WrittenSampler],
     "under completion_criteria": [parameters.CompletionCriteria],
     "under sampler_parameters": [*parameters.SAMPLERS.values()],
-}
-# Sections whose keys depend on a choice made beside them.
-_VARIANTS: dict[str, dict[str, Any]] = {
-    "trainer_type": hyperparameters.HYPERPARAMETERS,
-    "sampler_type": parameters.SAMPLERS,
 }
 # What was expected, by pydantic's name for the error. Braces are filled from the error's context.
 _EXPECTED = {
@@ -87,7 +80,12 @@ def validate(model: type[S], written: Any, at: KeyPath = ()) -> Validated[S]:
 
 def belongs(key: str) -> str:
     """A sentence that says where a known key should stand; empty for any other key."""
-    homes = [home for home, models in _HOMES.items() if any(key in model.model_fields for model in models)]
+    places = _HOMES | {
+        "under hyperparameters": list(behavior.built_in_hyperparameters().values()),
+        "under a reward signal that takes it": list(behavior.built_in_signals().values()),
+    }
+    homes = [home for home, models in places.items() if any(key in model.model_fields for model in models)]
+    homes += ["under reward_signals"] if key in REWARD_SIGNALS.built_in else []
     return f" It belongs {' or '.join(homes)}: check the indentation." if homes else ""
 
 
@@ -109,7 +107,7 @@ def _explain(finding: ErrorDetails) -> str:
     if kind == "missing":
         return "required, but missing."
     if kind == "value_error":
-        return f"{context['error']}."
+        return f"{context['error']}.".replace("?.", "?")
     got = "nothing" if finding["input"] is None else reprlib.repr(finding["input"])
     if kind not in _EXPECTED:
         return f"{finding['msg']}, got {got}."
@@ -118,7 +116,9 @@ def _explain(finding: ErrorDetails) -> str:
 
 def _explain_unknown(key: str, section: type[Section]) -> str:
     verdict = "unknown key, ignored." if section.lenient else "unknown key."
-    for choice, variants in _VARIANTS.items():
+    # Sections whose keys depend on a choice made beside them.
+    choices = {"trainer_type": behavior.built_in_hyperparameters(), "sampler_type": parameters.SAMPLERS}
+    for choice, variants in choices.items():
         owners = [name for name, model in variants.items() if key in model.model_fields]
         current = [name for name, model in variants.items() if model is section]
         if owners and current:
@@ -131,10 +131,7 @@ def _hint(finding: ErrorDetails) -> str:
     """The likely slip behind a wrong value."""
     text = str(finding["input"] or "")
     if finding["type"] == "literal_error":
-        hint = did_you_mean(text, re.findall(r"'(\w+)'", finding["ctx"]["expected"]))
-        if not hint and finding["loc"][-1] == "trainer_type" and re.fullmatch(r"\w+", text, re.ASCII):
-            return " Trainer plugins are built on ML-Agents' own classes, so they cannot run here."
-        return hint
+        return did_you_mean(text, re.findall(r"'(\w+)'", finding["ctx"]["expected"]))
     if finding["type"] in ("int_parsing", "float_parsing") and re.fullmatch(r"[-\d., ]+", text):
         return " Write a dot for decimals, and nothing or _ between thousands."
     if re.match(r"\w+:\w", text):
