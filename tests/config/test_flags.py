@@ -56,7 +56,7 @@ def test_every_flag_reaches_its_setting():
     for path, flag in flag_names().items():
         if flag in ("--deterministic", "--target-reward", "--plateau-steps"):  # Each behavior has these.
             continue
-        switches = [*MLAGENTS_SWITCHES.split(), "--auto-resume"]
+        switches = [*MLAGENTS_SWITCHES.split(), "--auto-resume", "--autograd"]
         words = {"--float-image-order": "hwc", "--preset": "tuned", "--ray": "auto"}
         value = "" if flag in switches else words.get(flag, "7")
         setting = load_settings(None, typed(f"--env Game {flag} {value}")).model_dump()

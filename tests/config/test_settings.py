@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from sparring.config import behavior, hyperparameters, network, parameters, settings
+from sparring.config import behavior, network, parameters, settings
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section
 from sparring.config.hyperparameters import PPOHyperparameters, SACHyperparameters
@@ -50,10 +50,10 @@ def test_derived_values_are_resolved_and_survive_a_round_trip():
 def test_every_key_has_a_one_line_description():
     models = {
         model
-        for module in (behavior, hyperparameters, network, parameters, settings)
+        for module in (behavior, network, parameters, settings)
         for model in vars(module).values()
-        if isinstance(model, type) and issubclass(model, Section) and model is not behavior.RewardSignals
-    }
+        if isinstance(model, type) and issubclass(model, Section)
+    } | {*behavior.built_in_hyperparameters().values(), *behavior.built_in_signals().values()}
     descriptions = [field.description for model in models for field in model.model_fields.values()]
 
     assert len(descriptions) > 100

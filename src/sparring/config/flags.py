@@ -90,10 +90,9 @@ _DEVICE = Group(
     [
         Flag("--torch-device", "DEVICE", "where the networks learn: cpu, cuda, cuda:1 or mps", key="device"),
         Flag(
-            "--torch-autograd",
+            "--autograd",
             None,
             "learn with PyTorch's autograd, never with fused kernels",
-            key="autograd",
         ),
     ],
 )
@@ -142,7 +141,11 @@ _KEPT_PREFIXES = {
     **dict.fromkeys(["--m", "--ma", "--max", "--max-"], "max_lifetime_restarts"),
     **dict.fromkeys(["--ta", "--tar", "--targ", "--targe", "--target", "--target-"], "target_frame_rate"),
 }
-_KEPT_SWITCH_PREFIXES = {"--f": "force", "--l": "load_model"}
+_KEPT_SWITCH_PREFIXES = {
+    "--f": "force",
+    "--l": "load_model",
+    **dict.fromkeys(["--a", "--au", "--aut", "--auto"], "auto_resume"),
+}
 
 
 def add_game_flags(parser: argparse.ArgumentParser) -> None:

@@ -97,13 +97,24 @@ REWARD_SIGNALS = Registry(
     "sparring.reward_signals",
     {
         "extrinsic": "sparring.rewards.base:Extrinsic",
-        "curiosity": "sparring.rewards.curiosity:Curiosity",
-        "rnd": "sparring.rewards.rnd:RND",
+        "curiosity": "sparring.rewards.intrinsic:Curiosity",
+        "rnd": "sparring.rewards.intrinsic:RND",
         "gail": "sparring.rewards.gail:GAIL",
     },
 )
 BODIES = Registry("network body", "torch.nn:Module", "sparring.bodies", {})
-ENGINES = Registry("engine", "sparring.engines.base:Engine", "sparring.engines", {})
+ENGINES = Registry(
+    "engine",
+    "sparring.engines.base:Engine",
+    "sparring.engines",
+    {
+        "unity": "sparring.engines.unity.engine:UnityEngine",
+        "gym": "sparring.engines.python.engine:GymEngine",
+        "pettingzoo": "sparring.engines.python.engine:PettingZooEngine",
+        "builtin": "sparring.engines.builtin.engine:BuiltinEngine",
+        "sc2": "sparring.engines.starcraft.engine:StarCraftEngine",
+    },
+)
 
 
 def checked_class_path(path: str) -> str:

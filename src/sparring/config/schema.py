@@ -13,7 +13,7 @@ from pydantic.json_schema import models_json_schema
 from sparring.config.behavior import built_in_hyperparameters, built_in_signals
 from sparring.config.fields import Section
 from sparring.config.parameters import SAMPLERS, WrittenSampler
-from sparring.config.registry import ALGORITHMS
+from sparring.config.registry import ALGORITHMS, REWARD_SIGNALS
 from sparring.config.settings import RunSettings
 
 Schema = dict[str, Any]
@@ -55,14 +55,20 @@ def _describe_behaviors(models: dict[str, Schema]) -> None:
     behavior = models["BehaviorSettings"]
     behavior["allOf"] = _variants("trainer_type", "hyperparameters", built_in_hyperparameters())
     keys = behavior["properties"]
-    keys["trainer_type"] |= {"examples": list(ALGORITHMS.built_in)}
+    named = {"type": "string", "enum": ALGORITHMS.names()}
+    keys["trainer_type"]["anyOf"] = [named, {"type": "string", "pattern": ":"}]
     keys["hyperparameters"] = {"type": "object", "description": keys["hyperparameters"]["description"]}
+    any_built_in = {"anyOf": [_ref(section.__name__) for section in built_in_hyperparameters().values()]}
+    behavior["allOf"].append(
+        {"if": {"required": ["trainer_type"]}, "else": {"properties": {"hyperparameters": any_built_in}}}
+    )
     signals = {
         name: _ref(section.__name__) | {"description": section.__doc__}
         for name, section in built_in_signals().items()
     }
-    # Any other stream is the user's, with keys of its own.
-    keys["reward_signals"] |= {"properties": signals, "additionalProperties": {"type": ["object", "string"]}}
+    installed = {name: {"type": "object"} for name in REWARD_SIGNALS.names()}
+    own = {"anyOf": [{"type": "object", "required": ["module"]}, {"type": "string", "pattern": ":"}]}
+    keys["reward_signals"] |= {"properties": installed | signals, "additionalProperties": own}
     for model in models.values():  # A behavior may inherit its demo_path.
         if model.get("required") == ["demo_path"]:
             del model["required"]
@@ -77,7 +83,7 @@ def _describe_parameters(models: dict[str, Schema]) -> None:
 
 
 def _variants(choice: str, section: str, models: Mapping[str, type[Section]]) -> list[Schema]:
-    """The keys of `section` depend on the `choice` beside it. If that is not written, any variant's will do."""
+    """The keys of `section` depend on the `choice` beside it."""
     return [
         {
             "if": {"properties": {choice: _in_any_case([name])}, "required": [choice]},

@@ -80,10 +80,10 @@ def validate(model: type[S], written: Any, at: KeyPath = ()) -> Validated[S]:
 
 def belongs(key: str) -> str:
     """A sentence that says where a known key should stand; empty for any other key."""
-    places = _HOMES | {
+    places = {
         "under hyperparameters": list(behavior.built_in_hyperparameters().values()),
         "under a reward signal that takes it": list(behavior.built_in_signals().values()),
-    }
+    } | _HOMES
     homes = [home for home, models in places.items() if any(key in model.model_fields for model in models)]
     homes += ["under reward_signals"] if key in REWARD_SIGNALS.built_in else []
     return f" It belongs {' or '.join(homes)}: check the indentation." if homes else ""
