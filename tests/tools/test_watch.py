@@ -13,7 +13,7 @@ from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES
 from sparring.engines.catalog import open_env
 from sparring.steps import DECIDING, Actions
 from sparring.tools.watch.cameras import camera_for, ready_for_filming
-from sparring.tools.watch.canvas import BLUE
+from sparring.tools.watch.drawings import BLUE
 from tests.tiny_games import Patience, quick_settings
 
 

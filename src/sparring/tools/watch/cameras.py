@@ -16,38 +16,15 @@ from sparring.engines.python.faults import failure
 from sparring.engines.python.gym import GymCopies
 from sparring.engines.python.zoo import ZooCopies
 from sparring.engines.starcraft.agents import Flat, SelectThenMove
-from sparring.engines.starcraft.units import LOOPS_A_SECOND
 from sparring.errors import ConfigError, GameError
-from sparring.tools.watch import scenes
-from sparring.tools.watch.ball import draw_ball
-from sparring.tools.watch.starcraft import draw_mini_game
+from sparring.tools.watch.drawings import LAYOUTS, Layout, mini_game_layout
 
 _LONGEST_SIDE = 640  # pixels
-_STARCRAFT_HASTE = 4  # A mini-game lasts two minutes, which nobody watches at its own pace.
 
 
 class Camera(NamedTuple):
     shoot: Callable[[], Image.Image]
     pace: float  # the game's steps in a second of film
-
-
-class _Layout(NamedTuple):
-    draw: Callable[[Any, int], Image.Image]
-    columns: int
-    rows: int
-    pace: float
-
-
-LAYOUTS = {
-    "3DBall": _Layout(draw_ball, 3, 1, 10),
-    "3DBallHard": _Layout(draw_ball, 3, 1, 10),
-    "Basic": _Layout(scenes.draw_basic, 1, 1, 5),
-    "GridWorld": _Layout(scenes.draw_gridworld, 3, 2, 4),
-    "Hallway": _Layout(scenes.draw_hallway, 4, 1, 12.5),
-    "Maze": _Layout(scenes.draw_maze, 2, 2, 10),
-    "Drawbridge": _Layout(scenes.draw_drawbridge, 2, 2, 4),
-    "Sumo": _Layout(scenes.draw_sumo, 3, 2, 20),
-}
 
 
 def ready_for_filming(settings: RunSettings) -> RunSettings:
@@ -66,26 +43,18 @@ def ready_for_filming(settings: RunSettings) -> RunSettings:
 def camera_for(env: Env, settings: RunSettings) -> Camera:
     name = (settings.env_settings.env_path or "").partition(":")[2]
     if isinstance(env, Simulation | Matches):
-        return _tiled(env.scene if isinstance(env, Simulation) else env.rules, LAYOUTS[name])
+        return _drawn(env.scene if isinstance(env, Simulation) else env.rules, LAYOUTS[name])
     if isinstance(env, Flat | SelectThenMove):
         step_mul = (settings.env_settings.starcraft or StarCraftSettings()).step_mul
-        return _tiled(env.games, _Layout(draw_mini_game, 2, 2, _STARCRAFT_HASTE * LOOPS_A_SECOND / step_mul))
+        return _drawn(env.games, mini_game_layout(step_mul))
     if isinstance(env, GymCopies | ZooCopies):
         pace = getattr(env.first, "metadata", {}).get("render_fps") or 25
         return Camera(lambda: _render(name, env.first), pace)
     raise ConfigError(f"{name} is a vector environment, which cannot be filmed. Name a single game.")
 
 
-def _tiled(state: Any, layout: _Layout) -> Camera:
-    def shoot() -> Image.Image:
-        panels = [layout.draw(state, index) for index in range(layout.columns * layout.rows)]
-        width, height = panels[0].size
-        sheet = Image.new("RGB", (width * layout.columns, height * layout.rows))
-        for index, panel in enumerate(panels):
-            sheet.paste(panel, (index % layout.columns * width, index // layout.columns * height))
-        return sheet
-
-    return Camera(shoot, layout.pace)
+def _drawn(state: Any, layout: Layout) -> Camera:
+    return Camera(lambda: layout.picture(state), layout.steps_per_second)
 
 
 def _render(name: str, game: Any) -> Image.Image:

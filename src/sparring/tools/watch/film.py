@@ -21,7 +21,7 @@ from sparring.tools.evaluate import game_for, load_players
 from sparring.tools.models import baseline_models
 from sparring.tools.trials import Trials
 from sparring.tools.watch.cameras import Camera, camera_for, ready_for_filming
-from sparring.tools.watch.canvas import CHALK, NIGHT
+from sparring.tools.watch.drawings import CHALK, NIGHT
 
 MAX_SECONDS = 60  # Pillow holds a whole GIF in memory.
 MAX_STEPS = 100_000
