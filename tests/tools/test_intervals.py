@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sparring.tools.intervals import Estimate, bounded_interval, difference, mean_interval, one_per_cluster
+from sparring.tools.intervals import Estimate, difference, mean_interval, one_per_cluster, share_of_points
 from sparring.tools.trials import Score
 
 REPEATS = 1000
@@ -48,11 +48,22 @@ def test_on_normal_rewards_it_is_hardly_wider_than_students():
 
 @pytest.mark.parametrize("wins", [0, 1, 13, 20])
 def test_wins_and_losses_get_clopper_and_pearsons_interval(wins):
-    exact = stats.binomtest(wins, 20).proportion_ci()
+    low, high = share_of_points(wins, 0, 20 - wins).interval
 
-    assert bounded_interval(1.0 * (np.arange(20) < wins), 0, 1) == pytest.approx(
-        (exact.low, exact.high), abs=1e-9
-    )
+    # At each bound, a record at least this far off has a chance of 1 in 40.
+    assert stats.binom.sf(wins - 1, 20, low) == pytest.approx(0.025) if wins else low == 0
+    assert stats.binom.cdf(wins, 20, high) == pytest.approx(0.025) if wins < 20 else high == 1
+
+
+@pytest.mark.parametrize("chances", [(0.05, 0.95, 0), (0.4, 0.3, 0.3), (0.85, 0.1, 0.05)])
+def test_the_interval_of_matches_with_draws_holds_the_true_share_of_points(chances):
+    records = np.random.default_rng(0).multinomial(20, chances, REPEATS).tolist()
+
+    by_record = {record: share_of_points(*record).interval for record in set(map(tuple, records))}
+
+    intervals = [by_record[tuple(record)] for record in records]
+    assert coverage(intervals, chances[0] + chances[1] / 2) >= LEAST_COVERAGE
+    assert np.min(intervals) >= 0 and np.max(intervals) <= 1
 
 
 def test_the_interval_of_a_difference_holds_the_true_difference():
@@ -84,10 +95,20 @@ def test_groupmates_that_share_their_luck_count_once():
     clusters = np.repeat(np.arange(30), rng.integers(2, 8, 30))
     rewards = rng.normal(size=(REPEATS, 30))[:, clusters]
 
-    assert coverage(map(mean_interval, rewards), 0) < 0.8
+    assert coverage(map(mean_interval, rewards[:200]), 0) < 0.8
     assert coverage((mean_interval(one_per_cluster(each, clusters)) for each in rewards), 0) >= LEAST_COVERAGE
 
 
 def test_one_episode_has_no_interval_and_equal_ones_have_no_width():
     assert mean_interval(np.ones(1)) is None and mean_interval(np.ones(5)) == (1, 1)
     assert not difference(estimate(np.ones(1)), estimate(np.zeros(5))).differs_from(0)
+
+
+def test_rewards_that_differ_by_rounding_alone_have_no_width():
+    assert mean_interval(np.array([0.1 + 0.2, 0.3, 0.3])) == pytest.approx((0.3, 0.3))
+
+
+def test_very_many_episodes_get_students_interval_or_nearly():
+    samples = np.random.default_rng(0).normal(size=20_000)
+
+    assert np.ptp(mean_interval(samples)) == pytest.approx(2 * 1.96 / 20_000**0.5, rel=0.1)

@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from sparring.config.settings import RunSettings
 from sparring.engines.advice import engine_of
 from sparring.engines.catalog import Factory
 from sparring.errors import ConfigError
 from sparring.tools.evaluate import game_for
-from sparring.tools.intervals import Estimate, bounded_interval
+from sparring.tools.intervals import Estimate, share_of_points
 from sparring.tools.models import Model, load_models
 from sparring.tools.trials import Score, Seat, Trial, Trials
 
@@ -26,10 +24,7 @@ class Tally:
     @property
     def points(self) -> Estimate:
         """The share of the points, a draw being half of one."""
-        results = np.repeat([1, 0.5, 0], [self.wins, self.draws, self.losses])
-        if not len(results):
-            return Estimate(0.5, None)
-        return Estimate(float(results.mean()), bounded_interval(results, 0.0, 1.0))
+        return share_of_points(self.wins, self.draws, self.losses)
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,16 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy import stats
 
 from sparring.steps import Array
 
 Interval = tuple[float, float]
 
-_TAIL = 0.025
+_CONFIDENCE = 0.95
+_RESAMPLES = 999
+_MOST_FOR_BCA = 5_000  # Its cost grows with the square of the number of samples.
+_VALUES_AT_ONCE = 2**20  # Bounds the bootstrap's memory.
 
 
 @dataclass(frozen=True)
@@ -25,27 +28,40 @@ class Estimate:
 
 
 def mean_interval(samples: Array) -> Interval | None:
-    """Student's interval, stretched on the side where the [N] independent samples have a long tail.
+    """Student's interval of [N] independent samples, widened to hold the bootstrap's.
 
     Rewards are rarely normal: a good policy has many full scores and a few failures, and Student's
     interval alone then misses the truth far more often than one time in twenty.
     """
-    count = len(samples)
+    count, mean = len(samples), samples.mean()
     if count < 2:
         return None
-    mean = float(samples.mean())
-    margin = float(stdtrit(count - 1, 1 - _TAIL) * samples.std(ddof=1) / math.sqrt(count))
-    low, high = bounded_interval(samples, float(samples.min()), float(samples.max()))
-    return min(low, mean - margin), max(high, mean + margin)
+    if math.isclose(samples.min(), samples.max()):
+        return float(samples.min()), float(samples.max())
+    low, high = stats.t.interval(_CONFIDENCE, count - 1, mean, samples.std(ddof=1) / math.sqrt(count))
+    bootstrap = stats.bootstrap(
+        (samples,),
+        np.mean,
+        confidence_level=_CONFIDENCE,
+        method="BCa" if count <= _MOST_FOR_BCA else "percentile",
+        n_resamples=_RESAMPLES,
+        batch=_VALUES_AT_ONCE // count + 1,
+        random_state=np.random.default_rng(0),
+    ).confidence_interval
+    return float(min(low, bootstrap.low)), float(max(high, bootstrap.high))
 
 
-def bounded_interval(samples: Array, lowest: float, highest: float) -> Interval:
-    """For [N] samples that cannot leave these bounds. For wins and losses alone, it is Clopper and Pearson's."""
-    if lowest == highest:
-        return lowest, highest
-    span = highest - lowest
-    shares = (samples - lowest) / span
-    return lowest + span * _lower_bound(shares), highest - span * _lower_bound(1 - shares)
+def share_of_points(wins: int, draws: int, losses: int) -> Estimate:
+    """The mean result of some matches, a draw being half a point. Without draws its interval is exact."""
+    results = np.repeat([1, 0.5, 0], [wins, draws, losses])
+    if not len(results):
+        return Estimate(0.5, None)
+    share = float(results.mean())
+    if not draws:
+        low, high = stats.binomtest(wins, len(results)).proportion_ci(_CONFIDENCE)
+        return Estimate(share, (float(low), float(high)))
+    interval = widened(Estimate(share, mean_interval(results)), len(results), (0, 1)).interval
+    return Estimate(share, interval and (max(interval[0], 0.0), min(interval[1], 1.0)))
 
 
 def difference(first: Estimate, second: Estimate) -> Estimate:
@@ -58,11 +74,12 @@ def difference(first: Estimate, second: Estimate) -> Estimate:
     return Estimate(gap, (gap - below, gap + above))
 
 
-def allowing_for(estimate: Estimate, count: int, extremes: Interval) -> Estimate:
-    """Widened for outcomes that are known to be possible, and that `count` samples may have missed."""
+def widened(estimate: Estimate, count: int, extremes: Interval) -> Estimate:
+    """The estimate, allowing for `extremes` that are known to be possible and that `count` samples may have missed."""
     if estimate.interval is None:
         return estimate
-    missed = 1 - _TAIL ** (1 / count)  # the highest chance at which an outcome can plausibly stay unseen
+    # The highest chance at which an outcome can plausibly stay unseen.
+    missed = 1 - ((1 - _CONFIDENCE) / 2) ** (1 / count)
     low, high = (estimate.mean + missed * (extreme - estimate.mean) for extreme in extremes)
     return Estimate(estimate.mean, (min(estimate.interval[0], low), max(estimate.interval[1], high)))
 
@@ -72,16 +89,3 @@ def one_per_cluster(samples: Array, clusters: Array) -> Array:
     _, cluster = np.unique(clusters, return_inverse=True)
     deviations = np.bincount(cluster, weights=samples - samples.mean())
     return samples.mean() + deviations * len(deviations) / len(samples)
-
-
-def _lower_bound(shares: Array) -> float:
-    """Of the mean of samples in [0, 1]: add a 0, weight all at random, and take a low quantile of that mean.
-
-    The weights are uniform on the simplex. The beta distribution with the same two moments stands in for drawing them.
-    """
-    padded = np.append(shares, 0.0)
-    mean, variance = padded.mean(), padded.var() / (len(padded) + 1)
-    if not variance:
-        return 0.0
-    size = mean * (1 - mean) / variance - 1
-    return float(betaincinv(mean * size, (1 - mean) * size, _TAIL))

@@ -16,10 +16,10 @@ from sparring.steps import TERMINATED, Actions, Report, Steps
 from sparring.tools.intervals import (
     Estimate,
     Interval,
-    allowing_for,
     difference,
     mean_interval,
     one_per_cluster,
+    widened,
 )
 from sparring.tools.models import Model, match_model
 
@@ -51,7 +51,7 @@ class Score:
     def lead_over(self, other: Self) -> Estimate:
         """What happened to one model could happen to the other, so a flawless score is not taken as certain."""
         extremes = min(self.extremes[0], other.extremes[0]), max(self.extremes[1], other.extremes[1])
-        return difference(*(allowing_for(each.total, each.episodes, extremes) for each in (self, other)))
+        return difference(*(widened(each.total, each.episodes, extremes) for each in (self, other)))
 
 
 class Seat(NamedTuple):
