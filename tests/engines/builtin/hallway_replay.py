@@ -12,8 +12,21 @@ from scipy.optimize import least_squares
 
 from sparring.engines.builtin import hallway
 from sparring.engines.builtin.catalog import open_builtin
-from sparring.engines.builtin.floor_physics import BODY_SIZE, HEADING, X, Z
-from sparring.engines.builtin.hallway import CUE, FRACTION, GOALS, O_CUE, O_GOAL, ROOM, TAG, X_CUE, X_GOAL
+from sparring.engines.builtin.hallway import (
+    BODY_SIZE,
+    CUE,
+    FRACTION,
+    GOALS,
+    HEADING,
+    O_CUE,
+    O_GOAL,
+    ROOM,
+    TAG,
+    X_CUE,
+    X_GOAL,
+    X,
+    Z,
+)
 from tests.demo_files import read_demo
 from tests.engines.builtin.playing import discrete, reset, step
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from sparring.engines.builtin.ball_physics import X, Z, move_balls, turn
+from sparring.engines.builtin.ball import X, Z, move_balls, turn
 
 G, TICK = 9.81, 0.02
 

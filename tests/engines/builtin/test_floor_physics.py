@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sparring.engines.builtin.floor_physics import (
+from sparring.engines.builtin.hallway import (
     BODY_SIZE,
     HEADING,
     SPEED_X,

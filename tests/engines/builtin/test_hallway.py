@@ -4,19 +4,23 @@ import numpy as np
 import pytest
 
 from sparring.engines.builtin.catalog import open_builtin
-from sparring.engines.builtin.floor_physics import HEADING, SPEED_X, SPEED_Z, X, Z
 from sparring.engines.builtin.hallway import (
     CUE,
     FORWARD,
     GOALS,
+    HEADING,
     IDLE,
     LEFT,
     MISS,
     O_CUE,
     O_GOAL,
     RIGHT,
+    SPEED_X,
+    SPEED_Z,
     TAG,
     X_CUE,
+    X,
+    Z,
     look,
 )
 from sparring.steps import TERMINATED, TRUNCATED, Aggregation

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from sparring.engines.builtin.parameters import Parameter
-from sparring.engines.builtin.scene import Ledger
+from sparring.engines.builtin.scene import Ledger, Parameter, Variables
 from sparring.errors import ConfigError
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec, Sensor
@@ -83,6 +82,15 @@ class GridWorld:
 
     def advance(self, ledger: Ledger) -> None:
         """Nothing moves by itself."""
+
+    def variables(self) -> Variables:
+        return {
+            "rng": self._rng,
+            "size": self.size,
+            "cells": self.cells,
+            "position": self.position,
+            "target": self.target,
+        }
 
     def _draw_layout(self) -> tuple[int, int, int]:
         """The grid's side and its numbers of pluses and crosses. Like Unity, it drops fractions."""

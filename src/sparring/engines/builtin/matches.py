@@ -4,12 +4,12 @@
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from sparring.config.parameters import Sampler
-from sparring.engines.builtin.parameters import Parameter, ParameterSetter
+from sparring.engines.builtin.scene import Parameter, Parameters, Variables, load_variables, save_variables
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions, Array, Report, Stat, Steps
 
@@ -43,18 +43,21 @@ class Rules(Protocol):
     def play(self, actions: Actions, seated: Array) -> Outcome:
         """Apply [R, P, ...] actions. Only those of the [R, P] seats that are still `seated` count."""
 
+    def variables(self) -> Variables:
+        """Every array and generator of its own that playing changes."""
+
 
 class Matches:
     """Rules as an `Env`. A report holds the step's endings, then a decision for everyone who is seated."""
 
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
-        self._setter = ParameterSetter(rules.behavior, rules.parameters)
+        self._parameters = Parameters(rules.behavior, rules.parameters)
         shape = rules.arenas, len(rules.teams)
         self._agent = np.arange(np.prod(shape)).reshape(shape)
         self._team = np.broadcast_to(np.array(rules.teams, np.int32), shape)
-        in_company = np.array([rules.teams.count(team) > 1 for team in rules.teams])
-        self._group = (self._agent[:, :1] + self._team + 1) * in_company
+        in_group = np.array([rules.teams.count(team) > 1 for team in rules.teams])
+        self._group = (self._agent[:, :1] + self._team + 1) * in_group
         self._seated = np.ones(shape, bool)
         self._age = np.zeros(rules.arenas, np.int64)
 
@@ -63,7 +66,7 @@ class Matches:
         return {self.rules.behavior: self.rules.spec}
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._setter.apply(parameters)
+        self._parameters.apply(parameters)
 
     def reset(self) -> Report:
         self._begin(np.arange(self.rules.arenas))
@@ -96,6 +99,21 @@ class Matches:
 
     def close(self) -> None:
         """A simulation holds nothing to release."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "rules": save_variables(self.rules.variables()),
+            "parameters": self._parameters.state_dict(),
+            **save_variables(self._variables()),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        load_variables(self.rules.variables(), state["rules"])
+        self._parameters.load_state_dict(state["parameters"])
+        load_variables(self._variables(), state)
+
+    def _variables(self) -> Variables:
+        return {"seated": self._seated, "age": self._age}
 
     def _begin(self, arenas: Array) -> None:
         self._seated[arenas], self._age[arenas] = True, 0

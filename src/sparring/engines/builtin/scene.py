@@ -1,15 +1,111 @@
-"""What a scene's rules offer to the simulation that runs them. `A` counts the scene's agents."""
+"""What a built-in scene is made of, and the simulation that runs one. `A` counts the scene's agents."""
 
+import logging
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from sparring.engines.builtin.parameters import Parameter
+from sparring.config.parameters import Sampler
+from sparring.errors import ConfigError
 from sparring.spec import BehaviorSpec
-from sparring.steps import Actions, Array, Stat
+from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Report, Stat, Steps
+
+logger = logging.getLogger(__name__)
 
 TICK = 0.02  # seconds in one physics step
+
+# All that changes as a game is played, not copied. The names are keys in checkpoints, and must stay.
+Variables = Mapping[str, Array | np.random.Generator]
+
+
+def save_variables(variables: Variables) -> dict[str, Any]:
+    """Copies of the arrays, and the states of the generators."""
+    return {
+        name: each.copy() if isinstance(each, np.ndarray) else each.bit_generator.state
+        for name, each in variables.items()
+    }
+
+
+def load_variables(variables: Variables, state: Mapping[str, Any]) -> None:
+    """Write what `save_variables` gave back into them, in place."""
+    for name, each in variables.items():
+        if not isinstance(each, np.ndarray):
+            each.bit_generator.state = state[name]
+        elif (saved := state[name]).shape == each.shape:
+            each[...] = saved
+        else:
+            raise ValueError(f"{name!r} was saved with shape {saved.shape}, and the game's has {each.shape}")
+
+
+class Parameter:
+    """A number that `environment_parameters` can set. `value` is the default, and then the latest draw."""
+
+    def __init__(self, name: str, default: float, *, lowest: float, highest: float) -> None:
+        self.name = name
+        self.value = default
+        self._lowest, self._highest = lowest, highest
+        self._source: tuple[Sampler, np.random.Generator] | None = None
+
+    def follow(self, sampler: Sampler) -> None:
+        """Take values from `sampler`, starting now. It has a random stream of its own, as in Unity."""
+        self._source = sampler, np.random.default_rng(sampler.seed % 2**32)
+        self.draw()
+
+    def draw(self) -> float:
+        """Take the sampler's next value, if there is a sampler. Returns `value`."""
+        if self._source is None:
+            return self.value
+        sampler, rng = self._source
+        value = float(sampler.draw(rng))
+        if not self._lowest <= value <= self._highest:
+            raise ConfigError(
+                f"The environment parameter {self.name!r} came out as {value:g}, but this scene needs a "
+                f"value from {self._lowest:g} to {self._highest:g}. Change it under environment_parameters."
+            )
+        self.value = value
+        return value
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "value": self.value,
+            "rng": None if self._source is None else self._source[1].bit_generator.state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """It must follow its sampler already: only the place in the sampler's stream is saved."""
+        self.value = state["value"]
+        if self._source is not None:
+            self._source[1].bit_generator.state = state["rng"]
+
+
+class Parameters:
+    """All of a game's parameters."""
+
+    def __init__(self, scene: str, known: Mapping[str, Parameter]) -> None:
+        self._scene, self._known = scene, known
+        self._ignored: set[str] = set()
+
+    def apply(self, samplers: Mapping[str, Sampler]) -> None:
+        """Hand each its sampler, and warn once of each name that the game lacks."""
+        for name, sampler in samplers.items():
+            if name in self._known:
+                self._known[name].follow(sampler)
+            elif name not in self._ignored:
+                self._ignored.add(name)
+                logger.warning(
+                    "builtin:%s ignores the environment parameter %r. Its parameters: %s.",
+                    self._scene,
+                    name,
+                    ", ".join(self._known) or "none",
+                )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: parameter.state_dict() for name, parameter in self._known.items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, parameter in self._known.items():
+            parameter.load_state_dict(state[name])
 
 
 class Ledger:
@@ -63,19 +159,115 @@ class Scene(Protocol):
     def advance(self, ledger: Ledger) -> None:
         """Run physics for one tick."""
 
+    def variables(self) -> Variables:
+        """Every array and generator of its own that playing changes."""
+
 
 class FrameStack:
     """Each agent's latest frames, oldest first, with zeros from before the episode began."""
 
     def __init__(self, agents: int, depth: int, size: int) -> None:
-        self._frames = np.zeros((agents, depth * size), np.float32)
+        self.frames = np.zeros((agents, depth * size), np.float32)
         self._size = size
 
     def clear(self, agents: Array) -> None:
-        self._frames[agents] = 0
+        self.frames[agents] = 0
 
     def push(self, agents: Array, frame: Array) -> Array:
         """Add a [agents, size] frame and return the [agents, depth * size] stacks."""
-        stacks = np.concatenate([self._frames[agents, self._size :], frame], axis=1, dtype=np.float32)
-        self._frames[agents] = stacks
+        stacks = np.concatenate([self.frames[agents, self._size :], frame], axis=1, dtype=np.float32)
+        self.frames[agents] = stacks
         return stacks
+
+
+class Simulation:
+    """A scene as an `Env`. A report holds the endings since the last, then every agent's decision.
+
+    An agent whose episode ends between decisions restarts at once and idles until the next one. As in
+    Unity, that first decision carries the reward of the idle ticks, which belongs to no action.
+    """
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+        self._everyone = np.arange(scene.count, dtype=np.int64)
+        self._ledger = Ledger(scene.count)
+        self._held = Actions(  # repeated on every tick until the next decision
+            np.zeros((scene.count, scene.spec.continuous)),
+            np.zeros((scene.count, len(scene.spec.branches)), np.int64),
+        )
+        self._parameters = Parameters(scene.behavior, scene.parameters)
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return {self.scene.behavior: self.scene.spec}
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._parameters.apply(parameters)
+
+    def reset(self) -> Report:
+        self._ledger = Ledger(self.scene.count)
+        self.scene.begin(self._everyone)
+        self._ledger.age += 1
+        return self._report([])
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        scene, ledger, held = self.scene, self._ledger, self._held
+        held.continuous[...], held.discrete[...] = actions[scene.behavior]
+        # Most decisions are far from any time limit, and need not look for one on every tick.
+        limit_is_near = 0 < scene.max_step < ledger.age.max() + scene.decision_period
+        endings: list[Steps] = []
+        for _ in range(scene.decision_period):
+            scene.act(held, ledger)
+            if limit_is_near:
+                ledger.ending[(ledger.age == scene.max_step) & (ledger.ending == DECIDING)] = TRUNCATED
+            endings += self._restart_ended()
+            scene.advance(ledger)
+            endings += self._restart_ended()
+            ledger.age += 1
+        return self._report(endings)
+
+    def close(self) -> None:
+        """A simulation holds nothing to release."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "scene": save_variables(self.scene.variables()),
+            "parameters": self._parameters.state_dict(),
+            **save_variables(self._variables()),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        load_variables(self.scene.variables(), state["scene"])
+        self._parameters.load_state_dict(state["parameters"])
+        load_variables(self._variables(), state)
+
+    def _variables(self) -> Variables:
+        """Between two steps, the ledger holds nothing else: a report has taken its rewards and endings."""
+        return {"age": self._ledger.age, **self._held._asdict()}
+
+    def _restart_ended(self) -> list[Steps]:
+        """Restart the agents whose episodes have just ended, and return their last rows, if any."""
+        ledger = self._ledger
+        if not np.count_nonzero(ledger.ending):
+            return []
+        (agents,) = ledger.ending.nonzero()
+        rows = self._rows(agents)
+        ledger.age[agents] = 0
+        ledger.ending[agents] = DECIDING
+        self._held.continuous[agents] = 0
+        self._held.discrete[agents] = 0
+        self.scene.begin(agents)
+        return [rows]
+
+    def _report(self, endings: list[Steps]) -> Report:
+        steps = Steps.join([*endings, self._rows(self._everyone)])
+        stats, self._ledger.stats = self._ledger.stats, []
+        return Report({self.scene.behavior: steps}, stats)
+
+    def _rows(self, agents: Array) -> Steps:
+        """What these agents see now. Their gathered rewards are handed over."""
+        scene, ledger = self.scene, self._ledger
+        reward = ledger.reward[agents].astype(np.float32)
+        ledger.reward[agents] = 0
+        observations = scene.observe(agents, ledger)
+        return Steps.solo(agents.copy(), observations, reward, ledger.ending[agents], scene.masks(agents))

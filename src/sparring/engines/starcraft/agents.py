@@ -2,6 +2,8 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from sparring.engines.starcraft.games import (
     Commands,
     Frames,
     Games,
+    SaveableGames,
 )
 from sparring.spec import BehaviorSpec, Layer, Sensor
 from sparring.steps import DECIDING, Actions, Aggregation, Array, Report, Stat, Steps
@@ -30,7 +33,35 @@ FUNCTION, MODE, UNIT, TARGET = range(4)
 _TAKES = {SELECT_POINT: (MODE, UNIT), MOVE: (TARGET,), ATTACK: (TARGET,)}
 
 
-class SelectThenMove:
+class _Agents:
+    """What both ways share. Only simulated games have a state to save."""
+
+    def __init__(self, games: Games, settings: StarCraftSettings) -> None:
+        self.games = games
+        self._width, height = settings.screen
+        self._pixels = self._width * height
+        self._deciding = np.arange(games.count)  # the games that wait for an action, in the report's order
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        if parameters:
+            logger.warning(
+                "StarCraft II has no environment parameters, and ignores %s.", ", ".join(parameters)
+            )
+
+    def close(self) -> None:
+        self.games.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        assert isinstance(self.games, SaveableGames)
+        return {"games": self.games.state_dict(), "deciding": self._deciding}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        assert isinstance(self.games, SaveableGames)
+        self.games.load_state_dict(state["games"])
+        self._deciding = state["deciding"]
+
+
+class SelectThenMove(_Agents):
     """`Master` picks a pixel of one of its units, and a game step later `Sub` picks where that unit goes.
 
     Each is paid the two game steps from its action to its next. With no unit in sight, or no move on
@@ -39,32 +70,24 @@ class SelectThenMove:
     """
 
     def __init__(self, games: Games, settings: StarCraftSettings) -> None:
-        self._games, (self._width, height) = games, settings.screen
-        spec = BehaviorSpec((screen_sensor(settings),), branches=(self._width * height,), spatial=(0,))
+        super().__init__(games, settings)
+        spec = BehaviorSpec((screen_sensor(settings),), branches=(self._pixels,), spatial=(0,))
         self.behaviors = {MASTER: spec, SUB: spec}
         self._owed = {name: np.zeros(games.count, np.float32) for name in self.behaviors}
-        self._deciding = np.arange(0)
         self._able = np.zeros(0, np.bool_)  # for each deciding game, whether its mask allows anything
         self._sitting_out: list[Steps] = []  # Master's first rows of the games that ended after a select
-
-    @property
-    def games(self) -> Games:
-        return self._games
-
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        _ignore(parameters)
 
     def reset(self) -> Report:
         for owed in self._owed.values():
             owed[:] = 0
         self._sitting_out = []
-        return self._report({MASTER: [self._restart(np.arange(self._games.count))]}, [])
+        return self._report({MASTER: [self._restart(np.arange(self.games.count))]}, [])
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
         selecting, games = MASTER in actions, self._deciding
         y, x = np.divmod(actions[MASTER if selecting else SUB].discrete[:, 0], self._width)
         function = np.where(self._able, SELECT_POINT if selecting else MOVE, NO_OP)
-        frames = self._games.step(games, Commands(function, np.full(len(games), REPLACE), x, y))
+        frames = self.games.step(games, Commands(function, np.full(len(games), REPLACE), x, y))
         for owed in self._owed.values():
             owed[games] += frames.reward
 
@@ -82,11 +105,20 @@ class SelectThenMove:
             self._sitting_out = []
         return self._report(rows, _refusals(frames))
 
-    def close(self) -> None:
-        self._games.close()
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {
+            "owed": {name: owed.copy() for name, owed in self._owed.items()},
+            "able": self._able,
+            "sitting_out": [asdict(steps) for steps in self._sitting_out],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._owed = {name: state["owed"][name].copy() for name in self._owed}
+        self._able, self._sitting_out = state["able"], [Steps(**columns) for columns in state["sitting_out"]]
 
     def _restart(self, games: Array) -> Steps:
-        return self._rows(MASTER, games, self._games.restart(games))
+        return self._rows(MASTER, games, self.games.restart(games))
 
     def _rows(self, name: str, games: Array, frames: Frames) -> Steps:
         """What one behavior sees of these games. The rewards that it is owed are handed over."""
@@ -103,45 +135,33 @@ class SelectThenMove:
         return Report(steps, stats)
 
 
-class Flat:
+class Flat(_Agents):
     """One behavior that picks an available function and its arguments at every game step."""
 
     def __init__(self, games: Games, settings: StarCraftSettings) -> None:
-        self._games, (self._width, height) = games, settings.screen
-        pixels = self._width * height
+        super().__init__(games, settings)
         spec = BehaviorSpec(
             (screen_sensor(settings),),
-            branches=(FUNCTIONS, SELECT_MODES, pixels, pixels),
+            branches=(FUNCTIONS, SELECT_MODES, self._pixels, self._pixels),
             spatial=(UNIT, TARGET),
             arguments=tuple(_TAKES.get(function, ()) for function in range(FUNCTIONS)),
         )
         self.behaviors = {FLAT: spec}
-        self._deciding = np.arange(games.count)
-
-    @property
-    def games(self) -> Games:
-        return self._games
-
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        _ignore(parameters)
 
     def reset(self) -> Report:
-        self._deciding = np.arange(self._games.count)
-        return Report({FLAT: self._rows(self._deciding, self._games.restart(self._deciding))})
+        self._deciding = np.arange(self.games.count)
+        return Report({FLAT: self._rows(self._deciding, self.games.restart(self._deciding))})
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
         function, mode, unit, target = np.ascontiguousarray(actions[FLAT].discrete.T)
         y, x = np.divmod(np.where(function == SELECT_POINT, unit, target), self._width)
         games = self._deciding
-        frames = self._games.step(games, Commands(function, mode, x, y))
+        frames = self.games.step(games, Commands(function, mode, x, y))
         steps = self._rows(games, frames)
         if len(ended := games[frames.ending != DECIDING]):
-            steps = Steps.join([steps, self._rows(ended, self._games.restart(ended))])
+            steps = Steps.join([steps, self._rows(ended, self.games.restart(ended))])
             self._deciding = steps.agent[steps.ending == DECIDING]
         return Report({FLAT: steps}, _refusals(frames))
-
-    def close(self) -> None:
-        self._games.close()
 
     def _rows(self, games: Array, frames: Frames) -> Steps:
         functions = frames.available.copy()
@@ -152,6 +172,7 @@ class Flat:
 
 
 def screen_sensor(settings: StarCraftSettings) -> Sensor:
+    """The feature layers that the settings ask for, as one sensor."""
     width, height = settings.screen
     layers = tuple(Layer(name, SCREEN_LAYERS[name]) for name in settings.layers)
     return Sensor("screen", (len(layers), height, width), "int16", layers=layers)
@@ -164,8 +185,3 @@ def _take(frames: Frames, rows: Array) -> Frames:
 
 def _refusals(frames: Frames) -> list[Stat]:
     return [Stat("StarCraft/Refused Actions", frames.refused, Aggregation.SUM)] if frames.refused else []
-
-
-def _ignore(parameters: Mapping[str, Sampler]) -> None:
-    if parameters:
-        logger.warning("StarCraft II has no environment parameters, and ignores %s.", ", ".join(parameters))

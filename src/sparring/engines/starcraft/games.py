@@ -3,7 +3,8 @@
 Arrays are indexed `[y, x]` and points are `(x, y)`. Both start at the top left.
 """
 
-from typing import Final, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple, Protocol, runtime_checkable
 
 from sparring.steps import Array
 
@@ -46,9 +47,8 @@ class Frames(NamedTuple):
     own: Array  # [G, height * width] bool, where player_relative is OWN, whether or not that layer is shown
     available: Array  # [G, FUNCTIONS] bool
     reward: Array  # [G] float32, the change in score
-    ending: (
-        Array  # [G] int8. The map's timer is TRUNCATED, since no layer shows it; a lost army is TERMINATED
-    )
+    # The map's timer is TRUNCATED, since no layer shows it; a lost army is TERMINATED.
+    ending: Array  # [G] int8
     refused: int = 0  # commands that the games did not carry out
 
 
@@ -66,3 +66,12 @@ class Games(Protocol):
 
     def close(self) -> None:
         """Release processes. Safe to call twice, and after an error."""
+
+
+@runtime_checkable
+class SaveableGames(Games, Protocol):
+    """Games that can be put back as they were. The real ones cannot."""
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...

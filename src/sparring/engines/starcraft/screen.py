@@ -5,7 +5,6 @@ The camera is locked. Each axis of the screen spans its width, so pixels are squ
 
 import numpy as np
 
-from sparring.engines.starcraft.combat import within_arena
 from sparring.engines.starcraft.games import (
     ALL_OF_TYPE,
     ATTACK,
@@ -31,6 +30,7 @@ from sparring.engines.starcraft.units import (
     WALK,
     Record,
     distance,
+    within_arena,
 )
 from sparring.ops.compiled import kernel
 from sparring.steps import Array
