@@ -44,6 +44,8 @@ from sparring.config.rewards import (  # noqa: F401 # MOVED
 from sparring.errors import CheckpointError, ConfigError
 
 if TYPE_CHECKING:  # An algorithm owns its settings, and lies above this layer.
+    from sparring.algorithms.base import Algorithm, Traits
+
     Hyperparameters = Any
 else:
     Hyperparameters = Section
@@ -164,10 +166,15 @@ class BehaviorSettings(Section):
         return self.model_copy(update={"hyperparameters": own})
 
     @property
-    def algorithm(self) -> Any:
+    def algorithm(self) -> "type[Algorithm]":
         """The class that `trainer_type` names."""
         assert not isinstance(self.hyperparameters, Unchecked), "stored settings must be trusted first"
         return ALGORITHMS.find(self.trainer_type)
+
+    @property
+    def traits(self) -> "Traits":
+        """What the rest of a run may know of the algorithm. It is worked out at each call."""
+        return self.algorithm.traits(self)
 
     def policy_classes(self) -> list[str]:
         """The names of the classes that building the policy takes."""
@@ -183,7 +190,7 @@ class BehaviorSettings(Section):
 
     @property
     def saves_replay(self) -> bool:
-        return bool(getattr(self.hyperparameters, "save_replay_buffer", False))
+        return self.traits.saves_replay
 
     def with_hyperparameters(self, **values: Any) -> Self:
         return self.model_copy(update={"hyperparameters": self.hyperparameters.model_copy(update=values)})
@@ -237,15 +244,11 @@ def built_in_hyperparameters() -> dict[str, type[Section]]:
 
 
 def built_in_signals() -> dict[str, type[Section]]:
-    return {
-        name: _INTERIM.get(name) or REWARD_SIGNALS.find(name).Settings for name in REWARD_SIGNALS.built_in
-    }
+    return {name: REWARD_SIGNALS.find(name).Settings for name in REWARD_SIGNALS.built_in}
 
 
 def hyperparameters_of(algorithm: str) -> type[Section]:
-    from sparring.config.hyperparameters import HYPERPARAMETERS  # MOVED
-
-    section = getattr(ALGORITHMS.find(algorithm), "Hyperparameters", None) or HYPERPARAMETERS.get(algorithm)
+    section = ALGORITHMS.find(algorithm).Hyperparameters
     return _checked_section(section, f"{algorithm}.Hyperparameters", Section)
 
 
@@ -274,7 +277,7 @@ def _validate_signal(named: tuple[str, Any], info: ValidationInfo) -> RewardSett
             written = {**written, "module": (module := REWARD_SIGNALS.name_for(module))}
         elif name not in REWARD_SIGNALS.built_in and name not in REWARD_SIGNALS.names():
             raise ValueError(_unknown_signal(name))
-        section = _INTERIM.get(module or name) or REWARD_SIGNALS.find(module or name).Settings
+        section = REWARD_SIGNALS.find(module or name).Settings
         section = _checked_section(section, f"{module or name}.Settings", RewardSettings)
     return section.model_validate(written)
 
@@ -288,12 +291,6 @@ def _unknown_signal(name: str) -> str:
     return f"unknown key.{hint}"
 
 
-_INTERIM: dict[str, Any] = {
-    "extrinsic": RewardSettings,
-    "curiosity": CuriositySettings,
-    "rnd": RNDSettings,
-    "gail": GAILSettings,
-}  # MOVED
 _SIGNALS = TypeAdapter(
     dict[str, Annotated[SerializeAsAny[RewardSettings], BeforeValidator(_validate_signal)]]
 )

@@ -10,6 +10,7 @@ from sparring.config.settings import RunSettings
 from sparring.config.starcraft import is_starcraft
 from sparring.steps import MOST_GAMES
 
+_WORKERS = "cluster_settings", "workers"
 _KINDS = {"builtin": "a built-in game", "gym": "a gym: game", "pettingzoo": "a pettingzoo: game"}
 _UNITY, _STARCRAFT = "a Unity game", "a StarCraft II game"
 # The kinds of game that read each key.
@@ -46,7 +47,7 @@ def misfits(settings: RunSettings) -> Iterator[Problem]:
             )
     several = {
         ("env_settings", "num_envs"): env.num_envs > 1,
-        ("cluster_settings", "workers"): settings.workers,
+        _WORKERS: settings.workers,
     }
     for path in (path for path, asked in several.items() if asked and env.env_path is None):
         yield Problem(path, "the Unity Editor is a single game. Name a built player with --env.")
@@ -72,24 +73,25 @@ def conflicts(settings: RunSettings) -> Iterator[Problem]:
             text = f"{criteria.behavior!r} has no rating. Give it self_play, or choose another measure."
             yield Problem((*path, "measure"), text)
     sections = list(behavior_sections(settings))
-    for path, behavior in sections if any(each.trainer_type == "a3c" for _, each in sections) else ():
+    if asynchronous := next((each.trainer_type for _, each in sections if each.traits.workers), None):
+        yield from _own_worker_conflicts(settings, asynchronous)
+    if (games := settings.workers * settings.env_settings.num_envs) > MOST_GAMES:
+        yield Problem(_WORKERS, f"times num_envs, that is {games:,} games. The limit is {MOST_GAMES:,}.")
+
+
+def _own_worker_conflicts(settings: RunSettings, name: str) -> Iterator[Problem]:
+    """What cannot be in a run with the algorithm `name`, which learns in worker processes of its own."""
+    for path, behavior in behavior_sections(settings):
         if behavior.self_play is not None:
-            yield Problem((*path, "self_play"), "not in a run with a3c. Use ppo, sac or poca for self-play.")
-        if behavior.trainer_type != "a3c" and path[0] == "behaviors" and not behavior.frozen:
-            text = f"{behavior.trainer_type} cannot share a run with a3c. Give every behavior a3c, or none."
+            yield Problem(
+                (*path, "self_play"), f"not in a run with {name}. Use ppo, sac or poca for self-play."
+            )
+        if not behavior.traits.workers and path[0] == "behaviors" and not behavior.frozen:
+            text = f"{behavior.trainer_type} cannot share a run with {name}. Give every behavior {name}, or none."
             yield Problem((*path, "trainer_type"), text)
     if settings.workers:
-        yield from _worker_conflicts(settings, [each for _, each in sections])
-
-
-def _worker_conflicts(settings: RunSettings, behaviors: list[BehaviorSettings]) -> Iterator[Problem]:
-    path, games = ("cluster_settings", "workers"), settings.workers * settings.env_settings.num_envs
-    if any(each.trainer_type == "a3c" for each in behaviors):
-        yield Problem(
-            path, "a3c has workers of its own, on one machine. Set hyperparameters.workers instead."
-        )
-    if games > MOST_GAMES:
-        yield Problem(path, f"times num_envs, that is {games:,} games. The limit is {MOST_GAMES:,}.")
+        text = f"{name} has workers of its own, on one machine. Set hyperparameters.workers instead."
+        yield Problem(_WORKERS, text)
 
 
 def _criteria(settings: RunSettings) -> Iterator[tuple[KeyPath, CompletionCriteria]]:
@@ -117,15 +119,17 @@ def advice(settings: RunSettings) -> Iterator[Problem]:
 
 
 def _behavior_advice(behavior: BehaviorSettings) -> Iterator[Problem]:
-    batch, buffer = (getattr(behavior.hyperparameters, key, None) for key in ("batch_size", "buffer_size"))
-    if isinstance(batch, int) and isinstance(buffer, int) and batch > buffer:
+    traits = behavior.traits
+    batch, buffer = traits.batch_steps, traits.buffer_steps
+    if batch > buffer > 0:
         yield Problem(
             ("hyperparameters", "batch_size"),
             f"{batch} is more than buffer_size ({buffer}), so a batch is at most the whole buffer. "
             "Usually buffer_size is several times batch_size.",
         )
-    if behavior.threaded and behavior.trainer_type == "a3c":
-        yield Problem(("threaded",), "has no effect with a3c, whose workers already learn side by side.")
+    if behavior.threaded and traits.workers:
+        text = f"has no effect with {behavior.trainer_type}, whose workers already learn side by side."
+        yield Problem(("threaded",), text)
     for name, signal in behavior.reward_signals.items():
         size = getattr(signal, "encoding_size", None)
         if size not in (None, signal.network_settings.hidden_units):

@@ -24,9 +24,7 @@ from sparring.config.fields import (
     spelled,
 )
 from sparring.config.games import spelled_env
-from sparring.config.hyperparameters import OnPolicyHyperparameters
 from sparring.config.parameters import Parameters
-from sparring.config.preset import tuned
 from sparring.config.registry import unimportable
 from sparring.config.rewards import FloatOrder
 from sparring.config.starcraft import StarCraftSettings
@@ -228,10 +226,8 @@ class RunSettings(Section):
         """What a behavior trains with: its own settings, as the preset and the workers change them."""
         own = self.for_behavior(name)
         if self.preset == "tuned":
-            own = tuned(own, spec)
-        if self.workers and isinstance(own.hyperparameters, OnPolicyHyperparameters):
-            own = own.with_hyperparameters(vtrace=True)
-        return own
+            own = own.with_hyperparameters(**own.algorithm.tuned(own, spec).values)
+        return own.with_hyperparameters(**own.traits.with_workers) if self.workers else own
 
     def for_behavior(self, name: str) -> BehaviorSettings:
         """The settings of a behavior that the game reported, named without its team."""
