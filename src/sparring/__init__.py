@@ -11,7 +11,7 @@ TYPE_CHECKING = False  # `typing` is slow to import, and a command cannot handle
 if TYPE_CHECKING:
     from typing import Any
 
-    from sparring.api import Agent, Score, TrainingResult, evaluate, export_onnx, load, train
+    from sparring.api import Agent, Score, TrainingResult, TrainingSummary, evaluate, export_onnx, load, train
     from sparring.engines.wrappers.gym import UnityGymEnv
     from sparring.engines.wrappers.parallel import UnityParallelEnv
 
@@ -20,6 +20,7 @@ __all__ = [
     "Score",
     "SparringError",
     "TrainingResult",
+    "TrainingSummary",
     "UnityGymEnv",
     "UnityParallelEnv",
     "__version__",

@@ -3,7 +3,7 @@
 import os
 import secrets
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,9 +23,10 @@ from sparring.tools.agent import Agent
 from sparring.tools.evaluate import evaluate_models
 from sparring.tools.models import load_models
 from sparring.tools.trials import Score
+from sparring.training.callbacks import Callback, TrainingSummary, checked_callbacks
 from sparring.training.configure import Source, run_settings
 
-__all__ = ["Agent", "Score", "TrainingResult", "evaluate", "export_onnx", "load", "train"]
+__all__ = ["Agent", "Score", "TrainingResult", "TrainingSummary", "evaluate", "export_onnx", "load", "train"]
 
 PathLike = str | os.PathLike[str]
 
@@ -50,6 +51,7 @@ def train(
     resume: bool | None = None,
     force: bool | None = None,
     verbose: bool = True,
+    callbacks: Iterable[Callback] | None = None,
 ) -> TrainingResult:
     """Train, as `sparring train` does. Ctrl-C saves the run and returns.
 
@@ -66,7 +68,11 @@ def train(
         resume: continue the run from its last checkpoint.
         force: start afresh, moving an earlier run with this id aside.
         verbose: show progress on standard output. Otherwise it goes to the `sparring` logger only.
+        callbacks: functions that are called, in order, with a `TrainingSummary` each time that a behavior
+            has played `summary_freq` more steps. What they return is ignored. If one raises, the run is saved
+            and the exception passes on.
     """
+    callbacks = checked_callbacks(callbacks)
     start = {
         "run_id": run_id,
         "results_dir": results_dir and os.fspath(results_dir),
@@ -84,7 +90,10 @@ def train(
             _source(settings), defaults, _overrides(game, seed) | {"checkpoint_settings": given}
         )
         return run_training(
-            resolved, live=verbose and sys.stdout.isatty(), factory=game if callable(game) else None
+            resolved,
+            live=verbose and sys.stdout.isatty(),
+            factory=game if callable(game) else None,
+            callbacks=callbacks,
         )
 
 

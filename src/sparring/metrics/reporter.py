@@ -36,8 +36,7 @@ class Reporter:
     """
 
     def __init__(self, folder: Path, timers: Timers, *, live: bool, writers: Sequence[Any] = ()) -> None:
-        self._folder = folder
-        self._timers = timers
+        self.folder, self.timers = folder, timers
         self._live = live
         self._guard = WriteGuard()
         self._metrics = LogFile(folder / "metrics.jsonl", self._guard)
@@ -48,24 +47,24 @@ class Reporter:
         self._feeds: dict[str, WriterFeed] = {}
         self._view: LiveView | None = None
         self._next_frame = 0.0
-        self.levels: Mapping[str, float] = {}  # by tag; every summary of every behavior repeats them
-        self.notes: Sequence[str] = ()  # lines for the live view
+        self._lesson_numbers: dict[str, float] = {}  # by tag
+        self._notes: Sequence[str] = ()
 
     def __enter__(self) -> Self:
         if self._live:
             from sparring.metrics.live import LiveView  # Only a terminal pays for importing rich.
 
-            self._view = LiveView(self._timers)
+            self._view = LiveView(self.timers)
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._view is not None:
             if self._records:
-                self._view.draw(self._records.values(), self.notes)
+                self._view.draw(self._records.values(), self._notes)
             self._view.close()
         for log in self._logs():
             log.finish()
-        path = self._folder / "run_logs" / "timers.json"
+        path = self.folder / "run_logs" / "timers.json"
         with self._guard.writing(path):
             self._timers_file.write(path)
 
@@ -100,18 +99,37 @@ class Reporter:
             for record in self._records.values():
                 record.tally(key, aggregation).add(value)
 
-    def advance(self, name: str, step: int, *, training: bool) -> Summary | None:
-        """Note the step count, and write a summary or draw a frame if one is due. Returns that summary."""
-        record, summary = self._records[name], None
-        record.step = step
-        record.training = training
-        if step >= record.next_summary:
-            record.add_metrics(self.levels)
-            self._write(summary := record.summarize())
+    def show_lessons(self, numbers: Mapping[str, int], notes: Sequence[str]) -> None:
+        """Give each parameter's lesson, which every summary repeats, and lines on them for the live view."""
+        self._lesson_numbers = {f"Environment/Lesson Number/{name}": each for name, each in numbers.items()}
+        self._notes = notes
+
+    def advance(self, name: str, step: int, *, training: bool) -> bool:
+        """Note the step count, and draw a frame if one is due. If this returns true, call `write_summary`."""
+        record = self._records[name]
+        record.advance(step, training)
         if self._view is not None and perf_counter() >= self._next_frame:
-            self._view.draw(self._records.values(), self.notes)
+            self._view.draw(self._records.values(), self._notes)
             self._next_frame = perf_counter() + _SECONDS_BETWEEN_FRAMES
-        return summary
+        if step < record.next_summary:
+            return False
+        record.add_metrics(self._lesson_numbers)
+        return True
+
+    def summary(self, name: str) -> Summary:
+        """The behavior's summary as it stands. More can be added to it until it is written."""
+        return self._records[name].summary()
+
+    def write_summary(self, name: str) -> None:
+        """Write the behavior's summary everywhere, and start on its next."""
+        summary = self.summary(name)
+        self._records[name].start_period()
+        self._event_files[name].write(summary)
+        self._metrics.append(f"{summary_json(summary)}\n".encode())
+        self._timers_file.add(summary)
+        logger.info("%s", summary_line(summary, self.timers.elapsed))
+        if feed := self._feeds.get(name):
+            feed.write(summary)
 
     def recent_reward(self, name: str) -> float | None:
         """The mean return of the last 100 episodes, or None before the first."""
@@ -124,11 +142,3 @@ class Reporter:
 
     def _logs(self) -> list[LogFile]:
         return [self._metrics, *(each.log for each in self._event_files.values())]
-
-    def _write(self, summary: Summary) -> None:
-        self._event_files[summary.behavior].write(summary)
-        self._metrics.append(f"{summary_json(summary)}\n".encode())
-        self._timers_file.add(summary)
-        logger.info("%s", summary_line(summary, self._timers.elapsed))
-        if feed := self._feeds.get(summary.behavior):
-            feed.write(summary)

@@ -31,6 +31,11 @@ class Summary:
     training: bool
     figures: Mapping[str, Figure]  # by TensorBoard tag
 
+    @property
+    def episodes(self) -> int:
+        """How many ended in the period."""
+        return self.figures[REWARD].moments.count if REWARD in self.figures else 0
+
 
 class BehaviorRecord:
     """How far a behavior is, and what it has reported since its last summary."""
@@ -43,7 +48,7 @@ class BehaviorRecord:
         self.new_tally: Callable[[str, Aggregation], Tally] = lambda tag, aggregation: Tally(aggregation)
         self._summary_freq = summary_freq
         self._recent_returns: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._start_period()
+        self.start_period()
 
     @property
     def recent_reward(self) -> float | None:
@@ -70,9 +75,12 @@ class BehaviorRecord:
             self._tallies[tag] = self.new_tally(tag, aggregation)
         return self._tallies[tag]
 
-    def summarize(self) -> Summary:
-        """End the period. Of several multiples crossed at once, the last one labels it."""
-        summary = Summary(
+    def advance(self, step: int, training: bool) -> None:
+        self.step, self.training = step, training
+
+    def summary(self) -> Summary:
+        """The period so far. Of several multiples of `summary_freq` crossed at once, the last one labels it."""
+        return Summary(
             behavior=self.name,
             step=self.step - self.step % self._summary_freq,
             wall_time=time.time(),
@@ -80,10 +88,8 @@ class BehaviorRecord:
             training=self.training,
             figures={tag: figure for tag, tally in self._tallies.items() if (figure := tally.figure())},
         )
-        self._start_period()
-        return summary
 
-    def _start_period(self) -> None:
+    def start_period(self) -> None:
         self.next_summary = (self.step // self._summary_freq + 1) * self._summary_freq
         self._period_step = self.step
         self._period_time = perf_counter()

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sparring.config.fields import did_you_mean
 from sparring.config.parameters import CompletionCriteria, Curriculum, Sampler, lesson_samplers
@@ -37,6 +37,14 @@ class _Record:
         self.group_rewards.extend(episodes.group_returns.tolist())
         self.means = {"reward": fmean(self.rewards), "group_reward": fmean(self.group_rewards)}
 
+    def state_dict(self) -> dict[str, Any]:
+        return {"rewards": list(self.rewards), "group_rewards": list(self.group_rewards), "means": self.means}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.rewards.extend(state["rewards"])
+        self.group_rewards.extend(state["group_rewards"])
+        self.means = dict(state["means"])
+
 
 @dataclass
 class _Statistic:
@@ -63,6 +71,22 @@ class _Statistic:
         else:
             self.value = total / values if values else None
 
+    def state_dict(self) -> dict[str, Any]:
+        latest = self.latest and [self.latest.key, self.latest.value, int(self.latest.aggregation)]
+        return {
+            "episodes": list(self.episodes),
+            "pending": self.pending,
+            "latest": latest,
+            "value": self.value,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.episodes.extend(state["episodes"])
+        self.pending, self.value = state["pending"], state["value"]
+        if state["latest"] is not None:
+            key, value, aggregation = state["latest"]
+            self.latest = Stat(key, value, Aggregation(aggregation))
+
 
 class Lessons:
     """Which lesson each parameter is in, and the measures that end them."""
@@ -85,6 +109,33 @@ class Lessons:
     def remain(self) -> bool:
         """Whether any parameter has a lesson still to come."""
         return bool(self._current)
+
+    def pending_criteria(self) -> list[CompletionCriteria]:
+        """What would end each current lesson that is not its parameter's last."""
+        return list(self._current.values())
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that is needed to go on as if the run had not stopped."""
+        return {
+            "seed": self._seed,
+            "numbers": self.numbers,
+            "smoothed": self._smoothed,
+            "measured": self._measured,
+            "keys_seen": self._keys_seen,
+            "records": {behavior: each.state_dict() for behavior, each in self._records.items()},
+            "statistics": {key: each.state_dict() for key, each in self._statistics.items()},
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Take up a state that was saved under the same curricula."""
+        self._seed, self.numbers = state["seed"], dict(state["numbers"])
+        self._start_lesson()
+        self._smoothed, self._measured = dict(state["smoothed"]), dict(state["measured"])
+        self._keys_seen = set(state["keys_seen"])
+        for behavior, record in self._records.items():
+            record.load_state_dict(state["records"][behavior])
+        for key, statistic in self._statistics.items():
+            statistic.load_state_dict(state["statistics"][key])
 
     def samplers(self) -> dict[str, Sampler]:
         return lesson_samplers(self._parameters, self._seed, self.numbers)

@@ -96,7 +96,8 @@ def _train(
                 "Imitation/Held-out Accuracy": errors.accuracy,
             }
             reporter.add_metrics(name, {tag: value for tag, value in figures.items() if value is not None})
-            reporter.advance(name, step, training=True)
+            if reporter.advance(name, step, training=True):
+                reporter.write_summary(name)
         if not imitation.stalled:
             logger.info("Stopped at max_steps. The held-out loss may fall further if you raise it.")
     except KeyboardInterrupt:

@@ -1,13 +1,9 @@
 """What is settled before a run begins."""
 
 import logging
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-
-import numpy as np
-import torch
 
 from sparring.checkpoints.checkpoint import ImportedCheckpoint, read_checkpoint
 from sparring.checkpoints.folder import TENSORFLOW_FILES, RunFolder, claim_folder, sole_use
@@ -17,6 +13,7 @@ from sparring.config.settings import RunSettings
 from sparring.errors import CheckpointError
 from sparring.fast.choose import usable_device
 from sparring.fast.ranks import Ranks
+from sparring.training.behavior import seed_behavior as seed_behavior  # MOVED
 
 logger = logging.getLogger(__name__)
 
@@ -53,10 +50,3 @@ def _seed(settings: RunSettings, folder: RunFolder) -> int:
             if not isinstance(checkpoint, ImportedCheckpoint):
                 return checkpoint.seed
     return settings.env_settings.real_seed()
-
-
-def seed_behavior(name: str, seed: int) -> np.random.Generator:
-    """Seed PyTorch and a new generator by name, so that a behavior does not depend on which others came first."""
-    rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-    torch.manual_seed(int(rng.integers(2**63)))
-    return rng

@@ -65,6 +65,7 @@ class Supervisor:
         self._monitor = Monitor(run, reports.path, self.lessons, self.league)
         self._next_notes = 0.0
         self.trainees: dict[str, Trainee] = {}
+        self.behaviors = self.trainees
         self._judges: dict[str, Judge] = {}
         self._go_on = go_on
         self._called_off = False  # by `max_minutes` or `go_on`
@@ -161,7 +162,10 @@ class Supervisor:
 
     def note_progress(self, trainee: Trainee) -> None:
         """Write the summary and the checkpoint that are due."""
-        summary = self.reporter.advance(trainee.name, trainee.step, training=trainee.training)
+        summary = None
+        if self.reporter.advance(trainee.name, trainee.step, training=trainee.training):
+            summary = self.reporter.summary(trainee.name)
+            self.reporter.write_summary(trainee.name)
         self._monitor.follow(trainee)
         if summary is not None and self._go_on is not None and not self._go_on(summary):
             self._called_off = True
@@ -295,9 +299,7 @@ class Supervisor:
 
     def _show_lessons(self) -> None:
         self._next_notes = self.timers.elapsed + _SECONDS_BETWEEN_NOTES
-        self.reporter.notes = self.lessons.describe()
-        numbers = self.lessons.numbers.items()
-        self.reporter.levels = {f"Environment/Lesson Number/{name}": number for name, number in numbers}
+        self.reporter.show_lessons(self.lessons.numbers, self.lessons.describe())
 
 
 def _unfinished(steps: dict[str, int], settings: RunSettings) -> set[str]:

@@ -1,0 +1,262 @@
+"""A run's behaviors, lessons, reports and checkpoints, whoever plays the game."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from sparring.checkpoints.folder import RunFolder
+from sparring.checkpoints.restore import Progress
+from sparring.config.settings import RunSettings
+from sparring.engines.advice import engine_of
+from sparring.errors import GameError
+from sparring.experience.roster import Episodes
+from sparring.health.monitor import Monitor
+from sparring.metrics.console import win_rate_table
+from sparring.metrics.reporter import Reporter
+from sparring.spec import BehaviorSpec
+from sparring.steps import Report
+from sparring.training.behavior import BehaviorTrainer
+from sparring.training.best_model import BestModelTracker
+from sparring.training.callbacks import Callback, run_callbacks
+from sparring.training.checkpointer import Checkpointer, GameState
+from sparring.training.curriculum import Lessons, Standing
+from sparring.training.prepare import BehaviorBuilder, BuildShared
+from sparring.training.start import Run
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_NOTES = 0.25  # of the lessons, in the live view
+_PATIENCE = 10_000  # exchanges for which a resumed run waits for a behavior that has training left
+
+
+class Changes(NamedTuple):
+    """What the games have to be told before they go on."""
+
+    new_lesson: bool  # Send them `lessons.samplers()`.
+    reset: bool
+
+
+_NO_CHANGES = Changes(new_lesson=False, reset=False)
+
+
+class Trainer:
+    """Everything of a run but the playing, which is a driver's: the local loop's, or that of the workers.
+
+    Until the trainer is `done`, a driver calls, in this order:
+
+    1. `add_behavior`, for each that it has not met.
+    2. `record_report`, with what the game said.
+    3. `record_steps`, for each behavior that played.
+    4. That behavior's `learn`, or its `record_update` if a worker has learned.
+    5. `steer`, and passes the changes on to the games.
+    6. `report_and_save`.
+
+    Whoever made the trainer calls `finish`, however the run ends.
+
+    Args:
+        saved: what earlier starts of the run have saved.
+        workers: how many other processes play, and send only a sample of their reports.
+    """
+
+    def __init__(
+        self,
+        run: Run,
+        saved: Progress,
+        reporter: Reporter,
+        *,
+        callbacks: Sequence[Callback] = (),
+        workers: int = 0,
+        build_shared: BuildShared | None = None,
+    ) -> None:
+        self.run, self.timers, self.league = run, reporter.timers, saved.league
+        seed = run.seed + sum(saved.steps.values())  # or a resumed run would repeat the draws of its start
+        self.lessons = Lessons(run.settings.environment_parameters, seed, saved.lessons)
+        self._reporter, self._callbacks, self._workers = reporter, callbacks, workers
+        self._inference = run.settings.checkpoint_settings.inference
+        self._builder = BehaviorBuilder(run, self.league, reporter, build_shared)
+        self._monitor = Monitor(
+            run.settings,
+            engine_of(run.settings.env_settings.env_path),
+            reporter.folder,
+            self.lessons.numbers,
+            self.lessons.unknown_names,
+        )
+        self._checkpointer = Checkpointer(run, saved, self.lessons, self.league, reporter, self._flush_logs)
+        self._behaviors: dict[str, BehaviorTrainer] = {}
+        self._trackers: dict[str, BestModelTracker] = {}
+        self._awaited = _with_training_left(saved.steps, run.settings)  # until they appear
+        self._exchanges = 0
+        self._stopped = False
+        self._show_lessons()
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorTrainer]:
+        """Those that have been added, by name."""
+        return self._behaviors
+
+    @property
+    def done(self) -> bool:
+        """Whether nobody is training. Frozen behaviors alone wait, up to their `max_steps`, for one that will."""
+        if self._stopped:
+            return True
+        behaviors = self._behaviors.values()
+        if self._inference or any(each.training for each in behaviors):
+            return False
+        if self._awaited and self._exchanges < _PATIENCE:
+            return False
+        return any(not each.settings.frozen or each.step > each.settings.max_steps for each in behaviors)
+
+    def add_behavior(self, name: str, spec: BehaviorSpec, *, alone: bool) -> BehaviorTrainer:
+        """Set a behavior up, unless another worker has found it before. `alone`: the game has no other."""
+        if (behavior := self._behaviors.get(name)) is None:
+            return self._set_up(name, spec, alone)
+        if not (known := behavior.policy.spec).fits(spec):
+            raise GameError(
+                f"Behavior {name!r} has {known.describe()} in one worker's game, and {spec.describe()} in "
+                "another's. Give every copy of the game the same sensors and actions."
+            )
+        return behavior
+
+    def record_report(self, report: Report, *, exchanges: int = 1, in_lesson: bool = True) -> None:
+        """Take in a report. A worker's stands for several `exchanges`, and may be from before this lesson."""
+        self._exchanges += exchanges
+        self._monitor.add_report(report)
+        if report.stats:
+            self._reporter.add_stats(report.stats)
+            if in_lesson:
+                self.lessons.add_stats(report.stats)
+
+    def record_steps(
+        self, name: str, decisions: int, episodes: Episodes | None, *, agents: int, in_lesson: bool = True
+    ) -> None:
+        """Count what a behavior's own policy has played. About `agents` play it at once, in all games."""
+        behavior = self._behaviors[name]
+        behavior.record_steps(decisions)
+        if episodes is None:
+            return
+        rating = self.league.rating(name)
+        behavior.record_episodes(episodes, rating)
+        if not in_lesson:
+            return
+        if not behavior.finished and self._trackers[name].add_episodes(episodes, rating, agents):
+            self._finish_early_if_due(behavior)
+        self.lessons.add_episodes(name, episodes)
+        self._monitor.add_episodes(name, episodes, rating)
+
+    def steer(self) -> Changes:
+        """Move on to the next lesson, and to the next team of self-play, if it is time."""
+        changes = self._advance_lessons() if self.lessons.remain and not self._inference else _NO_CHANGES
+        if self.league.behaviors:
+            finished = [name for name, behavior in self._behaviors.items() if behavior.finished]
+            if len(finished) < len(self._behaviors) and self.league.change_team_if_due(finished):
+                return changes._replace(reset=True)
+        return changes
+
+    def report_and_save(self, game_state: GameState | None = None) -> None:
+        """Write the summaries and checkpoints that are due, and call the callbacks.
+
+        Checkpoints include `game_state`, if the game has one. It is valid only during this call, so a run that
+        is ending is saved here and not in `finish`.
+        """
+        minutes = self.run.settings.max_minutes
+        if minutes is not None and not self._stopped and self.timers.elapsed >= 60 * minutes:
+            logger.info("The run stops: max_minutes (%g) have passed.", minutes)
+            self.stop()
+        try:
+            for name, behavior in self._behaviors.items():
+                if self._reporter.advance(name, behavior.step, training=behavior.training):
+                    self._write_summary(behavior)
+                self._monitor.advance(name, behavior.step, behavior.last_update, training=behavior.training)
+        except BaseException:
+            self.stop()
+            raise
+        finally:
+            ending = self._stopped and game_state is not None
+            for behavior in self._behaviors.values():
+                self._checkpointer.save_if_due(behavior, game_state, force=ending)
+
+    def stop(self) -> None:
+        """Make the trainer `done`."""
+        self._stopped = True
+
+    def finish(self) -> None:
+        """Save whatever is unsaved, and log how the run went."""
+        self._checkpointer.finish()
+        self._monitor.finish()
+        for name in sorted(self._awaited) if self._behaviors else ():
+            logger.warning("%s has training left, but did not appear in the game.", name)
+        for name, opponents in self.league.behaviors.items():
+            logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
+        for tracker in self._trackers.values():
+            tracker.log_result()
+
+    def _set_up(self, name: str, spec: BehaviorSpec, alone: bool) -> BehaviorTrainer:
+        run = self.run
+        behavior, resumed = self._builder.build(name, spec, alone=alone, others=self._behaviors.values())
+        settings, step = behavior.settings, behavior.step
+        if behavior.training:
+            self._trackers[name] = BestModelTracker(behavior, self.lessons, run.seed, run.folder)
+            self._finish_early_if_due(behavior)  # It may have done so before it was resumed.
+            behavior.stop_if_finished()
+        self._checkpointer.add_behavior(
+            behavior, self._trackers.get(name), resumed.self_play if resumed else {}
+        )
+        self._reporter.add_behavior(
+            name, RunFolder(self._reporter.folder).behavior(name), settings, step=step
+        )
+        untrained = step == 0 and run.source is None and settings.init_path is None
+        self._monitor.add_behavior(
+            name, spec, settings, step=step, untrained=untrained, workers=self._workers
+        )
+        self._behaviors[name] = behavior
+        self._awaited.discard(name)
+        self.timers.lap("startup")
+        return behavior
+
+    def _finish_early_if_due(self, behavior: BehaviorTrainer) -> None:
+        if reason := self._trackers[behavior.name].reason_to_stop():
+            behavior.finish_early(reason)
+
+    def _write_summary(self, behavior: BehaviorTrainer) -> None:
+        try:
+            if self._callbacks:
+                run_callbacks(
+                    self._callbacks,
+                    self._reporter.summary(behavior.name),
+                    behavior.policy,
+                    seed=self.run.seed,
+                    stop=self.stop,
+                    record=partial(self._reporter.add_metrics, behavior.name),
+                )
+                self.timers.lap("callbacks")
+        finally:
+            self._reporter.write_summary(behavior.name)
+
+    def _advance_lessons(self) -> Changes:
+        standings = {
+            name: Standing(behavior.step / behavior.settings.max_steps, self.league.rating(name))
+            for name, behavior in self._behaviors.items()
+        }
+        passed = self.lessons.advance(standings)
+        if passed:
+            self._monitor.start_lessons(self.lessons.numbers)
+            for tracker in self._trackers.values():
+                tracker.start_lesson()
+        if passed or self.timers.elapsed >= self._next_notes:
+            self._show_lessons()
+        return Changes(bool(passed), any(criteria.require_reset for criteria in passed))
+
+    def _show_lessons(self) -> None:
+        self._next_notes = self.timers.elapsed + _SECONDS_BETWEEN_NOTES
+        self._reporter.show_lessons(self.lessons.numbers, self.lessons.describe())
+
+    def _flush_logs(self) -> None:
+        self._reporter.flush()
+        self._monitor.flush()
+
+
+def _with_training_left(steps: Mapping[str, int], settings: RunSettings) -> set[str]:
+    """Those of the saved behaviors that the settings would train further."""
+    own = {name: settings.behaviors.get(name, settings.default_settings) for name in steps}
+    return {name for name, each in own.items() if each and not each.frozen and steps[name] <= each.max_steps}
