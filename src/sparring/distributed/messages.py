@@ -1,0 +1,105 @@
+"""What passes between the training process and a worker.
+
+A worker starts with a `Job`, and answers each `Request` with a `Rollout`. What a request says of one behavior (its
+task), and what comes back for it (its output), depend on whether the worker only plays or also learns.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from logging.handlers import QueueHandler
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Generic, NamedTuple, Self, TypeVar
+
+from sparring.config.parameters import Sampler
+from sparring.config.settings import RunSettings
+from sparring.engines.catalog import Factory, located
+from sparring.play.player import Played
+from sparring.spec import BehaviorSpec
+from sparring.steps import Report
+from sparring.training.start import Run
+
+logger = logging.getLogger(__name__)
+
+TaskT = TypeVar("TaskT")
+OutputT = TypeVar("OutputT")
+
+
+class Job(NamedTuple):
+    """What a worker starts with. It takes cloudpickle to send one."""
+
+    settings: RunSettings
+    game: Factory | None
+    classes: dict[str, type]  # those of the user's that the worker could not import
+    seed: int
+    log_folder: Path
+    log_level: int
+
+    @classmethod
+    def of(cls, run: Run, game: Factory | None, worker: int, launch: int) -> Self:
+        """Each `worker` has ports of its own, and each `launch` of one has seeds of its own."""
+        return cls(
+            located(run.settings, worker),
+            game,
+            run.settings.user_classes(),
+            seed=(run.seed + launch * run.settings.env_settings.num_envs) % 2**31,
+            log_folder=run.folder.logs.absolute() / f"worker-{worker}",
+            log_level=logger.getEffectiveLevel(),
+        )
+
+
+@dataclass(frozen=True)
+class Request(Generic[TaskT]):
+    """How to play the next rollout."""
+
+    tasks: dict[str, TaskT]  # by behavior
+    teams: dict[str, list[int]]  # for each self-play behavior, the teams on which it is known to play
+    learning_team: int | None
+    lessons: dict[str, int]
+    parameters: dict[str, Sampler]  # of those lessons
+    resets: int  # how often the run has asked for one
+
+
+class NewBehavior(NamedTuple):
+    """A behavior, or a team of it, that the request did not cover. The game waits for one that does."""
+
+    spec: BehaviorSpec
+    teams: list[int]
+    alone: bool  # whether the game has shown no other behavior
+
+
+@dataclass
+class Rollout(Generic[OutputT]):
+    """What happened in a worker's games in answer to one request."""
+
+    exchanges: int = 0
+    # All statistics, and now and then a sample of the steps for the health checks.
+    report: Report = field(default_factory=lambda: Report({}))
+    played: list[Played] = field(default_factory=list)  # one for each collector
+    outputs: dict[str, OutputT] = field(default_factory=dict)  # by behavior
+    agents: dict[str, int] = field(default_factory=dict)  # by behavior, how many are playing at the end
+    new_behaviors: dict[str, NewBehavior] = field(default_factory=dict)
+
+
+def send_logs(send: Callable[[logging.LogRecord], None], level: int) -> None:
+    """In a worker: pass all that Sparring logs to `send`, for the training process's `LogRelay`."""
+    package = logging.getLogger("sparring")
+    package.handlers, package.propagate = [QueueHandler(SimpleNamespace(put_nowait=send))], False
+    package.setLevel(level)
+
+
+class LogRelay:
+    """Shows the workers' logs. A warning says whose it is. Other lines are the same from all, and are shown once."""
+
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+
+    def show(self, worker: int, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            record.msg = f"Worker {worker}: {record.msg}"
+        elif record.msg in self._shown:
+            return
+        elif record.levelno == logging.INFO:
+            self._shown.add(record.msg)
+        logging.getLogger(record.name).handle(record)
