@@ -92,7 +92,7 @@ class Driver(ABC, Generic[TaskT, OutputT]):
     def _forget(self, worker: int) -> None:
         """The worker is lost. One that takes its number starts afresh."""
 
-    def _learn(self) -> None:  # noqa: B027
+    def _learn(self) -> None:
         """Make the updates that are due in this process."""
 
     def _send(self, worker: int) -> None:
@@ -127,7 +127,9 @@ class Driver(ABC, Generic[TaskT, OutputT]):
         self._agents[worker] = rollout.agents
         for own in league.record(rollout.played, then.pairing):
             agents = sum(each.get(own.behavior, 0) for each in self._agents.values())
-            trainer.record_steps(own.behavior, own.decisions, own.episodes, agents=agents, in_lesson=in_lesson)
+            trainer.record_steps(
+                own.behavior, own.decisions, own.episodes, agents=agents, in_lesson=in_lesson
+            )
         for name, output in rollout.outputs.items():
             self._use(worker, trainer.behaviors[name], output, then)
         for name, new in rollout.new_behaviors.items():

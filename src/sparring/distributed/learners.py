@@ -1,18 +1,18 @@
 """`--learners N`: starting and stopping the N - 1 processes that share this one's gradient steps."""
 
 import logging
-import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -22,13 +22,13 @@ import torch.distributed as dist
 from sparring.algorithms.catalog import build_learner
 from sparring.algorithms.protocol import Learner
 from sparring.config.behavior import BehaviorSettings, RewardSettings
+from sparring.config.registry import adopt
 from sparring.config.settings import RunSettings
-from sparring.engines.watchdog import end_with_us
 from sparring.errors import ConfigError, SparringError
-from sparring.fast.choose import choose_devices
+from sparring.fast.hardware import choose_devices, modest_threads
 from sparring.fast.ranks import LostContact, Ranks
 from sparring.fast.shared import JoinIn
-from sparring.fast.threads import modest_threads
+from sparring.processes import ChildFunction, pickle_for_child
 from sparring.spec import BehaviorSpec
 from sparring.training.interrupts import SIGNALS
 
@@ -37,27 +37,15 @@ _IDLE = timedelta(days=20)  # of the others, which also wait while the game play
 _DYING_SECONDS = 1
 
 
-class _Build(NamedTuple):
-    """Rank 0's order to build a behavior's learner."""
-
-    spec: BehaviorSpec
-    settings: BehaviorSettings
-
-
-def build_shared_learner(
-    spec: BehaviorSpec, settings: BehaviorSettings, rng: np.random.Generator, ranks: Ranks
-) -> Learner:
-    """Build it on every rank. Reward models and cloning learn on rank 0 alone, so only it has them."""
-    learner = build_learner(spec, settings, str(ranks.device), rng, ranks)
-    streams = dict.fromkeys(settings.reward_signals, RewardSettings())
-    bare = settings.model_copy(update={"reward_signals": streams, "behavioral_cloning": None})
-    with ranks.leading(_Build(spec, bare)):
-        return learner
+BuildShared = Callable[[BehaviorSpec, BehaviorSettings, np.random.Generator], Learner]
 
 
 @contextmanager
-def followers(settings: RunSettings) -> Iterator[Ranks | None]:
-    """Gives this process's place as rank 0, or None if it learns alone. Leaves no process behind."""
+def extra_learners(settings: RunSettings) -> Iterator[BuildShared | None]:
+    """Start the other ranks, and give a function that builds an algorithm on all. Leaves no process behind.
+
+    Gives None if this process learns alone.
+    """
     size = settings.cluster_settings.learners
     if size == 1 or settings.checkpoint_settings.inference:
         yield None
@@ -67,86 +55,86 @@ def followers(settings: RunSettings) -> Iterator[Ranks | None]:
     with ExitStack() as stack:
         store = Path(stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "store")
         stack.enter_context(_environment())
-        stack.callback(_leave, devices[0])
-        others = [stack.enter_context(_Follower(rank, devices, store)) for rank in range(1, size)]
-        for follower in others:
-            follower.await_start()
+        stack.callback(_leave_group, devices[0])
+        others: dict[int, ChildFunction] = {}
+        for rank in range(1, size):
+            others[rank] = ChildFunction(_serve, rank, devices, store)
+            stack.callback(ChildFunction.stop_all, [others[rank]], patience=0)  # It holds nothing of worth.
+        for rank, child in others.items():
+            _await_start(rank, child)
         try:
-            yield _meet(0, devices, store)
+            yield partial(_build_on_all_ranks, _join_group(0, devices, store), settings)
         except LostContact as error:
-            causes = [cause for follower in others if (cause := follower.cause_of_death())]
+            causes = [cause for rank, child in others.items() if (cause := _cause_of_death(rank, child))]
             what = " ".join(causes) or f"The other learners do not answer ({error})."
             raise SparringError(
                 f"{what} What was learned has been saved. Go on with --resume, and any number of --learners."
             ) from error
 
 
-class _Follower:
-    """One process. It holds nothing of worth, so it is simply killed at the end."""
-
-    def __init__(self, rank: int, devices: list[torch.device], store: Path) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._rank = rank
-        self._news, theirs = context.Pipe(duplex=False)
-        self._process = context.Process(target=_follow, args=(rank, devices, store, theirs))
-        with theirs:
-            self._process.start()
-        end_with_us(self._process.pid)
-
-    def __enter__(self) -> "_Follower":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._process.kill()
-        self._process.join()
-        self._news.close()
-
-    def await_start(self) -> None:
-        """The rendezvous would wait in vain for a process that has died on the way there."""
-        try:
-            self._news.recv()
-        except EOFError:
-            raise SparringError(
-                f"Learner {self._rank} ended before it had started. In a script, a run with several learners "
-                'must be started under `if __name__ == "__main__":`.'
-            ) from None
-
-    def cause_of_death(self) -> str | None:
-        """None if it lives, or has only left because another did."""
-        self._process.join(_DYING_SECONDS)
-        with suppress(EOFError, OSError):
-            if self._news.poll():
-                return f"Learner {self._rank} failed with {self._news.recv().rstrip('.')}."
-        code = self._process.exitcode
-        return f"Learner {self._rank} ended with exit code {code}; memory may have run out." if code else None
+def _build_on_all_ranks(
+    ranks: Ranks, run: RunSettings, spec: BehaviorSpec, settings: BehaviorSettings, rng: np.random.Generator
+) -> Learner:
+    """Reward models and cloning learn on rank 0 alone, so only it has them."""
+    algorithm = build_learner(spec, settings, str(ranks.device), rng, ranks)
+    streams = dict.fromkeys(settings.reward_signals, RewardSettings())
+    bare = settings.model_copy(update={"reward_signals": streams, "behavioral_cloning": None})
+    order = pickle_for_child(
+        (spec, bare, run.user_classes()), "A class of yours", "Create such objects inside its constructor."
+    )
+    with ranks.leading(order):
+        return algorithm
 
 
-def _follow(rank: int, devices: list[torch.device], store: Path, news: Connection) -> None:
-    """The life of a follower, which lasts until rank 0 is gone."""
+def _await_start(rank: int, child: ChildFunction) -> None:
+    """The rendezvous would wait in vain for a process that has died on the way there."""
+    try:
+        child.connection.recv()
+    except EOFError:
+        raise SparringError(
+            f"Learner {rank} ended before it had started. In a script, a run with several learners "
+            'must be started under `if __name__ == "__main__":`.'
+        ) from None
+
+
+def _cause_of_death(rank: int, child: ChildFunction) -> str | None:
+    """None if it lives, or has only left because another did."""
+    code = child.exit_status(_DYING_SECONDS)
+    with suppress(EOFError, OSError):
+        if child.connection.poll():
+            return f"Learner {rank} failed with {child.connection.recv().rstrip('.')}."
+    return f"Learner {rank} ended with exit code {code}; memory may have run out." if code else None
+
+
+def _serve(connection: Connection, rank: int, devices: list[torch.device], store: Path) -> None:
+    """A further learner's process: carry out rank 0's orders until it is gone."""
     for number in SIGNALS:  # They are for rank 0, which may have an update to finish.
         signal.signal(number, signal.SIG_IGN)
     logging.disable(logging.WARNING)  # Rank 0 says the same.
-    news.send("started")
+    connection.send("started")
     try:
-        ranks = _meet(rank, devices, store)
+        ranks = _join_group(rank, devices, store)
         with modest_threads():
             while True:
-                _obey(ranks.next_order(), ranks)
+                _carry_out(ranks.next_order(), ranks)
     except LostContact:
         pass
     except Exception as error:
-        news.send(traceback.format_exception_only(error)[0].splitlines()[0])
+        connection.send(traceback.format_exception_only(error)[0].splitlines()[0])
     os._exit(0)  # At once, since the others learn of it when its sockets close.
 
 
-def _obey(order: _Build | JoinIn, ranks: Ranks) -> None:
+def _carry_out(order: JoinIn | bytes, ranks: Ranks) -> None:
+    """Share in a gradient step, or build an algorithm, whose steps then join the routines."""
     if isinstance(order, JoinIn):
         ranks.routines[order.routine](*order.arguments)
-    else:  # Its steps join the routines.
-        build_learner(order.spec, order.settings, str(ranks.device), np.random.default_rng(0), ranks)
+    else:
+        spec, settings, classes = pickle.loads(order)  # From rank 0, never from a file.
+        adopt(classes)
+        build_learner(spec, settings, str(ranks.device), np.random.default_rng(0), ranks)
 
 
-def _meet(rank: int, devices: list[torch.device], store: Path) -> Ranks:
+def _join_group(rank: int, devices: list[torch.device], store: Path) -> Ranks:
     """Orders and tables always go by gloo, in which a rank can wait without spinning."""
     size, device, hook = len(devices), devices[rank], sys.excepthook
     if device.type == "cuda":
@@ -166,7 +154,7 @@ def _meet(rank: int, devices: list[torch.device], store: Path) -> Ranks:
     return Ranks(rank, size, device)
 
 
-def _leave(device: torch.device) -> None:
+def _leave_group(device: torch.device) -> None:
     if not dist.is_initialized():
         return
     if device.type == "cuda":  # NCCL's orderly end may wait for the others.
@@ -203,7 +191,7 @@ def _environment() -> Iterator[None]:
 
 def _check_possible(settings: RunSettings) -> None:
     behaviors = [*settings.behaviors.values(), settings.default_settings]
-    if any(each is not None and each.trainer_type == "a3c" for each in behaviors):
+    if any(each is not None and each.traits.workers for each in behaviors):
         raise ConfigError(
             "--learners does not apply to a3c, whose workers each learn already. "
             "Raise hyperparameters.workers instead."

@@ -143,7 +143,9 @@ class RayDriver(Driver[PlayTask, Experience]):
             for team, collector in self._trainer.league.opponents(behavior.name).items()
         }
         weights = self._publish(behavior.name, behavior.updates, behavior.policy)
-        return PlayTask(weights, opponents, self._rollout_transitions(behavior) if behavior.training else None)
+        return PlayTask(
+            weights, opponents, self._rollout_transitions(behavior) if behavior.training else None
+        )
 
     def _publish(self, key: Hashable, version: int, policy: Policy) -> Weights:
         """Ray frees a version once no request mentions it."""
@@ -231,7 +233,9 @@ class RayPool:
         ray.wait(calls, timeout=POLL_SECONDS)
         ready, now = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0]), time.monotonic()
         answers = [
-            (number, rollout) for number in list(self._workers) for rollout in self._answers(number, ready, now)
+            (number, rollout)
+            for number in list(self._workers)
+            for rollout in self._answers(number, ready, now)
         ]
         self._warn_of_late_starts()
         return answers
@@ -261,7 +265,11 @@ class RayPool:
     def _answers(self, number: int, ready: set[Any], now: float) -> Iterator[Rollout[Experience] | None]:
         """A worker's rollouts among the calls that are `ready`, and then None if it has failed."""
         worker = self._workers[number]
-        if worker.has_answered and worker.calls[0] not in ready and now - worker.called_at > self._max_silence:
+        if (
+            worker.has_answered
+            and worker.calls[0] not in ready
+            and now - worker.called_at > self._max_silence
+        ):
             silence = GameError(
                 f"It has not answered for {self._max_silence:g} s. "
                 f"If the game is only slow, raise timeout_wait: a worker gets {_SILENT_TIMEOUTS} times that."

@@ -10,7 +10,7 @@ from sparring.experience.roster import Episodes
 from sparring.play.bouts import Bout, play_teams
 from sparring.play.collector import Collector, PolicyCollector
 from sparring.play.player import LOSS, Played
-from sparring.selfplay.opponents import Opponent, Opponents
+from sparring.selfplay.opponents import Opponents
 from sparring.selfplay.snapshots import Snapshot, elo_change
 from sparring.steps import Actions, Steps
 
@@ -100,10 +100,14 @@ class League:
         self.behaviors[name].count(bout.learner_steps, bout.opponent_steps)
         self._unanswered = 0 if bout.learner_steps else self._unanswered + bout.opponent_steps
 
-    def opponents(self, name: str) -> dict[int, Opponent]:
+    def teams_of(self, name: str) -> list[int]:
+        """The teams on which a behavior has been met."""
+        return [team for team, names in self.teams.items() if name in names]
+
+    def opponents(self, name: str) -> dict[int, PolicyCollector]:
         """Who plays a behavior on each team that has it and is not learning."""
-        teams = [team for team, names in self.teams.items() if name in names and team != self.learning_team]
-        return {team: self.behaviors[name].of(team) for team in teams}
+        teams = self.teams_of(name) if name in self.behaviors else []
+        return {team: self.behaviors[name].of(team).collector for team in teams if team != self.learning_team}
 
     def rivals(self) -> list[Snapshot]:
         """All that the learning team is up against."""
