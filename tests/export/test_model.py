@@ -14,7 +14,7 @@ from sparring.export import unity
 from sparring.export.model import export_policy
 from sparring.export.runtime import OnnxPolicy
 from sparring.nets.flat import FlatAdam
-from sparring.nets.heads import ActionHeads
+from sparring.nets.policy import ActionHeads
 from sparring.spec import Sensor
 from tests.export.policies import VECTOR, decide, exported, make_policy, operators, random_inputs, run
 from tests.reference_data import reference

@@ -15,7 +15,7 @@ from sparring.errors import GameError
 from sparring.experience.samples import Coefficients, active_components
 from sparring.experience.windows import Minibatch, cut_windows
 from sparring.fast.choose import choose_actor
-from sparring.nets.fully_conv import LayerEmbedding
+from sparring.nets.images import LayerEmbedding
 from sparring.nets.policy import Policy
 from sparring.play.collector import Collector
 from sparring.spec import BehaviorSpec, Layer, Sensor

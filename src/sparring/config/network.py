@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from sparring.config.fields import (
     Arguments,
@@ -11,8 +11,9 @@ from sparring.config.fields import (
     PositiveCount,
     Section,
 )
-from sparring.config.imports import name_of
+from sparring.config.registry import BODIES, checked_class_path, name_of
 
+Activation = Literal["swish", "relu", "leaky_relu", "elu", "gelu", "tanh"]
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
 
 
@@ -34,11 +35,10 @@ class MemorySettings(Section):
         return size
 
 
-class EncoderSettings(Section):
-    """The user's own network for one sensor. A bare string, or in Python the class, is short for `module`."""
+class ModuleSettings(Section):
+    """A class of the user's, and what to build it with."""
 
     module: str
-    """The torch.nn.Module subclass, as package.module:ClassName."""
     arguments: Arguments = Field(default_factory=dict)
     """Keyword arguments for its constructor."""
 
@@ -53,17 +53,23 @@ class EncoderSettings(Section):
         if callable(written) and not isinstance(written, type):
             raise ValueError(
                 f"expected a class, got an object of the type {type(written).__name__}. The policy and its "
-                "critics each build their own, as Class(shape, **arguments)"
+                "critics each build their own, with the keyword arguments under `arguments`"
             )
         return name_of(written) if isinstance(written, type) else written
 
-    @field_validator("module")
-    @classmethod
-    def _check_import_path(cls, path: str) -> str:
-        module, _, name = path.partition(":")
-        if not all(part.isidentifier() for part in [*module.split("."), name.partition("#")[0]]):
-            raise ValueError(f"expected package.module:ClassName, got {path!r}")
-        return path
+
+class EncoderSettings(ModuleSettings):
+    """The user's own network for one sensor. A bare string, or in Python the class, is short for `module`."""
+
+    module: Annotated[str, AfterValidator(checked_class_path)]
+    """The torch.nn.Module subclass, as package.module:ClassName."""
+
+
+class BodySettings(ModuleSettings):
+    """The user's own network for all sensors. A bare string, or in Python the class, is short for `module`."""
+
+    module: Annotated[str, AfterValidator(BODIES.name_for)]
+    """The torch.nn.Module subclass, as package.module:ClassName or by the name of an installed one."""
 
 
 class Convolution(Section):
@@ -98,6 +104,8 @@ class NetworkSettings(Section):
     """Width of the body's layers."""
     num_layers: Count = 2
     """Layers in the body; 0 acts as 1."""
+    activation: Activation = "swish"
+    """The nonlinearity after each hidden layer. The encoders of images and entities keep their own."""
     vis_encode_type: ImageEncoder = "simple"
     """The encoder of image sensors. Under simple, an image of less than 20 pixels a side gets a smaller one."""
     standardize_images: bool = True
@@ -112,8 +120,23 @@ class NetworkSettings(Section):
     """auto lets large layers learn with bfloat16 products where the hardware has them."""
     encoders: Annotated[dict[str, EncoderSettings], EmptyIsMapping] = Field(default_factory=dict)
     """The user's own encoders, by sensor name."""
+    body: BodySettings | None = None
+    """The user's own network from all sensors to features, in place of the encoders and the hidden layers."""
     convolutions: Annotated[list[Convolution], Field(min_length=1, max_length=64)] = FULLY_CONV
     """The encoder of feature layers."""
+
+    @field_validator("body")
+    @classmethod
+    def _check_no_encoders(cls, body: BodySettings | None, info: ValidationInfo) -> BodySettings | None:
+        if body is not None and info.data.get("encoders"):
+            raise ValueError(
+                "a body reads every sensor itself, so `encoders` would go unused. Remove one of the two"
+            )
+        return body
+
+    def user_modules(self) -> list[str]:
+        """The names of the user's classes that building this network imports."""
+        return [each.module for each in (*self.encoders.values(), self.body) if each is not None]
 
     @property
     def window(self) -> int:

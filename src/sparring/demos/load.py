@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sparring.config.behavior import DemoSettings, FloatOrder, Pairing
+from sparring.config.rewards import DemoSettings, FloatOrder, Pairing
 from sparring.demos import limits
 from sparring.demos.framing import find_demos, read_file
 from sparring.demos.limits import DemoError

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from sparring.config.behavior import Pairing
+from sparring.config.rewards import Pairing
 from sparring.demos.recording import Recording
 from sparring.steps import DECIDING, Array
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from sparring.config.behavior import FloatOrder
+from sparring.config.rewards import FloatOrder
 from sparring.demos import limits
 from sparring.demos.framing import DemoFile
 from sparring.demos.limits import DemoError

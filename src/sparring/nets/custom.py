@@ -1,36 +1,107 @@
-"""A user's own module as a sensor's encoder."""
+"""The user's own modules: an encoder for one sensor, or a whole body for all."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from traceback import extract_tb
+from types import TracebackType
 
 import torch
 from torch import Tensor, nn
 
-from sparring.config.imports import import_named
-from sparring.config.network import EncoderSettings
-from sparring.errors import ConfigError
+from sparring import ram
+from sparring.config.network import ModuleSettings
+from sparring.config.registry import BODIES, import_named
+from sparring.errors import ConfigError, SparringError
 from sparring.spec import Sensor
 
 _TRIAL_ROWS = 2
+_LIBRARIES = Path(__file__).parents[1], Path(torch.__file__).parent
 
 
-def custom_encoder(sensor: Sensor, settings: EncoderSettings) -> tuple[nn.Module, int]:
+class UserCode:
+    """A context in which whatever is raised becomes an error that names the culprit, and the line in its code."""
+
+    def __init__(self, culprit: str, advice: str = "") -> None:
+        self._culprit, self._advice = culprit, advice
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if not isinstance(error, Exception) or isinstance(error, SparringError) or ram.is_shortage(error):
+            return
+        frames = [
+            frame
+            for frame in extract_tb(trace)
+            if not any(Path(frame.filename).is_relative_to(library) for library in _LIBRARIES)
+        ]
+        place = f" at {frames[0].filename}, line {frames[0].lineno}" if frames else ""
+        raise ConfigError(
+            f"{self._culprit} failed with {type(error).__name__}{place}: {str(error).rstrip('.')}. "
+            f"{self._advice}".rstrip()
+        ) from error
+
+
+class CustomBody(nn.Module):
+    """The user's `Class(sensors, **arguments)`, in the place of a `SensorEncoder`. Goals are plain inputs to it."""
+
+    goal_width = 0
+    only_joins = False
+    custom = entities = True  # MOVED
+
+    def __init__(self, sensors: Sequence[Sensor], settings: ModuleSettings) -> None:
+        super().__init__()
+        self._name = f"The network body {settings.module}"
+        if layered := [sensor.name for sensor in sensors if sensor.layers]:
+            raise ConfigError(
+                f"Sensor {layered[0]!r} has feature layers, which a custom body cannot read. "
+                "Remove network_settings.body, and shape the network with `convolutions`."
+            )
+        kind, shapes = BODIES.find(settings.module), [list(sensor.shape) for sensor in sensors]
+        self._guard = UserCode(
+            self._name,
+            "It is built as Class(sensors, **arguments), and called on a list with one float tensor "
+            f"[rows, *shape] for each sensor. Their shapes are {shapes}.",
+        )
+        with self._guard:
+            self.network = kind(tuple(sensors), **settings.arguments).eval()
+        with self._guard, torch.no_grad():
+            # Code that squeezes, or that mixes rows up, fails for one agent or for several.
+            for rows in (_TRIAL_ROWS, 1):
+                features = self.network([torch.zeros(rows, *shape) for shape in shapes])
+                self.width = _feature_width(self._name, features, rows)
+
+    def planes(self, inputs: Sequence[Tensor]) -> None:
+        """It has no features by pixel."""
+
+    def forward(self, inputs: Sequence[Tensor], planes: Tensor | None = None) -> tuple[Tensor, None]:
+        """The [N, width] features, and no goal."""
+        with self._guard:
+            return self.network(list(inputs)), None
+
+
+def custom_encoder(sensor: Sensor, settings: ModuleSettings) -> tuple[nn.Module, int]:
     """Build `Class(sensor.shape, **arguments)` and try it. Returns it and the width of its output."""
-    where = f"The encoder {settings.module} of sensor {sensor.name!r}"
+    name = f"The encoder {settings.module} of sensor {sensor.name!r}"
     kind = import_named(settings.module)
     if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
-        raise ConfigError(f"{where} is not a subclass of torch.nn.Module. Name a class that is.")
-    trial_shape = (_TRIAL_ROWS, *sensor.shape)
-    try:
+        raise ConfigError(f"{name} is not a subclass of torch.nn.Module. Name a class that is.")
+    shape = [_TRIAL_ROWS, *sensor.shape]
+    advice = (
+        f"It is built as Class(shape, **arguments) with shape {sensor.shape}, and called on a float tensor of "
+        f"shape {shape}."
+    )
+    with UserCode(name, advice):
         encoder = kind(sensor.shape, **settings.arguments).eval()
         with torch.no_grad():
-            features = encoder(torch.zeros(trial_shape))
-    except Exception as error:  # The user's code may raise anything.
-        raise ConfigError(
-            f"{where} failed with {type(error).__name__}: {error}. It is built as Class(shape, **arguments) "
-            f"with shape {sensor.shape}, and called on a float tensor of shape {list(trial_shape)}."
-        ) from error
-    if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == _TRIAL_ROWS):
+            return encoder, _feature_width(name, encoder(torch.zeros(shape)), _TRIAL_ROWS)
+
+
+def _feature_width(name: str, features: object, rows: int) -> int:
+    if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == rows):
         found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
         raise ConfigError(
-            f"{where} returned {found} for an input of shape {list(trial_shape)}. "
-            f"Make it return one row of features for each input row: [{_TRIAL_ROWS}, features]."
+            f"{name} returned {found} for a batch of {rows}. "
+            f"Make it return one row of features for each input row: [{rows}, features]."
         )
-    return encoder, features.shape[1]
+    return features.shape[1]

@@ -6,14 +6,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sparring.config.behavior import LearnedRewardSettings, RewardSettings
+from sparring.config.fields import NonNegative, PositiveCount, derive
+from sparring.config.network import NetworkSettings
+from sparring.config.rewards import RewardSettings
 from sparring.experience.table import Experience
 from sparring.nets.body import Body
 from sparring.nets.inputs import Inputs
@@ -86,6 +89,13 @@ class Transitions:
         return torch.from_numpy(values).to(self.device)
 
 
+class SignalSettings(RewardSettings):
+    """A reward stream other than the game's own."""
+
+    learning_rate: NonNegative = 3e-4
+    """Adam's step size, for a signal that learns."""
+
+
 class RewardSignal(nn.Module, ABC):
     """One stream of rewards, with a discount, a strength and a value head of its own.
 
@@ -94,7 +104,7 @@ class RewardSignal(nn.Module, ABC):
     extra state.
     """
 
-    Settings: ClassVar[type[RewardSettings]] = LearnedRewardSettings
+    Settings: ClassVar[type[RewardSettings]] = SignalSettings
     """Validates the signal's entry in `reward_signals`. Subclass it to add keys."""
     episodic: ClassVar[bool] = True
     """Whether the stream's return stops where an episode terminates."""
@@ -125,10 +135,23 @@ class Extrinsic(RewardSignal):
         return batch.reward
 
 
+class RewardNetworkSettings(SignalSettings):
+    """A reward stream that comes from one of the built-in networks."""
+
+    encoding_size: PositiveCount | None = None
+    """The old name of network_settings.hidden_units; used when network_settings is absent."""
+
+    @model_validator(mode="after")
+    def _follow_encoding_size(self) -> Self:
+        if self.encoding_size is not None:
+            derive(self, "network_settings", NetworkSettings(hidden_units=self.encoding_size))
+        return self
+
+
 class RewardNetwork(RewardSignal):
     """A signal that its `network_settings` shape. It has a normaliser of its own, and no memory."""
 
-    def __init__(self, spec: BehaviorSpec, settings: LearnedRewardSettings, rng: np.random.Generator) -> None:
+    def __init__(self, spec: BehaviorSpec, settings: RewardNetworkSettings, rng: np.random.Generator) -> None:
         super().__init__(spec, settings, rng)
         self.inputs = Inputs(spec.sensors, settings.network_settings.normalize)
 

@@ -5,11 +5,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sparring.config.behavior import GAILSettings
+from sparring.config.rewards import DemoSettings
 from sparring.demos.load import configured_demonstrations
-from sparring.nets.heads import value_heads
-from sparring.nets.layers import he_linear
-from sparring.rewards.base import RewardNetwork, Transitions
+from sparring.nets.layers import he_linear, value_heads
+from sparring.rewards.base import RewardNetwork, RewardNetworkSettings, Transitions
 from sparring.spec import BehaviorSpec
 
 _EPSILON = 1e-7
@@ -17,6 +16,15 @@ _OUTPUT_GAIN = 0.2
 _GRADIENT_PENALTY_WEIGHT = 10.0
 _LATENT_WIDTH, _LATENT_GAIN = 128, 0.1
 _KL_TARGET, _BETA_STEP = 0.5, 0.0005
+
+
+class GAILSettings(DemoSettings, RewardNetworkSettings):
+    """Reward for resembling demonstrations."""
+
+    use_actions: bool = False
+    """Show the discriminator actions as well as observations."""
+    use_vail: bool = False
+    """Put a variational bottleneck in the discriminator."""
 
 
 class Bottleneck(nn.Module):

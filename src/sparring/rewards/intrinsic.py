@@ -9,14 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.config.behavior import CuriositySettings, RNDSettings
-from sparring.nets.layers import SwishStack, he_linear
+from sparring.config.fields import NonNegative
+from sparring.config.network import Activation
+from sparring.nets.layers import MLP, he_linear
 from sparring.ops.distributions import Categorical
-from sparring.rewards.base import RewardNetwork, Transitions
+from sparring.rewards.base import RewardNetwork, RewardNetworkSettings, Transitions
 from sparring.spec import BehaviorSpec
 
 _HIDDEN_UNITS = 256
 _FORWARD_WEIGHT, _INVERSE_WEIGHT = 2.0, 8.0
+
+
+class CuriositySettings(RewardNetworkSettings):
+    """Reward for outcomes that a forward model did not predict."""
 
 
 class Curiosity(RewardNetwork):
@@ -35,8 +40,8 @@ class Curiosity(RewardNetwork):
         self._ceiling = 1 / abs(settings.strength) if settings.strength else math.inf
         self.body = self.build_body()
         width, actions = self.body.width, spec.continuous + sum(spec.branches)
-        self.forward_model = _predictor(width + actions, width)
-        self.inverse_model = _predictor(2 * width, actions)
+        self.forward_model = _predictor(width + actions, width, self.body.activation)
+        self.inverse_model = _predictor(2 * width, actions, self.body.activation)
         self.register_buffer("trained", torch.tensor(False))
 
     def reward(self, batch: Transitions) -> Tensor:
@@ -73,8 +78,17 @@ class Curiosity(RewardNetwork):
         return error
 
 
-def _predictor(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(SwishStack(inputs, _HIDDEN_UNITS, depth=1), he_linear(_HIDDEN_UNITS, outputs))
+def _predictor(inputs: int, outputs: int, activation: Activation) -> nn.Module:
+    return nn.Sequential(
+        MLP(inputs, _HIDDEN_UNITS, depth=1, activation=activation), he_linear(_HIDDEN_UNITS, outputs)
+    )
+
+
+class RNDSettings(RewardNetworkSettings):
+    """Reward for unfamiliar observations, by random network distillation."""
+
+    learning_rate: NonNegative = 1e-4
+    """Adam's step size for the predictor."""
 
 
 class RND(RewardNetwork):

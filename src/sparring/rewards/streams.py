@@ -1,24 +1,23 @@
 """A behavior's reward streams, side by side. `R` counts the transitions asked about and `S` the streams."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sparring import ram
-from sparring.config.behavior import RewardSettings
-from sparring.errors import ConfigError, SparringError
-from sparring.experience.table import Experience
+from sparring.config.registry import REWARD_SIGNALS
+from sparring.config.rewards import RewardSettings
+from sparring.errors import ConfigError
+from sparring.experience.table import Carryover, Experience
+from sparring.nets.custom import UserCode
 from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import rows_at_once
 from sparring.nets.policy import Policy
 from sparring.ops.returns import discounted_sum
 from sparring.rewards.base import Extrinsic, RewardSignal, Transitions
-from sparring.rewards.gail import GAIL
-from sparring.rewards.intrinsic import RND, Curiosity
+from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TERMINATED, Array
 
 _MOST_SKIPPED_FIRST_STEPS = 3
@@ -40,12 +39,8 @@ class RewardStreams:
         self.optimizers: dict[str, FlatAdam] = {}  # of the signals that learn
         self._policy, self._device = policy, next(policy.parameters()).device
         for name, each in settings.items():
-            kind: Any = {"CuriositySettings": Curiosity, "RNDSettings": RND, "GAILSettings": GAIL}.get(
-                type(each).__name__, Extrinsic
-            )
-            if kind is not Extrinsic:
-                with _naming(name, f"{kind.__name__}(spec, settings, rng)"):
-                    self.signals[name] = signal = kind(policy.spec, each, rng).to(self._device)
+            if (kind := REWARD_SIGNALS.find(each.module or name)) is not Extrinsic:
+                self.signals[name] = signal = _build(name, kind, policy.spec, each, rng).to(self._device)
                 if any(parameter.requires_grad for parameter in signal.parameters()):
                     self.optimizers[name] = FlatAdam(signal)
         self._strength = np.array([each.strength for each in settings.values()], np.float32)
@@ -62,7 +57,7 @@ class RewardStreams:
     def observe(self, table: Experience, rows: Array) -> None:
         """Show the signals newly played transitions."""
         for name, signal in self.signals.items() if len(rows) else ():
-            with _naming(name, "observe()"), torch.no_grad():
+            with _guard(name, "observe()"), torch.no_grad():
                 signal.observe(self._transitions(table, rows))
 
     def for_agents(self, table: Experience, rows: Array) -> tuple[Array, Array]:
@@ -121,17 +116,17 @@ class RewardStreams:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name, signal in self.signals.items():
-            with _naming(name, "load_state_dict()"):
+            with _guard(name, "load_state_dict()"):
                 signal.load_state_dict(state[name]["model"])
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(state[name]["optimizer"])
 
     def rollout_state(self) -> dict[str, Any]:
         """What the episodes under way have been paid so far, for an exact resume."""
-        return {"sums": self._sums.state_dict()}
+        return {"sums": self._sums.unfinished.state_dict()}
 
     def load_rollout_state(self, state: dict[str, Any]) -> None:
-        self._sums.load_state_dict(state["sums"])
+        self._sums.unfinished.load_state_dict(state["sums"])
 
     @torch.no_grad()
     def _rewards(self, name: str, table: Experience, rows: Array) -> Array:
@@ -139,9 +134,9 @@ class RewardStreams:
         rewards, size = np.empty(len(rows), np.float32), rows_at_once(table.observations)
         for start in range(0, len(rows), size):
             batch = self._transitions(table, rows[start : start + size])
-            with _naming(name, "reward()"):
+            with _guard(name, "reward()"):
                 paid = self.signals[name].reward(batch)
-                _check_shape("reward()", paid, (len(batch),), "one number for each transition")
+                _check_shape(name, "reward()", paid, (len(batch),), "one number for each transition")
             rewards[start : start + size] = paid.float().numpy(force=True)
         if not (finite := np.isfinite(rewards)).all():
             raise ConfigError(
@@ -153,19 +148,20 @@ class RewardStreams:
     def _step(self, name: str, batch: Transitions) -> dict[str, float]:
         """One step of Adam on a signal's loss. Returns its metrics."""
         signal, optimizer = self.signals[name], self.optimizers[name]
-        with _naming(name, "loss()"):
+        with _guard(name, "loss()"):
             result = signal.loss(batch)
             if not (isinstance(result, tuple) and len(result) == 2):
                 raise ConfigError(
-                    "loss() must return a pair: the loss, and a dict of metrics that may be empty."
+                    f"reward_signals.{name}: loss() must return a pair. End it with `return loss, {{}}`, "
+                    "or put metrics to log in that dict."
                 )
             loss, metrics = result
-            _check_shape("loss()", loss, (), "a mean over the transitions")
+            _check_shape(name, "loss()", loss, (), "a mean over the transitions")
             optimizer.descend(loss, signal.settings.learning_rate)
             # Later on, such a step is skipped and reported like one of the algorithm's.
             if not optimizer.steps and optimizer.skipped >= _MOST_SKIPPED_FIRST_STEPS:
                 raise ConfigError(
-                    f"loss() or its gradient has been NaN or infinite at all of its {optimizer.skipped} steps. "
+                    f"reward_signals.{name}: loss() or its gradient has never been finite. "
                     "Look for a division by zero, or the logarithm or root of zero or a negative number."
                 )
             return {tag: torch.as_tensor(value).item() for tag, value in metrics.items()}
@@ -178,7 +174,7 @@ class EpisodeSums:
     """Adds rewards up by episode, when they are only known a table at a time. Tables must come in order."""
 
     def __init__(self) -> None:
-        self._so_far: dict[int, Array] = {}  # by agent, the [S] sums of its unfinished episode
+        self.unfinished = Carryover()  # the [S] sums of each episode under way
 
     def add(self, table: Experience, rewards: Array) -> Array:
         """Take the [transitions, S] rewards of a table. Returns the [episodes, S] sums of those that it ends."""
@@ -187,34 +183,34 @@ class EpisodeSums:
         first = table.first_rows()
         totals = discounted_sum(terms, np.ones_like(terms), table.successor)[first]
         sums, ended = totals[:, :-1], totals[:, -1] > 0
-        for index in np.flatnonzero(table.age[first] > 0):
-            sums[index] += self._so_far.get(int(table.agent[first[index]]), 0)
-        self._so_far = dict(zip(table.agent[first[~ended]].tolist(), sums[~ended], strict=True))
+        carried = np.flatnonzero(table.age[first] > 0)
+        for index, so_far in zip(carried, self.unfinished.recall(table, first[carried]), strict=True):
+            sums[index] += so_far
+        self.unfinished.keep(table, table.agent[first[~ended]].tolist(), sums[~ended])
         return sums[ended]
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"so_far": self._so_far}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._so_far = state["so_far"]
-
-
-@contextmanager
-def _naming(name: str, call: str) -> Iterator[None]:
-    """Make whatever a signal's code raises an error that names its stream."""
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"reward_signals.{name}: {error}") from error
-    except Exception as error:  # The user's code may raise anything.
-        if isinstance(error, SparringError) or ram.is_shortage(error):
-            raise
-        raise ConfigError(
-            f"reward_signals.{name}: {call} failed with {type(error).__name__}: {error}."
-        ) from error
+def _build(
+    name: str,
+    kind: type[RewardSignal],
+    spec: BehaviorSpec,
+    settings: RewardSettings,
+    rng: np.random.Generator,
+) -> RewardSignal:
+    with _guard(name, f"{kind.__name__}(spec, settings, rng)"):
+        try:
+            return kind(spec, settings, rng)
+        except ConfigError as error:  # Its network_settings could be taken for the policy's.
+            raise ConfigError(f"reward_signals.{name}: {error}") from error
 
 
-def _check_shape(call: str, result: object, shape: tuple[int, ...], meaning: str) -> None:
+def _guard(name: str, call: str) -> UserCode:
+    return UserCode(f"reward_signals.{name}: {call}")
+
+
+def _check_shape(name: str, call: str, result: object, shape: tuple[int, ...], meaning: str) -> None:
     if not isinstance(result, Tensor) or result.shape != shape:
         found = f"shape {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
-        raise ConfigError(f"{call} returned {found}. Make it a tensor of shape {list(shape)}: {meaning}.")
+        raise ConfigError(
+            f"reward_signals.{name}: {call} returned {found}. Make it a tensor of shape {list(shape)}: {meaning}."
+        )

@@ -94,7 +94,8 @@ def _settings(
 
 def _network(theirs: weights.Weights, policy: dict[str, Any], written: NetworkSettings) -> NetworkSettings:
     biases = [key for key in policy if key.startswith("body.stack.") and key.endswith(".bias")]
-    found: dict[str, Any] = {"standardize_images": False, "encoders": {}, "memory": None}
+    found: dict[str, Any] = {"activation": "swish", "standardize_images": False}
+    found |= {"encoders": {}, "body": None, "memory": None}
     if "body.hyper.bias" in policy:
         biases.append("body.hyper.bias")
         found["goal_conditioning_type"] = "hyper"
