@@ -6,10 +6,8 @@ import pytest
 import torch
 
 from sparring import files
-from sparring.checkpoints.checkpoint import read_checkpoint
-from sparring.checkpoints.folder import RunFolder
-from sparring.checkpoints.names import file_name
-from sparring.checkpoints.replay_file import load_replay
+from sparring.checkpoints.checkpoint import load_replay, read_checkpoint
+from sparring.checkpoints.folder import RunFolder, file_name
 from sparring.cli.main import main
 from sparring.errors import CheckpointError
 

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from sparring.checkpoints.replay_file import load_replay, save_replay
+from sparring.checkpoints.checkpoint import load_replay, save_replay
 from sparring.errors import CheckpointError, ConfigError
 from sparring.experience.replay import Replay
 from sparring.spec import BehaviorSpec, Sensor

@@ -1,4 +1,4 @@
-"""Saving a behavior: checkpoints, models, and how many of them are kept."""
+"""Writing a run's checkpoints and models, and how many of them are kept."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -8,18 +8,22 @@ from typing import Any
 
 import yaml
 
-from sparring.checkpoints.as_run import untuned_path
-from sparring.checkpoints.checkpoint import Checkpoint
-from sparring.checkpoints.folder import SPARE_CHECKPOINT, RunFolder
-from sparring.checkpoints.kept import KeptFiles
-from sparring.checkpoints.replay_file import save_replay
+from sparring.checkpoints.checkpoint import (
+    Checkpoint,
+    ImportedCheckpoint,
+    UnstorableState,
+    find_checkpoints,
+    read_checkpoint,
+    save_replay,
+)
+from sparring.checkpoints.folder import NEWEST_CHECKPOINT, SPARE_CHECKPOINT, RunFolder
 from sparring.config.document import differences
 from sparring.config.load import settings_yaml
 from sparring.config.settings import RunSettings
 from sparring.errors import CheckpointError, ConfigError, ExportError
 from sparring.experience.replay import Replay
 from sparring.export.model import export_policy
-from sparring.files import current, explain
+from sparring.files import current, explain, remove, saving, write_atomically
 from sparring.metrics.status import TrainingStatus
 from sparring.nets.policy import Policy
 
@@ -45,6 +49,43 @@ def try_export(name: str, policy: Policy) -> bytes | None:
         return None
 
 
+def export_checkpoints(source: Path, output: Path | None, *, import_encoders: bool = False) -> list[Path]:
+    """Write the ONNX model of a checkpoint, or of each behavior in a run's folder. Returns the files.
+
+    `output` is an `.onnx` file or a folder. By default a model goes where training would have put it.
+    """
+    paths = find_checkpoints(source)
+    one_file = output is not None and output.suffix.lower() == ".onnx"
+    if one_file and len(paths) > 1:
+        raise ConfigError(
+            f"{source} has {len(paths)} behaviors, so the output must be a folder, not {output}."
+        )
+    written = []
+    for path in paths:
+        checkpoint = read_checkpoint(path)
+        model = export_policy(checkpoint.build_policy(import_encoders=import_encoders))
+        if output is not None:
+            target = output if one_file else RunFolder(output).model(checkpoint.behavior)
+        elif isinstance(checkpoint, ImportedCheckpoint):  # The usual places hold ML-Agents' own models.
+            target = path.with_suffix(".sparring.onnx")
+        else:
+            target = _usual_place(path, checkpoint.behavior)
+        try:
+            write_atomically(target, model)
+        except OSError as error:
+            raise ExportError(f"Cannot write {target}: {error}. Choose another --output.") from error
+        written.append(target)
+    return written
+
+
+def _usual_place(checkpoint: Path, behavior: str) -> Path:
+    run = RunFolder(checkpoint.absolute().parent.parent)
+    in_its_run = (
+        checkpoint.name == NEWEST_CHECKPOINT and run.behavior(behavior) == checkpoint.absolute().parent
+    )
+    return run.model(behavior) if in_its_run else checkpoint.with_suffix(".onnx")
+
+
 def judged_checkpoint(folder: RunFolder, name: str) -> Path:
     """Where the best judged weights are while the last ones have their place."""
     return folder.best.behavior(name) / _BEST_JUDGED
@@ -54,7 +95,7 @@ class Archive:
     """Writes into a run's folder. One file's failure never keeps another from being written."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._folder, self._files = folder, KeptFiles()
+        self._folder, self._files = folder, _KeptFiles()
         self._names: list[str] = []
         self._renewed: dict[str, bytes] = {}
         self._numbered: dict[str, int] = {}  # the step of each behavior's last
@@ -64,7 +105,7 @@ class Archive:
     def adopt(self, names: Iterable[str]) -> None:
         """Look after what an earlier start saved for these behaviors, which this one may never save again."""
         folder = self._folder
-        paths = [folder.configuration, untuned_path(folder), folder.logs / "wandb_id.txt"]
+        paths = [folder.configuration, folder.untuned, folder.logs / "wandb_id.txt"]
         for name in names:
             paths += [judged_checkpoint(folder, name)]
             paths += [
@@ -110,7 +151,7 @@ class Archive:
         try:
             self._files.write(path, text.encode())
             if untuned is not None:
-                self._files.write(path := untuned_path(self._folder), untuned)
+                self._files.write(path := self._folder.untuned, untuned)
         except OSError as error:
             raise CheckpointError(f"Cannot write {path}: {explain(error)}") from error
 
@@ -125,8 +166,8 @@ class Archive:
     ) -> None:
         """Write the checkpoint, the policy's model, and `notes` for the status file. Only then are old ones removed."""
         name, step, folder = checkpoint.behavior, checkpoint.step, self._folder
-        path, data = folder.numbered(name, step, ".pt"), checkpoint.to_bytes()
-        with self._failures() as failures:
+        path = folder.numbered(name, step, ".pt")
+        with _encoded(checkpoint) as data, self._failures() as failures:
             self._write(folder.newest_checkpoint(name), data, failures)
             self._write(path, data, failures)
             model = self._export(name, step, policy)
@@ -148,8 +189,8 @@ class Archive:
 
     def renew(self, checkpoint: Checkpoint) -> None:
         """Replace the newest checkpoint, with no numbered copy. The one from the last call stays, to fall back on."""
-        name, data = checkpoint.behavior, checkpoint.to_bytes()
-        with self._failures() as failures:
+        name = checkpoint.behavior
+        with _encoded(checkpoint) as data, self._failures() as failures:
             if name in self._renewed:
                 self._write(self._folder.behavior(name) / SPARE_CHECKPOINT, self._renewed[name], failures)
             self._write(self._folder.newest_checkpoint(name), data, failures)
@@ -232,3 +273,48 @@ class Archive:
                 except OSError as error:
                     logger.warning("Cannot delete the old %s: %s", error.filename, explain(error))
             self._status.keep_checkpoints(name, steps[-keep:])
+
+
+@contextmanager
+def _encoded(checkpoint: Checkpoint) -> Iterator[bytes]:
+    """Its file's content. If a part of the algorithm's state cannot be stored, the rest is, and then the run ends."""
+    try:
+        data = checkpoint.to_bytes()
+    except UnstorableState as error:
+        yield checkpoint.without_unstorable_parts().to_bytes()
+        raise UnstorableState(f"{error} All else has been saved.") from error
+    yield data
+
+
+class _KeptFiles:
+    """A run's latest files, held in memory too, so that they come back if its folder is deleted."""
+
+    def __init__(self) -> None:
+        self._contents: dict[Path, bytes] = {}
+
+    def adopt(self, path: Path) -> None:
+        """Keep a file that an earlier start wrote, if there is one."""
+        with suppress(OSError):
+            self._contents[path] = current(path).read_bytes()
+
+    def write(self, path: Path, data: bytes) -> None:
+        try:
+            _save(path, data)
+        except FileNotFoundError:  # The folder was deleted under the write, which may be the run's last.
+            _save(path, data)
+        self._contents[path] = data
+
+    def remove(self, path: Path) -> None:
+        self.forget(path)
+        remove(path)
+
+    def forget(self, path: Path) -> None:
+        self._contents.pop(path, None)
+
+    def missing(self) -> dict[Path, bytes]:
+        return {path: data for path, data in self._contents.items() if not current(path).exists()}
+
+
+def _save(path: Path, data: bytes) -> None:
+    with saving(path) as file:
+        file.write(data)

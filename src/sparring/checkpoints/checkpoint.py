@@ -1,29 +1,37 @@
-"""The checkpoint format: one file a behavior, holding only tensors and plain values."""
+"""The stored formats: a behavior's checkpoint, and its replay. They hold only tensors and plain values."""
 
 import io
 import logging
 import sys
 import zipfile
+from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from sparring.algorithms.base import Algorithm
 from sparring.checkpoints.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
+from sparring.checkpoints.migrate import from_version_1
 from sparring.checkpoints.mlagents.convert import checkpoint_fields, is_theirs
 from sparring.config.behavior import BehaviorSettings
-from sparring.errors import CheckpointError
-from sparring.files import explain, newest
+from sparring.errors import CheckpointError, ConfigError
+from sparring.experience.replay import Replay
+from sparring.files import explain, newest, saving
 from sparring.nets.policy import Policy
 from sparring.spec import BehaviorSpec
 
 logger = logging.getLogger(__name__)
 
 FORMAT = "sparring-checkpoint"
-VERSION = 1
+VERSION = 2
+_REPLAY_FORMAT = "sparring-replay"
+_REPLAY_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -36,38 +44,42 @@ class Checkpoint:
     step: int
     seed: int  # the one really used, also when it was drawn
     policy: dict[str, Any]  # the policy's state_dict
-    learner: dict[str, Any]  # critics and optimisers
+    learner: dict[str, Any]  # the algorithm's state_dict: critics and optimisers
     lessons: dict[str, int]  # each environment parameter's, for the whole run
     self_play: dict[str, Any]  # whose turn it is, snapshots, opponents and ratings; empty without self-play
     random: dict[str, Any] = field(default_factory=dict)  # the states of NumPy's and PyTorch's generators
-    moment: dict[str, Any] = field(default_factory=dict)  # of a built-in game; see `moment.py`
-    verdict: dict[str, Any] = field(default_factory=dict)  # of a best model; see `best.py`
+    rollout: dict[str, Any] = field(default_factory=dict)  # the episodes under way; see `exact_resume.py`
+    verdict: dict[str, Any] = field(default_factory=dict)  # a best model's figures
 
     def to_bytes(self) -> bytes:
-        described = {"spec": asdict(self.spec), "settings": self.settings.model_dump(mode="json")}
+        """The content of its file."""
+        values = {"format": FORMAT, "version": VERSION, **vars(self)}
+        values |= {"spec": asdict(self.spec), "settings": self.settings.model_dump(mode="json")}
+        names = {"learner": _algorithm_state(self.behavior)}
         file = io.BytesIO()
-        torch.save(_on_cpu({"format": FORMAT, "version": VERSION, **vars(self), **described}), file)
+        torch.save({key: pack(value, names.get(key, key)) for key, value in values.items()}, file)
         return file.getvalue()
+
+    def without_unstorable_parts(self) -> "Checkpoint":
+        """The checkpoint with only those parts of the algorithm's state that `pack` takes."""
+        parts = {}
+        for key, part in self.learner.items():
+            with suppress(UnstorableState):
+                parts |= pack({key: part}, key)
+        return replace(self, learner=parts)
 
     def build_policy(self, *, import_encoders: bool = False) -> Policy:
         """The saved policy, on the CPU. A file must not decide what code runs, hence `import_encoders`."""
-        for encoder in self.settings.network_settings.encoders.values():
-            if not import_encoders and encoder.module.partition(":")[0] not in sys.modules:
-                raise CheckpointError(
-                    f"The checkpoint of {self.behavior!r} uses the custom encoder {encoder.module}. If you trust "
-                    "that code, pass --import-encoders, or in Python import its module first."
-                )
+        settings = self.settings.trusted(import_encoders)
         # Weights that are about to be replaced should not use up a seed.
         with torch.random.fork_rng(devices=[]):
-            policy = Policy(
-                self.spec, self.settings.network_settings, squashed=self.settings.trainer_type == "sac"
-            )
+            policy: Policy = settings.algorithm.build_policy(self.spec, settings)
         try:
             policy.load_state_dict(self.policy)
         except RuntimeError as error:
             raise CheckpointError(
                 f"The weights of {self.behavior!r} do not fit the network that its checkpoint describes. "
-                f"If a custom encoder has changed since training, restore it. {error}"
+                f"If a class of your own has changed since training, restore it. {error}"
             ) from error
         return policy
 
@@ -84,7 +96,13 @@ class ImportedCheckpoint(Checkpoint):
         return super().build_policy()
 
 
+class UnstorableState(ConfigError):
+    """A state holds an object that only unpickling could bring back."""
+
+
 class DamagedCheckpoint(CheckpointError):
+    """A file cannot be read as a checkpoint, so an earlier one may stand in."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(
             f"{path} is damaged, or is not a checkpoint. Use an earlier one, or restore it from a copy."
@@ -124,7 +142,7 @@ def _read(path: Path) -> Checkpoint:
             f"{path} is not a checkpoint. Name the run's folder, or a {NEWEST_CHECKPOINT} in it."
         )
     try:
-        check_sums(path)
+        _check_sums(path)
         saved = torch.load(path, map_location="cpu", weights_only=True)
     except PermissionError as error:  # It is not damaged, and no older one may stand in.
         raise CheckpointError(f"Cannot read {path}: {explain(error)}") from error
@@ -134,15 +152,16 @@ def _read(path: Path) -> Checkpoint:
         return ImportedCheckpoint(**checkpoint_fields(saved, path))
     if not isinstance(saved, dict) or saved.pop("format", None) != FORMAT:
         raise DamagedCheckpoint(path)
-    if (version := saved.pop("version", None)) != VERSION:
+    if (version := saved.pop("version", None)) not in (1, VERSION):
         raise CheckpointError(
-            f"{path} has format version {version}; this Sparring reads {VERSION}. Upgrade it."
+            f"{path} has format version {version}; this Sparring reads up to {VERSION}. Upgrade it."
         )
     try:
+        saved = from_version_1(saved) if version == 1 else unpack(saved)
         saved["spec"] = BehaviorSpec.from_dict(saved["spec"])
-        saved["settings"] = BehaviorSettings.model_validate(saved["settings"])
+        saved["settings"] = BehaviorSettings.stored(saved["settings"])
         return Checkpoint(**saved)
-    except (KeyError, TypeError, ValueError) as error:
+    except (AttributeError, EOFError, KeyError, TypeError, ValueError) as error:
         raise DamagedCheckpoint(path) from error
 
 
@@ -158,7 +177,57 @@ def find_checkpoints(path: Path) -> list[Path]:
     return found
 
 
-def check_sums(path: Path) -> None:
+def save_replay(replay: Replay, path: Path) -> None:
+    """Write a replay to its own file. A failure is a warning: the checkpoint is whole without it."""
+    state = replay.state_dict()
+    columns = {name: torch.from_numpy(column) for name, column in state["columns"].items()}
+    try:
+        with saving(path) as file:
+            torch.save(
+                {
+                    "format": _REPLAY_FORMAT,
+                    "version": _REPLAY_VERSION,
+                    "added": state["added"],
+                    "columns": columns,
+                },
+                file,
+            )
+    except (OSError, RuntimeError) as error:  # PyTorch reports a full disk as either.
+        cause = error if isinstance(error, OSError) else error.__context__
+        why = explain(cause) if isinstance(cause, OSError) else error
+        logger.warning("Cannot save the replay buffer to %s: %s", path, why)
+
+
+def load_replay(replay: Replay, path: Path) -> None:
+    """Fill a replay from its file, which is mapped and not read at once, since it can be most of the memory."""
+    if not (path := newest(path)).exists():
+        logger.warning("There is no %s, so the replay buffer starts empty.", path)
+        return
+    try:
+        _check_sums(path)
+        saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        if (saved["format"], saved["version"]) != (_REPLAY_FORMAT, _REPLAY_VERSION):
+            raise ValueError(
+                f"it has format version {saved['version']}, and this Sparring reads {_REPLAY_VERSION}"
+            )
+        columns = {name: column.numpy() for name, column in saved["columns"].items()}
+        replay.load_state_dict({"added": saved["added"], "columns": columns})
+    except PermissionError as error:
+        raise CheckpointError(f"Cannot read the replay buffer {path}: {explain(error)}") from error
+    except zipfile.BadZipFile as error:
+        raise CheckpointError(
+            f"The replay buffer {path} is damaged. "
+            "Restore it from a copy, or move it away to resume with an empty buffer."
+        ) from error
+    except Exception as error:  # A damaged archive or pickle can fail in any way.
+        raise CheckpointError(
+            f"Cannot load the replay buffer {path}: {str(error).partition('.')[0]}. "
+            "Move the file away to resume with an empty buffer."
+        ) from error
+    logger.info("Loaded %d steps of replay from %s.", len(replay), path)
+
+
+def _check_sums(path: Path) -> None:
     """PyTorch writes checksums, but would load changed bytes without a word. Its oldest files are no archives."""
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -166,10 +235,76 @@ def check_sums(path: Path) -> None:
                 raise zipfile.BadZipFile(f"{entry} fails its checksum")
 
 
-def _on_cpu(value: Any) -> Any:
-    """Copies, because saving a view would save the whole buffer behind it."""
+def check_storable(behavior: str, algorithm: Algorithm) -> None:
+    """Refuse an algorithm whose state could not be saved, before it has learned anything."""
+    pack(algorithm.state_dict(), _algorithm_state(behavior))
+
+
+def _algorithm_state(behavior: str) -> str:
+    return f"Behavior {behavior!r}: the algorithm's state_dict()"
+
+
+def pack(value: Any, where: str) -> Any:
+    """A copy of a state that `torch.load` reads back with `weights_only`. `where` names the state in an error.
+
+    What that would refuse becomes a dictionary with one key of `_UNPACKERS`.
+    """
+    kind = type(value)
+    if value is None or kind in (bool, int, float):
+        return value
+    if kind is str:  # Pickling notes which strings are one object, and equal states should give equal bytes.
+        return sys.intern(value)
+    if isinstance(value, torch.Tensor):  # Saving a view would save the whole buffer behind it.
+        return value.detach().to("cpu", copy=True)
     if isinstance(value, dict):
-        return {key: _on_cpu(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_on_cpu(item) for item in value]
-    return value.detach().to("cpu", copy=True) if isinstance(value, torch.Tensor) else value
+        return {_pack_key(key, where): pack(item, f"{where}[{key!r}]") for key, item in value.items()}
+    if kind in (list, tuple, torch.Size):
+        return kind(pack(item, f"{where}[{index}]") for index, item in enumerate(value))
+    if kind is set:
+        return {"__set__": pack(sorted(value, key=repr), where)}
+    if kind is deque:
+        return {"__deque__": [pack(list(value), where), value.maxlen]}
+    if kind is bytes:
+        return {"__bytes__": pack(np.frombuffer(value, np.uint8), where)}
+    if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+        np.save(file := io.BytesIO(), value, allow_pickle=False)
+        tag = "__array__" if isinstance(value, np.ndarray) else "__scalar__"
+        return {tag: torch.frombuffer(bytearray(file.getbuffer()), dtype=torch.uint8)}
+    raise UnstorableState(
+        f"{where} is of the type {kind.__name__}, which a checkpoint cannot hold. Give tensors, NumPy arrays, "
+        "numbers and text, in plain dictionaries, lists and tuples. Of a network or an optimiser give its "
+        "state_dict(), and of a generator its bit_generator.state."
+    )
+
+
+def _pack_key(key: Any, where: str) -> Any:
+    if type(key) is tuple:
+        return tuple(_pack_key(part, where) for part in key)
+    packed = pack(key.item() if isinstance(key, np.generic) else key, f"{where} has a key that")
+    if isinstance(packed, dict):
+        raise UnstorableState(f"{where} has the key {key!r}. Use numbers and text as keys.")
+    return packed
+
+
+def unpack(value: Any) -> Any:
+    """The state that `pack` was given."""
+    if type(value) in (list, tuple):
+        return type(value)(map(unpack, value))
+    if not isinstance(value, dict):
+        return value
+    if len(value) == 1 and (tag := next(iter(value))) in _UNPACKERS:
+        return _UNPACKERS[tag](unpack(value[tag]))
+    return {key: unpack(item) for key, item in value.items()}
+
+
+def _array(content: torch.Tensor) -> Any:
+    return np.load(io.BytesIO(content.numpy().tobytes()), allow_pickle=False)
+
+
+_UNPACKERS: dict[str, Callable[[Any], Any]] = {
+    "__set__": set,
+    "__deque__": lambda parts: deque(*parts),
+    "__bytes__": bytes,
+    "__array__": _array,
+    "__scalar__": lambda content: _array(content)[()],
+}

@@ -1,6 +1,7 @@
-"""Where things lie in a run's folder, and what happens to an earlier run that lies there."""
+"""What a run's files are called, where they lie in its folder, and what happens to an earlier run that lies there."""
 
 import glob
+import hashlib
 import logging
 import os
 import re
@@ -12,10 +13,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from sparring.checkpoints.names import behavior_names
 from sparring.config.settings import CheckpointSettings
 from sparring.errors import CheckpointError, ConfigError
-from sparring.files import explain
+from sparring.files import entries, explain
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +24,16 @@ SPARE_CHECKPOINT = "checkpoint-before.pt"
 REPLAY = "last_replay_buffer.pt"
 TENSORFLOW_FILES = "*.nn", "*/*.ckpt*"  # what ML-Agents saved before it used PyTorch
 _EVENTS = "*/events.out.tfevents*"
+
+# What Windows forbids anywhere in a name or at its end, plus the escape character and a leading dot.
+_UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*%]|[. ]\Z|\A\.')
+_RESERVED = re.compile(
+    r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?|run_logs|(metrics|findings)\.jsonl|configuration\.yaml", re.I
+)
+_SPARE = re.compile(r".*\.newer\d+", re.I)  # Its model would pass for one that waits to replace another's.
+_TAKEN = re.compile(r"best|.*\.(onnx|partial|rest|newer\d+\.yaml)", re.I)  # by the run, or by another's model
+_MOST_BYTES = 220  # of the 255 in a name; the rest is for a step and suffixes
+_SHORTENED_BYTES = 48
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,11 @@ class RunFolder:
         return self.path / "configuration.yaml"
 
     @property
+    def untuned(self) -> Path:
+        """The record of the hyperparameters that the preset replaced."""
+        return self.logs / "untuned.json"
+
+    @property
     def lock(self) -> Path:
         """Beside the folder, which --force moves. Every link to the folder has the same."""
         real = Path(os.path.realpath(self.path))
@@ -52,10 +67,12 @@ class RunFolder:
         return RunFolder(self.path / "best")
 
     def behavior(self, name: str) -> Path:
-        return self.path / behavior_names(self.path, name)[0]
+        """The folder of a behavior's checkpoints, numbered models and TensorBoard events."""
+        return self.path / _behavior_names(self.path, name)[0]
 
     def model(self, name: str) -> Path:
-        return self.path / f"{behavior_names(self.path, name)[1]}.onnx"
+        """A behavior's latest ONNX model."""
+        return self.path / f"{_behavior_names(self.path, name)[1]}.onnx"
 
     def newest_checkpoint(self, name: str) -> Path:
         return self.behavior(name) / NEWEST_CHECKPOINT
@@ -64,11 +81,12 @@ class RunFolder:
         return self.behavior(name) / REPLAY
 
     def numbered(self, name: str, step: int, suffix: str) -> Path:
-        return self.behavior(name) / f"{behavior_names(self.path, name)[1]}-{step}{suffix}"
+        """The checkpoint (`.pt`) or the model (`.onnx`) of one step."""
+        return self.behavior(name) / f"{_behavior_names(self.path, name)[1]}-{step}{suffix}"
 
     def numbered_steps(self, name: str) -> list[int]:
         """The steps of a behavior's numbered checkpoints, in order."""
-        pattern = re.compile(rf"{re.escape(behavior_names(self.path, name)[1])}-(\d+)\.pt")
+        pattern = re.compile(rf"{re.escape(_behavior_names(self.path, name)[1])}-(\d+)\.pt")
         found = (pattern.fullmatch(path.name) for path in self.behavior(name).glob("*.pt"))
         return sorted(int(match[1]) for match in found if match)
 
@@ -211,3 +229,36 @@ def _choices(results: Path, asked: RunFolder) -> str:
         path.relative_to(results).as_posix() for path in found if RunFolder(path).newest_checkpoints()
     )
     return f" Runs in {results}: {', '.join(runs)}." if runs else ""
+
+
+def file_name(text: str) -> str:
+    """`text` as one path component that is valid everywhere: percent-escaped, and shortened if need be."""
+    name = _escaped(text)
+    if len(encoded := name.encode()) > _MOST_BYTES:
+        start = encoded[:_SHORTENED_BYTES].decode(errors="ignore")
+        return f"{start}%~{hashlib.sha256(encoded).hexdigest()[:12]}"
+    return _with_last_dot_escaped(name) if _SPARE.fullmatch(name) else name
+
+
+def _behavior_names(run: Path, behavior: str) -> tuple[str, str]:
+    """The name of a behavior's folder in `run`, and the stem of its models and numbered checkpoints."""
+    plain, stem = _escaped(behavior), file_name(behavior)
+    folder = _with_last_dot_escaped(stem) if "." in stem else _with_first_escaped(stem)
+    names = folder if _TAKEN.fullmatch(stem) else stem, stem
+    # Version 0.1.0 and ML-Agents used such names as they are.
+    if names != (plain, plain) and any(name.endswith(".pt") for name in entries(run / plain)):
+        return plain, plain
+    return names
+
+
+def _escaped(text: str) -> str:
+    name = _UNSAFE.sub(lambda unsafe: f"%{ord(unsafe[0]):02X}", text)
+    return _with_first_escaped(name) if _RESERVED.fullmatch(name) else name or "%"
+
+
+def _with_first_escaped(name: str) -> str:
+    return f"%{ord(name[0]):02X}{name[1:]}"
+
+
+def _with_last_dot_escaped(name: str) -> str:
+    return "%2E".join(name.rsplit(".", 1))

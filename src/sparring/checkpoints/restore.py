@@ -19,6 +19,7 @@ from sparring.checkpoints.carry.match import Match, Misfit
 from sparring.checkpoints.checkpoint import Checkpoint, ImportedCheckpoint, read_checkpoint
 from sparring.checkpoints.folder import RunFolder
 from sparring.checkpoints.mlagents.convert import weights_fit
+from sparring.checkpoints.run import Run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import differences
 from sparring.config.hyperparameters import OnPolicyHyperparameters
@@ -27,7 +28,6 @@ from sparring.nets.inputs import PixelNormalizer
 from sparring.nets.policy import Policy
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec
-from sparring.training.start import Run
 
 logger = logging.getLogger(__name__)
 
@@ -103,6 +103,9 @@ def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Ch
         )
 
 
+restore_algorithm = restore_learner  # MOVED
+
+
 def _normalizes(settings: BehaviorSettings) -> bool:
     return getattr(settings.hyperparameters, "normalize_values", False)
 
@@ -132,15 +135,17 @@ class Progress(NamedTuple):
     steps: dict[str, int]  # by behavior
     lessons: dict[str, int]
     league: League
-    moments: list[dict[str, Any]]
+
+    @property
+    def moments(self) -> list[dict[str, Any]]:  # MOVED
+        return []
 
 
 def saved_progress(paths: Sequence[Path]) -> Progress:
     """From a run's checkpoints. They were saved at different times: the furthest counts."""
-    steps, lessons, league, moments = progress = Progress({}, {}, League(), [])
+    steps, lessons, league = progress = Progress({}, {}, League())
     for checkpoint in map(read_checkpoint, paths):
         steps[checkpoint.behavior] = checkpoint.step
-        moments.append(checkpoint.moment)
         lessons |= {name: max(number, lessons.get(name, 0)) for name, number in checkpoint.lessons.items()}
         if checkpoint.self_play and checkpoint.self_play["league"]["changes"] >= league.changes:
             league.load_state_dict(checkpoint.self_play["league"])

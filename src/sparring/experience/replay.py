@@ -35,8 +35,6 @@ class Replay:
     The oldest row is overwritten first, and a successor is always newer, so a link never goes stale.
     """
 
-    NOT_CAPTURED = ("rows",)  # They have a file of their own.
-
     def __init__(self, spec: BehaviorSpec, memory_size: int, capacity: int) -> None:
         self._layout = spec, memory_size
         self.capacity = capacity

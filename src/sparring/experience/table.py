@@ -182,10 +182,6 @@ class Table:
         columns.log_prob[rows] = decisions.log_prob
         columns.memory[rows] = memory
 
-    def trim(self) -> None:  # MOVED
-        """Give up the room for rows to come."""
-        self._move(slice(self.rows), self.rows, capacity=self.rows)
-
     def abandon(self, open_rows: Array) -> None:
         """Their outcomes will never come. As truncations they still lend a value, and live on in no group."""
         self._columns.ending[open_rows] = TRUNCATED

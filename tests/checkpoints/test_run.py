@@ -6,15 +6,14 @@ import pytest
 import torch
 import yaml
 
-from sparring.checkpoints.as_run import as_run
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.checkpoints.folder import RunFolder
+from sparring.checkpoints.run import Run, as_run
 from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.tools.report.runs import read_runs
 from sparring.training.configure import run_settings
-from sparring.training.start import Run
 from tests.shaped_game import ShapedGame, Side
 
 SPEC = BehaviorSpec((Sensor("eye", (2,)),), 0, (2,))
