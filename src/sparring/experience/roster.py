@@ -67,6 +67,11 @@ class Roster:
         """How many slots there are, free ones included."""
         return len(self._lives)
 
+    @property
+    def living(self) -> int:
+        """How many agents are in an episode."""
+        return len(self._slots)
+
     def admit(self, steps: Steps, first_row: int) -> tuple[Arrivals, Episodes | None]:
         """Apply a batch in order. Its rows will be the table's from `first_row` on."""
         agents = steps.agent.tolist()
