@@ -37,7 +37,7 @@ def _rollout(moment: State) -> State:
         "actions": turn["actions"],
         "reset": turn["reset"],
         "game": turn["env"] | {"env": _game(turn["env"]["env"])},
-        "lessons": _lessons(parts["lessons"]),
+        "lessons": parts["lessons"],
         "algorithms": {name: _algorithm(learner) for name, learner in parts["learners"].items()},
         "collectors": {name: _collector(collector) for name, collector in parts["collectors"].items()},
         "opponents": {
@@ -51,7 +51,7 @@ def _rollout(moment: State) -> State:
 
 
 def _plain(captured: Any) -> Any:
-    """Arrays, lists and dictionaries. A generator becomes its state, and settings or a network None."""
+    """Arrays, tuples, lists and dictionaries. A generator becomes its state, and settings or a network None."""
     if isinstance(captured, torch.Tensor):
         return np.load(io.BytesIO(captured.numpy().tobytes()), allow_pickle=False)
     if not isinstance(captured, tuple):
@@ -63,7 +63,7 @@ def _plain(captured: Any) -> Any:
         return {name.removeprefix("_"): _plain(item) for name, item in content.items()}
     if kind == "dict":
         return {key: _plain(item) for key, item in content.items()}
-    return [_plain(item) for item in content]
+    return tuple(map(_plain, content)) if kind == "tuple" else list(map(_plain, content))
 
 
 def _game(env: State) -> State:
@@ -90,14 +90,6 @@ def _game(env: State) -> State:
         "continuous": continuous,
         "discrete": discrete,
     }
-
-
-def _lessons(lessons: State) -> State:
-    statistics = [
-        each | {"behavior": behavior, "key": key, "latest": each["latest"] and each["latest"][1:]}
-        for (behavior, key), each in lessons["statistics"].items()
-    ]
-    return lessons | {"statistics": statistics}
 
 
 def _algorithm(learner: State) -> State:
