@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sparring.demos import limits, load, recording
-from sparring.demos.limits import DemoError
+from sparring.demos import framing, load, recording
+from sparring.demos.framing import DemoError
 from sparring.demos.load import load_demonstrations
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING
@@ -227,7 +227,7 @@ def test_another_kind_of_file_is_refused(path, data, message):
 )
 def test_each_limit_holds_for_a_folder_as_a_whole(path, monkeypatch, limit, value, message):
     write_demo(path), write_demo(path.with_name("b.demo"))
-    monkeypatch.setattr(limits, limit, value)
+    monkeypatch.setattr(framing, limit, value)
 
     assert len(load_demonstrations(path).table) == 11
     with pytest.raises(DemoError, match=f"{message}.*the limit is"):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from sparring.demos.limits import DemoError
+from sparring.demos.framing import DemoError
 from sparring.demos.load import load_demonstrations
 from sparring.engines.builtin import basic, gridworld
 from sparring.engines.builtin.catalog import open_builtin

@@ -6,7 +6,7 @@ import torch
 
 from sparring.config.network import NetworkSettings
 from sparring.export.model import export_policy
-from sparring.export.session import model_inputs, open_session
+from sparring.export.runtime import model_inputs, open_session
 from sparring.nets.policy import Policy
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 

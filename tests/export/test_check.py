@@ -3,9 +3,8 @@ import pytest
 import torch
 
 from sparring.errors import ExportError
-from sparring.export import layers, lower, unity
-from sparring.export.check import check_format
-from sparring.export.model import export_policy
+from sparring.export import lowerings, unity
+from sparring.export.model import check_format, export_policy
 from sparring.spec import Sensor
 from tests.export.policies import VECTOR, exported, make_policy
 
@@ -23,28 +22,28 @@ from tests.export.policies import VECTOR, exported, make_policy
     ],
 )
 def test_a_wrong_lowering_is_caught(monkeypatch, operator, wrong, culprit):
-    monkeypatch.setitem(lower.LOWERINGS, operator, wrong)
+    monkeypatch.setitem(lowerings.LOWERINGS, operator, wrong)
 
     with pytest.raises(ExportError, match=f"differs from the policy.*{culprit}"):
         export_policy(make_policy(continuous=2, branches=(3,)))
 
 
 def test_swapped_lstm_gates_are_caught(monkeypatch):
-    monkeypatch.setattr(layers, "_GATE_ORDER", [0, 1, 3, 2])
+    monkeypatch.setattr(lowerings, "_GATE_ORDER", [0, 1, 3, 2])
 
     with pytest.raises(ExportError, match="differs from the policy"):
         export_policy(make_policy(branches=(3,), memory={"memory_size": 8}))
 
 
 def test_a_frozen_batch_size_is_caught(monkeypatch):
-    monkeypatch.setitem(lower.LOWERINGS, "flatten", lambda graph, out, x, *_: graph.reshape(x, (2, -1)))
+    monkeypatch.setitem(lowerings.LOWERINGS, "flatten", lambda graph, out, x, *_: graph.reshape(x, (2, -1)))
 
     with pytest.raises(ExportError, match="ONNXRuntimeError"):
         export_policy(make_policy([Sensor("grid", (2, 3, 3))], 2, vis_encode_type="fully_connected"))
 
 
 def test_an_operator_that_some_importer_lacks_is_caught(monkeypatch):
-    monkeypatch.setitem(lower.LOWERINGS, "sigmoid", lambda graph, out, x: graph.add("Erf", x))
+    monkeypatch.setitem(lowerings.LOWERINGS, "sigmoid", lambda graph, out, x: graph.add("Erf", x))
 
     with pytest.raises(ExportError, match=r"operators \['Erf'\]"):
         export_policy(make_policy(continuous=2))
@@ -93,7 +92,7 @@ def test_a_fault_is_caught_behind_a_normaliser_whose_mean_is_far_from_zero(monke
     policy.inputs.observe([np.random.default_rng(0).normal(1e4, 2, (50, 6))], np.arange(50))
     assert export_policy(policy)
     # On inputs near zero, every feature would be clipped with or without this fault.
-    monkeypatch.setitem(lower.LOWERINGS, "sub", lambda graph, out, x, mean: graph.add("Sub", x, mean + 1))
+    monkeypatch.setitem(lowerings.LOWERINGS, "sub", lambda graph, out, x, mean: graph.add("Sub", x, mean + 1))
 
     with pytest.raises(ExportError, match="differs from the policy"):
         export_policy(policy)

@@ -11,7 +11,7 @@ from sparring.export import unity
 from sparring.export.graph import BATCH, Graph, Value
 from sparring.export.lower import lower
 from sparring.export.model import export_policy
-from sparring.export.session import open_session
+from sparring.export.runtime import open_session
 from sparring.export.trace import Recorder
 from sparring.spec import Sensor
 from tests.export.policies import decide, make_policy, operators, random_inputs, run

@@ -1,14 +1,25 @@
-"""The outside of a `.demo` file: a padded header, then messages that each follow their length."""
+"""The outside of a `.demo` file, and how large it may be: a padded header, then messages after their lengths."""
 
 import logging
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
-from sparring.demos import limits
-from sparring.demos.limits import DemoError
+from sparring import ram
 from sparring.engines.unity.messages import Brain, DemoHeader, Message, ScalarRecord
+from sparring.errors import SparringError
+from sparring.spec import BehaviorSpec
+
+# Each holds for a file, and for all files of a folder together.
+MAX_FILE_BYTES = 2 << 30
+MAX_DECODED_BYTES = 4 << 30
+MAX_RECORDS = 5_000_000
+
+_SCALAR_BYTES = 64  # a row's ids, rewards and links
 
 SUFFIX = ".demo"
 HEADER_BYTES = 33
@@ -18,7 +29,45 @@ _LONGEST_LENGTH = 5  # bytes of a varint
 _LONGEST_TRAILER = 2 * HEADER_BYTES  # Unity leaves a second copy of the header at the end.
 _LFS_POINTER = b"version https://git-lfs"
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
+
+
+class DemoError(SparringError):
+    """A recording cannot be read or written, or does not fit the game."""
+
+
+def check_file_size(path: Path, sizes: Sequence[int]) -> None:
+    if sum(sizes) > MAX_FILE_BYTES:
+        raise _too_large(path, f"take {_gib(sum(sizes))} on disk", _gib(MAX_FILE_BYTES))
+
+
+def _check_record_count(path: Path, records: int) -> None:
+    if records > MAX_RECORDS:
+        raise _too_large(path, f"hold {records:,} records or more", f"{MAX_RECORDS:,}")
+
+
+def check_decoded_size(path: Path, spec: BehaviorSpec, records: int) -> None:
+    """Call it before decoding: a PNG of a few bytes can stand for megabytes."""
+    _check_record_count(path, records)
+    if (size := records * decoded_row_bytes(spec)) > MAX_DECODED_BYTES:
+        raise _too_large(path, f"take {_gib(size)} or more once decoded", _gib(MAX_DECODED_BYTES))
+    # For a moment they are held twice: as decoded, and as a table.
+    ram.require(2 * size, f"{path}: loading the recordings", "Use fewer or shorter recordings.")
+
+
+def decoded_row_bytes(spec: BehaviorSpec) -> int:
+    observations = sum(math.prod(sensor.shape) * np.dtype(sensor.dtype).itemsize for sensor in spec.sensors)
+    return observations + sum(spec.branches) + 12 * spec.components + _SCALAR_BYTES
+
+
+def _too_large(path: Path, problem: str, limit: str) -> DemoError:
+    return DemoError(
+        f"{path}: the recordings {problem}, and the limit is {limit}. Use fewer or shorter recordings."
+    )
+
+
+def _gib(size: int) -> str:
+    return f"{size / (1 << 30):,.2f} GiB"
 
 
 @dataclass(frozen=True)
@@ -49,18 +98,18 @@ def find_demos(path: Path) -> list[Path]:
 def read_file(path: Path) -> DemoFile:
     """A file that is cut short, or was never closed, gives its complete steps and a warning."""
     try:
-        limits.check_file_size(path, [path.stat().st_size])
+        check_file_size(path, [path.stat().st_size])
         data = path.read_bytes()
     except OSError as error:
         raise _unreadable(path, error) from error
     header, brain, at = _read_preamble(path, data)
     steps: list[bytes] = []
-    for _ in range(min(header.steps or len(data), limits.MAX_RECORDS + 1)):
+    for _ in range(min(header.steps or len(data), MAX_RECORDS + 1)):
         step, at = _next_message(data, at)
         if not step:
             break
         steps.append(step)
-    limits.check_record_count(path, len(steps))
+    _check_record_count(path, len(steps))
     if not steps:
         raise DemoError(
             f"{path} holds no complete record. Record again, and let the agent make some decisions."
@@ -135,10 +184,15 @@ def _refuse_old_layout(path: Path, step: bytes) -> None:
 
 def _warn_if_incomplete(path: Path, promised: int, found: int, bytes_left: int) -> None:
     if not promised:
-        log.warning(f"{path} was never closed, as when Unity crashes. Using its {found:,} complete records.")
+        logger.warning(
+            f"{path} was never closed, as when Unity crashes. Using its {found:,} complete records."
+        )
     elif found < promised:
-        log.warning(f"{path} is cut short. Using its {found:,} complete records, of {promised:,}.")
+        logger.warning(f"{path} is cut short. Using its {found:,} complete records, of {promised:,}.")
     elif bytes_left > _LONGEST_TRAILER:
-        log.warning(
+        logger.warning(
             f"{path} has {bytes_left:,} bytes after the {found:,} records that it declares. Skipping them."
         )
+
+
+row_bytes = decoded_row_bytes  # MOVED

@@ -6,11 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from sparring.config.rewards import DemoSettings, FloatOrder, Pairing
-from sparring.demos import limits
-from sparring.demos.framing import find_demos, read_file
-from sparring.demos.limits import DemoError
-from sparring.demos.pairing import Rows, arrange
-from sparring.demos.recording import Recording, decode_file, fits, open_decoder
+from sparring.demos.framing import (
+    DemoError,
+    check_decoded_size,
+    check_file_size,
+    decoded_row_bytes,
+    find_demos,
+    read_file,
+)
+from sparring.demos.recording import LinkedRows, Recording, arrange, decode_file, fits, open_decoder
 from sparring.experience.table import Experience
 from sparring.spec import BehaviorSpec
 from sparring.steps import Array
@@ -67,7 +71,7 @@ def configured_demonstrations(settings: DemoSettings, live: BehaviorSpec) -> Exp
 
 def _read_all(path: Path, live: BehaviorSpec | None, floats: FloatOrder) -> list[Recording]:
     paths = find_demos(path)
-    limits.check_file_size(path, [each.stat().st_size for each in paths])
+    check_file_size(path, [each.stat().st_size for each in paths])
     recordings: list[Recording] = []
     wanted, records = live, 0
     for file in map(read_file, paths):
@@ -76,7 +80,7 @@ def _read_all(path: Path, live: BehaviorSpec | None, floats: FloatOrder) -> list
         if not fits(decoder.spec, wanted):
             raise _misfit(file.path, decoder.spec, wanted, None if live else paths[0])
         records += len(file.steps)
-        limits.check_decoded_size(path, max(wanted, decoder.spec, key=limits.row_bytes), records)
+        check_decoded_size(path, max(wanted, decoder.spec, key=decoded_row_bytes), records)
         recordings.append(decode_file(file, decoder))
     return recordings
 
@@ -94,7 +98,7 @@ def _misfit(path: Path, recorded: BehaviorSpec, wanted: BehaviorSpec, first_file
     )
 
 
-def _fill(table: Experience, start: int, recording: Recording, rows: Rows) -> None:
+def _fill(table: Experience, start: int, recording: Recording, rows: LinkedRows) -> None:
     """Write a recording's rows into the table, from `start` on."""
     index, steps = start + np.arange(len(rows.record)), recording.steps
     table.agent[index] = rows.episode + (table.agent[start - 1] + 1 if start else 0)

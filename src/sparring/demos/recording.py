@@ -1,32 +1,34 @@
-"""One `.demo` file as columns, record for record. `T` counts its records."""
+"""One `.demo` file as columns, and then as rows of a linked table. `T` counts its records.
+
+Over the years, Unity has changed both which action answers which observation and where episodes part.
+"""
 
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from sparring.config.rewards import FloatOrder
-from sparring.demos import limits
-from sparring.demos.framing import DemoFile
-from sparring.demos.limits import DemoError
+from sparring.config.rewards import FloatOrder, Pairing
+from sparring.demos.framing import DemoError, DemoFile, check_decoded_size, decoded_row_bytes
 from sparring.engines.unity.layout import ImageOrder, read_sensor, split_key
 from sparring.engines.unity.messages import DemoStep
 from sparring.engines.unity.records import RecordDecoder
 from sparring.errors import GameError
 from sparring.spec import BehaviorSpec, SensorKind
-from sparring.steps import Array, Steps
+from sparring.steps import DECIDING, Array, Steps
 
 _BATCH_BYTES = 16 << 20  # decoded at a time
 _SAMPLE_RECORDS = 8
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Recording:
-    """What a file stores. Which observation an action answers is for `pairing.py` to say."""
+    """What a file stores. Which observation an action answers is for `arrange` to say."""
 
     path: Path
     key: str  # the behavior's name, with "?team=<number>" unless the file is very old
@@ -52,7 +54,7 @@ def open_decoder(
         decoder = _decoder(file, ImageOrder(shape_channels_first=False, floats_channels_first=False))
         as_declared = _decoder(file, ImageOrder(shape_channels_first=True, floats_channels_first=False))
         channels_first = live is not None and not fits(decoder.spec, live) and fits(as_declared.spec, live)
-        limits.check_decoded_size(file.path, decoder.spec, len(file.steps))
+        check_decoded_size(file.path, decoder.spec, len(file.steps))
         order = ImageOrder(channels_first, _floats_channels_first(file, channels_first, floats))
         return _decoder(file, order)
     except (DecodeError, GameError) as error:
@@ -108,7 +110,7 @@ def _floats_channels_first(file: DemoFile, shape_channels_first: bool, floats: F
     sample = b"".join(file.steps[:: -(-len(file.steps) // _SAMPLE_RECORDS)])
     readings = [_decoder(file, order).decode(sample).observations for order in orders]
     first, last = (sum(_roughness(reading[index]) for index in doubtful) for reading in readings)
-    log.warning(
+    logger.warning(
         f"{file.path} does not say how its uncompressed images are laid out. Reading them as "
         f"{'chw' if first <= last else 'hwc'}, which gives the smoother pictures. "
         "To choose, set demo_image_order, or pass --float-image-order to `sparring imitate`."
@@ -146,7 +148,7 @@ def _decode_actions(file: DemoFile, spec: BehaviorSpec) -> tuple[Array, Array, b
 
 def _decode_records(file: DemoFile, decoder: RecordDecoder) -> Steps:
     """In batches, because decoding holds several copies of what it works on."""
-    count, size = len(file.steps), max(1, _BATCH_BYTES // limits.row_bytes(decoder.spec))
+    count, size = len(file.steps), max(1, _BATCH_BYTES // decoded_row_bytes(decoder.spec))
     observations = [np.empty((count, *sensor.shape), sensor.dtype) for sensor in decoder.spec.sensors]
     parts = []
     for start in range(0, count, size):
@@ -179,3 +181,68 @@ def _check_values(path: Path, spec: BehaviorSpec, steps: Steps, continuous: Arra
             raise DemoError(
                 f"{path}: record {record} has {problem}. Mend that in the game, and record again."
             )
+
+
+class LinkedRows(NamedTuple):
+    """A recording as R rows of a linked table. A linked row's successor is the row after it."""
+
+    record: Array  # [R] the record that holds the row's observation and reward
+    answer: Array  # [R] the record that holds its action; -1 for an ending, or where the action is unknown
+    ending: Array  # [R]
+    episode: Array  # [R] counted from 0
+    age: Array  # [R]
+
+
+def detect_pairing(recording: Recording) -> Literal["next", "same"]:
+    """Unity writes a record before it decides, so the answer is in the next. Only converted files are shifted.
+
+    Those have negative ids, but so have old files that were never converted, such as ExpertHallway.demo.
+    The shift shows at the ends: it leaves the last record without an action, and gives the first one.
+    """
+    first_acts = recording.continuous[0].any() or recording.discrete[0].any()
+    shifted = first_acts if recording.cut_short else not recording.has_action[-1]
+    return "same" if shifted and recording.steps.agent[0] < 0 else "next"
+
+
+def arrange(recording: Recording, pairing: Pairing = "auto") -> LinkedRows:
+    shifted = (detect_pairing(recording) if pairing == "auto" else pairing) == "same"
+    record, ending = _split_endings(recording)
+    ends, index = ending != DECIDING, np.arange(len(record))
+    births = np.append(True, ends[:-1])
+    age = index - np.maximum.accumulate(index * births)
+
+    # The last row has no outcome, so it is never linked.
+    answer = record[:-1] + (not shifted)
+    known = recording.has_action if shifted else recording.has_action & ~_lost_actions(recording)
+    linked = ~ends[:-1] & np.append(known, False)[answer]
+    answer = np.append(np.where(linked, answer, -1), -1)
+
+    kept = ~ends | np.append(False, linked)  # An ending that no action leads to is of no use.
+    episode = np.cumsum(births & ~ends) - 1
+    return LinkedRows(record[kept], answer[kept], ending[kept], episode[kept], age[kept])
+
+
+def _predates_teams(recording: Recording) -> bool:
+    return recording.legacy_actions and recording.key == recording.name
+
+
+def _split_endings(recording: Recording) -> tuple[Array, Array]:
+    """Each row's record and ending. In the oldest files an ending is also the next episode's first decision."""
+    ending = recording.steps.ending
+    record = np.repeat(np.arange(len(ending)), 1 + (ending != DECIDING) * _predates_teams(recording))
+    is_copy = np.diff(record, prepend=-1) == 0
+    return record, np.where(is_copy, DECIDING, ending[record]).astype(np.int8)
+
+
+def _lost_actions(recording: Recording) -> Array:
+    """[T] the endings that repeat the action of the record before them, instead of holding their own.
+
+    Some packages before 1.4 do that at every ending, and others only after an episode's first decision.
+    """
+    ends = recording.steps.ending != DECIDING
+    if not recording.legacy_actions or _predates_teams(recording):
+        return np.zeros_like(ends)
+    actions = np.hstack([recording.continuous, recording.discrete])
+    repeats = np.append(True, (actions[1:] == actions[:-1]).all(axis=1))
+    after_first_decision = np.append([False, False], ends)[:-2]
+    return ends & repeats & (after_first_decision | repeats[ends].all())

@@ -4,23 +4,16 @@ A network is traced at two batch sizes. A size that differs between the two belo
 however the code came by it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from sparring.export import arithmetic, layers, shapes
 from sparring.export.graph import BATCH, Graph, Shape, Value
+from sparring.export.lowerings import LOWERINGS
 from sparring.export.trace import Call, Trace, Traced, refusal
 from sparring.steps import Array
-
-# `lowering(graph, out, *args, **kwargs)` adds the nodes of one torch call and returns its results' names.
-# `out` is the first result, as yet unnamed. The arguments are torch's, with a `Value` or a constant
-# array for each tensor. It raises NotImplementedError, with the reason, for those that it cannot honour.
-Lowering = Callable[..., str | list[str]]
-
-LOWERINGS: dict[str, Lowering] = {**arithmetic.LOWERINGS, **shapes.LOWERINGS, **layers.LOWERINGS}
 
 
 def lower(graph: Graph, inputs: Mapping[str, Value], trace: Trace, larger: Trace) -> dict[str, Value]:

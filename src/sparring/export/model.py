@@ -1,7 +1,7 @@
 """A policy as an ONNX model that Unity runs: trace it, lower the trace, check the result."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,26 @@ from torch.overrides import TorchFunctionMode
 
 from sparring.errors import ExportError
 from sparring.export import unity
-from sparring.export.check import check_behavior, check_format, head_values, trial_inputs
 from sparring.export.graph import BATCH, Graph, Value
 from sparring.export.lower import lower
-from sparring.export.metadata import write_metadata
+from sparring.export.runtime import model_inputs, open_session, write_metadata
 from sparring.export.trace import Recorder, Trace
+from sparring.nets.inputs import Normalizer
 from sparring.nets.policy import Policy
+from sparring.ops.distributions import ActionDistribution
+from sparring.spec import SensorKind
+from sparring.steps import Array
 
 # Not 1, which broadcasts and squeezes as no other size does.
 _TRACED_BATCHES = (2, 3)
+
+# Agents in each of several consecutive steps. Neither size was traced.
+_CHECKED_BATCHES = (5, 5, 5, 1)
+_TOLERANCE = 1e-4
+# Large weights magnify rounding. To learn by how much, the policy is also run with its weights moved
+# by this fraction, about 100 times float32's precision, and the model may stray as far as it does.
+_JITTER = 1e-5
+_JITTERED_RUNS = 3
 
 
 def export_policy(policy: Policy) -> bytes:
@@ -37,10 +48,10 @@ def export_policy(policy: Policy) -> bytes:
             write_metadata(model, policy.spec)
             saved = model.SerializeToString()
             check_format(saved, policy)
-            check_behavior(saved, policy, heads)
+            _check_behavior(saved, policy, heads)
     except ExportError:
         raise
-    except Exception as error:  # Users' encoders, ONNX and ONNX Runtime may raise anything.
+    except Exception as error:  # The user's modules, ONNX and ONNX Runtime may raise anything.
         raise ExportError(f"Cannot export the policy: {type(error).__name__}: {error}") from error
     return saved
 
@@ -65,7 +76,7 @@ def _check_weights(policy: Policy) -> None:
 
 
 def _build(policy: Policy) -> tuple[onnx.ModelProto, dict[str, str]]:
-    """The model, and what the `head_values` are called within it."""
+    """The model, and what the `_head_values` are called within it."""
     spec, memory_size, graph = policy.spec, policy.memory_size, Graph()
     inputs = {
         name: Value(name, (BATCH, *shape)) for name, shape in unity.input_shapes(spec, memory_size).items()
@@ -91,7 +102,7 @@ def _build(policy: Policy) -> tuple[onnx.ModelProto, dict[str, str]]:
 
 def _trace(policy: Policy, rows: int) -> Trace:
     """One decision of `rows` agents, both sampled and deterministic."""
-    arrays, allowed = trial_inputs(policy, rows, np.random.default_rng(0))
+    arrays, allowed = _trial_inputs(policy, rows, np.random.default_rng(0))
     observations = [torch.from_numpy(array) for array in arrays]
     masks, memory = torch.from_numpy(allowed), torch.zeros(rows, policy.memory_size)
     named = {unity.observation_name(index): tensor for index, tensor in enumerate(observations)}
@@ -106,4 +117,135 @@ def _trace(policy: Policy, rows: int) -> Trace:
             results[continuous_name] = distribution.for_game(continuous)
     wanted = unity.output_names(policy.spec, policy.memory_size)
     outputs = {name: tensor for name, tensor in results.items() if name in wanted}
-    return recorder.trace(outputs | head_values(distribution))
+    return recorder.trace(outputs | _head_values(distribution))
+
+
+def check_format(saved: bytes, policy: Policy) -> None:
+    """Refuse a model that is not valid ONNX of the version, names and operators that Unity reads."""
+    onnx.checker.check_model(saved, full_check=True)
+    model, layout = onnx.load_model_from_string(saved), (policy.spec, policy.memory_size)
+    graph = model.graph
+    facts = {
+        "IR version": (model.ir_version, unity.IR_VERSION),
+        "opsets": ([(opset.domain, opset.version) for opset in model.opset_import], [("", unity.OPSET)]),
+        "inputs": ([value.name for value in graph.input], list(unity.input_shapes(*layout))),
+        "outputs": ([value.name for value in graph.output], unity.output_names(*layout)),
+        "unknown operators": (sorted({node.op_type for node in graph.node} - unity.ALLOWED_OPERATORS), []),
+    }
+    for fact, (found, needed) in facts.items():
+        if found != needed:
+            raise ExportError(f"The exported model has the {fact} {found}, but Unity needs {needed}.")
+
+
+def _check_behavior(saved: bytes, policy: Policy, heads: Mapping[str, str]) -> None:
+    """Refuse a model that acts unlike `policy`. `heads` says what it calls the `_head_values`."""
+    # An action shows little of what led to it, so the heads' values become outputs too.
+    model = onnx.load_model_from_string(saved)
+    names = {value.name: value.name for value in model.graph.output} | dict(heads)
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in set(heads.values()))
+    session = open_session(model.SerializeToString())
+
+    observations, masks, memory, found = _run_steps(session, names, policy)
+    expected = _expected(policy, observations, masks, memory)
+    slack = _rounding(policy, observations, masks, memory, expected)
+    for name, values in expected.items():
+        if not np.allclose(found[name], values, rtol=_TOLERANCE, atol=slack[name]):
+            raise _mismatch(name, f"by up to {np.abs(found[name] - values).max():.3g}")
+    for branch in range(len(policy.spec.branches)):
+        logits = expected[f"logits {branch}"]
+        chosen = np.take_along_axis(logits, found[unity.DETERMINISTIC_DISCRETE][:, [branch]], axis=1)
+        if not np.allclose(chosen[:, 0], logits.max(axis=1), 2 * _TOLERANCE, 2 * slack[f"logits {branch}"]):
+            raise _mismatch(unity.DETERMINISTIC_DISCRETE, f"in branch {branch}")
+    _check_zero_input(session, names, policy)
+
+
+def _head_values(distribution: ActionDistribution) -> dict[str, Tensor]:
+    """The numbers that define a distribution, by the names that messages use."""
+    values = {f"logits {branch}": head.logits for branch, head in enumerate(distribution.branches)}
+    if distribution.gaussian is not None:
+        values |= {"mean": distribution.gaussian.mean, "log_std": distribution.gaussian.log_std}
+    return values
+
+
+def _trial_inputs(policy: Policy, rows: int, random: np.random.Generator) -> tuple[list[Array], Array]:
+    """Plausible float32 observations and masks for `rows` agents."""
+    observations = []
+    for sensor, scaler in zip(policy.spec.sensors, policy.inputs.scalers, strict=True):
+        # Not negative, since a user's module may take the root of a distance.
+        values = random.random((rows, *sensor.shape), np.float32)
+        if isinstance(scaler, Normalizer):
+            values = scaler.mean.numpy() + scaler.std.numpy() * (values * 4 - 2)
+        if sensor.kind is SensorKind.ENTITIES and values.size:
+            values[:, 1:] *= random.random((rows, sensor.shape[0] - 1, 1)) < 0.5
+        observations.append(values)
+    masks = random.random((rows, sum(policy.spec.branches))) < 0.7
+    return observations, masks.astype(np.float32)
+
+
+def _run(session: Any, names: Mapping[str, str], inputs: Mapping[str, Array]) -> dict[str, Array]:
+    return dict(zip(names, session.run(list(names.values()), inputs), strict=True))
+
+
+def _run_steps(
+    session: Any, names: Mapping[str, str], policy: Policy
+) -> tuple[list[Array], Array, Array, dict[str, Array]]:
+    """Run the model for some steps on its own memory. Returns its inputs and outputs, all steps joined."""
+    random = np.random.default_rng(1)
+    memory = np.zeros((_CHECKED_BATCHES[0], policy.memory_size), np.float32)
+    given, found = [], []
+    for rows in _CHECKED_BATCHES:
+        observations, masks = _trial_inputs(policy, rows, random)
+        given.append((*observations, masks, memory[:rows]))
+        found.append(_run(session, names, model_inputs(observations, masks, memory[:rows])))
+        if policy.memory_size:
+            memory = found[-1][unity.MEMORY_OUT][:, 0]
+    *observations, masks, memory = (np.concatenate(column) for column in zip(*given, strict=True))
+    return (
+        observations,
+        masks,
+        memory,
+        {name: np.concatenate([step[name] for step in found]) for name in names},
+    )
+
+
+def _expected(policy: Policy, observations: Sequence[Array], masks: Array, memory: Array) -> dict[str, Array]:
+    """Every float that the model should compute without noise."""
+    tensors = [torch.tensor(values) for values in observations]
+    distribution, after = policy(tensors, torch.tensor(masks), torch.tensor(memory))
+    values = _head_values(distribution)
+    if policy.spec.continuous:
+        values[unity.DETERMINISTIC_CONTINUOUS] = distribution.for_game(distribution.choose(True)[0])
+    if policy.memory_size:
+        values[unity.MEMORY_OUT] = after.unsqueeze(1)
+    return {name: tensor.numpy() for name, tensor in values.items()}
+
+
+def _rounding(
+    policy: Policy, observations: Sequence[Array], masks: Array, memory: Array, expected: Mapping[str, Array]
+) -> dict[str, float]:
+    """How far each expected value may be missed."""
+    jittered, noise = copy.deepcopy(policy), torch.Generator().manual_seed(0)
+    slack = dict.fromkeys(expected, _TOLERANCE)
+    for _ in range(_JITTERED_RUNS):
+        for parameter in jittered.parameters():
+            parameter.mul_(torch.empty_like(parameter).normal_(1, _JITTER, generator=noise))
+        for name, values in _expected(jittered, observations, masks, memory).items():
+            slack[name] = max(slack[name], float(np.abs(values - expected[name]).max()))
+    return slack
+
+
+def _check_zero_input(session: Any, names: Mapping[str, str], policy: Policy) -> None:
+    shapes = unity.input_shapes(policy.spec, policy.memory_size)
+    found = _run(session, names, {name: np.zeros((1, *shape), np.float32) for name, shape in shapes.items()})
+    if not all(np.isfinite(values).all() for values in found.values()):
+        raise ExportError(
+            "The exported model is not finite when all inputs are zero, which is how Unity tries a model. "
+            "In your encoder or body, add a small number before a division, a root or a logarithm."
+        )
+
+
+def _mismatch(name: str, how: str) -> ExportError:
+    return ExportError(
+        f"The exported model differs from the policy: in {name}, {how}. If you wrote an encoder or a body, check "
+        "that it is finite and treats each agent's row alone (docs/onnx.md). Otherwise report this as a bug."
+    )

@@ -1,25 +1,34 @@
-"""Playing with an ONNX model, ours or Unity's, without torch. `N` counts agents."""
+"""Playing with an ONNX model, ours or Unity's, without torch. `N` counts agents.
 
-from collections.abc import Iterator
+Our models name their sensors and actions in one JSON object among their metadata, which Unity does not read.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
-from scipy.special import softmax
+from pydantic import BaseModel
 
 from sparring.errors import CheckpointError
 from sparring.export import unity
-from sparring.export.metadata import read_metadata
-from sparring.export.session import model_inputs, open_session
-from sparring.spec import BehaviorSpec, Sensor
+from sparring.spec import BehaviorSpec, Leaf, Sensor
 from sparring.steps import Actions, Array
 
 _RANDOM_OPERATORS = ("Multinomial", "RandomNormalLike")
 _SEED_LIMIT = 2**24  # ONNX keeps a seed in a float32.
+
+_FATAL_ONLY = 4  # Errors still arrive as exceptions.
+
+METADATA_KEY = "sparring"
+METADATA_VERSION = 1
 
 
 class HeadOutputs(NamedTuple):
@@ -40,7 +49,7 @@ class OnnxPolicy:
         constants = _constants(model.graph)
         _check_version(path, constants)
         spec, self.memory_size = _describe(path, model.graph, constants)
-        named = read_metadata(path, model, spec)
+        named = _read_metadata(path, model, spec)
         self.spec = named or spec
         self.named = named is not None  # Otherwise its sensors are called as its inputs are.
         self._outputs = {output.name for output in model.graph.output}
@@ -81,7 +90,8 @@ class OnnxPolicy:
         values = session.run(names, model_inputs(observations, masks, memory))
         nothing = np.empty((len(masks), 0), np.float32)
         mean, std, *logits = values if self.spec.continuous else (nothing, nothing, *values)
-        return HeadOutputs(mean, np.broadcast_to(std, mean.shape), squashed, [softmax(x, 1) for x in logits])
+        probabilities = [np.exp(each - np.logaddexp.reduce(each, axis=1, keepdims=True)) for each in logits]
+        return HeadOutputs(mean, np.broadcast_to(std, mean.shape), squashed, probabilities)
 
     @cached_property
     def _head_session(self) -> tuple[Any, list[str], bool]:
@@ -205,3 +215,87 @@ def _gaussians(graph: onnx.GraphProto) -> Iterator[tuple[str, str, bool]]:
             for sample in readers(product.output[0], "Add"):
                 (std,), (mean,) = set(product.input) - {noise}, set(sample.input) - {product.output[0]}
                 yield mean, std, bool(readers(sample.output[0], "Tanh"))
+
+
+def open_session(model: bytes) -> Any:
+    """A quiet session on one thread, which runs the graph as it is written."""
+    onnxruntime.disable_telemetry_events()  # Some Windows builds ignore the environment variable.
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = _FATAL_ONLY
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def model_inputs(observations: Sequence[Array], masks: Array, memory: Array) -> dict[str, Array]:
+    """A policy's arguments as a model takes them: named, float32, and with no empty ones."""
+    inputs = {
+        unity.observation_name(index): values / np.float32(255) if values.dtype == np.uint8 else values
+        for index, values in enumerate(observations)
+    }
+    if masks.size:
+        inputs[unity.MASKS] = masks
+    if memory.size:
+        inputs[unity.MEMORY_IN] = memory[:, None]
+    return {name: np.ascontiguousarray(values, np.float32) for name, values in inputs.items()}
+
+
+class _Versioned(BaseModel):
+    version: int
+
+
+class _Metadata(_Versioned):
+    sensors: list[str]  # the name of each obs_i
+    one_hots: tuple[Leaf, ...]
+    actions: tuple[Leaf, ...]
+
+
+def write_metadata(model: onnx.ModelProto, spec: BehaviorSpec) -> None:
+    names = [sensor.name for sensor in spec.sensors]
+    metadata = _Metadata(
+        version=METADATA_VERSION, sensors=names, one_hots=spec.one_hots, actions=spec.actions
+    )
+    model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata.model_dump()))
+
+
+def _read_metadata(path: Path, model: onnx.ModelProto, spec: BehaviorSpec) -> BehaviorSpec | None:
+    """`spec`, which the graph gave, with the names and meanings added. None if the model does not hold them."""
+    text = next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), None)
+    if text is None:
+        return None
+    damaged = CheckpointError(f"The metadata of {path} is damaged, or is another model's. Export it again.")
+    try:
+        fields = json.loads(text)
+        if (version := _Versioned.model_validate(fields).version) != METADATA_VERSION:
+            raise CheckpointError(
+                f"{path} has metadata of version {version}; this Sparring reads {METADATA_VERSION}. Upgrade it."
+            )
+        metadata = _Metadata.model_validate(fields)
+    except (ValueError, RecursionError) as error:
+        raise damaged from error
+    if not _describes(metadata, spec):
+        raise damaged
+    sensors = tuple(
+        replace(each, name=name) for each, name in zip(spec.sensors, metadata.sensors, strict=True)
+    )
+    return replace(spec, sensors=sensors, actions=metadata.actions, one_hots=metadata.one_hots)
+
+
+def _describes(metadata: _Metadata, spec: BehaviorSpec) -> bool:
+    def choices(leaf: Leaf) -> list[float]:
+        return [high - low + 1 for low, high in zip(leaf.low, leaf.high, strict=True)]
+
+    if len(metadata.sensors) != len(spec.sensors):
+        return False
+    if any(len(leaf.low) != len(leaf.high) for leaf in metadata.actions + metadata.one_hots):
+        return False
+    shapes = {(name, sensor.shape) for name, sensor in zip(metadata.sensors, spec.sensors, strict=True)}
+    if any(
+        (leaf.name, (sum(choices(leaf)),)) not in shapes or min(choices(leaf), default=1) < 1
+        for leaf in metadata.one_hots
+    ):
+        return False
+    continuous = sum(len(leaf.low) for leaf in metadata.actions if not leaf.discrete)
+    branches = tuple(size for leaf in metadata.actions if leaf.discrete for size in choices(leaf))
+    return not metadata.actions or (continuous, branches) == (spec.continuous, spec.branches)

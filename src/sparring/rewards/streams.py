@@ -1,6 +1,6 @@
 """A behavior's reward streams, side by side. `R` counts the transitions asked about and `S` the streams."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -121,12 +121,26 @@ class RewardStreams:
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(state[name]["optimizer"])
 
+    def share_buffers(self) -> list[Tensor]:
+        """Put the signals' saved buffers, such as counts, into shared memory, for other processes to join."""
+        return [buffer.share_memory_() for buffer in self._saved_buffers()]
+
+    def join_buffers(self, shared: list[Tensor]) -> None:
+        """Update the buffers that another process shares from now on, without a lock."""
+        for buffer, other in zip(self._saved_buffers(), shared, strict=True):
+            buffer.data = other
+
     def rollout_state(self) -> dict[str, Any]:
         """What the episodes under way have been paid so far, for an exact resume."""
         return {"sums": self._sums.unfinished.state_dict()}
 
     def load_rollout_state(self, state: dict[str, Any]) -> None:
         self._sums.unfinished.load_state_dict(state["sums"])
+
+    def _saved_buffers(self) -> Iterator[Tensor]:
+        for signal in self.signals.values():
+            saved = signal.state_dict()
+            yield from (buffer for key, buffer in signal.named_buffers() if key in saved)
 
     @torch.no_grad()
     def _rewards(self, name: str, table: Experience, rows: Array) -> Array:
