@@ -7,10 +7,8 @@ import pytest
 import sparring
 from sparring.cli.main import main
 from sparring.metrics.summary import GROUP_REWARD, REWARD
-from sparring.tools.report.chart import spread_of
-from sparring.tools.report.cohorts import find_differences, form_cohorts
-from sparring.tools.report.outcomes import findings_of, outcome_of
-from sparring.tools.report.page import render
+from sparring.tools.report.analysis import find_differences, findings_of, form_cohorts, outcome_of
+from sparring.tools.report.page import render, spread_of
 from sparring.tools.report.runs import read_runs
 from tests.reference_data import reference
 from tests.tiny_games import Patience, quick_settings

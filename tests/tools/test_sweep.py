@@ -19,13 +19,14 @@ from sparring.config.hyperparameters import HYPERPARAMETERS
 from sparring.config.load import load_settings
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.tools.sweep.space import Range, default_space, with_values
-from sparring.tools.sweep.trial import STAGES, run_trial
+from sparring.tools.sweep.plan import Range, default_space, with_values
+from sparring.tools.sweep.trial import STAGES, train_and_score
 from sparring.training.supervisor import Supervisor
 from tests.shaped_game import ShapedGame, Side
 
 pytest.importorskip("optuna")
-from sparring.tools.sweep import attempt, session
+from sparring.tools.sweep import session
+from sparring.tools.sweep import trial as trial_module
 
 RATE = "hyperparameters.learning_rate"
 SPEC = BehaviorSpec((Sensor("eye", (2,)),), 0, (2,))
@@ -66,8 +67,8 @@ def formula(monkeypatch):
                 return None
         return score
 
-    monkeypatch.setattr(attempt, "run_trial", trial)
-    for module in (session, attempt):
+    monkeypatch.setattr(trial_module, "train_and_score", trial)
+    for module in (session, trial_module):
         monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: calls.seconds))
     return calls
 
@@ -187,7 +188,9 @@ def trial(tmp_path, monkeypatch):
         start = {"checkpoint_settings": {"results_dir": str(tmp_path), "force": True}}
         settings = load_settings({"default_settings": SMALL | own, **start, **(top or {})})
         stages = []
-        score = run_trial(settings, behavior, 1, lambda stage, _: stages.append(stage) or stage != stop_at)
+        score = train_and_score(
+            settings, behavior, 1, lambda stage, _: stages.append(stage) or stage != stop_at
+        )
         return score, stages
 
     return run

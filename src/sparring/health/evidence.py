@@ -149,10 +149,13 @@ class Evidence:
         self.decisions += count
         self.longest_episode = max(self.longest_episode, episode_length)
 
-    def add_endings(self, count: int, *, unplayed: int = 0) -> None:
-        """Count episodes whose returns are not to be judged, and those that had no decision at all."""
+    def add_endings(self, count: int) -> None:
+        """Count episodes whose returns are not to be judged."""
         self.endings += count
-        self.unplayed += unplayed
+
+    def add_unplayed(self, count: int) -> None:
+        """Count episodes that ended before their first decision."""
+        self.unplayed += count
 
     def add_episodes(self, ended: Episodes) -> None:
         self.endings += len(ended.returns)

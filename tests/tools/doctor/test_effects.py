@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.tools.doctor.effects import effect_strengths
-from sparring.tools.doctor.strategies import RANDOM
-from sparring.tools.doctor.trial import Rows
+from sparring.tools.doctor.checks import effect_strengths
+from sparring.tools.doctor.play import RANDOM, LinkedRows
 
 SPEC = BehaviorSpec((Sensor("seen", (4,)),), continuous=2, branches=(3, 40))
 COUNT = 3000
@@ -17,7 +16,7 @@ def wandering(seed):
     masks = np.ones((COUNT, 43), bool)
     masks[:, 0] = features[:, 0] > np.median(features[:, 0])
     actions = RANDOM.act(SPEC, masks, rng)
-    return Rows(
+    return LinkedRows(
         features, rng.normal(size=COUNT), np.zeros(COUNT, bool), masks, np.arange(COUNT) - 1, *actions
     ), rng
 

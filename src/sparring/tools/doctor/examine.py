@@ -1,9 +1,12 @@
 """From a game to its diagnosis."""
 
+import json
+import textwrap
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.parameters import lesson_samplers
@@ -11,7 +14,7 @@ from sparring.config.settings import RunSettings
 from sparring.engines.advice import GYMNASIUM, engine_of
 from sparring.engines.catalog import Factory, open_env
 from sparring.engines.protocol import Env
-from sparring.health.evidence import standard_error
+from sparring.health.evidence import has_several_teams, standard_error
 from sparring.health.findings import Finding
 from sparring.health.observation_checks import ENOUGH_ROWS, check_observations
 from sparring.health.reward_checks import (
@@ -21,16 +24,18 @@ from sparring.health.reward_checks import (
     check_missing_teams,
     check_teams,
 )
-from sparring.tools.doctor.actions import check_actions
-from sparring.tools.doctor.effects import ENOUGH_DECISIONS
-from sparring.tools.doctor.first_rewards import check_first_rewards
-from sparring.tools.doctor.incentives import check_incentives
-from sparring.tools.doctor.play import Session, play_strategies, replay
+from sparring.tools.doctor.checks import (
+    ENOUGH_DECISIONS,
+    check_actions,
+    check_first_rewards,
+    check_incentives,
+)
+from sparring.tools.doctor.play import RANDOM, BlindTrial, Playthrough, play_strategies, rerun
 from sparring.tools.doctor.starter import starting_config
-from sparring.tools.doctor.strategies import RANDOM
-from sparring.tools.doctor.trial import Trial
 
-_PLAY_SHARE = 0.85  # of the time. The rest is for replays.
+_JSON_VERSION = 1
+_WIDTH = 100  # of the text
+_PLAY_SHARE = 0.85  # of the time. The rest is for playing it again.
 _LEAST_SHARE = 0.2  # that is played, however long the game took to start
 _NO_SELF_PLAY = "teams-without-self-play"
 # Each of these explains why actions change nothing, or why there is no reward.
@@ -48,9 +53,18 @@ class Baseline:
     episodes: int
     decisions: int
 
+    def describe(self) -> str:
+        if self.mean_reward is None:
+            return f"no score after {self.decisions:,} decisions"
+        error = "" if self.standard_error is None else f" (standard error {self.standard_error:.2g})"
+        episodes = f"{self.episodes:,} episodes of {self.mean_length:.1f} decisions"
+        return f"mean reward {self.mean_reward:.4g}{error} over {episodes}"
+
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What the doctor found."""
+
     findings: list[Finding]  # faults first
     baselines: dict[str, Baseline]  # by behavior
     config: str  # YAML to start training with
@@ -60,13 +74,47 @@ class Diagnosis:
     def faults(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.severity == "fault"]
 
+    def as_json(self, config_path: Path | None) -> str:
+        """The output of `--json`. `config_path` is where the starting config was written."""
+        findings = [
+            {key: value for key, value in asdict(each).items() if key != "step"} for each in self.findings
+        ]
+        return json.dumps(
+            {
+                "version": _JSON_VERSION,
+                "seed": self.seed,
+                "faults": len(self.faults),
+                "findings": findings,
+                "random": {name: asdict(baseline) for name, baseline in self.baselines.items()},
+                "config": config_path and str(config_path),
+            }
+        )
+
+    def lines(self, config_path: Path | None) -> Iterator[str]:
+        """The output for a person."""
+        for finding in self.findings:
+            about = f", {finding.behavior}" if finding.behavior else ""
+            heading = f"{finding.severity.upper()} ({finding.code}{about}): {finding.summary}"
+            yield from textwrap.wrap(heading, _WIDTH, subsequent_indent="  ")
+            for label, text in (("  Evidence: ", finding.evidence), ("  Fix:      ", finding.fix)):
+                yield from textwrap.wrap(
+                    text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label)
+                )
+            yield ""
+        for name, baseline in self.baselines.items():
+            yield f"Random play, {name}: {baseline.describe()}."
+        faults = len(self.faults)
+        yield f"Faults: {faults}. Notes: {len(self.findings) - faults}. The seed was {self.seed}."
+        if config_path is not None:
+            yield f"A config to start with is in {config_path}. Pass it to sparring train."
+
 
 def examine(
     settings: RunSettings, seconds: float, *, keep_settings: bool, factory: Factory | None = None
 ) -> Diagnosis:
-    """Play for `seconds` at most, which include a player's start. `keep_settings` is as for `starting_config`."""
+    """Diagnose a game within `seconds`, which include its start. `keep_settings` is as for `starting_config`."""
     seed, in_editor = settings.env_settings.real_seed(), not (settings.env_settings.env_path or factory)
-    engine = GYMNASIUM if factory else engine_of(settings.env_settings.env_path)
+    advice = GYMNASIUM if factory else engine_of(settings.env_settings.env_path)
     start = time.monotonic()
     with _game(settings, seed, factory) as env:
         first = env.reset()
@@ -75,66 +123,68 @@ def examine(
         now = time.monotonic()
         launch = 0.0 if in_editor else now - start  # The wait for Play does not count.
         left = max(seconds - launch, _LEAST_SHARE * seconds)
-        session = play_strategies(env, engine, first, seed, now + _PLAY_SHARE * left)
+        playthrough = play_strategies(env, advice, first, seed, now + _PLAY_SHARE * left)
 
     def again(action_seed: int) -> Generator[int, None, None]:
         if not in_editor and time.monotonic() + launch < now + left:
             with _game(settings, seed, factory) as env:
-                yield from replay(env, action_seed, now + left)
+                yield from rerun(env, action_seed, now + left)
 
-    findings = [*check_actions(session, seed, again), *check_missing_teams(session.evidence, settings)]
-    for name, seen in session.evidence.items():
-        own = settings.in_force(name, seen.spec)
-        findings += [replace(each, behavior=name) for each in _check(name, session, own)]
-    if (
-        not keep_settings
-    ):  # Nobody has left self_play out: this is only news of what the starting config adds.
+    findings = [
+        *check_actions(playthrough, seed, again),
+        *check_missing_teams(playthrough.evidence, settings),
+    ]
+    for name, evidence in playthrough.evidence.items():
+        own = settings.in_force(name, evidence.spec)
+        findings += [replace(each, behavior=name) for each in _check(name, playthrough, own)]
+    # Without a config nobody has left self_play out, and the finding is only news of what the starter adds.
+    if not keep_settings:
         findings = [
             replace(each, severity="note") if each.code == _NO_SELF_PLAY else each for each in findings
         ]
     findings = sorted(_without_symptoms(findings), key=lambda finding: finding.severity != "fault")
-    baselines = {name: _baseline(own[RANDOM]) for name, own in session.trials.items() if RANDOM in own}
-    config = starting_config(settings, session.evidence, findings, keep_settings=keep_settings)
+    baselines = {name: _baseline(own[RANDOM]) for name, own in playthrough.trials.items() if RANDOM in own}
+    config = starting_config(settings, playthrough.evidence, findings, keep_settings=keep_settings)
     return Diagnosis(findings, baselines, config, seed)
 
 
 @contextmanager
 def _game(settings: RunSettings, seed: int, factory: Factory | None) -> Iterator[Env]:
-    """In its first lessons, where training would start."""
+    """Open the game in its first lessons, where training would start."""
     with closing(open_env(settings, seed, None, factory)) as env:
         env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
         yield env
 
 
-def _check(name: str, session: Session, settings: BehaviorSettings) -> Iterator[Finding]:
-    seen = session.evidence[name]
-    yield from check_observations(seen, settings)
-    yield from check_episodes(seen, settings)
-    yield from check_first_rewards(session.trials[name])
-    yield from check_teams(seen, settings, name)
+def _check(name: str, playthrough: Playthrough, settings: BehaviorSettings) -> Iterator[Finding]:
+    evidence = playthrough.evidence[name]
+    yield from check_observations(evidence, settings)
+    yield from check_episodes(evidence, settings)
+    yield from check_first_rewards(playthrough.trials[name])
+    yield from check_teams(evidence, settings, name)
     # Against an opponent that holds the same action, a score says nothing.
-    rivals = len({team for each in session.evidence.values() for team in each.teams}) > 1
+    rivals = has_several_teams(playthrough.evidence.values())
     if (extrinsic := settings.reward_signals.get("extrinsic")) and not rivals:
-        yield from check_incentives(session.trials[name], extrinsic.gamma)
-    yield from _too_little(name, session)
+        yield from check_incentives(playthrough.trials[name], extrinsic.gamma)
+    yield from _too_little(name, playthrough)
 
 
-def _too_little(name: str, session: Session) -> Iterator[Finding]:
-    seen, trials = session.evidence[name], session.trials[name]
+def _too_little(name: str, playthrough: Playthrough) -> Iterator[Finding]:
+    evidence, trials = playthrough.evidence[name], playthrough.trials[name]
     judged = {
-        "the observations": seen.rows >= ENOUGH_ROWS,
+        "the observations": evidence.rows >= ENOUGH_ROWS,
         "the actions": RANDOM in trials and trials[RANDOM].decisions >= ENOUGH_DECISIONS,
-        "the rewards": can_judge_rewards(seen),
-        "the episodes": seen.episodes.size >= 2 * FEWEST_EPISODES
-        or (can_judge_rewards(seen) and not seen.endings),
+        "the rewards": can_judge_rewards(evidence),
+        "the episodes": evidence.episodes.size >= 2 * FEWEST_EPISODES
+        or (can_judge_rewards(evidence) and not evidence.endings),
     }
     if unknown := [topic for topic, enough in judged.items() if not enough]:
         yield Finding(
             "too-little-seen",
             "note",
             f"Too little was seen to judge {', '.join(unknown)}.",
-            f"There were {seen.decisions:,} decisions and {seen.endings:,} episodes in all.",
-            f"Raise --seconds. {seen.advice.speed_up}",
+            f"There were {evidence.decisions:,} decisions and {evidence.endings:,} episodes in all.",
+            f"Raise --seconds. {evidence.advice.speed_up}",
         )
 
 
@@ -145,10 +195,10 @@ def _without_symptoms(findings: list[Finding]) -> list[Finding]:
     return [each for each in findings if not (each.behavior in explained and each.code in _SYMPTOMS)]
 
 
-def _baseline(trial: Trial) -> Baseline:
-    lives = trial.lives
-    if not lives.size:
+def _baseline(trial: BlindTrial) -> Baseline:
+    episodes = trial.episodes
+    if not episodes.size:
         return Baseline(None, None, None, 0, trial.decisions)
-    error = standard_error(lives.returns) if lives.size > 1 else None
-    reward, length = float(lives.returns.mean()), float(lives.lengths.mean())
-    return Baseline(reward, error, length, lives.size, trial.decisions)
+    error = standard_error(episodes.returns) if episodes.size > 1 else None
+    reward, length = float(episodes.returns.mean()), float(episodes.lengths.mean())
+    return Baseline(reward, error, length, episodes.size, trial.decisions)

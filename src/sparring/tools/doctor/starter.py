@@ -25,19 +25,19 @@ _HEADING = "# A starting point from `sparring doctor`. Add memory if the agent c
 
 def starting_config(
     settings: RunSettings,
-    evidence: Mapping[str, Evidence],
+    by_behavior: Mapping[str, Evidence],
     findings: Sequence[Finding],
     *,
     keep_settings: bool,
 ) -> str:
     """YAML for `sparring train`. With `keep_settings` they were made for this game, and are only mended."""
     behaviors = {}
-    for name, seen in evidence.items():
+    for name, evidence in by_behavior.items():
         own = settings.for_behavior(name)
-        start = own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted(seen)
+        start = own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted(evidence)
         codes = {finding.code for finding in findings if finding.behavior in (name, None)}
         # A flat reward is only a hint, and settings that were made for the game may already cope with it.
-        behaviors[name] = _mended(start, seen, codes - {"flat-reward"} if keep_settings else codes)
+        behaviors[name] = _mended(start, evidence, codes - {"flat-reward"} if keep_settings else codes)
     sections = {"env_settings", "engine_settings", "torch_settings", "cluster_settings", "preset"}
     config = {"behaviors": behaviors, **settings.model_dump(include=sections, exclude_unset=True)}
     if any(finding.code == "blank-camera" for finding in findings):
@@ -68,15 +68,18 @@ def write_config(text: str, path: Path | None) -> Path:
     return path
 
 
-def _fitted(seen: Evidence) -> dict[str, Any]:
+def _fitted(evidence: Evidence) -> dict[str, Any]:
     """PPO, with sizes that grow with the numbers of inputs, actions and agents, and with the episodes' length."""
-    spec, lives = seen.spec, seen.episodes
-    length = int(np.median(lives.lengths)) if lives.size else 1000
+    spec, episodes = evidence.spec, evidence.episodes
+    length = int(np.median(episodes.lengths)) if episodes.size else 1000
     inputs = sum(math.prod(sensor.shape) for sensor in spec.sensors if sensor.kind is not SensorKind.IMAGE)
     sides = [min(sensor.shape[1:]) for sensor in spec.sensors if sensor.kind is SensorKind.IMAGE]
     large = spec.components > 8 or inputs > 200
     buffer = _power_of_two(4 * length, 8192 if large else 2048, 32_768)
-    network: dict[str, Any] = {"normalize": _wants_normalising(seen), "hidden_units": 256 if large else 128}
+    network: dict[str, Any] = {
+        "normalize": _wants_normalising(evidence),
+        "hidden_units": 256 if large else 128,
+    }
     if sides and min(sides) < 20:  # too small for the usual encoder
         network["vis_encode_type"] = "match3" if min(sides) >= 5 else "fully_connected"
     return {
@@ -92,17 +95,17 @@ def _fitted(seen: Evidence) -> dict[str, Any]:
             "num_epoch": 3 if sides else 5,
         },
         "network_settings": network,
-        "reward_signals": {"extrinsic": {"gamma": gamma_for(late_reward_delay(lives))}},
+        "reward_signals": {"extrinsic": {"gamma": gamma_for(late_reward_delay(episodes))}},
     }
 
 
-def _mended(config: dict[str, Any], seen: Evidence, codes: Collection[str]) -> dict[str, Any]:
+def _mended(config: dict[str, Any], evidence: Evidence, codes: Collection[str]) -> dict[str, Any]:
     """Apply those fixes that are a matter of settings."""
-    own, lives = BehaviorSettings.model_validate(config), seen.episodes
-    delay, hyper = late_reward_delay(lives), own.hyperparameters
+    own, episodes = BehaviorSettings.model_validate(config), evidence.episodes
+    delay, hyper = late_reward_delay(episodes), own.hyperparameters
     signals = {name: {} for name in own.reward_signals} | config.get("reward_signals", {})
     changes: list[dict[str, Any]] = [{"reward_signals": signals}]
-    if seen.earns_group_reward and own.trainer_type != "poca":
+    if evidence.earns_group_reward and own.trainer_type != "poca":
         shared = {"batch_size", "buffer_size", "learning_rate", "beta", "num_epoch"}
         kept = hyper.model_dump(include=shared) if own.trainer_type == "ppo" else {}
         config = config | {"trainer_type": "poca", "hyperparameters": kept}
@@ -111,8 +114,8 @@ def _mended(config: dict[str, Any], seen: Evidence, codes: Collection[str]) -> d
     if "huge-observations" in codes:
         changes.append({"network_settings": {"normalize": True}})
     if {"huge-reward", "tiny-reward"} & set(codes):
-        scale = seen.largest_reward if "huge-reward" in codes else np.abs(lives.returns).max(initial=0)
-        strength = float(f"{1 / max(scale, seen.largest_reward):.1g}")
+        scale = evidence.largest_reward if "huge-reward" in codes else np.abs(episodes.returns).max(initial=0)
+        strength = float(f"{1 / max(scale, evidence.largest_reward):.1g}")
         changes.append({"reward_signals": {"extrinsic": {"strength": strength}}})
     if {"no-reward", "flat-reward"} & set(codes) and len(own.reward_signals) == 1:
         changes.append({"reward_signals": {"curiosity": {"strength": 0.02, "gamma": 0.99}}})
@@ -120,7 +123,7 @@ def _mended(config: dict[str, Any], seen: Evidence, codes: Collection[str]) -> d
         changes.append({"reward_signals": {"extrinsic": {"gamma": gamma_for(delay)}}})
     if "short-horizon" in codes:
         changes.append({"time_horizon": _power_of_two(delay, 64, 4096)})
-    if "small-buffer" in codes and hyper.buffer_size < (length := int(np.median(lives.lengths))):
+    if "small-buffer" in codes and hyper.buffer_size < (length := int(np.median(episodes.lengths))):
         changes.append({"hyperparameters": {"buffer_size": 8 * length}})
     if "no-updates" in codes:
         wait = getattr(hyper, "buffer_init_steps", hyper.buffer_size)
@@ -130,9 +133,9 @@ def _mended(config: dict[str, Any], seen: Evidence, codes: Collection[str]) -> d
     return config
 
 
-def _wants_normalising(seen: Evidence) -> bool:
+def _wants_normalising(evidence: Evidence) -> bool:
     """Flags and one-hot codes are better left alone: a rare one would be blown up."""
-    vectors = [each for each in seen.sensors if each.sensor.kind is SensorKind.VECTOR]
+    vectors = [each for each in evidence.sensors if each.sensor.kind is SensorKind.VECTOR]
     return any(not np.isin([each.low, each.high], (0, 1)).all() for each in vectors)
 
 

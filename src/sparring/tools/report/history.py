@@ -1,6 +1,7 @@
 """What a behavior logged, from TensorBoard's event files or from metrics.jsonl."""
 
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,11 +13,14 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from pydantic import BaseModel, ValidationError
 from tensorboard.compat.proto import event_pb2
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
 from sparring.steps import Array
-from sparring.tools.report.records import whole_records
 
 EVENT_FILES, METRICS_FILE = "*/events.out.tfevents.*", "metrics.jsonl"
+
+# A record of an event file is its data's length, that length's checksum, the data, and the data's checksum.
+_HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
 
 
 class Curve(NamedTuple):
@@ -56,7 +60,7 @@ class History:
 
 
 def read_histories(folder: Path, problems: list[str]) -> dict[str, History]:
-    """By behavior. What had to be skipped is added to `problems`."""
+    """Read the history of each behavior of a run. What had to be skipped is added to `problems`."""
     histories: dict[str, History] = {}
     for file in sorted(folder.glob(EVENT_FILES)):  # Their names hold the time.
         _add_session(histories.setdefault(unquote(file.parent.name), History()), _events(file, problems))
@@ -68,7 +72,7 @@ def read_histories(folder: Path, problems: list[str]) -> dict[str, History]:
 def _events(file: Path, problems: list[str]) -> Iterator[event_pb2.Event]:
     name = f"{file.parent.name}/{file.name}"
     try:
-        records, lost = whole_records(file.read_bytes())
+        records, lost = _intact_records(file.read_bytes())
     except OSError as error:
         problems.append(f"Cannot read {name}: {error.strerror}.")
         return
@@ -79,8 +83,27 @@ def _events(file: Path, problems: list[str]) -> Iterator[event_pb2.Event]:
             yield event_pb2.Event.FromString(record)
 
 
+def _intact_records(content: bytes) -> tuple[list[bytes], int]:
+    """The data of the undamaged records, and how many bytes belong to none.
+
+    TensorBoard's own reader gives up at the first damage, and would lose all that follows.
+    """
+    records, at, lost = [], 0, len(content)
+    while (start := at + _HEADER.size) + _FOOTER.size <= len(content):
+        length, checksum = _HEADER.unpack_from(content, at)
+        end = start + length
+        if not start < end <= len(content) - _FOOTER.size or masked_crc32c(content[at : at + 8]) != checksum:
+            at += 1
+            continue
+        if (masked_crc32c(data := content[start:end]),) == _FOOTER.unpack_from(content, end):
+            records.append(data)
+            lost -= _HEADER.size + length + _FOOTER.size
+        at = end + _FOOTER.size
+    return records, lost
+
+
 def _add_session(history: History, events: Iterator[event_pb2.Event]) -> None:
-    """One start of the trainer. ML-Agents writes an event for each tag, and Sparring one for all."""
+    """Add the events of one start of the trainer. ML-Agents writes an event for each tag, and Sparring one for all."""
     began, earlier = None, None  # the session's wall time, and the seconds of training before it
     for event in events:
         began = event.wall_time if began is None else began

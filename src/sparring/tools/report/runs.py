@@ -1,12 +1,15 @@
-"""A run's folder, Sparring's or ML-Agents', read as far as it can be."""
+"""A run's folder, Sparring's or ML-Agents', read as far as it can be. No code that it names is imported."""
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, FiniteFloat
 
 from sparring.checkpoints.folder import RunFolder
 from sparring.config.yaml_file import read_yaml
@@ -14,17 +17,35 @@ from sparring.errors import CheckpointError, ConfigError
 from sparring.files import current
 from sparring.health.findings import Finding, read_findings
 from sparring.tools.report.history import EVENT_FILES, METRICS_FILE, Curve, read_histories
-from sparring.tools.report.timing import Timing, read_timing
 
 MAX_RUNS = 100
 SPARRING = "Sparring"
 
-Key = tuple[str, ...]  # the path to a setting
+SettingPath = tuple[str, ...]  # the path to a setting
 _SEED = "env_settings", "seed"
+
+STAGES = ("game", "acting", "learning", "workers", "saving", "startup", "other")
+
+# By timer, the stage of the time in it and below it. Sparring's timers are named after their stages.
+_STAGE_OF = {stage: stage for stage in STAGES} | {
+    "env_step": "game",
+    "SubprocessEnvManager._take_step": "acting",
+    "trainer_advance": "learning",
+    "RLTrainer._checkpoint": "saving",
+    "TrainerController._save_models": "saving",
+    "TrainerController._reset_env": "startup",
+    "run_training.setup": "startup",
+}
 
 
 @dataclass(frozen=True)
-class Behavior:
+class Timing:
+    seconds: dict[str, float]  # by stage, in the order of `STAGES`
+    threaded: bool  # whether learning went on meanwhile, and so is missing
+
+
+@dataclass(frozen=True)
+class BehaviorCurves:
     curves: dict[str, Curve]  # by tag
     step: int  # of its last summary
     seconds: float
@@ -32,18 +53,18 @@ class Behavior:
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     name: str
     trainer: str  # with its version, if that is known
-    behaviors: dict[str, Behavior]
-    settings: dict[Key, str]
+    behaviors: dict[str, BehaviorCurves]
+    settings: dict[SettingPath, str]
     timing: Timing | None
     findings: list[Finding]
     problems: list[str]  # with its files
 
 
-def read_runs(paths: Sequence[Path]) -> list[Run]:
-    """A path is a run, or a folder with runs in it or one level further down."""
+def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
+    """Read the runs at `paths`. Each is a run, or a folder with runs in it or one level further down."""
     folders = list(dict.fromkeys(folder.resolve() for path in paths for folder in _find_runs(path)))
     if len(folders) > MAX_RUNS:
         raise ConfigError(
@@ -78,10 +99,12 @@ def _short_name(folder: Path, everyone: list[Path]) -> str:
     return os.fspath(folder)
 
 
-def _read_run(folder: Path, name: str) -> Run:
+def _read_run(folder: Path, name: str) -> StoredRun:
     problems: list[str] = []
     behaviors = {
-        behavior: Behavior(history.curves(), history.rows[-1].step, history.rows[-1].seconds, history.resumes)
+        behavior: BehaviorCurves(
+            history.curves(), history.rows[-1].step, history.rows[-1].seconds, history.resumes
+        )
         for behavior, history in read_histories(folder, problems).items()
     }
     if not behaviors:
@@ -93,7 +116,7 @@ def _read_run(folder: Path, name: str) -> Run:
         pass  # It is written at the end.
     except (OSError, ValueError):
         problems.append("run_logs/timers.json cannot be read.")
-    return Run(name, _trainer(folder), behaviors, settings, timing, read_findings(folder), problems)
+    return StoredRun(name, _trainer(folder), behaviors, settings, timing, read_findings(folder), problems)
 
 
 def _trainer(folder: Path) -> str:
@@ -105,8 +128,11 @@ def _trainer(folder: Path) -> str:
     return SPARRING if our_files or version.startswith("sparring") else f"ML-Agents {version}".strip()
 
 
-def _read_settings(folder: Path, behaviors: list[str], problems: list[str]) -> dict[Key, str]:
-    """Not through `load_settings`, which would refuse other versions' keys and fill in today's defaults."""
+def _read_settings(folder: Path, behaviors: list[str], problems: list[str]) -> dict[SettingPath, str]:
+    """Read configuration.yaml as text.
+
+    `load_settings` would refuse other versions' keys, fill in this version's defaults, and import a user's classes.
+    """
     try:
         values = read_yaml(current(RunFolder(folder).configuration)).values
     except ConfigError:
@@ -123,11 +149,11 @@ def _read_settings(folder: Path, behaviors: list[str], problems: list[str]) -> d
     )
 
 
-def _from_checkpoints(folder: Path, written: dict[Key, str]) -> dict[Key, str]:
-    """Version 0.1.0 wrote configuration.yaml before it drew the seed and applied the preset."""
+def _from_checkpoints(folder: Path, written: dict[SettingPath, str]) -> dict[SettingPath, str]:
+    """The seed and the preset's values, which the configuration.yaml of version 0.1.0 lacks."""
     from sparring.checkpoints.checkpoint import read_checkpoint  # Only here is PyTorch needed.
 
-    found: dict[Key, str] = {}
+    found: dict[SettingPath, str] = {}
     for path in RunFolder(folder).newest_checkpoints():
         with suppress(CheckpointError):
             checkpoint = read_checkpoint(path)
@@ -138,7 +164,7 @@ def _from_checkpoints(folder: Path, written: dict[Key, str]) -> dict[Key, str]:
     return {key: value for key, value in found.items() if key in written or value == "True"}
 
 
-def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, str]]:
+def _flatten(value: Any, key: SettingPath) -> Iterator[tuple[SettingPath, str]]:
     if isinstance(value, dict | list):
         for name, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flatten(item, (*key, str(name)))
@@ -147,3 +173,27 @@ def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, str]]:
     with suppress(ValueError):  # so that 20 equals 20.0
         text = f"{float(text):.15g}"
     yield key, text
+
+
+class _Timer(BaseModel):
+    own: FiniteFloat = Field(alias="self")  # seconds that none of its children took
+    is_parallel: bool = False  # in another process or thread, whose time overlaps the main thread's
+    children: dict[str, Self] = {}
+
+
+def read_timing(file: Path) -> Timing:
+    """Where a run's time went, by the timers.json of Sparring or ML-Agents. Raises OSError or ValueError."""
+    root, seconds = _Timer.model_validate_json(file.read_bytes()), defaultdict[str, float](float)
+    _add_to_stages(root, "other", seconds)
+    threads = root.children.get("TrainerController.start_learning", root).children.get("trainer_threads")
+    threaded = threads is not None and bool(threads.children)
+    return Timing({stage: seconds[stage] for stage in STAGES if seconds[stage] > 0}, threaded)
+
+
+def _add_to_stages(timer: _Timer, stage: str, seconds: dict[str, float]) -> None:
+    seconds[stage] += timer.own
+    for name, child in timer.children.items():
+        if not child.is_parallel:
+            # Below ML-Agents' env_step, `workers` only gathers the timers of the games' processes.
+            inherits = name == "workers" and stage == "game"
+            _add_to_stages(child, stage if inherits else _STAGE_OF.get(name, stage), seconds)

@@ -1,4 +1,4 @@
-"""What a sweep is asked to do, and the settings that each trial gets from that."""
+"""What a sweep is asked to do: its search space, and the settings that each trial gets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,20 +6,139 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
+from pydantic import model_validator
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.config.document import Document, Problem, from_mapping, merged
+from sparring.config.fields import Number, Section, did_you_mean
 from sparring.config.load import settings_yaml
 from sparring.config.settings import CheckpointSettings, ClusterSettings, RunSettings
-from sparring.config.yaml_file import Dumper
+from sparring.config.validation import validate
+from sparring.config.yaml_file import Dumper, read_yaml
 from sparring.errors import ConfigError
-from sparring.tools.sweep.space import Range, Space, Value, default_space, read_space, with_values
+
+Value = bool | int | float | str
+# A sweep sets these itself, or they would make trials incomparable.
+_FIXED = {"trainer_type", "max_steps", "summary_freq", "frozen", "target_reward", "plateau_steps"}
 
 # Ports and time-outs, unlike these, may change when a sweep is resumed.
 _GAME_KEYS = "env_path", "env_args", "env_kwargs", "num_envs", "num_areas", "agents", "starcraft"
 
 
+class Range(Section):
+    """Any number between two, or any whole number if the key takes only those."""
+
+    low: int | Number
+    high: int | Number
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _check_ends(self) -> Self:
+        if self.low >= self.high or (self.log and self.low <= 0):
+            raise ValueError("low must be below high, and above 0 with log")
+        return self
+
+
+class _WrittenRange(Range):
+    low: Number
+    high: Number
+
+
+Space = dict[str, Range | list[Value]]  # the values to try for a behavior's keys, by dotted path
+
+
+def default_space(behavior: BehaviorSettings, *, keep_network: bool) -> Space:
+    """The algorithm's space, less the keys that this behavior lacks. Loaded weights need `keep_network`."""
+    # Only these can be absent. Any other unknown key is a slip in the algorithm, and is reported.
+    optional, keys = ("reward_signals.", "network_settings."), flat_values(behavior)
+    usable = {
+        key: values
+        for key, values in behavior.algorithm.sweep_space.items()
+        if (key in keys or not key.startswith(optional)) and not (keep_network and key.startswith("network_"))
+    }
+    if not usable:
+        raise ConfigError(
+            f"The algorithm {behavior.trainer_type} does not say what to search. Give --space a YAML file with "
+            "lines such as `reward_signals.extrinsic.gamma: [0.9, 0.99]`, or give its class a sweep_space."
+        )
+    try:
+        return _checked(from_mapping(usable), behavior)
+    except ConfigError as error:
+        raise ConfigError(f"The sweep_space of {behavior.trainer_type} cannot be used:\n{error}") from None
+
+
+def read_space(file: Path, behavior: BehaviorSettings) -> Space:
+    """Read a space. Every choice and each end of a range is validated here, so that no slip costs a trial."""
+    return _checked(read_yaml(file), behavior)
+
+
+def with_values(behavior: BehaviorSettings, values: Mapping[str, Any]) -> BehaviorSettings:
+    written = behavior.model_dump()
+    for key, value in values.items():
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        written = merged(written, value)
+    checked = validate(BehaviorSettings, written)
+    if checked.section is None:
+        raise ConfigError(" ".join(problem.text for problem in checked.errors))
+    return checked.section
+
+
+def flat_values(behavior: BehaviorSettings) -> dict[str, Any]:
+    """The behavior's single values, by dotted path."""
+
+    def leaves(section: dict[str, Any], prefix: str) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in section.items():
+            found |= leaves(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        return found
+
+    return leaves(behavior.model_dump(), "")
+
+
+def _checked(document: Document, behavior: BehaviorSettings) -> Space:
+    space, problems = {}, []
+    for key, written in document.values.items():
+        try:
+            space[key] = _dimension(key, written, behavior)
+        except ConfigError as error:
+            problems.append(Problem((key,), str(error)))
+    if not document.values:
+        problems.append(Problem((), "the space has no keys. Name at least one."))
+    if problems:
+        raise ConfigError("\n".join(document.describe(problems)))
+    return space
+
+
+def _dimension(key: str, written: Any, behavior: BehaviorSettings) -> Range | list[Value]:
+    def typed(value: Any) -> Any:
+        """The value as the settings read it."""
+        read = flat_values(with_values(behavior, {key: value})).get(key)
+        if not isinstance(read, Value):
+            raise ConfigError("only numbers, true, false and text can be searched.")
+        return read
+
+    keys = flat_values(behavior).keys() - _FIXED
+    if key not in keys:
+        hint = did_you_mean(key, keys) or " Write its whole path, as in hyperparameters.learning_rate."
+        raise ConfigError(f"not a key of this behavior that can be searched.{hint}")
+    if isinstance(written, list) and written:
+        return list(dict.fromkeys(map(typed, written)))
+    if not isinstance(written, dict):
+        raise ConfigError("expected a list of choices, as [64, 128], or a range, as {low: 1, high: 9}.")
+    ends, problems, _ = validate(_WrittenRange, written)
+    if ends is None:
+        raise ConfigError(" ".join(": ".join([*map(str, path), text]) for path, text in problems))
+    low, high = typed(ends.low), typed(ends.high)
+    if type(low) not in (int, float):
+        raise ConfigError("it is not a number, so give a list of choices.")
+    return Range(low=low, high=high, log=ends.log)
+
+
 @dataclass(frozen=True)
-class Plan:
+class SweepPlan:
+    """The settings, the space and the size of a sweep's trials."""
+
     settings: RunSettings
     behavior: str | None  # that is tuned and scored; None for `default_settings` and the game's only one
     space: Space
@@ -95,10 +214,13 @@ class Plan:
         return yaml.dump(written, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
     def _tuned(self, values: Mapping[str, Value]) -> RunSettings:
-        """The workers are the sweep's own: each runs whole trials."""
+        """The settings with these values, and without workers: the sweep's own run whole trials."""
         settings = self.settings.model_copy(update={"cluster_settings": ClusterSettings()})
         if self.behavior is None:
             defaults = settings.default_settings or BehaviorSettings()
             return settings.model_copy(update={"default_settings": with_values(defaults, values)})
         tuned = {self.behavior: with_values(settings.for_behavior(self.behavior), values)}
         return settings.model_copy(update={"behaviors": settings.behaviors | tuned})
+
+
+Plan = SweepPlan  # MOVED

@@ -1,139 +1,177 @@
-"""A sweep from start to end: its folder, its budget, and its trials."""
+"""A sweep from start to end: its folder, its budget, and where its trials run."""
 
 import logging
 import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import chdir, closing, nullcontext, suppress
 from pathlib import Path
+from typing import Any, Protocol
 
 from sparring.checkpoints.folder import claim_folder, sole_use
 from sparring.config.document import differences
+from sparring.config.load import load_settings
 from sparring.distributed.cluster.connect import connected
-from sparring.errors import CheckpointError, ConfigError, SparringError
+from sparring.engines.catalog import default_config
+from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
 from sparring.files import write_atomically
-from sparring.tools.sweep.attempt import Attempt
-from sparring.tools.sweep.ledger import Ledger, Outcome
-from sparring.tools.sweep.plan import Plan
-from sparring.tools.sweep.search import Search
-from sparring.tools.sweep.space import Value
-from sparring.tools.sweep.trial import STAGES, Unfinished
-from sparring.tools.sweep.venues import Here, OnRay, Venue
+from sparring.tools.sweep.plan import SweepPlan, Value
+from sparring.tools.sweep.search import Search, SweepRecord, TrialResult
+from sparring.tools.sweep.trial import STAGES, TrialCutShort, TrialRequest, run_trial
 
 logger = logging.getLogger(__name__)
 
-LEDGER, BEST = "sweep.json", "best.yaml"
+RECORD, BEST = "sweep.json", "best.yaml"
 _MOST_FAILURES_IN_A_ROW = 10
 
 
-def run_sweep(plan: Plan, minutes: float, most_trials: int | None, start: Mapping[str, bool]) -> Path:
+class _Runner(Protocol):
+    """Where trials run."""
+
+    capacity: int  # trials that may be under way
+
+    def start(self, request: TrialRequest) -> None: ...
+
+    def next_result(self, minutes: float) -> TrialResult:
+        """Wait for any trial that has been started. Raises `TrialCutShort` if the time is up first."""
+
+    def close(self) -> None:
+        """Give up those that are under way."""
+
+
+def sweep(
+    config: Path | None,
+    overrides: dict[str, Any],
+    *,
+    behavior: str | None,
+    space: Path | None,
+    seeds: int,
+    steps: int | None,
+    minutes: float,
+    trials: int | None,
+) -> Path:
+    """Do what `sparring sweep` asks, and return the path of the best config. `overrides` are the run's flags."""
+    typed = dict(overrides.get("checkpoint_settings", {}))
+    # These are about the sweep's folder. A config's own are meant for training, as is its run_id.
+    start = {key: bool(typed.pop(key, False)) for key in ("resume", "load_model", "auto_resume", "force")}
+    overrides = overrides | {"checkpoint_settings": {"run_id": "sweep"} | typed | dict.fromkeys(start, False)}
+    source = config or default_config(overrides.get("env_settings", {}).get("env_path"))
+    plan = SweepPlan.of(load_settings(source, overrides), behavior, space, seeds, steps)
+    return run_sweep(plan, minutes, trials, start)
+
+
+def run_sweep(plan: SweepPlan, minutes: float, most_trials: int | None, start: Mapping[str, bool]) -> Path:
     """Search until either budget is spent, counting earlier starts, or until Ctrl-C. Returns the best config.
 
     `start` has the switches of `checkpoint_settings` that say what becomes of an earlier sweep in the folder.
     """
     asked = plan.settings.checkpoint_settings.model_copy(update=start)
-    path = Path(asked.write_path, LEDGER)
+    path = Path(asked.write_path, RECORD)
     unused = _has_no_trials(path)  # As after a slip in --env. There is nothing to protect, or to go on with.
     found = unused or (asked.auto_resume and path.exists())
     asked = asked.model_copy(update={"resume": asked.resume or asked.load_model or found})
     with connected(plan.settings), sole_use(asked):
-        folder = claim_folder(asked, LEDGER)[0].path
-        sweep = _Sweep(plan, folder, _ledger(plan, path, asked.resume and not unused), minutes)
+        folder = claim_folder(asked, RECORD)[0].path
+        session = _Sweep(plan, folder, _open_record(plan, path, asked.resume and not unused), minutes)
         try:
-            venue: Venue = OnRay(plan.settings.workers) if plan.settings.workers else Here()
-            with closing(venue), suppress(Unfinished, KeyboardInterrupt):
-                sweep.search(most_trials, venue)
+            runner: _Runner = _RayRunner(plan.settings.workers) if plan.settings.workers else _LocalRunner()
+            with closing(runner), suppress(TrialCutShort, KeyboardInterrupt):
+                session.search(most_trials, runner)
         finally:
-            sweep.save()
-        return sweep.conclude()
+            session.save()
+        return session.conclude()
 
 
 def _has_no_trials(path: Path) -> bool:
     with suppress(CheckpointError):
-        return not Ledger.read(path).trials
+        return not SweepRecord.read(path).trials
     return False
 
 
-def _ledger(plan: Plan, path: Path, resume: bool) -> Ledger:
+def _open_record(plan: SweepPlan, path: Path, resume: bool) -> SweepRecord:
     if not resume:
-        return Ledger(plan=plan.describe(), seed=plan.settings.env_settings.real_seed())
-    ledger = Ledger.read(path)
+        return SweepRecord(plan=plan.describe(), seed=plan.settings.env_settings.real_seed())
+    record = SweepRecord.read(path)
     # Through JSON, as the stored one has been.
-    asked = Ledger(plan=plan.describe(), seed=0).model_dump(mode="json")["plan"]
-    if changes := differences(ledger.plan, asked):
+    asked = SweepRecord(plan=plan.describe(), seed=0).model_dump(mode="json")["plan"]
+    if changes := differences(record.plan, asked):
         raise ConfigError(
             f"The sweep in {path.parent} began with other settings: {'; '.join(changes)}. "
             "Repeat its config and flags with --resume, or choose another --run-id."
         )
-    return ledger
+    return record
 
 
 class _Sweep:
-    def __init__(self, plan: Plan, folder: Path, ledger: Ledger, minutes: float) -> None:
-        self._plan, self._folder, self._ledger, self._minutes = plan, folder, ledger, minutes
-        self._search = Search(plan.space, ledger.seed, ledger.trials)
-        self._began = time.monotonic() - ledger.seconds
+    """Asks for trials, has them run, and saves the record and the best config after each."""
 
-    def search(self, most_trials: int | None, venue: Venue) -> None:
-        trials, failures, under_way = self._ledger.trials, 0, 0
+    def __init__(self, plan: SweepPlan, folder: Path, record: SweepRecord, minutes: float) -> None:
+        self._plan, self._folder, self._record, self._minutes = plan, folder, record, minutes
+        self._search = Search(plan.space, record.seed, record.trials)
+        self._began = time.monotonic() - record.seconds
+
+    def search(self, most_trials: int | None, runner: _Runner) -> None:
+        trials, failures, under_way = self._record.trials, 0, 0
         self.save()
         logger.info("Searching %s.", ", ".join(self._plan.space))
         left = max(self._minutes_left(), 0)
         logger.info("%s has %d trials so far, and %.1f minutes left.", self._folder, len(trials), left)
         while (missing := (most_trials or math.inf) - len(trials)) > 0:
-            while under_way < min(venue.room, missing):
-                venue.start(
-                    Attempt(self._plan, *self._search.ask(), self._ledger.seed, trials, self._minutes_left())
-                )
+            while under_way < min(runner.capacity, missing):
+                number, values = self._search.ask()
+                seed, minutes = self._record.seed, self._minutes_left()
+                runner.start(TrialRequest(self._plan, number, values, seed, trials, minutes))
                 under_way += 1
-            outcome = venue.next_outcome(self._minutes_left())
+            result = runner.next_result(self._minutes_left())
             under_way -= 1
-            self._record(outcome)
-            failures = (failures + 1) * (outcome.state == "failed")
+            self._add(result)
+            failures = (failures + 1) * (result.state == "failed")
             if failures == _MOST_FAILURES_IN_A_ROW:
                 raise SparringError(f"{failures} trials in a row have failed. The warnings above say why.")
 
     def save(self) -> None:
-        self._ledger.seconds = time.monotonic() - self._began
-        self._ledger.write(self._folder / LEDGER)
-        if (best := self._ledger.best()) is not None:
-            heading = f"# Trial {best.number} of a sweep: {_result(best)}.\n"
+        self._record.seconds = time.monotonic() - self._began
+        self._record.write(self._folder / RECORD)
+        if (best := self._record.best()) is not None:
+            heading = f"# Trial {best.number} of a sweep: {_describe(best)}.\n"
             write_atomically(self._folder / BEST, (heading + self._plan.config_text(best.values)).encode())
 
     def conclude(self) -> Path:
-        trials, best = self._ledger.trials, self._ledger.best()
+        trials, best = self._record.trials, self._record.best()
         if best is None:
             raise SparringError("No trial has finished. Give it more --minutes or fewer --steps.")
         counts = ", ".join(
             f"{count} {state}" for state, count in Counter(each.state for each in trials).items()
         )
-        logger.info("%d trials in %.1f minutes: %s.", len(trials), self._ledger.seconds / 60, counts)
-        own = next((_result(each) for each in trials if each.number == 0), "not finished")
+        logger.info("%d trials in %.1f minutes: %s.", len(trials), self._record.seconds / 60, counts)
+        own = next((_describe(each) for each in trials if each.number == 0), "not finished")
         logger.info("Your own settings: %s.", own)
-        logger.info("The best is trial %d: %s. %s.", best.number, _result(best), _listed(best.values))
+        logger.info("The best is trial %d: %s. %s.", best.number, _describe(best), _listed(best.values))
         logger.info("Its settings are in %s.", self._folder / BEST)
         return self._folder / BEST
 
-    def _record(self, outcome: Outcome) -> None:
-        self._search.tell(outcome)
-        self._ledger.trials.append(outcome)
+    def _add(self, result: TrialResult) -> None:
+        self._search.tell(result)
+        self._record.trials.append(result)
         self.save()
-        if outcome.error is not None:
-            logger.warning("Trial %d: %s", outcome.number, outcome.error)
-        logger.info("Trial %d: %s. %s.", outcome.number, _result(outcome), _listed(outcome.values))
+        if result.error is not None:
+            logger.warning("Trial %d: %s", result.number, result.error)
+        logger.info("Trial %d: %s. %s.", result.number, _describe(result), _listed(result.values))
 
     def _minutes_left(self) -> float:
         return self._minutes - (time.monotonic() - self._began) / 60
 
 
-def _result(outcome: Outcome) -> str:
-    if outcome.state == "complete":
-        return f"score {outcome.score:.3f}, from seeds with {', '.join(f'{each:.3f}' for each in outcome.scores)}"
-    if outcome.state == "failed":
+def _describe(result: TrialResult) -> str:
+    if result.state == "complete":
+        return (
+            f"score {result.score:.3f}, from seeds with {', '.join(f'{each:.3f}' for each in result.scores)}"
+        )
+    if result.state == "failed":
         return "failed"
-    stage, score = max(outcome.reports.items())
-    when = f"seed {len(outcome.scores)}" if outcome.scores else f"{stage / STAGES:.0%} of its steps"
+    stage, score = max(result.reports.items())
+    when = f"seed {len(result.scores)}" if result.scores else f"{stage / STAGES:.0%} of its steps"
     return f"pruned after {when}, at {score:.3f}"
 
 
@@ -141,3 +179,58 @@ def _listed(values: Mapping[str, Value]) -> str:
     shown = {key: f"{value:.3g}" if isinstance(value, float) else value for key, value in values.items()}
     short = (f"{key.removeprefix('hyperparameters.')} {value}" for key, value in shown.items())
     return ", ".join(short) or "Your own settings"
+
+
+class _LocalRunner:
+    """Runs one trial at a time, in this process."""
+
+    capacity = 1
+
+    def start(self, request: TrialRequest) -> None:
+        self._request = request
+
+    def next_result(self, minutes: float) -> TrialResult:
+        return run_trial(self._request)
+
+    def close(self) -> None:
+        pass
+
+
+class _RayRunner:
+    """Runs trials side by side, as Ray tasks. Ray starts one again if its node dies."""
+
+    def __init__(self, capacity: int) -> None:
+        import ray
+
+        self.capacity, self._ray = capacity, ray
+        self._task = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(_run_trial_in)
+        self._places: dict[Any, int] = {}  # of the calls under way
+
+    def start(self, request: TrialRequest) -> None:
+        place = min(set(range(self.capacity)) - set(self._places.values()))
+        self._places[self._task.remote(str(Path.cwd()), request.at(place))] = place
+
+    def next_result(self, minutes: float) -> TrialResult:
+        ready, _ = self._ray.wait(list(self._places), timeout=max(60 * minutes, 0))
+        if not ready:
+            raise TrialCutShort
+        del self._places[ready[0]]
+        try:
+            return self._ray.get(ready[0])
+        except self._ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), SparringError | TrialCutShort):
+                raise cause from None
+            raise GameError(
+                f"Ray could not run a trial: {str(error).strip().splitlines()[-1]}\n"
+                "Every node needs this Sparring with its sweep extra, and the game at the same path."
+            ) from error
+
+    def close(self) -> None:
+        for call in self._places:
+            self._ray.cancel(call, force=True)
+
+
+def _run_trial_in(folder: str, request: TrialRequest) -> TrialResult:
+    """Run a trial in the sweep's `folder`, where a config's relative paths start, and not in the node's."""
+    with chdir(folder) if Path(folder).is_dir() else nullcontext():
+        return run_trial(request)

@@ -1,52 +1,135 @@
-"""One training of a sweep: settings and a seed in, scores out. It needs nothing else, so any process could run it."""
+"""One trial of a sweep: a training for each seed, scored and pruned as it goes. Any machine can run it."""
 
+import logging
 import math
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.parameters import Curriculum
 from sparring.config.settings import RunSettings
-from sparring.errors import ConfigError, SparringError
+from sparring.engines.catalog import located
+from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
+from sparring.metrics.console import PACKAGE_LOGGER
 from sparring.metrics.summary import ELO, GROUP_REWARD, REWARD, Summary
 from sparring.run import run_training
 from sparring.tools.evaluate import evaluate_models
+from sparring.tools.sweep.plan import SweepPlan, Value
+from sparring.tools.sweep.search import TrialResult, pruner
+
+_SEED_STRIDE = 1000  # The copies of a game take the seeds that follow a training's own.
 
 STAGES = 10  # scores that a training reports
 _STAGES_AVERAGED = 2
 
-Report = Callable[[int, float], bool]  # Takes a stage, from 1, and its score. Answers whether to go on.
+# Takes a stage, from 1, and its score. Answers whether to go on.
+StageCallback = Callable[[int, float], bool]
 
 
-class Unfinished(Exception):
+class TrialCutShort(Exception):
     """The training was interrupted, or ran out of time."""
 
 
-def run_trial(settings: RunSettings, behavior: str | None, seed: int, report: Report) -> float | None:
+class TrialRequest(NamedTuple):
+    """All that a trial needs, pruning included."""
+
+    plan: SweepPlan
+    number: int
+    values: dict[str, Value]
+    seed: int
+    past: list[TrialResult]  # the trials that had ended when it began
+    minutes: float  # that it may take
+
+    def at(self, place: int) -> Self:
+        """This trial as one of several that run at once, elsewhere: with ports of its own, and absolute paths."""
+        settings = located(self.plan.settings, place)
+        start = settings.checkpoint_settings
+        start = start.model_copy(update={"results_dir": str(Path(start.results_dir).absolute())})
+        return self._replace(
+            plan=replace(self.plan, settings=settings.model_copy(update={"checkpoint_settings": start}))
+        )
+
+
+def run_trial(request: TrialRequest) -> TrialResult:
+    """Train with each seed. The first can be pruned at each stage, and the trial after each seed, by the mean."""
+    plan, deadline = request.plan, time.monotonic() + 60 * request.minutes
+    result, is_promising = TrialResult(number=request.number, values=request.values), pruner(request.past)
+
+    def report(stage: int, score: float) -> bool:
+        result.reports[stage] = score
+        return is_promising(stage, score)
+
+    for index in range(plan.seeds):
+        if (minutes := (deadline - time.monotonic()) / 60) <= 0:
+            raise TrialCutShort
+        settings = plan.for_trial(request.values, f"trials/{request.number}-{index}", minutes)
+        seed = (request.seed + _SEED_STRIDE * index) % 2**31
+        try:
+            with _quiet(logging.ERROR if request.values else logging.WARNING, settings.debug):
+                score = train_and_score(settings, plan.behavior, seed, (lambda *_: True) if index else report)
+        except SparringError as error:
+            # Other values will not mend the game, the disk, or the user's own settings.
+            if isinstance(error, GameError | CheckpointError) or (
+                isinstance(error, ConfigError) and not request.values
+            ):
+                raise
+            return result.model_copy(update={"state": "failed", "error": str(error)})
+        if score is not None:
+            result.scores.append(score)
+        if score is None or (not report(STAGES + index, result.score) and index + 1 < plan.seeds):
+            return result.model_copy(update={"state": "pruned"})
+    return result
+
+
+@contextmanager
+def _quiet(level: int, debug: bool) -> Iterator[None]:
+    """Log only from `level` up: the lines of hundreds of trainings would bury the sweep's own."""
+    package = logging.getLogger(PACKAGE_LOGGER)
+    before = package.level
+    package.setLevel(before if debug else level)
+    try:
+        yield
+    finally:
+        package.setLevel(before)
+
+
+def train_and_score(
+    settings: RunSettings, behavior: str | None, seed: int, report: StageCallback
+) -> float | None:
     """Train, and return the score of `behavior`, or of the only one. None if `report` said to stop."""
     settings = _staged(settings, seed)
     # Rewards from different lessons cannot be compared, so with lessons only the end is scored.
     has_lessons = any(each.criteria() for each in settings.environment_parameters.values())
-    curve = _Curve(settings, behavior, (lambda stage, score: True) if has_lessons else report)
-    result = run_training(settings, live=False, go_on=curve.add)
-    if curve.behavior is not None and result.steps and curve.behavior not in result.steps:
-        raise ConfigError(f"The game has no {curve.behavior!r}. Give --behavior one of {list(result.steps)}.")
-    if result.interrupted or not (curve.pruned or curve.stage >= STAGES):
-        raise Unfinished
-    if curve.pruned:
+    scorer = _Scorer(settings, behavior, (lambda stage, score: True) if has_lessons else report)
+    result = run_training(settings, live=False, go_on=scorer.add)
+    if scorer.behavior is not None and result.steps and scorer.behavior not in result.steps:
+        raise ConfigError(
+            f"The game has no {scorer.behavior!r}. Give --behavior one of {list(result.steps)}."
+        )
+    if result.interrupted or not (scorer.pruned or scorer.stage >= STAGES):
+        raise TrialCutShort
+    if scorer.pruned:
         return None
-    if has_lessons and curve.behavior is not None and settings.for_behavior(curve.behavior).self_play is None:
-        return _in_last_lesson(result.folder, settings, curve.behavior)
-    if curve.score is None:
+    if (
+        has_lessons
+        and scorer.behavior is not None
+        and settings.for_behavior(scorer.behavior).self_play is None
+    ):
+        return _in_last_lesson(result.folder, settings, scorer.behavior)
+    if scorer.score is None:
         raise SparringError("No episode ended, so there is nothing to score. Raise --steps.")
-    return curve.score
+    return scorer.score
 
 
-class _Curve:
+class _Scorer:
     """Turns summaries into scores: the mean reward of the last stages' episodes, or Elo under self-play."""
 
-    def __init__(self, settings: RunSettings, behavior: str | None, report: Report) -> None:
+    def __init__(self, settings: RunSettings, behavior: str | None, report: StageCallback) -> None:
         self._settings, self._report, self._chosen = settings, report, behavior is not None
         self._recent: deque[tuple[float, int]] = deque(maxlen=_STAGES_AVERAGED)  # reward, episodes
         self.behavior, self.stage, self.pruned = behavior, 0, False
@@ -83,7 +166,7 @@ class _Curve:
 
 
 def _staged(settings: RunSettings, seed: int) -> RunSettings:
-    """With a summary at each stage, no early stop, and no more files than one checkpoint's."""
+    """The settings with a summary at each stage, no early stop, and no more files than one checkpoint's."""
 
     def staged(own: BehaviorSettings) -> BehaviorSettings:
         changes = {
