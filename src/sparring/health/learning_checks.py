@@ -8,60 +8,67 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparring.algorithms.diagnostics import KL
-from sparring.algorithms.protocol import Metrics
+from sparring.algorithms.base import ENTROPY, ENTROPY_COEFFICIENTS, EXPLAINED_VARIANCE, KL, Metrics
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import SACHyperparameters
 from sparring.experience.roster import Episodes
 from sparring.health.evidence import EpisodeStats, Evidence, is_higher
 from sparring.health.findings import Finding
-from sparring.health.reward_checks import effective_horizon
+from sparring.health.reward_checks import effective_horizon, game_reward, hyperparameter
 from sparring.steps import Array
 
-ENTROPY, EXPLAINED_VARIANCE = "Policy/Entropy", "Policy/Explained Variance"
+_FEWEST_EPISODES = 20
 
-# The first so many episodes are compared with the last so many. A quick rise shows only against the very first
-# ones, and one that is small beside the episodes' spread only in large samples.
+# Progress. The first so many episodes are compared with the last so many: a quick rise shows only against the very
+# first ones, and one that is small beside the episodes' spread only in large samples.
 _SAMPLES = {50: 200, 200: 800, 800: 3200}
 _VERY_FIRST, _LAST_EARLY = min(_SAMPLES), max(_SAMPLES)
-_FEWEST_EPISODES = 20
 _UPDATES = 10  # that are judged together
-_RISE_ERRORS = 2  # by which the reward has to rise
+_RISE_ERRORS = 2  # standard errors by which the reward has to rise
 _ELO_GAIN = 10
 _SOONEST, _LATEST = 10_000, 1_000_000  # steps between which patience ends
 _ENTROPY_LEFT, _DEVIATION_LEFT = 0.02, 0.05  # of random choices; of a Gaussian that starts at 1
 _PAIRS_WON = 0.75  # of all pairs of a recent and an early episode
 _EXPLAINS_NOTHING = 0.02
 
-_STRETCH_EPISODES = 30  # of a stretch
+# Collapse.
+_STRETCH_EPISODES = 30
 _WIDTHS = (1, 4, 16)  # stretches. A brief peak shows only in a narrow window, and a small fall in a wide one.
-_FALL_ERRORS = 4
+_FALL_ERRORS = 4  # standard errors
 _FALL, _DEEP_FALL = 0.1, 0.6  # as shares of the best reward's size, and of all that had been gained
 _WILD_KL, _WILD_KL_EACH = 1.0, 0.1  # of an action, and of each of its components if it has many
 _LASTING_STRETCHES, _LASTING_SHARE = 5, 0.25  # of the steps so far
 
-_VALUE, _SOFT_VALUE = "Policy/Extrinsic Value Estimate", "Policy/Extrinsic Value"
-_ALPHAS = "Policy/Continuous Entropy Coeff", "Policy/Discrete Entropy Coeff"
+# The critic.
 _SIGNS = np.array([[1.0], [-1.0]])
-_LOOKS, _LOOKS_OUTSIDE = 5, 3  # A critic that is thrown about passes through the range at times.
+_ESTIMATES, _ESTIMATES_OUTSIDE = 5, 3  # A critic that is thrown about passes through the range at times.
 _TIMES, _SLACK = 2, 0.5  # An untrained critic's outputs are about as large as the slack.
-_RECOVERING = (
-    0.9  # One that began out of range, as from another game, and shrinks to this share is left alone.
-)
+_RECOVERING = 0.9  # One that began out of range, as from another game, is left alone if it shrinks so.
 
 
-def entropy_floor(evidence: Evidence, settings: BehaviorSettings) -> float:
-    """The value of `ENTROPY` below which a policy hardly explores."""
+def _entropy_floor(evidence: Evidence, settings: BehaviorSettings) -> float:
+    """The `ENTROPY` below which a policy hardly explores. An algorithm with no entropy key explores otherwise."""
+    traits = settings.traits
+    if traits.entropy_key is None:
+        return -math.inf
     floor = _ENTROPY_LEFT * evidence.random_entropy
     if count := evidence.spec.continuous:
         narrow = math.log(_DEVIATION_LEFT * math.sqrt(math.tau * math.e))
-        # SAC sums over the values, and itself aims at -1 each. The others report the mean.
-        floor += (narrow - 1) * count if settings.trainer_type == "sac" else narrow
+        # Maximum-entropy algorithms sum over the actions, and aim at -1 for each. The others report the mean.
+        floor += (narrow - 1) * count if traits.max_entropy else narrow
     return floor
 
 
+def _learning_rate(settings: BehaviorSettings) -> str:
+    """What to call it in advice: by its usual key only if the algorithm has that."""
+    return "learning rate" if hyperparameter(settings, "learning_rate") is None else "learning_rate"
+
+
 class ProgressCheck:
-    """One behavior that began untrained."""
+    """Finds a behavior that began untrained, and whose reward has not risen.
+
+    Low entropy and a critic with nothing left to explain are also what a solved game looks like. So they count
+    only while the reward is no better than an untrained policy's.
+    """
 
     def __init__(self, settings: BehaviorSettings, workers: int) -> None:
         self._settings, self._workers = settings, workers
@@ -83,20 +90,20 @@ class ProgressCheck:
                 self._recent.append(own + group)
 
     def add_update(self, metrics: Metrics) -> None:
-        """Any sample of the updates will do. One that is given again is ignored."""
-        if ENTROPY in metrics and not (self._updates and self._updates[-1] is metrics):
+        """Take in an update. Any sample of them will do, and one that is given again is ignored."""
+        if metrics and not (self._updates and self._updates[-1] is metrics):
             self._updates.append(metrics)
 
     def check(self, evidence: Evidence, step: int) -> Iterator[Finding]:
-        if len(self._updates) < _UPDATES or "extrinsic" not in self._settings.reward_signals:
+        if len(self._updates) < _UPDATES or not game_reward(self._settings):
             return
-        collapse = list(self._collapse(evidence))
-        if not collapse and step < self._patience:
+        entropy_collapse = list(self._entropy_collapse(evidence))
+        if not entropy_collapse and step < self._patience:
             return
         first, recent = self._sample(_VERY_FIRST)
         if min(len(first), len(recent)) < _FEWEST_EPISODES or self._has_risen():
             return
-        yield from collapse
+        yield from entropy_collapse
         if step >= self._patience:
             yield from self._idle_critic()
             yield Finding(
@@ -106,13 +113,13 @@ class ProgressCheck:
                 f"After {step:,} steps, the last {len(recent)} episodes average {recent.mean():.4g} "
                 f"(deviation {recent.std():.2g}), and the first {len(first)} averaged {first.mean():.4g}.",
                 "Run sparring doctor on the game. If it finds nothing, check that the agent observes all that a "
-                "player would need, and try another learning_rate.",
+                f"player would need, and try another {_learning_rate(self._settings)}.",
             )
 
     def check_rated(self, evidence: Evidence, elo_gain: float) -> Iterator[Finding]:
-        """For self-play, where the reward says nothing: the opponent improves too."""
+        """Check under self-play, where the reward says nothing: the opponent improves too."""
         if len(self._updates) == _UPDATES and elo_gain < _ELO_GAIN:
-            yield from self._collapse(evidence)
+            yield from self._entropy_collapse(evidence)
 
     def _has_risen(self) -> bool:
         samples = list(map(self._sample, _SAMPLES))
@@ -126,15 +133,15 @@ class ProgressCheck:
         recent = islice(reversed(self._recent), _SAMPLES[early])
         return np.array(self._first[early]), np.fromiter(recent, float)
 
-    def _collapse(self, evidence: Evidence) -> Iterator[Finding]:
-        if (entropy := self._values(ENTROPY).max()) < entropy_floor(evidence, self._settings):
-            key = "init_entcoef" if self._settings.trainer_type == "sac" else "beta"
+    def _entropy_collapse(self, evidence: Evidence) -> Iterator[Finding]:
+        entropies, settings = self._values(ENTROPY), self._settings
+        if len(entropies) == _UPDATES and (entropy := entropies.max()) < _entropy_floor(evidence, settings):
             yield Finding(
                 "entropy-collapse",
                 "fault",
                 "The policy has stopped exploring before it has learned anything.",
                 f"Its entropy has stayed at or below {entropy:.2g} for {_UPDATES} updates or more.",
-                f"Start again with a lower learning_rate or a higher {key}.",
+                f"Start again with a lower {_learning_rate(settings)} or a higher {settings.traits.entropy_key}.",
             )
 
     def _idle_critic(self) -> Iterator[Finding]:
@@ -163,13 +170,16 @@ class _Window(NamedTuple):
     step: int  # at which its last stretch began
 
     def is_above(self, other: "_Window") -> bool:
-        """The larger variance stands for both: the best of many windows often has none, by luck."""
+        """Compare by the larger of the two variances: the best of many windows often has none, by luck."""
         variance = max(self.variance, other.variance) * (1 / self.episodes + 1 / other.episodes)
         return self.mean - other.mean > _FALL_ERRORS * math.sqrt(variance)
 
 
 class CollapseCheck:
-    """One behavior in one lesson. It compares the latest episodes with the best that there have been."""
+    """Finds a policy that loses what it had learned, by comparing its latest episodes with its best in a lesson.
+
+    Rewards dip in healthy runs too. So a fall counts only beside a sign of its cause, or if it is deep and lasts.
+    """
 
     def __init__(self, settings: BehaviorSettings, step: int) -> None:
         self._settings, self._first_step, self._stretch_step = settings, step, step
@@ -202,19 +212,17 @@ class CollapseCheck:
         self._deep_steps = [*self._deep_steps, step] if deep else []
         if falls and (signs := self._signs(evidence, falls[0][0], step)):
             best, now = falls[0]
-            gentler = (
-                "a higher batch_size" if self._settings.trainer_type in ("sac", "a3c") else "fewer epochs"
-            )
+            remedies = f"a lower {_learning_rate(self._settings)}", self._settings.traits.gentler_updates
             yield Finding(
                 "policy-collapse",
                 "fault",
                 "The policy has collapsed: it plays worse than it did.",
                 f"The reward fell from {best.mean:.3g} to {now.mean:.3g} after step {best.step:,}. {signs}",
-                f"Use the model in best/, or train again with a lower learning_rate or {gentler}.",
+                f"Use the model in best/, or train again with {' or '.join(filter(None, remedies))}.",
             )
 
     def _end_stretch(self, step: int) -> dict[int, _Window]:
-        """By width, the windows that end with it."""
+        """Close the stretch, and return the windows that end with it, by width."""
         self._stretches.append(np.concatenate(self._returns, axis=1))
         stretches, latest = list(self._stretches), {}
         for width in (width for width in _WIDTHS if width <= len(stretches)):
@@ -229,7 +237,7 @@ class CollapseCheck:
         signs, deep = [], self._deep_steps
         if self._wild_step >= best.step:
             signs.append(f"One update moved the policy by a KL of {self._wild_kl:.2g}, where 0.01 is usual.")
-        if self._entropy < entropy_floor(evidence, self._settings):
+        if self._entropy < _entropy_floor(evidence, self._settings):
             signs.append(f"Its entropy is {self._entropy:.2f}, so it hardly explores.")
         if len(deep) >= _LASTING_STRETCHES and step - deep[0] >= _LASTING_SHARE * (step - self._first_step):
             signs.append(f"Most of its gain has been gone since step {deep[0]:,}.")
@@ -237,7 +245,7 @@ class CollapseCheck:
 
 
 def _has_fallen(first: _Window, best: _Window, now: _Window) -> bool:
-    """Not if the policy has traded the episode's score for a future beyond the time limit, as it is meant to."""
+    """Whether the score fell, and was not just traded for a future beyond the time limit, as it is meant to be."""
     large = best.mean - now.mean > _FALL * max(abs(best.mean), best.mean - first.mean)
     return large and best.is_above(now) and best.worth > now.worth
 
@@ -247,19 +255,23 @@ def _has_lost_most(first: _Window, best: _Window, now: _Window) -> bool:
 
 
 class CriticCheck:
-    """One behavior's bounds on a discounted return, from the extremes of its episodes."""
+    """Finds a critic whose estimates have left the bounds that the episodes' extremes put on a discounted return.
+
+    Only the extrinsic stream is judged: it has a head of its own, and the others' rewards change as their models
+    learn. Pairs are [gains, losses], both positive, in the game's units.
+    """
 
     def __init__(self, settings: BehaviorSettings) -> None:
-        self._settings = settings
+        self._settings, self._traits, self._extrinsic = settings, settings.traits, game_reward(settings)
         self._episodes = self._decisions = self._longest = 0
         self._totals = np.zeros(2)  # of an episode, of its ending, and of the rest
         self._rates = np.zeros(2)  # of one decision
         self._cut_rates = np.zeros(2)  # likewise, in episodes that a time limit cut short
-        self._bonus = 0.0  # SAC's for entropy, in one decision
-        self._tag = _SOFT_VALUE if settings.trainer_type == "sac" else _VALUE
+        self._bonus = 0.0  # for entropy, in one decision
+        self._tag = self._traits.value_tag or ""
         self._first_update: Metrics = {}
-        self._unread: Metrics = {}  # the latest, if it came since the last look
-        self._values: deque[float] = deque(maxlen=_LOOKS)
+        self._unread: Metrics = {}  # the latest, if it came since the last check
+        self._values: deque[float] = deque(maxlen=_ESTIMATES)
 
     def add_episodes(self, episodes: EpisodeStats) -> None:
         self._episodes += episodes.size
@@ -275,61 +287,58 @@ class CriticCheck:
             self._unread, self._first_update = metrics, self._first_update or metrics
 
     def check(self, evidence: Evidence, decisions: int) -> Iterator[Finding]:
-        if not self._unread:  # as ever, without an extrinsic stream
+        if not self._unread or (signal := self._extrinsic) is None:
             return
-        self._read_update(evidence)
-        signal = self._settings.reward_signals["extrinsic"]
+        self._read_update(evidence, abs(signal.strength))
         # While most decisions are in episodes that are still going, those that have ended are only the short ones.
         known = self._episodes >= _FEWEST_EPISODES and 2 * self._decisions >= decisions
-        if not known or len(self._values) < _LOOKS:
+        if not known or len(self._values) < _ESTIMATES:
             return
         horizon, worst = effective_horizon(signal.gamma), max(self._values, key=abs)
-        gain, loss = signal.strength * self._reach(evidence, horizon)
+        gain, loss = signal.strength * self._largest_return(evidence, horizon)
         low, high = min(gain, -loss) - self._bonus * horizon, max(gain, -loss) + self._bonus * horizon
         outside = [not _TIMES * low - _SLACK <= each <= _TIMES * high + _SLACK for each in self._values]
         inherited = abs(worst) <= _TIMES * abs(self._first_update[self._tag])
         recovering = inherited and abs(self._values[-1]) < _RECOVERING * abs(self._values[0])
-        if sum(outside) >= _LOOKS_OUTSIDE and not recovering:
+        if sum(outside) >= _ESTIMATES_OUTSIDE and not recovering:
             yield Finding(
                 "runaway-critic",
                 "fault",
                 "The critic expects returns that the game cannot give, so the policy is steered by its errors.",
                 f"Its mean estimate has reached {worst:.3g}, and the rewards so far allow {low + 0:.3g} to {high:.3g}.",
-                "Train again with a lower learning_rate, or with a lower gamma. Keep observations and rewards near 1.",
+                f"Train again with a lower {_learning_rate(self._settings)}, or with a lower gamma. "
+                "Keep observations and rewards near 1.",
             )
 
-    def _read_update(self, evidence: Evidence) -> None:
+    def _read_update(self, evidence: Evidence, strength: float) -> None:
         metrics, self._unread = self._unread, {}
         self._values.append(metrics[self._tag])
-        if isinstance(hyper := self._settings.hyperparameters, SACHyperparameters):
+        if self._traits.max_entropy:
             # A coefficient that outgrows every reward has run away with the critic, and excuses nothing.
-            strength = abs(self._settings.reward_signals["extrinsic"].strength)
-            most = max(hyper.init_entcoef, strength * max(*self._totals, evidence.largest_reward))
-            continuous, discrete = (min(metrics.get(tag, 0.0), most) for tag in _ALPHAS)
+            initial = hyperparameter(self._settings, self._traits.entropy_key) or 0.0
+            most = max(initial, strength * max(*self._totals, evidence.largest_reward))
+            continuous, discrete = (min(metrics.get(tag, 0.0), most) for tag in ENTROPY_COEFFICIENTS)
             choices = sum(
                 map(math.log, evidence.spec.branches)
             )  # the most entropy that the branches can have
-            self._bonus = max(
-                self._bonus, continuous * (abs(metrics[ENTROPY]) + choices) + discrete * choices
-            )
+            bonus = continuous * (abs(metrics.get(ENTROPY, 0.0)) + choices) + discrete * choices
+            self._bonus = max(self._bonus, bonus)
 
-    def _reach(self, evidence: Evidence, horizon: float) -> Array:
+    def _largest_return(self, evidence: Evidence, horizon: float) -> Array:
         """[2] the most that the rest of an episode can be worth."""
-        steps, trainer = evidence.step_extremes, self._settings.trainer_type
+        steps = evidence.step_extremes
         for_ever = np.maximum(self._rates, steps) * horizon
         # Gains and losses that cancel within an episode do not show in its total.
         hidden = steps.min() * min(self._longest, horizon)
-        reach = np.minimum(self._totals + hidden + self._cut_rates * horizon, for_ever)
-        if (
-            trainer == "sac"
-        ):  # It values a better policy than has played, which may earn at every step for ever.
-            return np.where(steps > 0, for_ever, reach)
-        if (
-            trainer == "poca" and evidence.grouped
-        ):  # It adds up the members' rewards, and outlives any of them.
+        played = np.minimum(self._totals + hidden + self._cut_rates * horizon, for_ever)
+        if self._traits.off_policy:
+            # It values a better policy than has played, which may earn at every step for ever.
+            return np.where(steps > 0, for_ever, played)
+        if self._traits.group_credit and evidence.grouped:
+            # It adds up the members' rewards, and outlives any of them.
             own = np.array([evidence.gains_alone, evidence.loses_alone])
-            return np.where((steps > 0) | own, for_ever * evidence.largest_group, reach)
-        return np.asarray(reach)
+            return np.where((steps > 0) | own, for_ever * evidence.largest_group, played)
+        return np.asarray(played)
 
 
 def _widened(extremes: Array, *columns: Array) -> Array:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from sparring.algorithms.protocol import Metrics
+from sparring.algorithms.base import Metrics
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.engines.advice import Engine
@@ -14,7 +14,7 @@ from sparring.health.evidence import STRIDE, EpisodeStats, Evidence, has_several
 from sparring.health.findings import FILE_NAME, Finding, finding_line, read_findings
 from sparring.health.learning_checks import CollapseCheck, CriticCheck, ProgressCheck
 from sparring.health.observation_checks import ENOUGH_ROWS, check_observations, not_finite
-from sparring.health.reward_checks import check_episodes, check_missing_teams, check_teams
+from sparring.health.reward_checks import check_episodes, check_missing_teams, check_teams, game_reward
 from sparring.metrics.logfiles import LogFile, WriteGuard
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
@@ -219,7 +219,7 @@ class _BehaviorChecks:
             yield from check_episodes(evidence, self.settings)
 
     def _check_collapse(self, ended: EpisodeStats, rivals: bool) -> Iterator[Finding]:
-        extrinsic = self.settings.reward_signals.get("extrinsic")
+        extrinsic = game_reward(self.settings)
         if self._lesson_is_new:  # `ended` has episodes of both lessons.
             self._collapse, self._lesson_is_new = CollapseCheck(self.settings, self.step), False
         elif extrinsic is not None and extrinsic.strength > 0 and not rivals:

@@ -18,6 +18,7 @@ _NEARLY_ALWAYS = 0.95
 
 
 def check_observations(evidence: Evidence, settings: BehaviorSettings) -> Iterator[Finding]:
+    """Find inputs that are not finite, huge, constant or duplicated, and masks that allow nothing."""
     yield from _not_finite(evidence)
     yield from _magnitude(evidence, settings.network_settings.normalize)
     if evidence.rows >= ENOUGH_ROWS:
@@ -101,18 +102,18 @@ def _constant(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _is_blank_picture(evidence: SensorRange) -> bool:
-    if evidence.sensor.kind is not SensorKind.IMAGE or not len(evidence.low) or not evidence.constant.all():
+def _is_blank_picture(observed: SensorRange) -> bool:
+    if observed.sensor.kind is not SensorKind.IMAGE or not len(observed.low) or not observed.constant.all():
         return False
-    channels = evidence.low.reshape(evidence.sensor.shape[0], -1)
+    channels = observed.low.reshape(observed.sensor.shape[0], -1)
     return bool((channels == channels[:, :1]).all())
 
 
-def _unused(evidence: SensorRange) -> str:
-    if evidence.constant.all():
-        return f"all of {evidence.sensor.name!r}" if all(evidence.sensor.shape) else ""
-    if evidence.sensor.kind is SensorKind.VECTOR and len(indices := np.flatnonzero(evidence.constant)):
-        return f"{len(indices)} of the {len(evidence.low)} in {evidence.sensor.name!r} ({first_few(indices.tolist())})"
+def _unused(observed: SensorRange) -> str:
+    if observed.constant.all():
+        return f"all of {observed.sensor.name!r}" if all(observed.sensor.shape) else ""
+    if observed.sensor.kind is SensorKind.VECTOR and len(indices := np.flatnonzero(observed.constant)):
+        return f"{len(indices)} of the {len(observed.low)} in {observed.sensor.name!r} ({first_few(indices.tolist())})"
     return ""
 
 

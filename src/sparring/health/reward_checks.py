@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import OnPolicyHyperparameters, SACHyperparameters
+from sparring.config.registry import REWARD_SIGNALS
+from sparring.config.rewards import RewardSettings
 from sparring.config.settings import RunSettings
 from sparring.health.evidence import EpisodeStats, Evidence
 from sparring.health.findings import Finding
@@ -20,6 +21,7 @@ _EXPLORE = "start with an easier lesson, or add curiosity or demonstrations"
 
 
 def check_episodes(evidence: Evidence, settings: BehaviorSettings) -> Iterator[Finding]:
+    """Find episodes and rewards that are hard to learn from. Most can be judged only under untrained play."""
     episodes = evidence.episodes
     yield from _endless(evidence)
     yield from _never_updates(settings)
@@ -31,18 +33,43 @@ def check_episodes(evidence: Evidence, settings: BehaviorSettings) -> Iterator[F
     if not any(finding.severity == "fault" for finding in at_once):  # The rest would only follow from it.
         yield from _nothing_to_learn_from(evidence, episodes, settings)
         yield from _reward_scale(evidence, episodes, settings)
-        yield from _short_sight(evidence, episodes, settings)
+        yield from _late_reward(evidence, episodes, settings)
         yield from _small_buffer(episodes, settings)
 
 
+def game_reward(settings: BehaviorSettings) -> RewardSettings | None:
+    """The settings of the stream that is the game's own reward, if the behavior learns from it."""
+    extrinsic = settings.reward_signals.get("extrinsic")
+    return extrinsic if extrinsic is not None and extrinsic.module in (None, "extrinsic") else None
+
+
+def known_discount(settings: BehaviorSettings) -> float | None:
+    """The discount of the game's reward, or None if the user's code may change what an episode is worth.
+
+    A reward signal of the user's may shape that reward, and an algorithm of theirs may have a gamma of its own.
+    """
+    shaped = any(
+        (each.module or name) not in REWARD_SIGNALS.built_in for name, each in settings.reward_signals.items()
+    )
+    extrinsic = game_reward(settings)
+    return None if extrinsic is None or shaped or hyperparameter(settings, "gamma") else extrinsic.gamma
+
+
+def hyperparameter(settings: BehaviorSettings, key: str | None) -> float | None:
+    """The value of a key that an algorithm's traits name, or None if it has no such number."""
+    value = getattr(settings.hyperparameters, key or "", None)
+    return value if isinstance(value, int | float) else None
+
+
 def can_judge_rewards(evidence: Evidence) -> bool:
+    """Whether there has been enough play for a reward to have come."""
     return evidence.decisions >= evidence.patience and (
         evidence.endings >= FEWEST_EPISODES or evidence.longest_episode > ENDLESS
     )
 
 
 def late_reward_delay(episodes: EpisodeStats) -> int:
-    """If only how and when an episode ends sets it apart: the decisions that the quick ones take. Otherwise 0."""
+    """The decisions that quick episodes take, if only how and when they end sets them apart. Otherwise 0."""
     episodes = episodes.take(episodes.terminated & (episodes.lengths > 1))
     if episodes.size < _ENOUGH_EPISODES:
         return 0
@@ -86,18 +113,15 @@ def _ends_at_once(evidence: Evidence, episodes: EpisodeStats) -> Iterator[Findin
 def _nothing_to_learn_from(
     evidence: Evidence, episodes: EpisodeStats, settings: BehaviorSettings
 ) -> Iterator[Finding]:
-    if (
-        not can_judge_rewards(evidence)
-        or "extrinsic" not in settings.reward_signals
-        or evidence.rewards_not_finite
-    ):
+    if not can_judge_rewards(evidence) or not game_reward(settings) or evidence.rewards_not_finite:
         return
     guided = len(settings.reward_signals) > 1 or settings.behavioral_cloning is not None
     if not evidence.largest_reward and not evidence.scored:
         yield Finding(
             "no-reward",
             "note" if guided else "fault",
-            "No reward was earned" + (", so all depends on curiosity or demonstrations." if guided else "."),
+            "No reward was earned"
+            + (", so all depends on other reward signals or demonstrations." if guided else "."),
             f"It was 0 in {evidence.decisions:,} decisions and {evidence.endings:,} episodes.",
             f"Check {evidence.advice.reward_code}. If the goal is too far to find by chance, {_EXPLORE}.",
         )
@@ -113,10 +137,15 @@ def _nothing_to_learn_from(
         )
 
 
+def _all_earned_the_same(episodes: EpisodeStats) -> bool:
+    returns = episodes.returns
+    return episodes.size >= FEWEST_EPISODES and bool(np.ptp(returns) <= 1e-6 * np.abs(returns).max())
+
+
 def _reward_scale(
     evidence: Evidence, episodes: EpisodeStats, settings: BehaviorSettings
 ) -> Iterator[Finding]:
-    if not (extrinsic := settings.reward_signals.get("extrinsic")) or not extrinsic.strength:
+    if not (extrinsic := game_reward(settings)) or not extrinsic.strength:
         return
     strength = abs(extrinsic.strength)
     largest = np.abs(episodes.last_rewards).max(initial=evidence.largest_reward)
@@ -126,7 +155,7 @@ def _reward_scale(
         yield Finding(
             "huge-reward",
             "fault" if largest * strength >= _HUGE_REWARD else "note",
-            "Rewards are so large that the critic will be slow to reach them.",
+            "Rewards are so large that value estimates will be slow to reach them.",
             f"One decision earned or lost {largest:.4g}, at strength {strength:g}.",
             fix.format(1 / largest),
         )
@@ -134,27 +163,26 @@ def _reward_scale(
         yield Finding(
             "tiny-reward",
             "fault",
-            "Rewards are so small that the critic's own errors drown them.",
+            "Rewards are so small that the errors of value estimates drown them.",
             f"No episode earned or lost more than {total:.2g}, at strength {strength:g}.",
             fix.format(1 / total),
         )
 
 
-def _short_sight(evidence: Evidence, episodes: EpisodeStats, settings: BehaviorSettings) -> Iterator[Finding]:
-    if not (delay := late_reward_delay(episodes)) or not (
-        extrinsic := settings.reward_signals.get("extrinsic")
-    ):
+def _late_reward(evidence: Evidence, episodes: EpisodeStats, settings: BehaviorSettings) -> Iterator[Finding]:
+    if not (delay := late_reward_delay(episodes)) or (gamma := known_discount(settings)) is None:
         return
     late = f"Only its ending sets an episode apart, and nine in ten take {delay:,} decisions or more."
-    if (left := extrinsic.gamma ** (delay - 1)) < _FAINT:
+    if (left := gamma ** (delay - 1)) < _FAINT:
         yield Finding(
             "gamma-too-low",
             "fault" if left < _INVISIBLE else "note",
             "gamma hides the outcome from an episode's early decisions.",
-            f"{late} A gamma of {extrinsic.gamma:g} leaves {left:.1g} of it.",
+            f"{late} A gamma of {gamma:g} leaves {left:.1g} of it.",
             f"Set gamma to {gamma_for(delay)}. {evidence.advice.decide_less_often}",
         )
-    if settings.trainer_type != "sac" and 4 * settings.time_horizon < delay:
+    traits = settings.traits
+    if traits.value_tag and not traits.off_policy and 4 * settings.time_horizon < delay:
         yield Finding(
             "short-horizon",
             "note",
@@ -175,28 +203,22 @@ def gamma_for(delay: int) -> float:
 
 
 def _small_buffer(episodes: EpisodeStats, settings: BehaviorSettings) -> Iterator[Finding]:
-    size = settings.hyperparameters.buffer_size
-    if settings.trainer_type == "a3c" or episodes.size < FEWEST_EPISODES:
+    key = settings.traits.buffer_key
+    if (size := hyperparameter(settings, key)) is None or episodes.size < FEWEST_EPISODES:
         return
     if size < (length := int(np.median(episodes.lengths))):
         yield Finding(
             "small-buffer",
             "note",
             "The buffer holds less than one episode, so each update sees only a part of the game.",
-            f"buffer_size is {size:,}, and a typical episode has {length:,} decisions.",
-            f"Set buffer_size to {8 * length} or more.",
+            f"{key} is {size:,}, and a typical episode has {length:,} decisions.",
+            f"Set {key} to {8 * length} or more.",
         )
 
 
 def _never_updates(settings: BehaviorSettings) -> Iterator[Finding]:
-    match settings.hyperparameters:
-        case OnPolicyHyperparameters(buffer_size=wait):
-            key = "buffer_size"
-        case SACHyperparameters(buffer_init_steps=wait):
-            key = "buffer_init_steps"
-        case _:
-            return
-    if wait > settings.max_steps:
+    key = settings.traits.first_update_key
+    if (wait := hyperparameter(settings, key)) is not None and wait > settings.max_steps:
         yield Finding(
             "no-updates",
             "fault",
@@ -207,10 +229,10 @@ def _never_updates(settings: BehaviorSettings) -> Iterator[Finding]:
 
 
 def check_teams(evidence: Evidence, settings: BehaviorSettings, name: str) -> Iterator[Finding]:
-    """What the game has shown, and the settings ignore."""
-    trainer = settings.trainer_type
+    """Find teams and groups that the game has shown, and that the settings ignore."""
+    group_credit = settings.traits.group_credit
     if len(evidence.teams) > 1 and settings.self_play is None:
-        opposed = are_opposed(evidence)
+        opposed = _are_opposed(evidence)
         yield Finding(
             "teams-without-self-play",
             "fault" if opposed else "note",
@@ -218,26 +240,26 @@ def check_teams(evidence: Evidence, settings: BehaviorSettings, name: str) -> It
             f"Its teams are {sorted(evidence.teams)}" + ", and what one wins another loses" * opposed + ".",
             "If they are opponents, add a self_play section.",
         )
-    if evidence.earns_group_reward and trainer != "poca":
+    if evidence.earns_group_reward and not group_credit:
         yield Finding(
             "groups-without-poca",
             "fault",
-            f"{name} earns group rewards, but {trainer} only adds them to each agent's own.",
+            f"{name} earns group rewards, but {settings.trainer_type} assigns no credit within a group.",
             "It cannot tell who earned them, and an agent that leaves early gets none.",
             "Set trainer_type: poca.",
         )
-    if evidence.mixed_with and trainer == "poca":
+    if evidence.mixed_with and group_credit:
         yield Finding(
             "mixed-group",
             "note",
-            "POCA's critic sees only the groupmates of its own behavior.",
+            "A group's critic sees only the groupmates of its own behavior.",
             f"A group has members of both {min(evidence.mixed_with)} and {name}.",
             "To credit them together, give them one behavior name.",
         )
 
 
 def check_missing_teams(by_behavior: Mapping[str, Evidence], settings: RunSettings) -> Iterator[Finding]:
-    """What the settings expect, and the game has not shown. Ask only after it has had time to."""
+    """Find teams and groups that the settings expect, and the game has not shown. Give it time first."""
     behaviors = {name: settings.for_behavior(name) for name, evidence in by_behavior.items() if evidence.rows}
     rivals = [name for name, own in behaviors.items() if own.self_play is not None]
     if len(teams := {team for name in rivals for team in by_behavior[name].teams}) == 1:
@@ -250,18 +272,18 @@ def check_missing_teams(by_behavior: Mapping[str, Evidence], settings: RunSettin
             f"{by_behavior[rivals[0]].advice.teams} Give each side's behavior self_play, or remove it.",
         )
     for name, own in behaviors.items():
-        if own.trainer_type == "poca" and not by_behavior[name].grouped:
+        if own.traits.group_credit and not by_behavior[name].grouped:
             yield Finding(
                 "poca-without-groups",
                 "note",
-                f"No agent of {name} is in a group, so poca is only a slower ppo.",
+                f"No agent of {name} is in a group, so {own.trainer_type} has no group reward to assign.",
                 f"None of {by_behavior[name].rows:,} records named one.",
-                f"{by_behavior[name].advice.groups} Without groups, set trainer_type: ppo.",
+                f"{by_behavior[name].advice.groups} Without groups, trainer_type: ppo is enough.",
                 name,
             )
 
 
-def are_opposed(evidence: Evidence) -> bool:
+def _are_opposed(evidence: Evidence) -> bool:
     """Whether the rewards with which its teams' episodes end cancel out."""
     outcomes = evidence.episodes.last_rewards
     if len(evidence.teams) < 2 or len(outcomes) < _ENOUGH_EPISODES:

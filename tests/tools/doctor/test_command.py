@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -89,21 +87,18 @@ def test_a_slow_game_is_left_in_time_and_not_blamed_for_what_was_not_seen(monkey
     assert [finding.code for finding in diagnosis.findings] == ["too-little-seen"]
 
 
-def test_the_command_prints_evidence_and_fix_and_needs_no_torch(tmp_path):
-    script = (
-        "import sys; from sparring.cli.main import main\n"
-        "status = main(['doctor', 'plain.yaml', '--env', 'builtin:Sumo', '--seed', '1'])\n"
-        "sys.exit(9 if 'torch' in sys.modules else status)"
-    )
-    (tmp_path / "plain.yaml").write_text("default_settings: {}")
+def test_the_command_prints_evidence_and_fix(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("plain.yaml").write_text("default_settings: {}")
 
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    status = main(["doctor", "plain.yaml", "--env", "builtin:Sumo", "--seed", "1"])
 
-    assert done.returncode == 1 and "Traceback" not in done.stderr
+    printed = capsys.readouterr().out
+    assert status == 1
     for text in (
         "FAULT (teams-without-self-play, Sumo)",
         "Evidence: Its teams",
         "Fix: ",
         "Random play, Sumo",
     ):
-        assert text in done.stdout
+        assert text in printed

@@ -23,6 +23,7 @@ from sparring.health.reward_checks import (
     check_episodes,
     check_missing_teams,
     check_teams,
+    known_discount,
 )
 from sparring.tools.doctor.checks import (
     ENOUGH_DECISIONS,
@@ -164,8 +165,8 @@ def _check(name: str, playthrough: Playthrough, settings: BehaviorSettings) -> I
     yield from check_teams(evidence, settings, name)
     # Against an opponent that holds the same action, a score says nothing.
     rivals = has_several_teams(playthrough.evidence.values())
-    if (extrinsic := settings.reward_signals.get("extrinsic")) and not rivals:
-        yield from check_incentives(playthrough.trials[name], extrinsic.gamma)
+    if (gamma := known_discount(settings)) is not None and not rivals:
+        yield from check_incentives(playthrough.trials[name], gamma)
     yield from _too_little(name, playthrough)
 
 

@@ -11,15 +11,17 @@ import yaml
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import merged
+from sparring.config.registry import ALGORITHMS
 from sparring.config.settings import RunSettings
 from sparring.config.yaml_file import Dumper
 from sparring.errors import ConfigError
 from sparring.health.evidence import Evidence
 from sparring.health.findings import Finding
-from sparring.health.reward_checks import gamma_for, late_reward_delay
+from sparring.health.reward_checks import gamma_for, hyperparameter, late_reward_delay
 from sparring.spec import SensorKind
 
 DEFAULT_NAME = "starting-config"
+_SHARED_WITH_POCA = {"batch_size", "buffer_size", "learning_rate", "beta", "num_epoch"}
 _HEADING = "# A starting point from `sparring doctor`. Add memory if the agent cannot see all it needs.\n"
 
 
@@ -56,7 +58,7 @@ def check_output(path: Path | None) -> None:
 
 
 def write_config(text: str, path: Path | None) -> Path:
-    """Without a path, it takes the first free name in the working folder, or one that has this very text."""
+    """Write a new file. Without a path, take the first name in the working folder that is free or has this text."""
     data = text.encode()
     if path is None:
         names = (Path(f"{DEFAULT_NAME}{f'-{number}' * (number > 1)}.yaml") for number in itertools.count(1))
@@ -102,14 +104,16 @@ def _fitted(evidence: Evidence) -> dict[str, Any]:
 def _mended(config: dict[str, Any], evidence: Evidence, codes: Collection[str]) -> dict[str, Any]:
     """Apply those fixes that are a matter of settings."""
     own, episodes = BehaviorSettings.model_validate(config), evidence.episodes
-    delay, hyper = late_reward_delay(episodes), own.hyperparameters
+    delay, traits = late_reward_delay(episodes), own.traits
+    # The user's own algorithm is never replaced, nor given a reward signal that it may not train.
+    built_in = own.trainer_type in ALGORITHMS.built_in
     signals = {name: {} for name in own.reward_signals} | config.get("reward_signals", {})
     changes: list[dict[str, Any]] = [{"reward_signals": signals}]
-    if evidence.earns_group_reward and own.trainer_type != "poca":
-        shared = {"batch_size", "buffer_size", "learning_rate", "beta", "num_epoch"}
-        kept = hyper.model_dump(include=shared) if own.trainer_type == "ppo" else {}
+    if evidence.earns_group_reward and built_in and not traits.group_credit:
+        updates_alike = not (traits.off_policy or traits.workers)
+        kept = own.hyperparameters.model_dump(include=_SHARED_WITH_POCA) if updates_alike else {}
         config = config | {"trainer_type": "poca", "hyperparameters": kept}
-    if "teams-without-self-play" in codes and own.trainer_type != "a3c":
+    if "teams-without-self-play" in codes and not traits.workers:
         changes.append({"self_play": {"save_steps": max(own.max_steps // 25, 1), "window": 10}})
     if "huge-observations" in codes:
         changes.append({"network_settings": {"normalize": True}})
@@ -117,24 +121,24 @@ def _mended(config: dict[str, Any], evidence: Evidence, codes: Collection[str]) 
         scale = evidence.largest_reward if "huge-reward" in codes else np.abs(episodes.returns).max(initial=0)
         strength = float(f"{1 / max(scale, evidence.largest_reward):.1g}")
         changes.append({"reward_signals": {"extrinsic": {"strength": strength}}})
-    if {"no-reward", "flat-reward"} & set(codes) and len(own.reward_signals) == 1:
+    if {"no-reward", "flat-reward"} & set(codes) and built_in and len(own.reward_signals) == 1:
         changes.append({"reward_signals": {"curiosity": {"strength": 0.02, "gamma": 0.99}}})
     if "gamma-too-low" in codes:
         changes.append({"reward_signals": {"extrinsic": {"gamma": gamma_for(delay)}}})
     if "short-horizon" in codes:
         changes.append({"time_horizon": _power_of_two(delay, 64, 4096)})
-    if "small-buffer" in codes and hyper.buffer_size < (length := int(np.median(episodes.lengths))):
-        changes.append({"hyperparameters": {"buffer_size": 8 * length}})
-    if "no-updates" in codes:
-        wait = getattr(hyper, "buffer_init_steps", hyper.buffer_size)
-        changes.append({"max_steps": max(50 * wait, own.max_steps)})
+    buffer_size = hyperparameter(own, traits.buffer_key)
+    if "small-buffer" in codes and buffer_size and buffer_size < (length := int(np.median(episodes.lengths))):
+        changes.append({"hyperparameters": {traits.buffer_key: 8 * length}})
+    if "no-updates" in codes and (wait := hyperparameter(own, traits.first_update_key)):
+        changes.append({"max_steps": max(int(50 * wait), own.max_steps)})
     for change in changes:
         config = merged(config, change)
     return config
 
 
 def _wants_normalising(evidence: Evidence) -> bool:
-    """Flags and one-hot codes are better left alone: a rare one would be blown up."""
+    """Whether any input is more than a flag. Normalising would blow up a flag that is rarely set."""
     vectors = [each for each in evidence.sensors if each.sensor.kind is SensorKind.VECTOR]
     return any(not np.isin([each.low, each.high], (0, 1)).all() for each in vectors)
 
