@@ -15,13 +15,12 @@ import sparring
 from sparring import run as training
 from sparring.cli.main import main
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import HYPERPARAMETERS
 from sparring.config.load import load_settings
+from sparring.config.registry import ALGORITHMS
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.tools.sweep.plan import Range, default_space, with_values
 from sparring.tools.sweep.trial import STAGES, train_and_score
-from sparring.training.supervisor import Supervisor
 from tests.shaped_game import ShapedGame, Side
 
 pytest.importorskip("optuna")
@@ -153,15 +152,15 @@ def test_values_that_fail_cost_a_trial_but_a_broken_game_ends_the_sweep(sweep, f
 
 
 def test_a_real_sweep_survives_ctrl_c_and_its_config_trains_better(sweep, monkeypatch):
-    flags, note = ("--seeds", "1", "--steps", "1500", "--trials", "2"), Supervisor.note_report
+    flags = "--seeds", "1", "--steps", "1500", "--trials", "2"
 
-    def interrupt_the_second_trial(supervisor, report):
-        if supervisor.run.folder.path.name == "1-0":
-            signal.raise_signal(signal.SIGINT)
-        note(supervisor, report)
+    def interrupt_the_second_trial(settings, live, callbacks):
+        if settings.checkpoint_settings.run_id.endswith("1-0"):
+            callbacks = [*callbacks, lambda summary: signal.raise_signal(signal.SIGINT)]
+        return training.run_training(settings, live=live, callbacks=callbacks)
 
     with monkeypatch.context() as pressed:
-        pressed.setattr(Supervisor, "note_report", interrupt_the_second_trial)
+        pressed.setattr(trial_module, "run_training", interrupt_the_second_trial)
         assert sweep(*flags, space=f"{RATE}: [0.02]") == 0 and len(trials()) == 1
     assert sweep(*flags, "--resume", space=f"{RATE}: [0.02]") == 0
 
@@ -229,7 +228,7 @@ def test_a_trial_that_stays_in_an_easy_lesson_is_scored_in_the_last(trial):
     assert trial(Wall(Side("A", SPEC)), top=lessons) == (3, [])
 
 
-@pytest.mark.parametrize("trainer", HYPERPARAMETERS)
+@pytest.mark.parametrize("trainer", ALGORITHMS.built_in)
 def test_each_trainer_has_a_space_that_leaves_out_what_cannot_change(trainer):
     space = default_space(BehaviorSettings(trainer_type=trainer), keep_network=False)
     curious = BehaviorSettings(trainer_type=trainer, reward_signals={"curiosity": {}})

@@ -125,9 +125,7 @@ def _nothing_to_learn_from(
             f"It was 0 in {evidence.decisions:,} decisions and {evidence.endings:,} episodes.",
             f"Check {evidence.advice.reward_code}. If the goal is too far to find by chance, {_EXPLORE}.",
         )
-    elif (
-        episodes.size >= FEWEST_EPISODES and np.ptp(episodes.returns) <= 1e-6 * np.abs(episodes.returns).max()
-    ):
+    elif known_discount(settings) is not None and _all_earned_the_same(episodes):
         yield Finding(
             "flat-reward",
             "note",

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from sparring.checkpoints.folder import claim_folder, sole_use
 from sparring.config.document import differences
 from sparring.config.load import load_settings
-from sparring.distributed.cluster.connect import connected
+from sparring.distributed.ray_cluster import connected
 from sparring.engines.catalog import default_config
 from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
 from sparring.files import write_atomically

@@ -1,7 +1,6 @@
 """One trial of a sweep: a training for each seed, scored and pruned as it goes. Any machine can run it."""
 
 import logging
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -16,11 +15,12 @@ from sparring.config.settings import RunSettings
 from sparring.engines.catalog import located
 from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
 from sparring.metrics.console import PACKAGE_LOGGER
-from sparring.metrics.summary import ELO, GROUP_REWARD, REWARD, Summary
+from sparring.metrics.summary import ELO, GROUP_REWARD, REWARD
 from sparring.run import run_training
 from sparring.tools.evaluate import evaluate_models
 from sparring.tools.sweep.plan import SweepPlan, Value
 from sparring.tools.sweep.search import TrialResult, pruner
+from sparring.training.callbacks import TrainingSummary
 
 _SEED_STRIDE = 1000  # The copies of a game take the seeds that follow a training's own.
 
@@ -106,46 +106,44 @@ def train_and_score(
     # Rewards from different lessons cannot be compared, so with lessons only the end is scored.
     has_lessons = any(each.criteria() for each in settings.environment_parameters.values())
     scorer = _Scorer(settings, behavior, (lambda stage, score: True) if has_lessons else report)
-    result = run_training(settings, live=False, go_on=scorer.add)
-    if scorer.behavior is not None and result.steps and scorer.behavior not in result.steps:
-        raise ConfigError(
-            f"The game has no {scorer.behavior!r}. Give --behavior one of {list(result.steps)}."
-        )
-    if result.interrupted or not (scorer.pruned or scorer.stage >= STAGES):
+    result = run_training(settings, live=False, callbacks=[scorer])
+    scored = scorer.behavior
+    if scored is not None and result.steps and scored not in result.steps:
+        raise ConfigError(f"The game has no {scored!r}. Give --behavior one of {list(result.steps)}.")
+    if result.interrupted or not scorer.done:
         raise TrialCutShort
     if scorer.pruned:
         return None
-    if (
-        has_lessons
-        and scorer.behavior is not None
-        and settings.for_behavior(scorer.behavior).self_play is None
-    ):
-        return _in_last_lesson(result.folder, settings, scorer.behavior)
+    if has_lessons and scored is not None and settings.for_behavior(scored).self_play is None:
+        return _score_in_last_lesson(result.folder, settings, scored)
     if scorer.score is None:
         raise SparringError("No episode ended, so there is nothing to score. Raise --steps.")
     return scorer.score
 
 
 class _Scorer:
-    """Turns summaries into scores: the mean reward of the last stages' episodes, or Elo under self-play."""
+    """A callback that scores each stage: by the mean reward of the last stages' episodes, or by Elo under self-play."""
 
     def __init__(self, settings: RunSettings, behavior: str | None, report: StageCallback) -> None:
         self._settings, self._report, self._chosen = settings, report, behavior is not None
-        self._recent: deque[tuple[float, int]] = deque(maxlen=_STAGES_AVERAGED)  # reward, episodes
-        self.behavior, self.stage, self.pruned = behavior, 0, False
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_STAGES_AVERAGED)  # total reward, episodes
+        self.behavior, self._stage, self.pruned = behavior, 0, False
         self.score: float | None = None
 
-    def add(self, summary: Summary) -> bool:
-        """Returns whether the training should go on."""
-        over = self.pruned or self.stage >= STAGES
-        if over or not summary.training or not self._is_scored(summary.behavior):
-            return True
-        self.stage = summary.step // self._settings.for_behavior(summary.behavior).summary_freq
+    @property
+    def done(self) -> bool:
+        return self.pruned or self._stage >= STAGES
+
+    def __call__(self, summary: TrainingSummary) -> None:
+        if self.done or not summary.training or not self._is_scored(summary.behavior):
+            return
+        self._stage = summary.step // self._settings.for_behavior(summary.behavior).summary_freq
         if (score := self._score(summary)) is not None:
             self.score = score
-        if self.score is not None and self.stage < STAGES:
-            self.pruned = not self._report(self.stage, self.score)
-        return not self.pruned and self.stage < STAGES
+        if self.score is not None and self._stage < STAGES:
+            self.pruned = not self._report(self._stage, self.score)
+        if self.done:
+            summary.stop()
 
     def _is_scored(self, name: str) -> bool:
         self.behavior = self.behavior or name
@@ -153,14 +151,14 @@ class _Scorer:
             raise ConfigError(f"The game trains {self.behavior!r} and {name!r}. Choose one with --behavior.")
         return name == self.behavior
 
-    def _score(self, summary: Summary) -> float | None:
-        figures = summary.figures
-        if ELO in figures:
-            return figures[ELO].value
-        if REWARD not in figures:
+    def _score(self, summary: TrainingSummary) -> float | None:
+        metrics = summary.metrics
+        if ELO in metrics:
+            return metrics[ELO]
+        if not summary.episodes:
             return None
-        reward = math.fsum(figures[tag].moments.total for tag in (REWARD, GROUP_REWARD) if tag in figures)
-        self._recent.append((reward, figures[REWARD].moments.count))
+        reward = metrics[REWARD] + metrics.get(GROUP_REWARD, 0.0)
+        self._recent.append((reward * summary.episodes, summary.episodes))
         total, episodes = map(sum, zip(*self._recent, strict=True))
         return total / episodes
 
@@ -182,7 +180,7 @@ def _staged(settings: RunSettings, seed: int) -> RunSettings:
     return settings.with_each_behavior(staged).model_copy(update={"env_settings": game})
 
 
-def _in_last_lesson(folder: Path, settings: RunSettings, behavior: str) -> float:
+def _score_in_last_lesson(folder: Path, settings: RunSettings, behavior: str) -> float:
     parameters = settings.environment_parameters.items()
     last = {name: Curriculum(curriculum=each.curriculum[-1:]) for name, each in parameters}
     hardest = settings.model_copy(update={"environment_parameters": last})
