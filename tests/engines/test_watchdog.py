@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from sparring.engines.unity.player import Player
+from sparring.processes import ChildProgram
 from tests.terminal import close_terminal, in_terminal, survivors
 
 # Like a launch script whose player hangs. A game has no console, so closing the trainer's does not end it.
@@ -17,8 +17,8 @@ subprocess.run([sys.executable, "-c", hang], stdout=sys.stdout, creationflags=ap
 """
 PLAYER = f"""
 import sys, time
-from sparring.engines.unity.player import Player
-player = Player(sys.executable, ["-c", {CHILD!r}], show_output=False)
+from sparring.processes import ChildProgram
+player = ChildProgram(sys.executable, ["-c", {CHILD!r}], show_output=False)
 while "hanging" not in player.last_words():
     time.sleep(0.05)
 print("hanging", flush=True)
@@ -27,7 +27,7 @@ time.sleep(90)
 # The regular expression never lets another thread of the worker run.
 WORKER = """
 import re
-from sparring.engines.python.pool import ProcessPool
+from sparring.engines.pool import ProcessPool
 ProcessPool("game", [lambda: print("hanging", flush=True) or re.match("(a+)+b", "a" * 33)], timeout=90)
 """
 
@@ -47,12 +47,12 @@ def test_nothing_outlives_a_trainer_that_is_killed(script, end):
 
 
 def test_ending_a_launch_script_ends_the_player_that_it_started():
-    player = Player(sys.executable, ["-c", CHILD], show_output=False)
+    player = ChildProgram(sys.executable, ["-c", CHILD], show_output=False)
     while "hanging" not in player.last_words():
         assert player.exit_status() is None, player.last_words()
         time.sleep(0.05)
-    family = psutil.Process(player._process.pid).children(recursive=True)
+    family = psutil.Process(player.pid).children(recursive=True)
 
-    player.end(deadline=0)
+    player.stop(deadline=0)
 
     assert family and not survivors(family, seconds=10)

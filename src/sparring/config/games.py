@@ -1,16 +1,61 @@
-"""The fixed words in a value of `--env`."""
+"""From a value of `--env` to the `Engine` that plays it."""
 
-from sparring.config.fields import spelled
-from sparring.config.starcraft import MINI_GAMES
+import glob
+import re
+from typing import TYPE_CHECKING
 
-_KINDS = "builtin", "gym", "pettingzoo", "sc2"
-BUILT_IN = "3DBall", "3DBallHard", "Basic", "GridWorld", "Hallway", "Maze", "Drawbridge", "Sumo", *MINI_GAMES
+from sparring.config.fields import did_you_mean, spelled
+from sparring.config.registry import ENGINES
+from sparring.errors import ConfigError, SparringError
+
+if TYPE_CHECKING:
+    from sparring.engines.base import Engine
+
+_PREFIXED = re.compile(r"([A-Za-z_][\w.-]+):(.*)", re.DOTALL)  # One letter would be a Windows drive.
+_CLASS_AND_NAME = re.compile(r"([^\W\d]\w*(?:#\d+)?)(?::(.*))?", re.DOTALL)
+
+
+def engine_of(env_path: str | None) -> "Engine":
+    """The game that `PREFIX:NAME` or `module:Class[:NAME]` names. A path is a Unity player, and None the Editor."""
+    kind, name = _engine_class(env_path or "")
+    try:
+        return kind.for_name(name)
+    except SparringError:
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"{env_path}: {kind.__name__}({name!r}) failed with {type(error).__name__}: {error}. "
+            "An engine's constructor takes the game's name, and its options belong in its Settings."
+        ) from error
 
 
 def spelled_env(env_path: str) -> str:
-    """With the kind and a built-in game's name in their usual letter case. Paths and ids stay as they are."""
-    kind, colon, name = env_path.partition(":")
-    if not colon:
+    """With a built-in prefix, and a built-in game's name, in their usual letter case. Imports no user's code."""
+    prefix, colon, name = env_path.partition(":")
+    if not colon or (prefix := spelled(prefix, ENGINES.built_in)) not in ENGINES.built_in:
         return env_path
-    kind = spelled(kind, _KINDS)
-    return f"{kind}:{spelled(name, BUILT_IN) if kind == 'builtin' else name}"
+    return f"{prefix}:{ENGINES.find(prefix).for_name(name).name}"
+
+
+def _engine_class(env_path: str) -> tuple[type["Engine"], str]:
+    """The class, and the name that it is to be given."""
+    if not (parts := _PREFIXED.fullmatch(env_path)):
+        return ENGINES.find("unity"), env_path
+    prefix, rest = spelled(parts[1], ENGINES.built_in), parts[2]
+    if prefix in ENGINES.built_in or (prefix := spelled(prefix, ENGINES.names())) in ENGINES.names():
+        return ENGINES.find(prefix), rest
+    if glob.glob(f"{glob.escape(env_path)}*"):  # noqa: PTH207 (a player with a colon in its path)
+        return ENGINES.find("unity"), env_path
+    if own := _CLASS_AND_NAME.fullmatch(rest):
+        try:
+            return ENGINES.find(f"{prefix}:{own[1]}"), own[2] or ""
+        except ConfigError as error:
+            cause = error.__cause__
+            if not (isinstance(cause, ModuleNotFoundError) and f"{prefix}.".startswith(f"{cause.name}.")):
+                raise
+    known = ", ".join(f"{name}:" for name in ENGINES.names())
+    raise ConfigError(
+        f"{env_path!r} names no game: there is no engine or module {prefix!r}."
+        f"{did_you_mean(prefix, ENGINES.names())} Give a Unity player's path, begin with one of {known} "
+        "or name an engine of your own as module:Class."
+    )

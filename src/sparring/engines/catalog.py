@@ -1,66 +1,98 @@
-"""From the value of `--env` to a game. Each kind of game is imported only when it is opened."""
+"""From what a user gives as the game to its `Engine`, and from that to a running `Env`."""
 
 import os
-from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sparring.config.games import spelled_env
+from pydantic import ValidationError
+
+from sparring.config.games import engine_of
+from sparring.config.registry import ENGINES
 from sparring.config.settings import RunSettings
-from sparring.config.starcraft import is_starcraft
-from sparring.engines.protocol import Env
+from sparring.engines.base import Engine, Env, Launch
+from sparring.engines.checks import Checked, failure
+from sparring.engines.pool import open_pool
+from sparring.engines.python.engine import GivenEngine
+from sparring.errors import ConfigError
 
-Factory = Callable[..., Any]  # makes a Gymnasium or PettingZoo environment
+Factory = Any  # MOVED
 
 
-def open_env(
-    settings: RunSettings, seed: int, log_folder: Path | None, factory: Factory | None = None
-) -> Env:
-    """Start the game that the settings name, or the one that `factory` makes."""
+def as_engine(game: Any) -> Engine:
+    """From a value of `--env`; an engine or its class; or an environment, its class or a function that makes it."""
+    if isinstance(game, Engine):
+        return game
+    if isinstance(game, type) and issubclass(game, Engine):
+        return engine_of(f"{ENGINES.name_for(game)}:")
+    if game is not None and not isinstance(game, str | os.PathLike):
+        return GivenEngine(game)
+    if game is not None and not os.fspath(game).strip():
+        raise ConfigError("The game's path is empty. Name a game, or give None for the Unity Editor.")
+    return engine_of(game and os.fspath(game))
+
+
+def open_env(settings: RunSettings, seed: int, log_folder: Path | None, engine: Engine | None = None) -> Env:
+    """Start all copies of `engine`'s game. None means the one that the settings name."""
     game = settings.env_settings
-    kind, _, name = (game.env_path or "").partition(":")
-    if factory is not None or kind in ("gym", "pettingzoo"):
-        from sparring.engines.python.open import open_factory, open_gym, open_pettingzoo
-
-        if factory is not None:
-            return open_factory(factory, game, seed=seed)
-        return (open_gym if kind == "gym" else open_pettingzoo)(name, game, seed=seed)
-    if is_starcraft(game.env_path):
-        from sparring.engines.starcraft.catalog import open_real, open_simulated
-
-        return (open_real if kind == "sc2" else open_simulated)(name, game, seed)
-    if kind == "builtin":
-        from sparring.engines.builtin.catalog import open_builtin
-
-        return open_builtin(name, seed=seed, copies=game.num_envs * game.num_areas)
-    from sparring.engines.unity.env import UnityEnv
-
-    return UnityEnv(game, settings.engine_settings, seed=seed, log_folder=log_folder, debug=settings.debug)
+    engine = as_engine(engine or game.env_path)
+    options = _options(engine, game.env_kwargs)
+    launch = Launch(seed, options, game, settings.engine_settings, log_folder, settings.debug)
+    if engine.opens_copies or (game.num_envs == 1 and not game.subprocesses):
+        return _open(engine, launch)
+    return open_pool(_label(engine), partial(_open_copy, engine, launch), game)
 
 
-def located(settings: RunSettings, place: int) -> RunSettings:
-    """For one of several processes that each start the game: with ports of its own, and a player's whole path."""
+def with_own_ports(settings: RunSettings, place: int) -> RunSettings:
+    """For the process at `place` among several that each start the game."""
     game = settings.env_settings
-    own: dict[str, Any] = {"base_port": game.base_port + place * game.num_envs}
-    if game.env_path and game.env_path.partition(":")[0] not in ("builtin", "gym", "pettingzoo", "sc2"):
-        own["env_path"] = os.path.abspath(os.path.expanduser(game.env_path.strip()))  # noqa: PTH100, PTH111
-    return settings.model_copy(update={"env_settings": game.model_copy(update=own)})
+    game = game.model_copy(update={"base_port": game.base_port + place * game.num_envs})
+    return settings.model_copy(update={"env_settings": game})
 
 
-def default_config(env: str | Factory | None) -> dict[str, Any] | None:
-    """The settings for a run that has no config file. None stands for ML-Agents' defaults."""
-    env = spelled_env(env) if isinstance(env, str) else env
-    kind, _, name = env.partition(":") if isinstance(env, str) else ("", "", "")
-    if callable(env) or kind in ("gym", "pettingzoo"):
-        from sparring.engines.python.open import python_config
+def _options(engine: Engine, env_kwargs: dict[str, Any]) -> Any:
+    try:
+        return engine.Settings and engine.Settings(**env_kwargs)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, ("env_settings", "env_kwargs", *problem["loc"])))
+        raise ConfigError(f"{key} does not suit {_label(engine)}: {problem['msg']}.") from None
 
-        return python_config(env)
-    if is_starcraft(env):
-        from sparring.engines.starcraft.catalog import starcraft_config
 
-        return starcraft_config()
-    if kind == "builtin":
-        from sparring.engines.builtin.catalog import builtin_config
+def _open(engine: Engine, launch: Launch) -> Env:
+    if not engine.checks_reports:
+        return engine.open(launch)
+    try:
+        return Checked(_label(engine), engine.open(launch))
+    except Exception as error:
+        raise failure(_label(engine), "open", error, native=True) from error
 
-        return builtin_config(name)
-    return None
+
+def _open_copy(engine: Engine, launch: Launch, number: int) -> Env:
+    """One of several copies, with a seed, a port and a log folder of its own."""
+    own = {"num_envs": 1, "base_port": launch.env_settings.base_port + number}
+    return _open(
+        engine,
+        replace(
+            launch,
+            seed=(launch.seed + number) % 2**31,
+            env_settings=launch.env_settings.model_copy(update=own),
+            log_folder=launch.log_folder and launch.log_folder / f"game-{number}",
+        ),
+    )
+
+
+def _label(engine: Engine) -> str:
+    return type(engine).__name__
+
+
+def located(settings: RunSettings, place: int) -> RunSettings:  # MOVED
+    settings = with_own_ports(settings, place)
+    game = settings.env_settings
+    path = getattr(engine_of(game.env_path), "_path", None) or game.env_path
+    return settings.model_copy(update={"env_settings": game.model_copy(update={"env_path": path})})
+
+
+def default_config(env: Any) -> dict[str, Any] | None:  # MOVED
+    return as_engine(env).default_config()

@@ -46,11 +46,6 @@ def test_a_name_like_no_scene_gets_only_the_choices():
         builtin_config("Crawler")
 
 
-def test_zero_copies_are_refused():
-    with pytest.raises(ConfigError, match="at least 1 copy"):
-        open_builtin("Basic", seed=0, copies=0)
-
-
 def test_the_catalog_imports_neither_numba_nor_torch():
     code = (
         "import sys, sparring.engines.builtin.catalog; print(sorted({'numba', 'torch'} & set(sys.modules)))"

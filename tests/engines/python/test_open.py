@@ -7,7 +7,8 @@ import pytest
 from gymnasium.envs.registration import EnvSpec
 
 from sparring.config.settings import EnvSettings, RunSettings
-from sparring.engines.python.open import open_gym, open_pettingzoo, python_config
+from sparring.engines.python.engine import GymEngine
+from sparring.engines.python.open import open_gym, open_pettingzoo
 from sparring.errors import ConfigError, GameError
 from sparring.steps import DECIDING, TERMINATED
 from tests.engines.python.games import Fixed, lives, only, opened, play
@@ -47,7 +48,6 @@ def test_a_failing_constructor_names_the_users_file_and_line(user_file):
         ("Pendulum-v0", {}, r"Pendulum-v1"),
         ("not an id!", {}, r"Malformed"),
         ("", {}, r"names no game"),
-        ("<factory>", {}, r"given in Python"),
         ("tests.engines.python.games:VECTOR", {}, r"of the type gymnasium.spaces.box.Box"),
         ("no_such_module:Game-v0", {}, r"Cannot import 'no_such_module'"),
         ("Needy-v0", {}, r"package that is missing.*no_such_physics"),
@@ -177,6 +177,6 @@ def test_a_module_is_played_in_parallel_unless_its_turn_based_factory_is_named()
 
 
 def test_the_default_config_is_valid_and_covers_any_behavior():
-    settings = RunSettings.model_validate(python_config())
+    settings = RunSettings.model_validate(GymEngine().default_config())
 
     assert settings.for_behavior("CartPole-v1").network_settings.normalize

@@ -23,7 +23,7 @@ from tests.engines.python.zoo_games import Party
 
 @pytest.fixture(autouse=True)
 def two_cores_and_no_process_left(monkeypatch):
-    monkeypatch.setattr("sparring.engines.python.open._cores", lambda: 2)
+    monkeypatch.setattr("sparring.engines.pool._cores", lambda: 2)
     before = multiprocessing.active_children()
     yield
     assert set(multiprocessing.active_children()) <= set(before)
@@ -77,10 +77,10 @@ def test_a_failure_in_a_worker_is_a_game_error(fault, message):
 
 
 def test_a_worker_that_hangs_is_given_up_on_and_stopped(monkeypatch):
-    monkeypatch.setattr("sparring.engines.python.pool._CLOSING_SECONDS", 0)
+    monkeypatch.setattr("sparring.engines.pool.CLOSING_SECONDS", 0)
     with closing(opened(lambda: Spy("hang"), subprocesses=True)) as env:
         actions = random_actions(env, env.reset(), np.random.default_rng(0))
-        env._workers[0]._timeout = 0.1  # Only now: starting may take long on a busy machine.
+        env._remotes[0]._timeout = 0.1  # Only now: starting may take long on a busy machine.
 
         with pytest.raises(GameError, match=r"not answered for 0.1 s.*timeout_wait"):
             env.step(actions)

@@ -4,13 +4,13 @@ What breaks the API but has only one reading is taken, with a warning if it may 
 """
 
 import logging
-import reprlib
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from sparring.engines.checks import WrongAnswer, shown
 from sparring.steps import Array
 
 _log = logging.getLogger(__name__)
@@ -19,21 +19,6 @@ RESET = ("observation", "info")
 STEP = ("observation", "reward", "terminated", "truncated", "info")
 _OLD_STEP = " If it was written for the old Gym, return `done` as terminated, and False as truncated."
 _WARNED: set[str] = set()  # For the whole process, or each copy of a game would warn.
-
-
-class WrongAnswer(Exception):
-    """What came and what should have, in words that follow "GAME's step returned"."""
-
-
-def shown(value: Any) -> str:
-    """A value in a few words."""
-    if isinstance(value, np.ndarray):
-        return f"an array of shape {list(value.shape)} ({value.dtype})"
-    if isinstance(value, Mapping):
-        return f"a dict with the keys {reprlib.repr(list(value))}"
-    if isinstance(value, tuple) and 1 < len(value) <= 2 * len(STEP):
-        return f"{len(value)} values ({', '.join(type(each).__name__ for each in value)})"
-    return "None" if value is None else f"{reprlib.repr(value)} ({type(value).__name__})"
 
 
 def warn_once(topic: str, came: str) -> None:

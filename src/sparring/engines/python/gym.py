@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 
 from sparring.config.parameters import Sampler
-from sparring.engines.python.answers import RESET, STEP, WrongAnswer, as_flag, as_reward, shown, unpacked
+from sparring.engines.checks import WrongAnswer, close_all, failure, raised_in, shown
+from sparring.engines.python.answers import RESET, STEP, as_flag, as_reward, unpacked
 from sparring.engines.python.codec import Codec, Row, last_row
 from sparring.engines.python.episodes import Starter
-from sparring.engines.python.faults import close_all, failure, raised_by_gymnasium
 from sparring.errors import SparringError
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, GAME_SHIFT, Actions, Report
+from sparring.steps import DECIDING, GAME_SHIFT, Actions, Array, Report
 
 MASK_METHOD = "action_masks"
+_GYMNASIUM_PLUMBING = [
+    Path(gymnasium.__file__).with_name(name) for name in ("core.py", "utils", "vector", "wrappers")
+]
 
 
 class _Copy(NamedTuple):
@@ -47,6 +51,10 @@ class GymCopies:
         """The first copy itself."""
         return self._copies[0].env
 
+    @property
+    def render_fps(self) -> float | None:
+        return self.first.metadata.get("render_fps")
+
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for copy in self._copies:
             copy.starter.follow(parameters)
@@ -70,6 +78,9 @@ class GymCopies:
             raise wrapped_failure(self._behavior, "step", error, copy.env) from error
         return Report({self._behavior: self._codec.steps(rows)})
 
+    def render(self) -> Array:
+        return self.first.render()
+
     def close(self) -> None:
         copies, self._copies = self._copies, []
         close_all(self._behavior, (copy.env for copy in copies))
@@ -89,7 +100,7 @@ class GymCopies:
 def wrapped_failure(name: str, doing: str, error: Exception, env: gymnasium.Env[Any, Any]) -> SparringError:
     """As `failure`. A wrapper that trips over a wrong answer does not say what came, so the bare game is asked."""
     # One that unpacks a lone observation of two values passes it on as two.
-    if raised_by_gymnasium(error) or (isinstance(error, WrongAnswer) and doing == "reset"):
+    if raised_in(error, _GYMNASIUM_PLUMBING) or (isinstance(error, WrongAnswer) and doing == "reset"):
         game, asking = env.unwrapped, "reset"
         with suppress(Exception):  # Then the first error is the one to report.
             try:

@@ -3,17 +3,8 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from sparring.engines.python.answers import (
-    RESET,
-    STEP,
-    WrongAnswer,
-    as_dict,
-    as_flag,
-    as_reward,
-    shown,
-    unpacked,
-    warn_once,
-)
+from sparring.engines.checks import WrongAnswer, shown
+from sparring.engines.python.answers import RESET, STEP, as_dict, as_flag, as_reward, unpacked, warn_once
 from sparring.engines.python.episodes import Starter
 from sparring.errors import GameError
 

@@ -12,7 +12,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from sparring.config.fields import did_you_mean
-from sparring.config.imports import import_named
+from sparring.config.registry import import_named
 from sparring.errors import ConfigError
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from sparring.engines.python.answers import shown
+from sparring.engines.checks import shown
 from sparring.engines.python.spaces import Keys, choices, described, leaf_name, leaves, pick
 from sparring.errors import GameError
 from sparring.spec import Leaf, Sensor

@@ -1,31 +1,31 @@
 """Opening a Gymnasium or PettingZoo game by its name, from a factory, or as the user has made it."""
 
 import logging
-import os
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any, cast
 
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from sparring.config.imports import import_named
+from sparring import ram
+from sparring.config.registry import import_named
 from sparring.config.settings import EnvSettings
-from sparring.engines.forwarding import Forwarding
-from sparring.engines.protocol import Env
-from sparring.engines.python.copies import adapt, create, is_game, open_copies
-from sparring.engines.python.faults import close_all
+from sparring.engines.base import Env, Forwarding
+from sparring.engines.checks import Checked, close_all, describe, failure
+from sparring.engines.pool import pool_of, spread
+from sparring.engines.python.gym import GymCopies
 from sparring.engines.python.names import gym_factory, is_gym_id, zoo_factory
-from sparring.engines.python.pool import ProcessPool
-from sparring.errors import ConfigError
-from sparring.steps import MOST_GAMES, Actions, Report
+from sparring.engines.python.vector import VectorGame
+from sparring.engines.python.zoo import ZooCopies
+from sparring.errors import ConfigError, SparringError
+from sparring.steps import MOST_GAMES
 
 _log = logging.getLogger(__name__)
 
-# Stands in `env_path` for a game that was given in Python, so that the settings are checked as a Python game's.
-GIVEN_IN_PYTHON = "<factory>"
+GIVEN_IN_PYTHON = "<factory>"  # MOVED
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,6 @@ def open_gym(name: str, settings: EnvSettings, *, seed: int) -> Env:
     if not game_id:
         raise ConfigError(
             f"gym:{name} names no game. Write gym:ID, such as gym:CartPole-v1, or gym:MODULE:ID."
-        )
-    if name == GIVEN_IN_PYTHON:
-        raise ConfigError(
-            "This run's game was given in Python. Pass it to sparring.train again, or name the function "
-            "that creates it: --env gym:MODULE:FUNCTION."
         )
     if module and hasattr(found := import_named(module), game_id) and not is_gym_id(game_id):
         return open_factory(as_factory(getattr(found, game_id)), settings, seed=seed)
@@ -69,14 +64,14 @@ def as_factory(given: Any) -> Callable[..., Any]:
     if not callable(given):
         raise ConfigError(
             f"The game is {given!r:.100}, of the type {type(given).__module__}.{type(given).__name__}. Give a "
-            "gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, or a function "
-            "that creates one."
+            "gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, a "
+            "sparring.extend.Env, or a function that creates one."
         )
     return cast("Callable[..., Any]", given)
 
 
 def open_factory(factory: Callable[..., Any], settings: EnvSettings, *, seed: int) -> Env:
-    """`factory(**env_kwargs)` returns a `gymnasium.Env`, a `VectorEnv`, a `ParallelEnv` or an `AECEnv`.
+    """`factory(**env_kwargs)` returns a `gymnasium.Env`, a `VectorEnv`, a `ParallelEnv`, an `AECEnv` or an `Env`.
 
     A Gymnasium game's behavior is named by its registered ID, or else by its class.
     """
@@ -86,35 +81,22 @@ def open_factory(factory: Callable[..., Any], settings: EnvSettings, *, seed: in
     return _open(_name_of(first), factory, first, settings, seed)
 
 
-def python_config(game: object = None) -> dict[str, Any]:
-    """The settings for Gymnasium and PettingZoo when no config file is given, shaped like such a file."""
-    return {
-        "env_settings": {"num_envs": 1 if isinstance(game, Instance) else 8},
-        "default_settings": {
-            "trainer_type": "ppo",
-            "max_steps": 300_000,
-            "time_horizon": 1000,
-            "summary_freq": 20_000,
-            "hyperparameters": {"batch_size": 128, "buffer_size": 2048, "num_epoch": 6},
-            "network_settings": {"normalize": True, "hidden_units": 64, "num_layers": 2},
-        },
-    }
+def is_native(game: Any) -> bool:
+    """Whether it is one of Sparring's own `Env`s, or the class of one."""
+    kind = game if isinstance(game, type) else type(game)
+    if _is_of_a_library(kind):
+        return False
+    return Env in kind.__mro__ or (hasattr(kind, "step") and hasattr(game, "behaviors"))
 
 
 def _open(name: str, factory: Callable[..., Any], first: Any, settings: EnvSettings, seed: int) -> Env:
     """`first` is a game that the factory has made, which shows its kind."""
     if isinstance(first, VectorEnv):  # It brings its own copies and processes.
-        return open_copies(name, factory, settings, seed, range(1), first)
-    if settings.num_envs > MOST_GAMES:
+        return _open_copies(name, factory, settings, seed, range(1), first=first)
+    if settings.subprocesses or settings.num_envs > MOST_GAMES:
         close_all(name, [first])
-        raise ConfigError(f"num_envs is {settings.num_envs:,}, above the limit of {MOST_GAMES:,}. Lower it.")
-    if not settings.subprocesses:
-        return open_copies(name, factory, settings, seed, range(settings.num_envs), first)
-    close_all(name, [first])
-    workers = min(settings.num_envs, _cores())
-    edges = [settings.num_envs * worker // workers for worker in range(workers + 1)]
-    openers = [partial(open_copies, name, factory, settings, seed, range(*ends)) for ends in pairwise(edges)]
-    return ProcessPool(name, openers, timeout=settings.timeout_wait)
+        first = None
+    return spread(name, partial(_open_copies, name, factory, settings, seed, first=first), settings)
 
 
 def _borrow(game: Any, settings: EnvSettings, seed: int) -> Env:
@@ -131,28 +113,115 @@ def _borrow(game: Any, settings: EnvSettings, seed: int) -> Env:
             "subprocesses to apply, give its class or a function that creates it.",
             name,
         )
-    return _Borrowed(adapt(name, {0: game}, settings, seed))
+    return _Borrowed(Checked(name, game) if is_native(game) else adapt(name, {0: game}, settings, seed))
 
 
 class _Borrowed(Forwarding):
     """Leaves the game open, since its owner may go on to use it."""
-
-    def reset(self) -> Report:
-        return self._env.reset()
-
-    def step(self, actions: Mapping[str, Actions]) -> Report:
-        return self._env.step(actions)
 
     def close(self) -> None:
         pass
 
 
 def _name_of(game: Any) -> str:
-    base = game.unwrapped
+    base = getattr(game, "unwrapped", game)
     if isinstance(base, gymnasium.Env | VectorEnv) and base.spec:
         return base.spec.id
     return _name_of(base.envs[0]) if isinstance(base, SyncVectorEnv) else type(base).__name__
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> Any:
+    """One game, made with `env_kwargs`."""
+    try:
+        game = factory(**settings.env_kwargs)
+    except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
+        raise ConfigError(
+            f"Gymnasium does not know {name!r}: {str(error).rstrip('.')}. If a package or a file of yours "
+            f"registers it, name that module too: gym:MODULE:{name}. In place of the ID may stand a function "
+            "or class of that module which creates the game."
+        ) from error
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        raise ConfigError(f"{name} needs a package that is missing: {describe(error)}.") from error
+    except Exception as error:
+        if isinstance(error.__cause__, ImportError):  # as from PettingZoo's registry
+            raise ConfigError(
+                f"{name} needs a package that is missing: {describe(error.__cause__)}."
+            ) from error
+        if isinstance(error, TypeError | gymnasium.error.Error) or settings.env_kwargs:
+            raise ConfigError(
+                f"{name} cannot be created with env_kwargs {settings.env_kwargs}: {describe(error)}."
+            ) from error
+        raise failure(name, "its constructor", error) from error
+    if not is_game(game):
+        raise ConfigError(
+            f"{name} returned a {type(game).__module__}.{type(game).__name__}. It must return a "
+            "gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, or a "
+            "sparring.extend.Env."
+        )
+    return game
+
+
+def is_game(game: Any) -> bool:
+    return _is_of_a_library(type(game)) or (is_native(game) and not isinstance(game, type))
+
+
+def _is_of_a_library(kind: type) -> bool:
+    return (
+        issubclass(kind, gymnasium.Env | VectorEnv) or _is_zoo(kind, "ParallelEnv") or _is_zoo(kind, "AECEnv")
+    )
+
+
+def _open_copies(
+    name: str,
+    factory: Callable[..., Any],
+    settings: EnvSettings,
+    seed: int,
+    numbers: range,
+    *,
+    first: Any = None,
+) -> Env:
+    """The copies with these numbers, in this process. `first` is one that has been created already."""
+    games = {} if first is None else {numbers[0]: first}
+    try:
+        what = f"{settings.num_envs:,} copies of {name}"
+        for number in ram.while_there_is_room(
+            numbers[len(games) :], settings.num_envs, what, "Lower --num-envs."
+        ):
+            games[number] = create(name, factory, settings)
+            if len(games) > 1 and games[number] is games[numbers[0]]:
+                raise ConfigError(
+                    f"The factory of {name} returns the same game each time, but num_envs asks for "
+                    f"{settings.num_envs}. Create the game inside the factory, or set num_envs to 1."
+                )
+        return adapt(name, games, settings, seed)
+    except Exception:
+        close_all(name, games.values())
+        raise
+
+
+def adapt(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
+    """The `Env` that plays these games, which are by copy number."""
+    try:
+        return _adapt(name, games, settings, seed)
+    except SparringError:
+        raise
+    except Exception as error:
+        raise failure(name, "declaring its spaces", error) from error
+
+
+def _adapt(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
+    game = next(iter(games.values()))
+    if is_native(game):
+        return pool_of(
+            name, {number: Checked(name, each) for number, each in games.items()}, settings.num_envs
+        )
+    if not isinstance(game, gymnasium.Env | VectorEnv):
+        return ZooCopies(name, games, seed, settings.agents, turn_based=_is_zoo(type(game), "AECEnv"))
+    if settings.agents:
+        raise ConfigError(f"env_settings.agents is for PettingZoo games, and {name} is not one. Remove it.")
+    return VectorGame(name, game, seed) if isinstance(game, VectorEnv) else GymCopies(name, games, seed)
+
+
+def _is_zoo(kind: type, class_name: str) -> bool:
+    # PettingZoo is optional. If the game is one of its, the game has imported it.
+    return "pettingzoo" in sys.modules and issubclass(kind, getattr(sys.modules["pettingzoo"], class_name))

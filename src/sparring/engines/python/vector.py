@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from sparring.config.parameters import Sampler
-from sparring.engines.python.answers import RESET, STEP, WrongAnswer, as_flags, as_rewards, shown, unpacked
+from sparring.engines.checks import WrongAnswer, close_all, failure, shown
+from sparring.engines.python.answers import RESET, STEP, as_flags, as_rewards, unpacked
 from sparring.engines.python.codec import Codec
 from sparring.engines.python.episodes import Starter, like
-from sparring.engines.python.faults import close_all, failure
 from sparring.engines.python.gym import MASK_METHOD, wrapped_failure
 from sparring.engines.python.observations import MASK_KEY
 from sparring.errors import ConfigError, GameError, SparringError

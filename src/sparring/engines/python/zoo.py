@@ -6,14 +6,14 @@ from typing import Any
 
 from sparring.config.parameters import Sampler
 from sparring.config.settings import AgentRole
+from sparring.engines.checks import close_all, failure
 from sparring.engines.python.codec import Row, last_row
 from sparring.engines.python.episodes import Starter
-from sparring.engines.python.faults import close_all, failure
 from sparring.engines.python.matches import Event, Match, ParallelMatch, TurnMatch
 from sparring.engines.python.roles import Cast, Role
 from sparring.errors import GameError
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, GAME_SHIFT, Actions, Report, Steps
+from sparring.steps import DECIDING, GAME_SHIFT, Actions, Array, Report, Steps
 
 _Rows = dict[str, list[tuple[Row, int, int]]]  # by behavior: row, team, group
 
@@ -46,6 +46,10 @@ class ZooCopies:
         """The first copy itself."""
         return next(iter(self._matches.values())).env
 
+    @property
+    def render_fps(self) -> float | None:
+        return getattr(self.first, "metadata", {}).get("render_fps")
+
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for match in self._matches.values():
             match.starter.follow(parameters)
@@ -68,6 +72,9 @@ class ZooCopies:
         except Exception as error:
             raise failure(self._name, "step", error) from error
         return self._report(rows)
+
+    def render(self) -> Array:
+        return self.first.render()
 
     def close(self) -> None:
         matches, self._matches = self._matches, {}

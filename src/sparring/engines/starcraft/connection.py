@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from s2clientprotocol import sc2api_pb2 as api
 
 from sparring.engines.starcraft.install import Install
-from sparring.engines.unity.player import Player
 from sparring.errors import GameError
+from sparring.processes import ChildProgram
 
 _HOST = "127.0.0.1"
 _RETRY_SECONDS = 0.05
@@ -37,8 +37,11 @@ class Connection:
         arguments = ["-listen", _HOST, "-port", str(port), *install.arguments]
         arguments += ["-dataDir", f"{install.root}{os.sep}", "-tempDir", f"{self._folder.name}{os.sep}"]
         try:
-            self._process = Player(
-                install.program, arguments, False, install.working_folder, install.environment
+            self._process = ChildProgram(
+                install.program,
+                arguments,
+                working_folder=install.working_folder,
+                environment=install.environment,
             )
         except GameError:
             self._folder.cleanup()
@@ -101,7 +104,7 @@ class Connection:
                 self._socket.send_binary(api.Request(quit=api.RequestQuit()).SerializeToString())
                 deadline += _QUIT_SECONDS
         try:
-            self._process.end(deadline)
+            self._process.stop(deadline)
         finally:
             if self._socket is not None:
                 self._socket.shutdown()

@@ -12,11 +12,11 @@ import numpy as np
 from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EngineSettings, EnvSettings
-from sparring.engines.draws import own_draws
+from sparring.engines.pool import own_draws
 from sparring.engines.unity.conversation import Batch, Conversation, Stage
 from sparring.engines.unity.game import Game, end_games, restart_limit
 from sparring.engines.unity.layout import check_same_spec
-from sparring.engines.unity.player import Player, find_player, player_arguments, prepare_log
+from sparring.engines.unity.player import find_player, player_arguments, prepare_log, start_player
 from sparring.engines.unity.server import Inbox, Server, take_requests
 from sparring.engines.unity.side_channels import (
     STATS,
@@ -133,7 +133,7 @@ class UnityEnv:
             env_args = env.env_args or ()
             log = prepare_log(number, self._log_folder, env_args)
             arguments = player_arguments(number, port, self._engine, log, env_args)
-            game.player = Player(self._program, arguments, show_output=self._debug)
+            game.player = start_player(self._program, arguments, show_output=self._debug)
         return game
 
     def _frames_for(self, number: int, parameters: Mapping[str, Sampler]) -> bytes:

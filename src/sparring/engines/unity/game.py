@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from sparring.config.settings import EnvSettings
 from sparring.engines.unity.conversation import Conversation, Stage
-from sparring.engines.unity.player import Player
 from sparring.engines.unity.server import Server
 from sparring.errors import GameError
+from sparring.processes import ChildProgram
 
 
 @dataclass(eq=False)
@@ -19,7 +19,7 @@ class Game:
     port: int
     server: Server
     conversation: Conversation
-    player: Player | None  # None for the Editor
+    player: ChildProgram | None  # None for the Editor
     timeout: float
     deadline: float = math.inf  # Infinite while it is the game that waits for us.
     owed_reset: bool = False  # It was busy when the others were reset.
@@ -123,4 +123,4 @@ def end_games(games: Iterable[Game], patience: float) -> None:
             if game.player:
                 # Until the handshake is over, a player takes a goodbye as the cue to play on alone.
                 listens = game.conversation.stage not in (Stage.NOTHING, Stage.VERSIONS)
-                stack.callback(game.player.end, deadline if listens else 0.0)
+                stack.callback(game.player.stop, deadline if listens else 0.0)

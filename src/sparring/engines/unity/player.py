@@ -1,23 +1,16 @@
-"""Finding, starting and ending a built Unity player."""
+"""Finding a built Unity player, and what to start it with."""
 
 import contextlib
 import os
 import re
-import signal
-import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
 
 from sparring.config.settings import EngineSettings
-from sparring.engines.watchdog import end_with_us, kill_with_descendants
 from sparring.errors import GameError
-
-_TAIL_LINES, _TAIL_BYTES = 20, 4096
+from sparring.processes import ChildProgram
 
 
 def find_player(env_path: str, platform: str = sys.platform) -> Path:
@@ -63,73 +56,6 @@ def prepare_log(game: int, log_folder: Path | None, env_args: Sequence[str]) -> 
     return log
 
 
-class Player:
-    """A running player. It is detached from the terminal, so that Ctrl-C reaches only the trainer."""
-
-    def __init__(
-        self,
-        program: Path,
-        arguments: Sequence[str],
-        show_output: bool,
-        working_folder: Path | None = None,
-        environment: Mapping[str, str] | None = None,
-    ) -> None:
-        after_flag = pairwise(arguments)
-        self._log = next((Path(path) for flag, path in after_flag if flag.lower() == "-logfile"), None)
-        # A player that cannot start, as for a missing library, says so here and not in its log.
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `end`)
-        output = None if show_output else self._output
-        # On Windows, a launch script in our console would die with it, and hide its player from the watchdog.
-        apart = "CREATE_NEW_PROCESS_GROUP" if show_output else "CREATE_NO_WINDOW"
-        try:
-            self._process = subprocess.Popen(
-                [program, *arguments],
-                cwd=working_folder,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                creationflags=getattr(subprocess, apart, 0),
-            )
-        except OSError as error:
-            self._output.close()
-            remedy = "Check that it is a complete build for this operating system and processor."
-            if isinstance(error, PermissionError):
-                remedy = "Make it executable (chmod +x), on a drive that allows programs."
-            raise GameError(f"Cannot run the player {program}: {error.strerror}. {remedy}") from error
-        end_with_us(self._process.pid)
-
-    def exit_status(self) -> int | None:
-        """None while it runs. Negative if a signal ended it."""
-        return self._process.poll()
-
-    def last_words(self) -> str:
-        """The end of its log and of its console output, as paragraphs to add to a message."""
-        tails = {"its output": _tail(self._output)}
-        if self._log:
-            with contextlib.suppress(OSError), self._log.open("rb") as log:
-                tails[str(self._log)] = _tail(log)
-        return "".join(f"\nThe end of {source}:\n{tail}" for source, tail in tails.items() if tail)
-
-    def end(self, deadline: float) -> None:
-        """Kill it, unless it exits by itself before `time.monotonic()` reaches `deadline`."""
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(max(deadline - time.monotonic(), 0))
-        finally:
-            # All that it started goes too, as the program may be a script that started the real player.
-            if sys.platform == "win32":
-                kill_with_descendants(self._process.pid)
-            else:
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.kill()
-            self._process.wait()
-            self._output.close()
-
-
-def _tail(file: IO[bytes]) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-    lines = file.read().decode(errors="replace").strip().splitlines()
-    return "\n".join(f"    {line}" for line in lines[-_TAIL_LINES:])
+def start_player(program: Path, arguments: Sequence[str], show_output: bool) -> ChildProgram:
+    log = next((Path(path) for flag, path in pairwise(arguments) if flag.lower() == "-logfile"), None)
+    return ChildProgram(program, arguments, show_output=show_output, log=log)

@@ -11,8 +11,8 @@ from pydantic import ValidationError
 
 from sparring.config.parameters import Sampler, read_sampler
 from sparring.config.settings import EngineSettings, EnvSettings
-from sparring.engines.builtin.catalog import open_builtin
-from sparring.engines.protocol import Env
+from sparring.engines.base import Env
+from sparring.engines.builtin.engine import open_builtin
 from sparring.engines.unity.env import UnityEnv
 from sparring.engines.unity.side_channels import SideChannel
 from sparring.errors import ConfigError, GameClosed

@@ -1,0 +1,210 @@
+"""What the trainer needs of a game (`Env`), and of a kind of game (`Engine`)."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import numpy as np
+
+from sparring.config.fields import Section
+from sparring.config.parameters import Sampler
+from sparring.config.registry import ENGINES
+from sparring.config.settings import EngineSettings, EnvSettings
+from sparring.errors import ConfigError
+from sparring.spec import BehaviorSpec
+from sparring.steps import Actions, Array, Report
+
+Baseline = Callable[[list[Array], Array], Actions]  # from the deciding rows' observations and masks
+
+
+class Env(Protocol):
+    """A running game, or a pool of games, whose agents report at their own pace and restart by themselves.
+
+    A subclass sets `behaviors` and defines `reset` and `step`. If its engine says so, it also has:
+
+    - `state_dict()` and `load_state_dict(state)`, over plain data and arrays. Loading stands in for the
+      first `reset`, so the next call is `step`.
+    - `render()`, which returns a [height, width, 3] uint8 picture, and perhaps `render_fps`.
+    """
+
+    if TYPE_CHECKING:  # At run time, a property would keep subclasses from assigning the attribute.
+
+        @property
+        def behaviors(self) -> Mapping[str, BehaviorSpec]:
+            """The behaviors met so far, by name. One may first appear in any report."""
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        """Set environment parameters. They take effect with the next `reset` or `step`."""
+
+    def reset(self) -> Report:
+        """Start new episodes for all agents. Those under way get no ending."""
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        """Answer the last report and wait for the next. Behaviors with no deciding agent are left out."""
+
+    def close(self) -> None:
+        """Release processes and ports. Safe to call twice, and after an error."""
+
+
+class Forwarding:
+    """The base of an `Env` that wraps another. It passes every call on."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return self._env.behaviors
+
+    @property
+    def render_fps(self) -> float | None:
+        return getattr(self._env, "render_fps", None)
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        self._call("set_parameters", parameters)
+
+    def reset(self) -> Report:
+        return self._env.reset()
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        return self._env.step(actions)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._call("state_dict")
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._call("load_state_dict", state)
+
+    def render(self) -> Array:
+        return self._call("render")
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return getattr(self._env, method)(*arguments)
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What to do about a fault, in an engine's own terms. The defaults are true of any game.
+
+    The first three are parts of a sentence. The others are whole sentences.
+    """
+
+    reward_code: str = "the game's reward code"
+    observation_code: str = "the game's observation code"
+    action_code: str = "the game's action code"
+
+    end_episodes: str = "Give the game a time limit, and end an episode when the agent succeeds or fails."
+    restart_episodes: str = "Check that a new episode undoes what ended the last, and that it has time."
+    pay_in_time: str = "If it is meant for the episode before, give it before that one ends."
+    decide_less_often: str = "Or hold each action for several steps."
+    not_finite: str = "Look for a division by zero where the game works out observations and rewards."
+    read_afresh: str = "Read the observations from the game at every decision, not once at the start."
+    unused_inputs: str = "Otherwise check that the game fills them."
+    blank_camera: str = "Check that the game renders, and that the camera faces what matters."
+    masks: str = "Check that the mask is not the wrong way round, and leave some actions allowed."
+    apply_actions: str = "Check that the game applies each action, and strongly enough to show."
+    teams: str = "Put the sides on different teams."
+    groups: str = "Put the agents that play together in a group."
+    speed_up: str = "Or play more copies with --num-envs."
+    watch: str = "To see this game, run `sparring eval MODEL` and look at its own window."
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What `Engine.open` starts a game with."""
+
+    seed: int
+    options: Any  # `env_kwargs` as an instance of the engine's `Settings`
+    env_settings: EnvSettings  # the section of that name: num_envs, base_port, timeout_wait, env_args...
+    engine_settings: EngineSettings  # likewise: time_scale, no_graphics...
+    log_folder: Path | None = None  # for the game's own logs; it may not exist yet
+    debug: bool = False  # whether to show the game's output
+
+
+class Engine:
+    """A kind of game: how to open one, what it can do, and the words in which to advise on it.
+
+    An instance is the game of one run. `--env PREFIX:NAME` and `--env module:Class:NAME` make it as
+    `Class(NAME)`. It is pickled for workers, so it holds no connection or process: the `Env` does.
+    """
+
+    Settings: ClassVar[type[Section] | None] = Section
+    """Its own options, which users write under `env_settings.env_kwargs`. None leaves them unchecked."""
+    reads: ClassVar[frozenset[str]] = frozenset({"env_kwargs", "subprocesses"})
+    """Which it uses of env_args, env_kwargs, subprocesses, agents and starcraft. The others are refused."""
+    title: ClassVar[str] = "a game of another engine"
+    """How a message calls one of its games."""
+    advice: Advice = Advice()
+
+    opens_copies: ClassVar[bool] = False
+    """Whether `open` starts all `num_envs` copies. If not, it is called for each, with a seed and port of its own."""
+    checks_reports: ClassVar[bool] = True
+    """Whether reports are checked, converted and copied. If not, the game must never write to them again."""
+    has_time_scale: ClassVar[bool] = False
+    """Whether it follows `engine_settings.time_scale`."""
+    has_tailored_config: ClassVar[bool] = False
+    """Whether `default_config` was made for this very game, so that the doctor should keep it."""
+    saves_state: ClassVar[bool] = False
+    """Whether its `Env` has `state_dict`, so that a resumed run goes on in mid-episode."""
+    render_options: ClassVar[Mapping[str, Any] | None] = None
+    """The `env_kwargs` with which its `Env` can `render`. None if it cannot be filmed."""
+    baselines: ClassVar[tuple[str, ...]] = ()
+    """The names that `baseline` takes."""
+
+    name: str = ""
+
+    def __init__(self, name: str = "") -> None:
+        self.name = name
+
+    @classmethod
+    def for_name(cls, name: str) -> "Engine":
+        """The game that `--env` names."""
+        return cls(name)
+
+    @property
+    def env_path(self) -> str | None:
+        """The value of `--env` that names this game."""
+        kind = ENGINES.name_for(type(self))
+        return kind if ":" in kind and not self.name else f"{kind}:{self.name}"
+
+    @property
+    def started_by_hand(self) -> bool:
+        """Whether a person starts the game, as in an editor. It is then one copy, and is opened only once."""
+        return False
+
+    def open(self, launch: Launch) -> Env:
+        """Start the game."""
+        raise ConfigError(f"{type(self).__name__} opens no game. Define open(self, launch) to return an Env.")
+
+    def default_config(self) -> dict[str, Any] | None:
+        """The settings of a run that has no config file, shaped like one. None stands for ML-Agents' defaults."""
+        return None
+
+    def memory_bytes(self, settings: EnvSettings) -> int:
+        """The least memory that the copies which `settings` ask for take."""
+        return 0
+
+    def baseline(self, which: str, behavior: str, spec: BehaviorSpec, rng: np.random.Generator) -> Baseline:
+        """A player that does not learn, for `sparring eval baseline:WHICH`."""
+        raise ConfigError(f"{self.env_path} has no baseline {which!r}. Name a model instead.")
+
+    def with_side_channels(self, channels: Sequence[Any]) -> "Engine":
+        """This game, exchanging messages with the user's `channels`."""
+        if channels:
+            raise ConfigError(
+                f"side_channels are for Unity games, and {self.env_path} is {self.title}. Leave them out."
+            )
+        return self
+
+
+class BundledEngine(Engine):
+    """An engine that comes with Sparring. Each pools its own copies, and its tests check its reports."""
+
+    Settings = None
+    reads: ClassVar[frozenset[str]] = frozenset()
+    opens_copies = True
+    checks_reports = False
