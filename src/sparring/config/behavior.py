@@ -31,16 +31,7 @@ from sparring.config.fields import (
 )
 from sparring.config.network import NetworkSettings
 from sparring.config.registry import ALGORITHMS, REWARD_SIGNALS, needs_trust
-from sparring.config.rewards import (  # noqa: F401 # MOVED
-    CuriositySettings,
-    DemoSettings,
-    FloatOrder,
-    GAILSettings,
-    LearnedRewardSettings,
-    Pairing,
-    RewardSettings,
-    RNDSettings,
-)
+from sparring.config.rewards import DemoSettings, RewardSettings
 from sparring.errors import CheckpointError, ConfigError
 
 if TYPE_CHECKING:  # An algorithm owns its settings, and lies above this layer.
@@ -50,7 +41,7 @@ if TYPE_CHECKING:  # An algorithm owns its settings, and lies above this layer.
 else:
     Hyperparameters = Section
 
-_STORED = {"stored": True}  # the context of a validation that must import none of the user's code
+STORED = {"stored": True}  # the context of a validation that must import none of the user's code
 
 
 class SelfPlaySettings(Section):
@@ -142,7 +133,7 @@ class BehaviorSettings(Section):
 
         The keys of an algorithm or a reward signal that is not built in stay `Unchecked`; see `trusted`.
         """
-        return cls.model_validate(values, context=_STORED)
+        return cls.model_validate(values, context=STORED)
 
     def trusted(self, import_code: bool = False) -> Self:
         """`stored` settings, made fit to build a policy from. Modules not yet imported need `import_code`."""
@@ -178,15 +169,17 @@ class BehaviorSettings(Section):
 
     def policy_classes(self) -> list[str]:
         """The names of the classes that building the policy takes."""
-        network = self.network_settings
-        return [self.trainer_type, *(each.module for each in network.encoders.values())]
+        return [self.trainer_type, *self.network_settings.user_modules()]
 
     def classes(self) -> list[str]:
         """The names of the classes that training takes."""
         signals = [each.module or name for name, each in self.reward_signals.items()]
         networks = [each.network_settings for each in self.reward_signals.values()]
-        encoders = [each.module for network in networks for each in network.encoders.values()]
-        return [*self.policy_classes(), *signals, *encoders]
+        return [
+            *self.policy_classes(),
+            *signals,
+            *(name for each in networks for name in each.user_modules()),
+        ]
 
     @property
     def saves_replay(self) -> bool:
@@ -198,7 +191,7 @@ class BehaviorSettings(Section):
     @field_validator("trainer_type", mode="before")
     @classmethod
     def _name_algorithm(cls, written: Any, info: ValidationInfo) -> Any:
-        if info.context == _STORED:
+        if info.context == STORED:
             return written
         with _as_value_error():
             name = ALGORITHMS.name_for(written)
@@ -210,7 +203,7 @@ class BehaviorSettings(Section):
     def _validate_for_algorithm(cls, written: Any, info: ValidationInfo) -> Section:
         if (name := info.data.get("trainer_type")) is None:  # Already an error, and it decides on the keys.
             return Section()
-        if info.context == _STORED and name not in ALGORITHMS.built_in:
+        if info.context == STORED and name not in ALGORITHMS.built_in:
             return Unchecked.model_validate(written)
         return hyperparameters_of(name).model_validate(written)
 
@@ -266,7 +259,7 @@ def _validate_signal(named: tuple[str, Any], info: ValidationInfo) -> RewardSett
     elif isinstance(written, RewardSettings):
         return written
     module = written.get("module") if isinstance(written, Mapping) else None
-    if info.context == _STORED and (module or name) not in REWARD_SIGNALS.built_in:
+    if info.context == STORED and (module or name) not in REWARD_SIGNALS.built_in:
         return _UncheckedSignal.model_validate(written)
     with _as_value_error():
         if module is not None:

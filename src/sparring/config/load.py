@@ -23,7 +23,7 @@ from sparring.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 # Every key that ML-Agents reads, in any section, and its trainers.
-_MLAGENTS_KEYS = frozenset(
+MLAGENTS_KEYS = frozenset(
     """
     default_settings behaviors env_settings engine_settings environment_parameters checkpoint_settings
     torch_settings debug trainer_type hyperparameters checkpoint_interval network_settings reward_signals
@@ -39,6 +39,7 @@ _MLAGENTS_KEYS = frozenset(
     no_graphics no_graphics_monitor run_id initialize_from load_model resume force train_model inference
     results_dir device curriculum value name completion_criteria behavior measure min_lesson_length
     signal_smoothing threshold require_reset
+    sampler_type sampler_parameters min_value max_value mean st_dev intervals
     """.split()  # noqa: SIM905
 )
 _MLAGENTS_TRAINERS = "ppo", "sac", "poca"
@@ -193,7 +194,7 @@ def _without_own_defaults(values: Any, changed: Any, inherited: Any = None) -> A
     for key, value in values.items():
         if key == "hyperparameters" and values["trainer_type"] not in _MLAGENTS_TRAINERS:
             kept[key] = value
-        elif key in _MLAGENTS_KEYS and key != "value":
+        elif key in MLAGENTS_KEYS and key != "value":
             kept[key] = _without_own_defaults(value, changed.get(key), inherited.get(key))
         elif key in changed or value != inherited.get(key, value):
             kept[key] = value

@@ -43,7 +43,8 @@ def config_schema() -> Schema:
     _describe_behaviors(models)
     models.pop(Section.__name__)  # It stood for any hyperparameters.
     _describe_parameters(models)
-    models["EncoderSettings"] = {"anyOf": [{"type": "string"}, models["EncoderSettings"]]}
+    for name in ("EncoderSettings", "BodySettings"):
+        models[name] = {"anyOf": [{"type": "string"}, models[name]]}
     screen = models["StarCraftSettings"]["properties"]["screen"]
     screen |= screen["items"] | {"type": ["array", "integer"]}
     run = _tidied(models.pop("RunSettings")) | {"description": "A Sparring configuration."}

@@ -62,10 +62,13 @@ class Validated(NamedTuple, Generic[S]):
     ignored: list[Problem]
 
 
-def validate(model: type[S], written: Any, at: KeyPath = ()) -> Validated[S]:
-    """Validate what is written at the path `at`. Unknown keys that only warn are removed from it."""
+def validate(model: type[S], written: Any, at: KeyPath = (), *, stored: bool = False) -> Validated[S]:
+    """Validate what is written at the path `at`. Unknown keys that only warn are removed from it.
+
+    With `stored`, none of the user's code is imported; see `BehaviorSettings.stored`.
+    """
     try:
-        return Validated(model.model_validate(written), [], [])
+        return Validated(model.model_validate(written, context=behavior.STORED if stored else None), [], [])
     except ValidationError as failure:
         findings = failure.errors()
     harmless = [finding for finding in findings if _only_warns(finding)]
@@ -75,7 +78,7 @@ def validate(model: type[S], written: Any, at: KeyPath = ()) -> Validated[S]:
         *parents, key = finding["loc"]
         reduce(getitem, parents, written).pop(key, None)  # Behaviors can share an inherited section.
     ignored = [Problem(at + found["loc"], _explain(found)) for found in harmless]
-    return validate(model, written, at)._replace(ignored=ignored)
+    return validate(model, written, at, stored=stored)._replace(ignored=ignored)
 
 
 def belongs(key: str) -> str:
