@@ -19,10 +19,9 @@ from sparring.engines.catalog import Factory, open_env
 from sparring.errors import GameClosed
 from sparring.fast.threads import modest_threads
 from sparring.files import current
-from sparring.metrics.plugins import load_writers
 from sparring.metrics.reporter import Reporter
-from sparring.metrics.timers import Timers
-from sparring.metrics.wandb_writer import require_wandb, wandb_writers
+from sparring.metrics.run_logs import Timers
+from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
 from sparring.play.quarantine import Quarantined
 from sparring.training.callbacks import Callback
 from sparring.training.footprint import check_processes
@@ -99,7 +98,7 @@ def _train(
         else:
             saved = saved_progress(run.folder.newest_checkpoints())
             if go_on is not None:  # MOVED
-                callbacks = [lambda seen: go_on(reporter.summary(seen.behavior)) or seen.stop()]
+                callbacks = [lambda seen: go_on(reporter._records[seen.behavior].summary()) or seen.stop()]
             shared = run.ranks and partial(build_shared_learner, ranks=run.ranks)
             trainer = Trainer(run, saved, reporter, callbacks=callbacks, build_shared=shared)
             env = games.enter_context(closing(open_env(settings, run.seed, run.folder.logs, factory)))

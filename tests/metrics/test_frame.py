@@ -6,14 +6,14 @@ import pytest
 from rich.cells import cell_len
 from rich.console import Console
 
-from sparring.metrics.frame import Frame, Trend
-from sparring.metrics.summary import BehaviorRecord
+from sparring.metrics.live import Frame, Trend
+from sparring.metrics.summary import BehaviorMetrics
 
 
 def draw(width, *, name="Ball", encoding="utf-8", training=True):
-    record, trend = BehaviorRecord(name, step=250_000, max_steps=500_000, summary_freq=1), Trend()
+    record, trend = BehaviorMetrics(name, step=250_000, max_steps=500_000, summary_freq=1), Trend()
     record.add_episodes(np.array([7.0]), np.array([1]), None)
-    record.training = training
+    record.advance(250_000, training)
     for second in range(8):
         trend.add(second, 243_000 + 1000 * second, second)
     file = io.TextIOWrapper(io.BytesIO(), encoding)

@@ -9,7 +9,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.metrics import reporter as reporter_module
 from sparring.metrics.console import console_logging
 from sparring.metrics.reporter import Reporter
-from sparring.metrics.timers import Timers
+from sparring.metrics.run_logs import Timers
 
 ERASE_LINE = "\x1b[2K"
 

@@ -6,9 +6,9 @@ import pytest
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.load import load_settings
-from sparring.metrics.plugins import load_writers
 from sparring.metrics.reporter import Reporter
-from sparring.metrics.timers import Timers
+from sparring.metrics.run_logs import Timers
+from sparring.metrics.writers import load_writers
 from sparring.steps import Aggregation, Stat
 
 PLUGIN = """

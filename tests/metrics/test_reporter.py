@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing import event_accumulator, plugin_event
 from sparring.config.behavior import BehaviorSettings
 from sparring.metrics import summary
 from sparring.metrics.reporter import Reporter
-from sparring.metrics.timers import Timers
+from sparring.metrics.run_logs import Timers
 from sparring.steps import Aggregation, Stat
 from tests.reference_data import reference
 
@@ -245,7 +245,7 @@ FILLING_DISK = """
 import resource, sys, pathlib, numpy as np
 from sparring.config.behavior import BehaviorSettings
 from sparring.metrics.reporter import Reporter
-from sparring.metrics.timers import Timers
+from sparring.metrics.run_logs import Timers
 run = pathlib.Path(sys.argv[1])
 unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
 with Reporter(run, Timers(), live=False) as reporter:
@@ -271,7 +271,7 @@ def test_logs_stay_whole_when_the_disk_fills_and_go_on_when_it_has_room(tmp_path
 
 
 def test_reporting_imports_neither_torch_nor_rich():
-    imports = "import sys, sparring.metrics.reporter, sparring.metrics.status"
+    imports = "import sys, sparring.metrics.reporter, sparring.metrics.run_logs"
     program = f"{imports}; print(sorted({{'torch', 'rich'}} & set(sys.modules)))"
 
     assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"[]"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sparring.metrics.status import TrainingStatus
+from sparring.metrics.run_logs import TrainingStatus
 from tests.reference_data import reference
 
 

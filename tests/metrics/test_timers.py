@@ -1,9 +1,9 @@
-from sparring.metrics import timers as timers_module
-from sparring.metrics.timers import Timers
+from sparring.metrics import run_logs
+from sparring.metrics.run_logs import Timers
 
 
 def test_each_lap_gets_the_time_since_the_previous_one(monkeypatch):
-    monkeypatch.setattr(timers_module, "perf_counter", iter([10.0, 11.0, 13.0, 17.0, 25.0]).__next__)
+    monkeypatch.setattr(run_logs, "perf_counter", iter([10.0, 11.0, 13.0, 17.0, 25.0]).__next__)
     timers = Timers()
 
     for stage in ["game", "acting", "game"]:

@@ -12,7 +12,7 @@ import sparring
 from sparring.checkpoints import archive
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
-from sparring.metrics.timers import Timers
+from sparring.metrics.run_logs import Timers
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.training import trainee

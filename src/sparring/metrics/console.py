@@ -41,19 +41,19 @@ def printable(text: str, encoding: str | None = None) -> str:
 def summary_line(summary: Summary, elapsed: float) -> str:
     """The line that ML-Agents prints at a summary. Users' scripts parse it."""
     parts = [printable(summary.behavior), f"Step: {summary.step}", f"Time Elapsed: {elapsed:.3f} s"]
-    reward, group_reward = summary.figures.get(REWARD), summary.figures.get(GROUP_REWARD)
-    if (held_out := summary.figures.get(HELD_OUT_LOSS)) is not None:
+    reward, group_reward = summary.metrics.get(REWARD), summary.metrics.get(GROUP_REWARD)
+    if (held_out := summary.metrics.get(HELD_OUT_LOSS)) is not None:
         parts.append(f"Held-out Loss: {held_out.value:.4f}")
     elif reward is None:
         parts.append("No episode was completed since last summary")
     else:
-        parts.append(f"Mean Reward: {reward.moments.mean:.3f}")
+        parts.append(f"Mean Reward: {reward.statistics.mean:.3f}")
         if group_reward is None:
-            parts.append(f"Std of Reward: {reward.moments.std:.3f}")
+            parts.append(f"Std of Reward: {reward.statistics.std:.3f}")
         else:
-            parts.append(f"Mean Group Reward: {group_reward.moments.mean:.3f}")
+            parts.append(f"Mean Group Reward: {group_reward.statistics.mean:.3f}")
     parts.append("Training" if summary.training else "Not Training")
-    if (elo := summary.figures.get(ELO)) is not None:
+    if (elo := summary.metrics.get(ELO)) is not None:
         parts.append(f"ELO: {elo.value:.3f}")
     return ". ".join(parts) + "."
 

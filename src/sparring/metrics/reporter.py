@@ -1,7 +1,7 @@
 """The one object that a run tells what happened."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
@@ -10,13 +10,10 @@ import yaml
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.metrics.console import summary_line
-from sparring.metrics.events import EventFile
 from sparring.metrics.logfiles import LogFile, WriteGuard
-from sparring.metrics.metrics_file import summary_json
-from sparring.metrics.plugins import WriterFeed
-from sparring.metrics.summary import BehaviorRecord, Summary
-from sparring.metrics.timers import Timers
-from sparring.metrics.timers_file import TimersFile
+from sparring.metrics.run_logs import Timers, TimersFile
+from sparring.metrics.summary import BehaviorMetrics, Summary
+from sparring.metrics.writers import EventFile, WriterFeed, summary_json
 from sparring.steps import Array, Stat
 
 if TYPE_CHECKING:
@@ -28,7 +25,7 @@ _SECONDS_BETWEEN_FRAMES = 0.25
 
 
 class Reporter:
-    """Gathers figures and writes summaries to the console, TensorBoard and metrics.jsonl.
+    """Gathers metrics and writes summaries to the console, TensorBoard and metrics.jsonl.
 
     A context manager: leaving it stops the live view and writes run_logs/timers.json. With `live`,
     enter it inside `console_logging`, so that log lines scroll above the view. `writers` are those
@@ -41,7 +38,7 @@ class Reporter:
         self._guard = WriteGuard()
         self._metrics = LogFile(folder / "metrics.jsonl", self._guard)
         self._timers_file = TimersFile(timers)
-        self._records: dict[str, BehaviorRecord] = {}
+        self._records: dict[str, BehaviorMetrics] = {}
         self._event_files: dict[str, EventFile] = {}
         self._writers = list(writers)
         self._feeds: dict[str, WriterFeed] = {}
@@ -72,12 +69,17 @@ class Reporter:
         """Start reporting on a behavior, whose event file goes in `folder`. `step` is above 0 on resume."""
         text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
         self._event_files[name] = EventFile(folder, self._guard, step=step, settings_text=text)
-        self._records[name] = BehaviorRecord(
-            name, step=step, max_steps=settings.max_steps, summary_freq=settings.summary_freq
-        )
+        listener = None
         if self._writers:  # They want every single value, which is otherwise not kept.
             feed = self._feeds[name] = WriterFeed(name, settings, self._writers)
-            self._records[name].new_tally = feed.tally
+            listener = feed.add
+        self._records[name] = BehaviorMetrics(
+            name,
+            step=step,
+            max_steps=settings.max_steps,
+            summary_freq=settings.summary_freq,
+            listener=listener,
+        )
 
     def add_episodes(self, name: str, returns: Array, lengths: Array, group_returns: Array | None) -> None:
         """Record finished episodes.
@@ -95,41 +97,35 @@ class Reporter:
 
     def add_stats(self, stats: Sequence[Stat]) -> None:
         """Record the game's statistics under every behavior added so far."""
-        for key, value, aggregation in stats:
+        for stat in stats:
             for record in self._records.values():
-                record.tally(key, aggregation).add(value)
+                record.add_stat(stat)
 
     def show_lessons(self, numbers: Mapping[str, int], notes: Sequence[str]) -> None:
         """Give each parameter's lesson, which every summary repeats, and lines on them for the live view."""
         self._lesson_numbers = {f"Environment/Lesson Number/{name}": each for name, each in numbers.items()}
         self._notes = notes
 
-    def advance(self, name: str, step: int, *, training: bool) -> bool:
-        """Note the step count, and draw a frame if one is due. If this returns true, call `write_summary`."""
+    def advance(
+        self, name: str, step: int, *, training: bool, preview: Callable[[Summary], None] | None = None
+    ) -> None:
+        """Note the step count, and write a summary or draw a frame if one is due.
+
+        `preview` sees a summary first, and may `add_metrics` to it. It is written even if that raises.
+        """
         record = self._records[name]
         record.advance(step, training)
+        if step >= record.next_summary:
+            record.add_metrics(self._lesson_numbers)
+            try:
+                if preview is not None:
+                    preview(record.summary())
+            finally:
+                self._write(record.summary())
+                record.start_period()
         if self._view is not None and perf_counter() >= self._next_frame:
             self._view.draw(self._records.values(), self._notes)
             self._next_frame = perf_counter() + _SECONDS_BETWEEN_FRAMES
-        if step < record.next_summary:
-            return False
-        record.add_metrics(self._lesson_numbers)
-        return True
-
-    def summary(self, name: str) -> Summary:
-        """The behavior's summary as it stands. More can be added to it until it is written."""
-        return self._records[name].summary()
-
-    def write_summary(self, name: str) -> None:
-        """Write the behavior's summary everywhere, and start on its next."""
-        summary = self.summary(name)
-        self._records[name].start_period()
-        self._event_files[name].write(summary)
-        self._metrics.append(f"{summary_json(summary)}\n".encode())
-        self._timers_file.add(summary)
-        logger.info("%s", summary_line(summary, self.timers.elapsed))
-        if feed := self._feeds.get(name):
-            feed.write(summary)
 
     def recent_reward(self, name: str) -> float | None:
         """The mean return of the last 100 episodes, or None before the first."""
@@ -142,3 +138,11 @@ class Reporter:
 
     def _logs(self) -> list[LogFile]:
         return [self._metrics, *(each.log for each in self._event_files.values())]
+
+    def _write(self, summary: Summary) -> None:
+        self._event_files[summary.behavior].write(summary)
+        self._metrics.append(f"{summary_json(summary)}\n".encode())
+        self._timers_file.add(summary)
+        logger.info("%s", summary_line(summary, self.timers.elapsed))
+        if feed := self._feeds.get(summary.behavior):
+            feed.write(summary)

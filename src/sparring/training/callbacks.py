@@ -33,9 +33,9 @@ class TrainingSummary:
     def __init__(self, summary: Summary, policy: Policy, stop: Callable[[], None]) -> None:
         self.behavior, self.step, self.training = summary.behavior, int(summary.step), summary.training
         self.episodes = summary.episodes
-        self._values = {tag: figure.value for tag, figure in summary.figures.items()}
+        self._values = {tag: figure.value for tag, figure in summary.metrics.items()}
         self.metrics: Mapping[str, float] = MappingProxyType(self._values)
-        self._own_tags = frozenset(summary.figures)
+        self._own_tags = frozenset(summary.metrics)
         self._policy, self._stop = policy, stop
         self._written = False
 

@@ -15,8 +15,8 @@ from sparring.demos.load import Demonstrations
 from sparring.errors import ConfigError
 from sparring.fast.threads import modest_threads
 from sparring.metrics.reporter import Reporter
+from sparring.metrics.run_logs import Timers
 from sparring.metrics.summary import HELD_OUT_LOSS
-from sparring.metrics.timers import Timers
 from sparring.training import footprint
 from sparring.training.enrol import blaming
 from sparring.training.interrupts import Interrupts
@@ -96,8 +96,7 @@ def _train(
                 "Imitation/Held-out Accuracy": errors.accuracy,
             }
             reporter.add_metrics(name, {tag: value for tag, value in figures.items() if value is not None})
-            if reporter.advance(name, step, training=True):
-                reporter.write_summary(name)
+            reporter.advance(name, step, training=True)
         if not imitation.stalled:
             logger.info("Stopped at max_steps. The held-out loss may fall further if you raise it.")
     except KeyboardInterrupt:

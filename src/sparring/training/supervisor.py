@@ -17,8 +17,8 @@ from sparring.experience.roster import Episodes
 from sparring.files import explain
 from sparring.metrics.console import win_rate_table
 from sparring.metrics.reporter import Reporter
+from sparring.metrics.run_logs import Timers
 from sparring.metrics.summary import Summary
-from sparring.metrics.timers import Timers
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 from sparring.training.best import Judge, policy_checkpoint
@@ -162,10 +162,9 @@ class Supervisor:
 
     def note_progress(self, trainee: Trainee) -> None:
         """Write the summary and the checkpoint that are due."""
-        summary = None
-        if self.reporter.advance(trainee.name, trainee.step, training=trainee.training):
-            summary = self.reporter.summary(trainee.name)
-            self.reporter.write_summary(trainee.name)
+        seen: list[Summary] = []
+        self.reporter.advance(trainee.name, trainee.step, training=trainee.training, preview=seen.append)
+        summary = seen[0] if seen else None
         self._monitor.follow(trainee)
         if summary is not None and self._go_on is not None and not self._go_on(summary):
             self._called_off = True

@@ -14,6 +14,7 @@ from sparring.experience.roster import Episodes
 from sparring.health.monitor import Monitor
 from sparring.metrics.console import win_rate_table
 from sparring.metrics.reporter import Reporter
+from sparring.metrics.summary import Summary
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 from sparring.training.behavior import BehaviorTrainer
@@ -165,8 +166,9 @@ class Trainer:
             self.stop()
         try:
             for name, behavior in self._behaviors.items():
-                if self._reporter.advance(name, behavior.step, training=behavior.training):
-                    self._write_summary(behavior)
+                self._reporter.advance(
+                    name, behavior.step, training=behavior.training, preview=self._call_back
+                )
                 self._monitor.advance(name, behavior.step, behavior.last_update, training=behavior.training)
         except BaseException:
             self.stop()
@@ -218,20 +220,12 @@ class Trainer:
         if reason := self._trackers[behavior.name].reason_to_stop():
             behavior.finish_early(reason)
 
-    def _write_summary(self, behavior: BehaviorTrainer) -> None:
-        try:
-            if self._callbacks:
-                run_callbacks(
-                    self._callbacks,
-                    self._reporter.summary(behavior.name),
-                    behavior.policy,
-                    seed=self.run.seed,
-                    stop=self.stop,
-                    record=partial(self._reporter.add_metrics, behavior.name),
-                )
-                self.timers.lap("callbacks")
-        finally:
-            self._reporter.write_summary(behavior.name)
+    def _call_back(self, summary: Summary) -> None:
+        if self._callbacks:
+            name = summary.behavior
+            policy, record = self._behaviors[name].policy, partial(self._reporter.add_metrics, name)
+            run_callbacks(self._callbacks, summary, policy, seed=self.run.seed, stop=self.stop, record=record)
+            self.timers.lap("callbacks")
 
     def _advance_lessons(self) -> Changes:
         standings = {
