@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
-from sparring.checkpoints.reexport import export_checkpoints
+from sparring.checkpoints.archive import export_checkpoints
 from sparring.config.load import load_settings
 from sparring.engines.catalog import Factory, default_config
 from sparring.engines.python.open import GIVEN_IN_PYTHON, as_factory

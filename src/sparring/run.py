@@ -22,11 +22,10 @@ from sparring.files import current
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
-from sparring.play.quarantine import Quarantined
 from sparring.training.callbacks import Callback
 from sparring.training.footprint import check_processes
 from sparring.training.interrupts import Interrupts
-from sparring.training.loop import LocalLoop
+from sparring.training.loop import LocalDriver
 from sparring.training.start import Run, begin_run
 from sparring.training.supervisor import GoOn, Supervisor
 from sparring.training.trainer import Trainer
@@ -102,7 +101,9 @@ def _train(
             shared = run.ranks and partial(build_shared_learner, ranks=run.ranks)
             trainer = Trainer(run, saved, reporter, callbacks=callbacks, build_shared=shared)
             env = games.enter_context(closing(open_env(settings, run.seed, run.folder.logs, factory)))
-            driver = LocalLoop(Quarantined(env), trainer, saved.moments).run
+            builtin = (settings.env_settings.env_path or "").startswith("builtin:")
+            saves_game = builtin and not settings.checkpoint_settings.inference
+            driver = LocalDriver(trainer, env, saves_game=saves_game).run
         with modest_threads():
             interrupted = _play_and_save(driver, trainer, interrupts)
     behaviors = trainer.behaviors

@@ -203,7 +203,7 @@ def _give_up(what: str, error: BaseException) -> None:
 
 
 class WandbWriter:
-    """Weights & Biases, as one more statistics writer. Each behavior's curves go under its name, along its own steps."""
+    """A statistics writer for Weights & Biases. Each behavior's curves go under its name, along its own steps."""
 
     def __init__(self, run: Any) -> None:
         self._run = run

@@ -12,11 +12,10 @@ import torch
 
 from sparring.algorithms.protocol import Learner, Metrics
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import SACHyperparameters
 from sparring.errors import SparringError
 from sparring.experience.roster import Episodes
 from sparring.experience.table import Experience, Table
-from sparring.fast.choose import choose_actor
+from sparring.fast.actors import choose_actor
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.summary import ELO
 from sparring.nets.policy import Policy
@@ -80,8 +79,9 @@ class BehaviorTrainer:
         self._source: Source | None = None
         self._stopped_early = False
         self._skips = self._skips_in_a_row = 0
-        threaded = self.training and settings.threaded and settings.trainer_type != "a3c"
-        self._thread = _UpdateThread(algorithm.policy, _most_steps_ahead(settings)) if threaded else None
+        traits = settings.traits
+        threaded = self.training and settings.threaded and not traits.workers
+        self._thread = _UpdateThread(algorithm.policy, traits.rollout_steps) if threaded else None
         self.policy = algorithm.policy if self._thread is None else self._thread.policy
         self.actor = choose_actor(self.policy, settings.network_settings.deterministic, rng)
 
@@ -215,11 +215,6 @@ class _UpdateThread:
         result = future.result()
         self.policy.load_state_dict(self._learning.state_dict())
         return result
-
-
-def _most_steps_ahead(settings: BehaviorSettings) -> float:
-    hyper = settings.hyperparameters
-    return 32 * hyper.steps_per_update if isinstance(hyper, SACHyperparameters) else hyper.buffer_size
 
 
 def _is_finite(weights: torch.Tensor) -> bool:

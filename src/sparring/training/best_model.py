@@ -130,6 +130,7 @@ class BestModelTracker:
         self._best, self._last = _read_saved(folder, behavior.name)
         self._unsaved = True  # A kill may have come between writing the checkpoint and its model.
         self._decline: str | None = None  # the last weights' figures, if they are clearly worse
+        self._least_round = min(behavior.settings.traits.buffer_steps or math.inf, _MOST_STEPS_AWAITED)
         self._agents = 0
         self._start_counting()
 
@@ -187,7 +188,7 @@ class BestModelTracker:
         improved_at = best.improved_at if best and not reward > best.reward else step
         last = Performance(reward, elo, episodes, improved_at, self._conditions, last=True)
         if best is None:  # An earlier lesson's stays only while next to nothing has been learned in this one.
-            worse, stays = False, step - self._began < 2 * self._least_round() and self._lately_confirmed()
+            worse, stays = False, step - self._began < 2 * self._least_round and self._lately_confirmed()
         elif best.elo is not None and elo is not None:
             worse = stays = not rivals_learn and best.elo - elo > _CLEAR_ELO_GAP
         elif recent is None:
@@ -278,10 +279,7 @@ class BestModelTracker:
     def _round_is_over(self) -> bool:
         """With fewer episodes than agents, all of a round's might have been played mostly before it began."""
         enough = self._round.episodes >= max(self._behavior.settings.judged_episodes / 2, self._agents)
-        return enough and self._behavior.step - self._round.began >= self._least_round()
-
-    def _least_round(self) -> int:
-        return min(self._behavior.settings.hyperparameters.buffer_size, _MOST_STEPS_AWAITED)
+        return enough and self._behavior.step - self._round.began >= self._least_round
 
     def _score(self, checkpoint: Checkpoint, rounds: list[_Round], elo: float | None) -> None:
         episodes, best = sum(each.episodes for each in rounds), self._comparable_best()

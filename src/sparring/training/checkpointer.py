@@ -11,9 +11,9 @@ import torch
 from filelock import FileLock
 
 from sparring.checkpoints.archive import Archive
-from sparring.checkpoints.as_run import as_run, untuned_record
 from sparring.checkpoints.checkpoint import Checkpoint
 from sparring.checkpoints.restore import Progress
+from sparring.checkpoints.run import Run, as_run, untuned_record
 from sparring.errors import CheckpointError
 from sparring.files import explain
 from sparring.metrics.reporter import Reporter
@@ -21,7 +21,6 @@ from sparring.selfplay.league import League
 from sparring.training.behavior import BehaviorTrainer
 from sparring.training.best_model import BestModelTracker, policy_checkpoint
 from sparring.training.curriculum import Lessons
-from sparring.training.start import Run
 
 logger = logging.getLogger(__name__)
 

@@ -43,7 +43,7 @@ def run_settings(
     start = asked.model_dump() | {"load_model": False, "train_model": False}
     settings = load_settings(saved, merged(dict(overrides), {"checkpoint_settings": start}))
     if "preset" in overrides and settings.preset == "default":  # The file holds the tuned values.
-        from sparring.checkpoints.as_run import untuned
+        from sparring.checkpoints.run import untuned
 
         settings = untuned(settings, folder)
     return _with_unlisted(settings, folder)

@@ -8,15 +8,16 @@ import numpy as np
 import torch
 
 from sparring import ram
+from sparring.algorithms.base import describe_tuning
 from sparring.algorithms.catalog import build_learner
 from sparring.algorithms.protocol import Learner
 from sparring.checkpoints.archive import try_export
 from sparring.checkpoints.carry.match import Match
-from sparring.checkpoints.checkpoint import Checkpoint
-from sparring.checkpoints.replay_file import load_replay
+from sparring.checkpoints.checkpoint import Checkpoint, check_storable, load_replay
 from sparring.checkpoints.restore import load_start, restore_learner
-from sparring.config.behavior import BehaviorSettings, RewardSettings
-from sparring.config.preset import describe_tuning
+from sparring.checkpoints.run import Run
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.rewards import RewardSettings
 from sparring.errors import ConfigError, GameError
 from sparring.experience.replay import Replay
 from sparring.export.importers import warn_if_unrunnable
@@ -26,7 +27,6 @@ from sparring.selfplay.opponents import Opponents
 from sparring.spec import BehaviorSpec
 from sparring.training import footprint
 from sparring.training.behavior import BehaviorTrainer, seed_behavior
-from sparring.training.start import Run
 
 logger = logging.getLogger(__name__)
 
@@ -61,6 +61,7 @@ class BehaviorBuilder:
             behavior, resumed = self._load(name, spec, settings, learns, alone)
             if behavior.training:
                 # Better to hear of a failure now than after a night.
+                check_storable(name, behavior.algorithm)
                 if (model := try_export(name, behavior.algorithm.policy)) is not None:
                     warn_if_unrunnable(name, model, spec.unity_package)
                 if (replay := behavior.algorithm.replay) is not None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sparring.checkpoints.folder import RunFolder
 from sparring.checkpoints.restore import Progress
+from sparring.checkpoints.run import Run
 from sparring.config.settings import RunSettings
 from sparring.engines.advice import engine_of
 from sparring.errors import GameError
@@ -23,7 +24,6 @@ from sparring.training.callbacks import Callback, run_callbacks
 from sparring.training.checkpointer import Checkpointer, GameState
 from sparring.training.curriculum import Lessons, Standing
 from sparring.training.prepare import BehaviorBuilder, BuildShared
-from sparring.training.start import Run
 
 logger = logging.getLogger(__name__)
 
