@@ -23,11 +23,12 @@ from torch import Tensor
 from sparring.algorithms.catalog import build_learner
 from sparring.algorithms.protocol import Learner, Metrics
 from sparring.config.behavior import BehaviorSettings
+from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver
 from sparring.distributed.messages import Job, LogRelay, NewBehavior, Request, Rollout, send_logs
 from sparring.distributed.worker import Worker
-from sparring.engines.catalog import Factory
+from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.fast.actors import choose_actor
 from sparring.nets.flat import AdamState
@@ -61,6 +62,7 @@ class SharedModel(NamedTuple):
     """What makes a fresh algorithm in another process a `Replica` of this one."""
 
     optimizers: list[AdamState]  # in shared memory, with the weights that they train
+    buffers: list[Tensor]  # in shared memory: what reward signals keep without an optimiser, such as counts
     state: bytes  # of the policy and the algorithm, since not all of them is trained: RND's target is not
 
 
@@ -114,13 +116,16 @@ class Replica:
         policy_state, algorithm_state = torch.load(io.BytesIO(model.state), weights_only=True)
         algorithm.policy.load_state_dict(policy_state)
         algorithm.load_state_dict(algorithm_state)
+        if algorithm.streams is not None:
+            algorithm.streams.join_buffers(model.buffers)
         return cls(algorithm, model.optimizers)
 
     def share(self) -> SharedModel:
         """What another process needs for `of`."""
         file = io.BytesIO()
         torch.save([self.algorithm.policy.state_dict(), self.algorithm.state_dict()], file)
-        return SharedModel(self._shared, file.getvalue())
+        buffers = [] if self.algorithm.streams is None else self.algorithm.streams.share_buffers()
+        return SharedModel(self._shared, buffers, file.getvalue())
 
     def pull(self) -> None:
         """Copy the shared weights into this process's."""
@@ -186,17 +191,17 @@ class LearningBehavior:
 class A3CDriver(Driver[LearnTask, WorkerUpdate]):
     """Shares each behavior's model with the workers, and records the updates that they make to it."""
 
-    def __init__(self, trainer: Trainer, game: Factory | None) -> None:
+    def __init__(self, trainer: Trainer, engine: Engine | None) -> None:
         settings = trainer.run.settings
         size = worker_count(settings)
-        if size > 1 and settings.env_settings.env_path is None:
+        if size > 1 and (engine or engine_of(settings.env_settings.env_path)).started_by_hand:
             raise ConfigError(
                 f"a3c has {size} workers, but the Unity Editor is a single game. Set workers to 1, or name a "
                 "built player with --env."
             )
 
         def job_for(worker: int, restarts: int) -> Job:
-            return Job.of(trainer.run, game, worker, launch=restarts * size + worker)
+            return Job.of(trainer.run, engine, worker, launch=restarts * size + worker)
 
         super().__init__(trainer, ProcessPool(size, job_for, settings.env_settings.max_lifetime_restarts))
         self._replicas: dict[str, Replica] = {}

@@ -21,8 +21,9 @@ import torch.distributed as dist
 
 from sparring.algorithms.catalog import build_learner
 from sparring.algorithms.protocol import Learner
-from sparring.config.behavior import BehaviorSettings, RewardSettings
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.registry import adopt
+from sparring.config.rewards import RewardSettings
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError, SparringError
 from sparring.fast.hardware import choose_devices, modest_threads
@@ -77,7 +78,7 @@ def _build_on_all_ranks(
 ) -> Learner:
     """Reward models and cloning learn on rank 0 alone, so only it has them."""
     algorithm = build_learner(spec, settings, str(ranks.device), rng, ranks)
-    streams = dict.fromkeys(settings.reward_signals, RewardSettings())
+    streams = dict.fromkeys(settings.reward_signals, RewardSettings(module="extrinsic"))
     bare = settings.model_copy(update={"reward_signals": streams, "behavioral_cloning": None})
     order = pickle_for_child(
         (spec, bare, run.user_classes()), "A class of yours", "Create such objects inside its constructor."

@@ -12,13 +12,14 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Generic, NamedTuple, Self, TypeVar
 
+from sparring.checkpoints.run import Run
 from sparring.config.parameters import Sampler
 from sparring.config.settings import RunSettings
-from sparring.engines.catalog import Factory, located
+from sparring.engines.base import Engine
+from sparring.engines.catalog import with_own_ports
 from sparring.play.player import Played
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
-from sparring.training.start import Run
 
 logger = logging.getLogger(__name__)
 
@@ -30,18 +31,18 @@ class Job(NamedTuple):
     """What a worker starts with. It takes cloudpickle to send one."""
 
     settings: RunSettings
-    game: Factory | None
+    engine: Engine | None
     classes: dict[str, type]  # those of the user's that the worker could not import
     seed: int
     log_folder: Path
     log_level: int
 
     @classmethod
-    def of(cls, run: Run, game: Factory | None, worker: int, launch: int) -> Self:
+    def of(cls, run: Run, engine: Engine | None, worker: int, launch: int) -> Self:
         """Each `worker` has ports of its own, and each `launch` of one has seeds of its own."""
         return cls(
-            located(run.settings, worker),
-            game,
+            with_own_ports(run.settings, worker),
+            engine,
             run.settings.user_classes(),
             seed=(run.seed + launch * run.settings.env_settings.num_envs) % 2**31,
             log_folder=run.folder.logs.absolute() / f"worker-{worker}",

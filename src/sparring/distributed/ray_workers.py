@@ -16,7 +16,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver, RolloutBuffer
 from sparring.distributed.messages import Job, LogRelay, NewBehavior, Request, Rollout, send_logs
 from sparring.distributed.worker import Worker
-from sparring.engines.catalog import Factory
+from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameClosed, GameError, GameUnusable, SparringError
 from sparring.experience.table import Experience, Table
 from sparring.nets.policy import Policy
@@ -98,9 +98,9 @@ class PlayingBehavior:
 class RayDriver(Driver[PlayTask, Experience]):
     """Publishes weights to the workers, and learns from the experience that they send."""
 
-    def __init__(self, trainer: Trainer, game: Factory | None) -> None:
+    def __init__(self, trainer: Trainer, engine: Engine | None) -> None:
         settings = trainer.run.settings
-        job_for = partial(Job.of, trainer.run, game)
+        job_for = partial(Job.of, trainer.run, engine)
         super().__init__(trainer, RayPool(settings.workers, job_for, settings.env_settings.timeout_wait))
         self._buffers: dict[str, RolloutBuffer] = {}
         self._published: dict[Hashable, Weights] = {}

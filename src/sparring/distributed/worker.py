@@ -15,9 +15,9 @@ from sparring import ram
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.registry import adopt
 from sparring.distributed.messages import Job, NewBehavior, OutputT, Request, Rollout, TaskT
+from sparring.engines.base import Env
 from sparring.engines.catalog import open_env
-from sparring.engines.draws import own_draws
-from sparring.engines.protocol import Env
+from sparring.engines.pool import own_draws
 from sparring.fast.hardware import modest_threads
 from sparring.health.evidence import STRIDE
 from sparring.play.collector import Collector
@@ -25,7 +25,7 @@ from sparring.play.player import Played, Player
 from sparring.play.quarantine import Quarantined
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TRUNCATED, Actions, Report, Steps
-from sparring.training.start import seed_behavior
+from sparring.training.behavior import seed_behavior
 
 _Task_contra = TypeVar("_Task_contra", contravariant=True)
 _Output_co = TypeVar("_Output_co", covariant=True)
@@ -108,7 +108,7 @@ class Worker(Generic[TaskT, OutputT]):
         job, logs = self.job, self.job.log_folder
         if not logs.parents[1].is_dir():  # The run's folder is on another machine.
             logs = Path(tempfile.mkdtemp(prefix=f"sparring-{logs.name}-"))
-        env = self._opened.enter_context(closing(open_env(job.settings, job.seed, logs, job.game)))
+        env = self._opened.enter_context(closing(open_env(job.settings, job.seed, logs, job.engine)))
         self._opened.enter_context(modest_threads())
         return Quarantined(env)
 

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from sparring.engines.forwarding import Forwarding
-from sparring.engines.protocol import Env
+from sparring.engines.base import Env, Forwarding
 from sparring.errors import GameUnusable
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec
@@ -64,7 +63,7 @@ class Quarantined(Forwarding):
     def state_dict(self) -> dict[str, Any]:
         """The game's state, which it must be able to give, and what is being withheld."""
         return {
-            "env": self._env.state_dict(),  # type: ignore[attr-defined]
+            "env": super().state_dict(),
             "stays": {name: dict(stays) for name, stays in self._stays.items()},
             "asked": {name: list(columns) for name, columns in self._asked.items()},
             "lost": dict(self._lost),
@@ -72,8 +71,8 @@ class Quarantined(Forwarding):
             "last_fault": self._last_fault,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._env.load_state_dict(state["env"])  # type: ignore[attr-defined]
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state["env"])
         self._stays = {name: dict(stays) for name, stays in state["stays"].items()}
         self._asked = {name: (masks, passed) for name, (masks, passed) in state["asked"].items()}
         self._lost, self._episodes, self._last_fault = (
