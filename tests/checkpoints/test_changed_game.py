@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.checkpoints.carry.match import Match, Misfit
 from sparring.checkpoints.checkpoint import read_checkpoint
+from sparring.checkpoints.matching import Match, Misfit
 from sparring.errors import CheckpointError
 from sparring.nets.actor_critic import ActorCritic
 from sparring.spec import BehaviorSpec, Sensor

@@ -1,1 +1,1 @@
-"""Reading the checkpoints and results folders of ML-Agents."""
+# MOVED
