@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 import sparring
-from sparring import run as training
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TERMINATED, Report, Steps
 from tests.lives import random_steps
@@ -31,9 +30,9 @@ class ShapedGame:
         self.rng = np.random.default_rng(0)
         self.parameters, self.resets, self.exchanges = [], 0, 0
 
-    def train(self, monkeypatch, folder, settings, **options):
-        monkeypatch.setattr(training, "open_env", lambda *_: self)
-        return sparring.train(None, settings, results_dir=folder, seed=1, verbose=False, **options)
+    def train(self, *arguments, **options):
+        folder, settings = arguments[-2:]  # MOVED: take (folder, settings) once no caller passes monkeypatch
+        return sparring.train(self, settings, results_dir=folder, seed=1, verbose=False, **options)
 
     def set_parameters(self, parameters):
         self.parameters.append((self.exchanges, dict(parameters)))

@@ -15,7 +15,9 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from logging.handlers import QueueHandler
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -147,10 +149,22 @@ class LogRelay:
     def __init__(self) -> None:
         self._logged: set[str] = set()
 
-    def __call__(self, record: logging.LogRecord) -> None:
-        if record.getMessage() not in self._logged:
-            self._logged.add(record.getMessage())
-            logging.getLogger(record.name).handle(record)
+    def __call__(self, record: logging.LogRecord, source: str = "") -> None:
+        """With a `source`, a warning says whose it is, and is never held back: it may tell of a second crash."""
+        if source and record.levelno >= logging.WARNING:
+            record.msg = f"{source}: {record.msg}"
+        elif record.msg in self._logged:
+            return
+        elif record.levelno >= logging.INFO:
+            self._logged.add(record.msg)
+        logging.getLogger(record.name).handle(record)
+
+
+def send_logs(send: Callable[[logging.LogRecord], None], level: int) -> None:
+    """In a child: pass all that Sparring logs to `send`, for the parent's `LogRelay`."""
+    package = logging.getLogger("sparring")
+    package.handlers, package.propagate = [QueueHandler(SimpleNamespace(put_nowait=send))], False
+    package.setLevel(level)
 
 
 def pickle_for_child(value: object, what: str, remedy: str) -> bytes:

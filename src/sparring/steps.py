@@ -45,11 +45,12 @@ class Steps:
 
     @classmethod
     def solo(
-        cls, agent: Array, observations: list[Array], reward: Array, ending: Array, masks: Array
+        cls, agent: Array, observations: list[Array], reward: Array, ending: Array, masks: Array | None = None
     ) -> Self:
-        """Steps of agents that have no team and no group."""
+        """Steps of agents that have no team and no group. Without `masks`, every choice is allowed."""
         count = len(agent)
         team, group = np.zeros(count, np.int32), np.zeros(count, np.int64)
+        masks = np.ones((count, 0), bool) if masks is None else masks  # `Checked` widens these.
         return cls(agent, observations, reward, ending, masks, team, group, np.zeros(count, np.float32))
 
     @classmethod
@@ -87,11 +88,13 @@ class Aggregation(IntEnum):
 
 
 class Stat(NamedTuple):
-    """A figure that the game records for TensorBoard."""
+    """A figure that the game records for summaries and curricula."""
 
     key: str
     value: float
     aggregation: Aggregation = Aggregation.AVERAGE
+    behavior: str | None = None  # None for every behavior
+    agent: int | None = None  # the agent whose episode it describes, which ends in the same report
 
 
 @dataclass(slots=True)
@@ -101,4 +104,4 @@ class Report:
     steps: dict[str, Steps]  # by behavior name, teams together; no entry is empty
     stats: list[Stat] = field(default_factory=list)
     restarted: tuple[int, ...] = ()  # games whose earlier agents are gone without an ending
-    dropped: dict[str, list[int]] = field(default_factory=dict)  # by behavior, agents that are so after this
+    dropped: dict[str, list[int]] = field(default_factory=dict)  # by behavior, agents that go so after this

@@ -3,13 +3,11 @@
 import logging
 import os
 import pickle
-import queue
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import pairwise
-from logging.handlers import QueueHandler
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,13 +18,11 @@ from sparring.config.settings import EnvSettings
 from sparring.engines.base import Env, Forwarding
 from sparring.engines.checks import failure
 from sparring.errors import ConfigError, GameError, SparringError
-from sparring.processes import CLOSING_SECONDS, ChildFunction, LogRelay, pickle_for_child
+from sparring.processes import CLOSING_SECONDS, ChildFunction, LogRelay, pickle_for_child, send_logs
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, GAME_SHIFT, MOST_GAMES, Actions, Report, Steps
 
 _log = logging.getLogger(__name__)
-
-_Records = queue.SimpleQueue[logging.LogRecord]
 
 
 def open_pool(name: str, open_copy: Callable[[int], Env], settings: EnvSettings) -> Env:
@@ -189,8 +185,7 @@ class _Numbered(Forwarding):
                 )
             steps.agent, steps.group = steps.agent | bits, np.where(steps.group, steps.group | bits, 0)
         stats = [
-            each if getattr(each, "agent", None) is None else each._replace(agent=each.agent | bits)
-            for each in report.stats
+            each if each.agent is None else each._replace(agent=each.agent | bits) for each in report.stats
         ]
         dropped = {name: [agent | bits for agent in agents] for name, agents in report.dropped.items()}
         return Report(report.steps, stats, (self._number,) if report.restarted else (), dropped)
@@ -263,13 +258,12 @@ class _Remote:
 
 def _serve(connection: Any, name: str, pickled_opener: bytes, log_level: int) -> None:
     """A member's process: open the game, reply, then answer `(method, arguments)` until the pool hangs up."""
-    records: _Records = queue.SimpleQueue()
-    logger = logging.getLogger("sparring")
-    logger.handlers, logger.propagate = [QueueHandler(records)], False
-    logger.setLevel(log_level)
+    records: list[logging.LogRecord] = []
+    send_logs(records.append, log_level)
 
     def reply(result: Any, behaviors: Mapping[str, BehaviorSpec]) -> None:
-        connection.send(_Reply(result, behaviors, [records.get() for _ in range(records.qsize())]))
+        connection.send(_Reply(result, behaviors, records))
+        records.clear()
 
     sent: set[str] = set()
     method, arguments, result = "start-up", (), None

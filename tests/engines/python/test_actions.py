@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sparring.engines.python.actions import Controls
+from sparring.engines.python.actions import ActionWriter
 from sparring.errors import GameError
 from sparring.steps import Actions
 
@@ -16,11 +16,13 @@ HYBRID = spaces.Dict(
 
 def stretched(box, values):
     continuous = np.array(values, np.float32).reshape(len(values), -1)
-    return np.array(Controls("Game", box).to_rows(Actions(continuous, np.zeros((len(values), 0), np.int64))))
+    return np.array(
+        ActionWriter("Game", box).to_rows(Actions(continuous, np.zeros((len(values), 0), np.int64)))
+    )
 
 
 def test_a_nested_action_is_put_together_from_both_kinds_of_head():
-    controls = Controls("Game", HYBRID)
+    controls = ActionWriter("Game", HYBRID)
 
     (action,) = controls.to_rows(Actions(np.array([[-1, 0.5, 1]], np.float32), np.array([[0, 1, 0, 1, 2]])))
 
@@ -29,7 +31,7 @@ def test_a_nested_action_is_put_together_from_both_kinds_of_head():
 
 
 def test_random_actions_lie_in_the_space():
-    controls, rng = Controls("Game", HYBRID), np.random.default_rng(0)
+    controls, rng = ActionWriter("Game", HYBRID), np.random.default_rng(0)
     continuous = rng.normal(size=(100, 3)).clip(-1, 1).astype(np.float32)
 
     rows = controls.to_rows(Actions(continuous, rng.integers(controls.branches, size=(100, 5))))
@@ -56,7 +58,7 @@ def test_flat_masks_and_those_that_sample_takes_mean_the_same():
     nested = {"a": np.int8([1, 0, 1]), "b": (None, np.int8([1, 2])), "c": (np.int8([0, 1]), [1, 1, 0])}
     flat = [1, 0, 1, 0, 1, 1, 1, 0, 1, 1, 1, 0]
 
-    masks = Controls("Game", HYBRID).masks([nested, flat, np.array(flat, np.float32), None])
+    masks = ActionWriter("Game", HYBRID).masks([nested, flat, np.array(flat, np.float32), None])
 
     assert masks.tolist() == [flat, flat, flat, [True] * 12]
 
@@ -64,25 +66,25 @@ def test_flat_masks_and_those_that_sample_takes_mean_the_same():
 @pytest.mark.parametrize("mask", [np.ones(4), np.ones(1), 1, {"move": [1, 1, 1]}])
 def test_a_mask_of_another_size_is_refused(mask):
     with pytest.raises(GameError, match=r"mask of 'Game' .* Give 3 values"):
-        Controls("Game", spaces.Discrete(3)).masks([mask])
+        ActionWriter("Game", spaces.Discrete(3)).masks([mask])
 
 
 def test_an_unsupported_action_is_refused_by_name():
     with pytest.raises(GameError, match=r"Action 'say' of 'Game' is a Text .*TransformAction"):
-        Controls("Game", spaces.Dict(say=spaces.Text(3)))
+        ActionWriter("Game", spaces.Dict(say=spaces.Text(3)))
 
 
 def test_true_leaves_a_bit_free_and_false_keeps_it_off():
     mask = [True, False, True, True]
     wanted = [1, 1, 1, 0, 1, 1, 1, 1]
 
-    assert Controls("Game", spaces.MultiBinary(4)).masks([mask, np.array(mask)]).tolist() == [wanted] * 2
-    nested = Controls("Game", spaces.Dict(keys=spaces.MultiBinary((2, 2))))
+    assert ActionWriter("Game", spaces.MultiBinary(4)).masks([mask, np.array(mask)]).tolist() == [wanted] * 2
+    nested = ActionWriter("Game", spaces.Dict(keys=spaces.MultiBinary((2, 2))))
     assert nested.masks([{"keys": np.reshape(mask, (2, 2))}]).tolist() == [wanted]
 
 
 def test_a_one_forces_a_bit_on_once_a_two_has_shown_the_form():
-    masks = Controls("Game", spaces.MultiBinary(2)).masks([np.int8([2, 0]), np.int8([1, 0])])
+    masks = ActionWriter("Game", spaces.MultiBinary(2)).masks([np.int8([2, 0]), np.int8([1, 0])])
 
     assert masks.tolist() == [[1, 1, 1, 0], [0, 1, 1, 0]]
 
@@ -106,7 +108,7 @@ def test_a_one_forces_a_bit_on_once_a_two_has_shown_the_form():
 )
 def test_a_mask_that_could_be_misread_is_refused(space, mask, message):
     with pytest.raises(GameError, match=rf"(?s)mask of 'Game'.*{message}"):
-        Controls("Game", space).masks([mask])
+        ActionWriter("Game", space).masks([mask])
 
 
 @pytest.mark.parametrize(
@@ -121,19 +123,19 @@ def test_a_mask_that_could_be_misread_is_refused(space, mask, message):
     ],
 )
 def test_a_mask_with_only_one_reading_may_have_any_shape(space, mask):
-    assert Controls("Game", space).masks([mask]).tolist() == [[1, 0, 0, 1]]
+    assert ActionWriter("Game", space).masks([mask]).tolist() == [[1, 0, 0, 1]]
 
 
 def test_a_row_of_a_mask_may_hold_several_branches_or_a_part_of_one():
     by_unit, board = np.int8([[1, 0, 1, 1, 0], [0, 1, 0, 0, 1]]), np.eye(3, dtype=bool)
 
-    assert (Controls("Game", spaces.MultiDiscrete([2, 3] * 2)).masks([by_unit]) == by_unit.ravel()).all()
-    (mask,) = Controls("Game", spaces.MultiDiscrete([9, 2])).masks([(board, [0, 1])])
+    assert (ActionWriter("Game", spaces.MultiDiscrete([2, 3] * 2)).masks([by_unit]) == by_unit.ravel()).all()
+    (mask,) = ActionWriter("Game", spaces.MultiDiscrete([9, 2])).masks([(board, [0, 1])])
     assert mask.tolist() == [*board.ravel(), 0, 1]
 
 
 def test_later_masks_may_count_up_by_chance_but_not_be_negative():
-    controls = Controls("Game", spaces.Discrete(3))
+    controls = ActionWriter("Game", spaces.Discrete(3))
 
     assert controls.masks([[3, 4, 5], [0, 1, 2], np.int8([0, 1, 2])]).tolist() == [
         [1, 1, 1],

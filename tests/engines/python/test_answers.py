@@ -7,8 +7,8 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from sparring.engines.python import answers
-from sparring.engines.python.observations import Observer
+from sparring.engines.python import codec
+from sparring.engines.python.observations import ObservationReader
 from sparring.errors import GameError
 from tests.engines.python.games import VECTOR, Fixed, only, opened, play
 from tests.engines.python.zoo_games import Party, Relay
@@ -18,7 +18,7 @@ SEEN = np.zeros(2, np.float32)
 
 @pytest.fixture(autouse=True)
 def no_warning_yet(monkeypatch):
-    monkeypatch.setattr(answers, "_WARNED", set())
+    monkeypatch.setattr(codec, "_WARNED", set())
 
 
 def altered(game, method, change):
@@ -214,7 +214,7 @@ def test_one_value_counts_for_every_sub_environment(caplog):
 
 
 def test_a_byte_image_that_comes_as_floats_may_fade_to_black():
-    observer = Observer("Game", spaces.Box(0, 255, (4, 4), np.uint8))
+    observer = ObservationReader("Game", spaces.Box(0, 255, (4, 4), np.uint8))
 
     seen = [observer.from_rows([np.full((4, 4), level)])[0].max() for level in (200.5, 0.5, -1e-9)]
 
@@ -222,7 +222,7 @@ def test_a_byte_image_that_comes_as_floats_may_fade_to_black():
 
 
 def test_a_choice_may_carry_a_rounding_error_and_a_number_may_be_text():
-    (choices,) = Observer("Game", spaces.Discrete(4)).from_rows([0.1 * 3 * 10, 0.3 / 0.1])
-    (numbers,) = Observer("Game", VECTOR).from_rows([["0.5", "1"]])
+    (choices,) = ObservationReader("Game", spaces.Discrete(4)).from_rows([0.1 * 3 * 10, 0.3 / 0.1])
+    (numbers,) = ObservationReader("Game", VECTOR).from_rows([["0.5", "1"]])
 
     assert (choices.argmax(axis=1).tolist(), numbers.tolist()) == ([3, 3], [[0.5, 1]])

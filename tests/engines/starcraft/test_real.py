@@ -143,7 +143,7 @@ def test_the_game_opens_in_a_window_where_it_has_graphics(tmp_path, monkeypatch,
         (path := tmp_path / "Versions/Base1" / program).parent.mkdir(parents=True, exist_ok=True)
         path.touch()
     monkeypatch.setenv("SC2PATH", str(tmp_path))
-    monkeypatch.setattr(connection, "Player", player := mock.Mock())
+    monkeypatch.setattr(connection, "ChildProgram", player := mock.Mock())
 
     connection.Connection(find_install(platform), 1, 1).close()
 

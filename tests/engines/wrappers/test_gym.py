@@ -9,7 +9,6 @@ from gymnasium.utils.env_checker import check_env
 
 from sparring.engines.wrappers.gym import UnityGymEnv
 from sparring.errors import ConfigError, GameClosed, GameError
-from sparring.steps import Stat
 from tests.engines.wrappers.connecting import in_editor, player
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.scene import Brain, Scripted, Tick
@@ -149,7 +148,7 @@ def test_statistics_parameters_and_a_users_channel_are_reachable():
         chat.waiting.append(b"\x01")
         env.step([0])
 
-        assert (env.take_stats(), env.take_stats()) == ([Stat("Mice", 3)], [])
+        assert (env.take_stats(), env.take_stats()) == ([("Mice", 3, 0)], [])
         assert (chat.heard, game.other_messages) == ([b"purr"], [[str(chat.uuid), "01"]])
         assert game.parameters == {"mass": 1.5}
 

@@ -1,17 +1,24 @@
-"""What one copy of a game is given when an episode starts: its seed and the environment parameters."""
+"""The ends of an episode: the seed and parameters that it starts with, and the statistics in its last `info`."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from numbers import Real
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 
 from sparring.config.parameters import Sampler
+from sparring.steps import Stat
 
 _log = logging.getLogger(__name__)
 
+MOST_INFO_KEYS = 64  # A game that makes up new keys would otherwise fill the logs.
+_DEEPEST_INFO = 3  # dicts within dicts
+_LARGEST_STAT = float(np.finfo(np.float32).max)  # TensorBoard holds no more.
 
-class Starter:
+
+class EpisodeStarter:
     """All of its randomness follows from the seeds and the copy's number, whichever process runs the copy."""
 
     def __init__(self, run_seed: int, copy: int) -> None:
@@ -56,6 +63,64 @@ class Starter:
                 type(game).__name__,
                 name,
             )
+
+
+class InfoStats:
+    """Turns the numbers and booleans in the `info` that ends an episode into statistics named `Info/<key>`."""
+
+    def __init__(self) -> None:
+        self._keys: set[str] = set()
+        self._warned = False
+
+    def read(self, info: Any, behavior: str, agent: int) -> list[Stat]:
+        return [
+            Stat(key, value, behavior=behavior, agent=agent)
+            for key, value in _numbers(info, "Info", _DEEPEST_INFO)
+            if key in self._keys or self._admit(key)
+        ]
+
+    def _admit(self, key: str) -> bool:
+        if len(self._keys) < MOST_INFO_KEYS:
+            self._keys.add(key)
+            return True
+        if not self._warned:
+            self._warned = True
+            _log.warning(
+                "The game's final info has had more than %d numbers with different keys. Those that come "
+                "later are not recorded. Use the same few keys in every episode.",
+                MOST_INFO_KEYS,
+            )
+        return False
+
+
+def info_of_row(info: Any, row: int, depth: int = _DEEPEST_INFO) -> Any:
+    """One sub-environment's part of a vector environment's `info`, in which `_key` says which rows have `key`."""
+    if not isinstance(info, Mapping):
+        return info[row] if isinstance(info, np.ndarray | list | tuple) and length_hint(info) > row else None
+    own = {}
+    for key, column in info.items() if depth else ():
+        is_mask = isinstance(key, str) and key.startswith("_") and key[1:] in info
+        present = info_of_row(info.get(f"_{key}"), row)
+        if not is_mask and (not isinstance(present, bool | np.bool_) or present):
+            own[key] = info_of_row(column, row, depth - 1)
+    return own
+
+
+def _numbers(value: Any, key: str, depth: int) -> Iterator[tuple[str, float]]:
+    """The finite numbers in nested dicts, under their keys joined by slashes."""
+    if isinstance(value, Mapping):
+        for name, child in value.items() if depth else ():
+            yield from _numbers(child, f"{key}/{name}", depth - 1)
+        return
+    if isinstance(value, np.ndarray | np.generic) and value.shape == () and value.dtype.kind in "biuf":
+        value = float(value)
+    if (
+        isinstance(value, Real)
+        and abs(value) <= _LARGEST_STAT
+        and depth < _DEEPEST_INFO
+        and key.isprintable()
+    ):
+        yield key, float(value)
 
 
 def like(current: Any, value: float) -> Any:

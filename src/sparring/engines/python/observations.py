@@ -21,7 +21,7 @@ _SMALLEST_FLOAT_IMAGE = 20  # What the default image encoder needs. Smaller plan
 _LARGEST_ONE_HOT = 100_000
 
 
-class _Leaf(NamedTuple):
+class _SensorLeaf(NamedTuple):
     keys: Keys
     shape: tuple[int, ...]  # as the game declares it
     dtype: type  # what the game's values are read as
@@ -30,7 +30,7 @@ class _Leaf(NamedTuple):
     one_hot: Leaf | None = None
 
 
-class Observer:
+class ObservationReader:
     """Reads one observation space. Every array it returns is new."""
 
     def __init__(self, behavior: str, space: Space[Any]) -> None:
@@ -72,14 +72,14 @@ class Observer:
                 )
         return [self._encode(leaf, rows) for leaf, rows in zip(self._leaves, columns, strict=True)]
 
-    def _pick(self, observation: Any, leaf: _Leaf) -> Any:
+    def _pick(self, observation: Any, leaf: _SensorLeaf) -> Any:
         try:
             return pick(observation, leaf.keys)
         except (LookupError, TypeError):
             fault = f"is missing from an observation, which was {shown(observation)}"
             raise self._refusal(leaf, fault, "Return it every time.") from None
 
-    def _encode(self, leaf: _Leaf, rows: Sequence[Any]) -> Array:
+    def _encode(self, leaf: _SensorLeaf, rows: Sequence[Any]) -> Array:
         try:
             values = self._read(leaf, rows)
             if values.shape[1:] == leaf.shape:
@@ -89,7 +89,7 @@ class Observer:
         # Rare, so the rows are gone through again to find the one at fault.
         return np.concatenate([self._encode_one(leaf, row) for row in rows])
 
-    def _encode_one(self, leaf: _Leaf, row: Any) -> Array:
+    def _encode_one(self, leaf: _SensorLeaf, row: Any) -> Array:
         sent = "None"
         try:
             if row is not None:
@@ -108,7 +108,7 @@ class Observer:
             "A sensor keeps one shape: pad what varies to a fixed size, and declare that size.",
         )
 
-    def _read(self, leaf: _Leaf, rows: Sequence[Any]) -> Array:
+    def _read(self, leaf: _SensorLeaf, rows: Sequence[Any]) -> Array:
         """A new array. A plain cast would turn None into NaN, choice 1.5 into 1, and pixels below 1 into black."""
         values = np.array(rows)
         if values.dtype.kind in "OSU":
@@ -125,7 +125,7 @@ class Observer:
             self._check_pixels(leaf, values)
         return values.astype(leaf.dtype, copy=False)
 
-    def _check_pixels(self, leaf: _Leaf, values: Array) -> None:
+    def _check_pixels(self, leaf: _SensorLeaf, values: Array) -> None:
         lowest, highest = values.min(), values.max()
         if highest > 1:
             self._lit.add(leaf.keys)
@@ -134,17 +134,17 @@ class Observer:
                 f"its pixels run from {lowest:g} to {highest:g}, but it declares bytes from 0 to 255"
             )
 
-    def _refusal(self, leaf: _Leaf, fault: str, remedy: str) -> GameError:
+    def _refusal(self, leaf: _SensorLeaf, fault: str, remedy: str) -> GameError:
         return GameError(f"Sensor {leaf.sensor.name!r} of {self._behavior!r} {fault}. {remedy}")
 
 
-def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _Leaf:
+def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _SensorLeaf:
     name = leaf_name(keys, "observation")
     if isinstance(space, spaces.Box) and (image := _plan_image(name, keys, space)):
         return image
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         size = math.prod(space.shape)
-        return _Leaf(keys, space.shape, np.float32, Sensor(name, (size,)), _flatten)
+        return _SensorLeaf(keys, space.shape, np.float32, Sensor(name, (size,)), _flatten)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, starts = choices(space)
         if (size := sum(counts.tolist())) > _LARGEST_ONE_HOT:
@@ -154,7 +154,7 @@ def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _Leaf:
             )
         encode = partial(_one_hot, counts, starts)
         one_hot = described(name, space, starts, starts + counts - 1)
-        return _Leaf(keys, space.shape or (), np.int64, Sensor(name, (size,)), encode, one_hot)
+        return _SensorLeaf(keys, space.shape or (), np.int64, Sensor(name, (size,)), encode, one_hot)
     raise GameError(
         f"Sensor {name!r} of {behavior!r} is a {type(space).__name__} space, which a network cannot read. "
         "Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple: drop the sensor with "
@@ -162,7 +162,7 @@ def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _Leaf:
     )
 
 
-def _plan_image(name: str, keys: Keys, box: spaces.Box) -> _Leaf | None:
+def _plan_image(name: str, keys: Keys, box: spaces.Box) -> _SensorLeaf | None:
     """How to read `box` as an image, or None if it is not one."""
     if not 2 <= len(box.shape) <= 4 or not math.prod(box.shape):
         return None
@@ -172,10 +172,10 @@ def _plan_image(name: str, keys: Keys, box: spaces.Box) -> _Leaf | None:
     lowest, highest = float(box.low.min()), float(box.high.max())
     if box.dtype == np.uint8 and highest == 255:
         encode = partial(_planes, shape, channels_last)
-        return _Leaf(keys, box.shape, np.uint8, Sensor(name, shape, "uint8"), encode)
+        return _SensorLeaf(keys, box.shape, np.uint8, Sensor(name, shape, "uint8"), encode)
     if lowest == 0 and highest in (1, 255) and min(height, width) >= _SMALLEST_FLOAT_IMAGE:
         encode = partial(_scaled_planes, shape, channels_last, highest)
-        return _Leaf(keys, box.shape, np.float32, Sensor(name, shape), encode)
+        return _SensorLeaf(keys, box.shape, np.float32, Sensor(name, shape), encode)
     return None
 
 

@@ -9,9 +9,9 @@ import gymnasium
 from sparring.engines.unity.side_channels import SideChannel
 from sparring.engines.wrappers import spaces
 from sparring.engines.wrappers.episode import Agent, Episode
-from sparring.engines.wrappers.link import Link
+from sparring.engines.wrappers.link import Link, RecordedStat
 from sparring.errors import GameError
-from sparring.steps import TERMINATED, TRUNCATED, Array, Stat
+from sparring.steps import TERMINATED, TRUNCATED, Array
 
 
 class UnityGymEnv(gymnasium.Env[Any, Any]):
@@ -84,7 +84,7 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
         """Set environment parameters. The game gets them with the next `reset` or `step`."""
         self._link.set_parameters(parameters)
 
-    def take_stats(self) -> list[Stat]:
+    def take_stats(self) -> list[RecordedStat]:
         """What the game's StatsRecorder has sent since the last call."""
         return self._link.take_stats()
 

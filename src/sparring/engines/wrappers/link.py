@@ -5,7 +5,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -17,13 +17,21 @@ from sparring.engines.unity.env import UnityEnv
 from sparring.engines.unity.side_channels import SideChannel
 from sparring.errors import ConfigError, GameClosed
 from sparring.spec import BehaviorSpec
-from sparring.steps import Actions, Report, Stat
+from sparring.steps import Actions, Aggregation, Report
 
 _log = logging.getLogger(__name__)
 
 _BUILTIN = "builtin:"
 _KEPT_STATS = 100_000  # Bounds the memory of a caller who never takes them.
 _ARGUMENT_OF = {"env_path": "game", "base_port": "port", "timeout_wait": "timeout"}
+
+
+class RecordedStat(NamedTuple):
+    """One call to the game's StatsRecorder."""
+
+    key: str
+    value: float
+    aggregation: Aggregation
 
 
 class Link:
@@ -64,7 +72,7 @@ class Link:
             raise ConfigError(f"`{name}` cannot be {problem['input']!r}. {problem['msg']}.") from None
         self._seed, self._side_channels = seed, side_channels
         self._parameters: dict[str, Sampler] = {}
-        self._stats: deque[Stat] = deque(maxlen=_KEPT_STATS)
+        self._stats: deque[RecordedStat] = deque(maxlen=_KEPT_STATS)
         self._warned_of_seed = False
         self._env: Env | None = self._open()
 
@@ -85,7 +93,7 @@ class Link:
     def step(self, actions: Mapping[str, Actions]) -> Report:
         return self._keep_stats(self._running().step(actions))
 
-    def take_stats(self) -> list[Stat]:
+    def take_stats(self) -> list[RecordedStat]:
         stats = list(self._stats)
         self._stats.clear()
         return stats
@@ -125,7 +133,7 @@ class Link:
         return sampler.model_copy(update={"seed": derived}) if sampler.seed == -1 else sampler
 
     def _keep_stats(self, report: Report) -> Report:
-        self._stats.extend(report.stats)
+        self._stats.extend(RecordedStat(stat.key, stat.value, stat.aggregation) for stat in report.stats)
         return report
 
 

@@ -10,8 +10,8 @@ from pettingzoo import ParallelEnv
 from sparring.engines.unity.side_channels import SideChannel
 from sparring.engines.wrappers import spaces
 from sparring.engines.wrappers.episode import Agent, Episode
-from sparring.engines.wrappers.link import Link
-from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Stat
+from sparring.engines.wrappers.link import Link, RecordedStat
+from sparring.steps import DECIDING, TERMINATED, TRUNCATED
 
 _Infos = dict[str, dict[str, Any]]
 
@@ -88,7 +88,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         """Set environment parameters. The game gets them with the next `reset` or `step`."""
         self._link.set_parameters(parameters)
 
-    def take_stats(self) -> list[Stat]:
+    def take_stats(self) -> list[RecordedStat]:
         """What the game's StatsRecorder has sent since the last call."""
         return self._link.take_stats()
 
