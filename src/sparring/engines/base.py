@@ -21,11 +21,12 @@ Baseline = Callable[[list[Array], Array], Actions]  # from the deciding rows' ob
 class Env(Protocol):
     """A running game, or a pool of games, whose agents report at their own pace and restart by themselves.
 
-    A subclass sets `behaviors` and defines `reset` and `step`. If its engine says so, it also has:
+    A subclass sets `behaviors` and defines `reset` and `step`. It may also have:
 
-    - `state_dict()` and `load_state_dict(state)`, over plain data and arrays. Loading stands in for the
-      first `reset`, so the next call is `step`.
-    - `render()`, which returns a [height, width, 3] uint8 picture, and perhaps `render_fps`.
+    - `state_dict()` and `load_state_dict(state)`, over plain data and arrays. A resumed run then goes on in
+      mid-episode: loading stands in for the first `reset`, so the next call is `step`.
+    - `render()`, which returns a [height, width, 3] uint8 picture, and `render_fps`, for `sparring watch`.
+      Its engine must set `render_options`.
     """
 
     if TYPE_CHECKING:  # At run time, a property would keep subclasses from assigning the attribute.
@@ -47,6 +48,11 @@ class Env(Protocol):
         """Release processes and ports. Safe to call twice, and after an error."""
 
 
+def can_save(env: Env) -> bool:
+    """Whether its `state_dict` and `load_state_dict` work. A wrapper, which always has them, says so in `saveable`."""
+    return getattr(env, "saveable", hasattr(env, "state_dict") and hasattr(env, "load_state_dict"))
+
+
 class Forwarding:
     """The base of an `Env` that wraps another. It passes every call on."""
 
@@ -56,6 +62,10 @@ class Forwarding:
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return self._env.behaviors
+
+    @property
+    def saveable(self) -> bool:
+        return can_save(self._env)
 
     @property
     def render_fps(self) -> float | None:
@@ -148,8 +158,7 @@ class Engine:
     """Whether it follows `engine_settings.time_scale`."""
     has_tailored_config: ClassVar[bool] = False
     """Whether `default_config` was made for this very game, so that the doctor should keep it."""
-    saves_state: ClassVar[bool] = False
-    """Whether its `Env` has `state_dict`, so that a resumed run goes on in mid-episode."""
+    saves_state: ClassVar[bool] = False  # MOVED
     render_options: ClassVar[Mapping[str, Any] | None] = None
     """The `env_kwargs` with which its `Env` can `render`. None if it cannot be filmed."""
     baselines: ClassVar[tuple[str, ...]] = ()

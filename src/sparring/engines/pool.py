@@ -15,7 +15,7 @@ import numpy as np
 from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EnvSettings
-from sparring.engines.base import Env, Forwarding
+from sparring.engines.base import Env, Forwarding, can_save
 from sparring.engines.checks import failure
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.processes import CLOSING_SECONDS, ChildFunction, LogRelay, pickle_for_child, send_logs
@@ -81,6 +81,10 @@ class Pool:
                         f"{spec.describe()}. Give it the same shapes whatever the seed."
                     )
         return behaviors
+
+    @property
+    def saveable(self) -> bool:
+        return all(map(can_save, self._members))
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         self._call_all("set_parameters", dict(parameters))
