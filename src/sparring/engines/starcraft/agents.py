@@ -34,13 +34,18 @@ _TAKES = {SELECT_POINT: (MODE, UNIT), MOVE: (TARGET,), ATTACK: (TARGET,)}
 
 
 class _Agents:
-    """What both ways share. Only simulated games have a state to save."""
+    """What both ways of playing share."""
 
     def __init__(self, games: Games, settings: StarCraftSettings) -> None:
         self.games = games
         self._width, height = settings.screen
         self._pixels = self._width * height
         self._deciding = np.arange(games.count)  # the games that wait for an action, in the report's order
+
+    @property
+    def saveable(self) -> bool:
+        """Whether `state_dict` works, as it does only over simulated games."""
+        return isinstance(self.games, SaveableGames)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         if parameters:
