@@ -3,8 +3,63 @@
 The names in `__all__` are public, and later releases keep them working. `docs/extending.md` shows each in use.
 """
 
-from sparring.config.fields import Section as Settings
-from sparring.rewards.base import RewardSignal, Transitions
-from sparring.spec import BehaviorSpec, Sensor
+import importlib
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["BehaviorSpec", "RewardSignal", "Sensor", "Settings", "Transitions"]
+from sparring.config.fields import Section as Settings
+from sparring.engines.base import Advice, Engine, Env, Launch
+from sparring.errors import ConfigError, GameError
+from sparring.processes import ChildProgram
+from sparring.spec import BehaviorSpec, Sensor
+from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions, Report, Stat, Steps
+
+if TYPE_CHECKING:
+    from sparring.algorithms.base import Algorithm, Traits
+    from sparring.algorithms.ppo import PPO
+    from sparring.nets.policy import Policy
+    from sparring.rewards.base import RewardSignal, Transitions
+
+__all__ = [
+    "DECIDING",
+    "PPO",
+    "TERMINATED",
+    "TRUNCATED",
+    "Actions",
+    "Advice",
+    "Algorithm",
+    "BehaviorSpec",
+    "ChildProgram",
+    "ConfigError",
+    "Engine",
+    "Env",
+    "GameError",
+    "Launch",
+    "Policy",
+    "Report",
+    "RewardSignal",
+    "Sensor",
+    "Settings",
+    "Stat",
+    "Steps",
+    "Traits",
+    "Transitions",
+]
+# These need PyTorch, which an engine and its game processes should not wait for.
+_MODULES = {
+    "Algorithm": "sparring.algorithms.base",
+    "Traits": "sparring.algorithms.base",
+    "PPO": "sparring.algorithms.ppo",
+    "Policy": "sparring.nets.policy",
+    "RewardSignal": "sparring.rewards.base",
+    "Transitions": "sparring.rewards.base",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'sparring.extend' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -228,7 +228,7 @@ class BehaviorSettings(Section):
         return self
 
 
-class _UncheckedSignal(Unchecked, RewardSettings):
+class _UncheckedSignal(RewardSettings, Unchecked):
     """The stored settings of a reward signal that is not built in."""
 
 

@@ -38,7 +38,7 @@ _GAME = Group(
         Flag(
             "--env",
             "GAME",
-            "a Unity player, builtin:NAME, gym:ID, pettingzoo:MODULE or sc2:MAP (default: the Unity Editor)",
+            "a Unity player, builtin:NAME, gym:ID, pettingzoo:ID, sc2:MAP or module:Engine (default: the Editor)",
             key="env_path",
         ),
         Flag("--env-args", _REST, "pass everything after this flag to the Unity player"),

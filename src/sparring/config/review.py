@@ -5,22 +5,15 @@ from collections.abc import Iterator
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import did_you_mean
+from sparring.config.games import engine_of
 from sparring.config.parameters import CompletionCriteria
+from sparring.config.registry import ENGINES
 from sparring.config.settings import RunSettings
-from sparring.config.starcraft import is_starcraft
+from sparring.config.validation import validate
 from sparring.steps import MOST_GAMES
 
 _WORKERS = "cluster_settings", "workers"
-_KINDS = {"builtin": "a built-in game", "gym": "a gym: game", "pettingzoo": "a pettingzoo: game"}
-_UNITY, _STARCRAFT = "a Unity game", "a StarCraft II game"
-# The kinds of game that read each key.
-_READ_BY = {
-    "env_args": [_UNITY],
-    "env_kwargs": [_KINDS["gym"], _KINDS["pettingzoo"]],
-    "subprocesses": [_KINDS["gym"], _KINDS["pettingzoo"]],
-    "agents": [_KINDS["pettingzoo"]],
-    "starcraft": [_STARCRAFT],
-}
+_KEYS_OF_SOME_ENGINES = "env_args", "env_kwargs", "subprocesses", "agents", "starcraft"
 
 
 def behavior_sections(settings: RunSettings) -> Iterator[tuple[KeyPath, BehaviorSettings]]:
@@ -32,24 +25,22 @@ def behavior_sections(settings: RunSettings) -> Iterator[tuple[KeyPath, Behavior
 
 
 def misfits(settings: RunSettings) -> Iterator[Problem]:
-    """Keys that the chosen kind of game would ignore."""
+    """Keys that the chosen engine would ignore, or refuses."""
     env = settings.env_settings
-    prefix, colon, _ = (env.env_path or "").partition(":")
-    kind = _KINDS.get(prefix, _UNITY) if colon else _UNITY
-    if is_starcraft(env.env_path):
-        kind = _STARCRAFT
-    chosen = f"{env.env_path!r} is {kind}" if env.env_path else "without --env the game is the Unity Editor"
-    for key, readers in _READ_BY.items():
-        if getattr(env, key) and kind not in readers:
-            yield Problem(
-                ("env_settings", key),
-                f"only for {' or '.join(readers)}, but {chosen}. Remove it or change --env.",
-            )
-    several = {
-        ("env_settings", "num_envs"): env.num_envs > 1,
-        _WORKERS: settings.workers,
-    }
-    for path in (path for path, asked in several.items() if asked and env.env_path is None):
+    engine = engine_of(env.env_path)
+    chosen = (
+        f"{env.env_path!r} is {engine.title}"
+        if env.env_path
+        else "without --env the game is the Unity Editor"
+    )
+    for key in (key for key in _KEYS_OF_SOME_ENGINES if getattr(env, key) and key not in engine.reads):
+        readers = [each.title for each in map(ENGINES.find, ENGINES.built_in) if key in each.reads]
+        text = f"only for {' or '.join(readers)}, but {chosen}. Remove it or change --env."
+        yield Problem(("env_settings", key), text)
+    if engine.Settings is not None:
+        yield from validate(engine.Settings, dict(env.env_kwargs), ("env_settings", "env_kwargs")).errors
+    several = {("env_settings", "num_envs"): env.num_envs > 1, _WORKERS: settings.workers}
+    for path in (path for path, asked in several.items() if asked and engine.started_by_hand):
         yield Problem(path, "the Unity Editor is a single game. Name a built player with --env.")
 
 

@@ -70,7 +70,7 @@ class EnvSettings(Section):
     """Which game to play, and how to start it."""
 
     env_path: Annotated[PathText, AfterValidator(spelled_env)] | None = None
-    """A Unity player, builtin:NAME, gym:ID, pettingzoo:MODULE or sc2:MAP; null waits for the Unity Editor."""
+    """A Unity player, builtin:NAME, gym:ID, pettingzoo:ID, sc2:MAP or module:Engine; null waits for the Editor."""
     env_args: list[str] | None = None
     """Command-line arguments for a Unity player."""
     base_port: Port = 5005
@@ -90,9 +90,9 @@ class EnvSettings(Section):
     restarts_rate_limit_period_s: Count = 60
     """That period, in seconds."""
     env_kwargs: Arguments = Field(default_factory=dict)
-    """Keyword arguments for a gym: or pettingzoo: game."""
+    """Keyword arguments for a gym: or pettingzoo: game, or the options of your own engine."""
     subprocesses: bool = False
-    """Spread the copies of a gym: or pettingzoo: game over processes, at most one a core."""
+    """Spread the copies of a game written in Python over processes, at most one a core."""
     float_image_order: FloatOrder = "auto"
     """Axis order of a Unity game's uncompressed images; auto goes by its package version."""
     unity_message_mib: Annotated[PositiveCount, Field(le=2047)] = 256  # Protobuf stops at 2 GiB.

@@ -1,1 +1,0 @@
-from sparring.tools.sweep.plan import read_space  # noqa  # MOVED
