@@ -14,7 +14,7 @@ import sparring
 from sparring.config.starcraft import MINI_GAMES, SCREEN_LAYERS, StarCraftSettings
 from sparring.engines.starcraft import connection
 from sparring.engines.starcraft import games as g
-from sparring.engines.starcraft.install import find_install
+from sparring.engines.starcraft.connection import find_install
 from sparring.engines.starcraft.real import RealGames
 from sparring.engines.starcraft.simulation import SimulatedGames
 from sparring.errors import GameError

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from sparring.engines.unity.conversation import Conversation
-from sparring.engines.unity.layout import split_key
-from sparring.engines.unity.messages import Envelope
+from sparring.engines.unity.messages import Envelope, split_key
 from sparring.errors import GameError
 from sparring.steps import DECIDING, GAME_SHIFT, TERMINATED, TRUNCATED
 from tests.fake_unity import wire
@@ -26,8 +25,8 @@ def hello(protocol="1.5.0", package="3.0.0"):
 
 def connected(package="3.0.0", order="auto", game=0):
     conversation = Conversation(game, seed=0, num_areas=1, float_image_order=order)
-    conversation.hear(hello(package=package))
-    conversation.hear(CARRY_ON)
+    conversation.receive(hello(package=package))
+    conversation.receive(CARRY_ON)
     return conversation
 
 
@@ -39,7 +38,7 @@ def request(records, key=KEY, continuous=1, branches=()):
 
 def see(observation, **settings):
     """The one sensor of one agent, decoded."""
-    (batch,) = connected(**settings).hear(request([Record(0, observation)])).batches
+    (batch,) = connected(**settings).receive(request([Record(0, observation)])).batches
     assert batch.steps.observations[0].shape[1:] == batch.spec.sensors[0].shape
     return batch.steps.observations[0][0]
 
@@ -61,7 +60,7 @@ def test_random_records_come_out_in_order_with_every_field(seed):
         masks = [tuple(row) if sent else () for row, sent in zip(forbidden.tolist(), masked, strict=True)]
         records = map(Record, ids, observations, rewards, done, interrupted, masks, groups.tolist(), shared)
 
-        steps = conversation.hear(request(records, branches=(3, 2))).batches[0].steps
+        steps = conversation.receive(request(records, branches=(3, 2))).batches[0].steps
 
         assert steps.agent.tolist() == [3 << GAME_SHIFT | agent for agent in ids.tolist()]
         assert steps.group.tolist() == [group and 3 << GAME_SHIFT | group for group in groups.tolist()]
@@ -78,7 +77,9 @@ def test_random_records_come_out_in_order_with_every_field(seed):
 def test_teams_that_share_an_id_get_different_agents_and_groups():
     conversation, record = connected(game=1), Record(-5, floats([1]), group=1)
 
-    both = [conversation.hear(request([record], f"Cat?team={team}")).batches[0].steps for team in (-1, 65535)]
+    both = [
+        conversation.receive(request([record], f"Cat?team={team}")).batches[0].steps for team in (-1, 65535)
+    ]
 
     assert [steps.team[0] for steps in both] == [-1, 65535]
     assert both[0].agent != both[1].agent and both[0].group != both[1].group
@@ -90,7 +91,7 @@ def test_unpacked_repeated_fields_are_accepted():
     observation = put(13, put(1, 3) + put(4, values) + put(6, 1))
     mask = b"\x58\x00\x58\x01"
 
-    steps = connected().hear(request(put(1, mask + observation) * 2, branches=(2,))).batches[0].steps
+    steps = connected().receive(request(put(1, mask + observation) * 2, branches=(2,))).batches[0].steps
 
     assert steps.observations[0].tolist() == [[1.5, 0, -2]] * 2
     assert steps.masks.tolist() == [[True, False]] * 2
@@ -199,10 +200,10 @@ def test_an_unusable_sensor_is_named_with_its_behavior(observation, cause):
 )
 def test_a_sensor_that_changes_is_named(later, cause):
     conversation, first = connected(), Record(0, floats(PIXELS[:3], "eye"))
-    conversation.hear(request([first]))
+    conversation.receive(request([first]))
 
     with pytest.raises(GameError, match=f"'Cat'.*{cause}.*same sensors"):
-        conversation.hear(request([first, Record(7, later)]))
+        conversation.receive(request([first, Record(7, later)]))
 
 
 @pytest.mark.parametrize(
@@ -225,7 +226,7 @@ def test_a_sensor_that_changes_is_named(later, cause):
 )
 def test_a_malformed_message_is_explained(sent, cause):
     with pytest.raises(GameError, match=cause):
-        connected().hear(sent)
+        connected().receive(sent)
 
 
 def test_damaged_messages_raise_only_our_error():
@@ -239,7 +240,7 @@ def test_damaged_messages_raise_only_our_error():
         damaged[rng.integers(len(whole), size=2)] = rng.integers(rng.choice([16, 256]), size=2)
         refused += 1
         with contextlib.suppress(GameError):
-            connected().hear(damaged.tobytes())
+            connected().receive(damaged.tobytes())
             refused -= 1
     assert 0 < refused < 2000
 
@@ -249,7 +250,7 @@ def test_another_major_protocol_version_is_refused(protocol):
     conversation = Conversation(0, seed=0, num_areas=1, float_image_order="auto")
 
     with pytest.raises(GameError, match=f"protocol '{protocol}'.*1.5.0.*Build the game"):
-        conversation.hear(hello(protocol))
+        conversation.receive(hello(protocol))
 
 
 @pytest.mark.parametrize(
@@ -257,7 +258,7 @@ def test_another_major_protocol_version_is_refused(protocol):
 )
 def test_actions_are_the_bytes_that_protobuf_would_write(size, branches):
     rng, conversation = np.random.default_rng(0), connected()
-    (batch,) = conversation.hear(request([Record(0, floats([1]))], KEY, size, branches)).batches
+    (batch,) = conversation.receive(request([Record(0, floats([1]))], KEY, size, branches)).batches
     continuous = rng.uniform(-1, 1, (7, size)).astype(np.float32)
     discrete = rng.integers(branches or 1, size=(7, len(branches)))
     discrete[0] = np.array(branches) - 1

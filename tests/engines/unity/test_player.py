@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from sparring.config.settings import EngineSettings
-from sparring.engines.unity.player import find_player, player_arguments, prepare_log
+from sparring.engines.unity.game import find_player, player_arguments, prepare_log
 from sparring.errors import GameError
 
 

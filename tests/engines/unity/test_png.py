@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sparring.engines.unity.png import decode_png
+from sparring.engines.unity.records import decode_png
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L"])

@@ -9,8 +9,8 @@ import pytest
 
 from sparring.config.parameters import Constant, Uniform
 from sparring.config.settings import EngineSettings
-from sparring.engines.unity import replies, side_channels
-from sparring.engines.unity.conversation import Conversation
+from sparring.engines.unity import side_channels
+from sparring.engines.unity.conversation import GOODBYE, Conversation
 from sparring.engines.unity.messages import Envelope
 from sparring.steps import DECIDING, TRUNCATED
 from tests.reference_data import reference
@@ -29,7 +29,7 @@ def replay(scene):
     seed = Envelope.FromString(messages[1]).to_game.welcome.seed
     conversation = Conversation(0, seed=seed, num_areas=1, float_image_order="auto")
     for request, reply, exchange in zip(messages[::2], messages[1::2], expected["exchanges"], strict=True):
-        yield conversation, conversation.hear(request), Envelope.FromString(reply), exchange
+        yield conversation, conversation.receive(request), Envelope.FromString(reply), exchange
 
 
 def assert_rows_equal(spec, steps, expected):
@@ -105,7 +105,7 @@ def test_our_replies_parse_equal_to_the_recorded_ones(scene):
             deciding = [batch for batch in heard.batches if (batch.steps.ending == DECIDING).any()]
             ours = conversation.step(batch.encoder.encode(*actions[batch.key]) for batch in deciding)
         else:
-            ours = heard.reply or (conversation.reset() if exchange["reply"] == "reset" else replies.GOODBYE)
+            ours = heard.reply or (conversation.reset() if exchange["reply"] == "reset" else GOODBYE)
         # We differ by choice in our name and in the deprecated field. Side channels have their own test.
         if exchange["reply"] == "init":
             recorded.to_game.welcome.package_version = "sparring"

@@ -2,15 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sparring import ram
 from sparring.config.settings import EnvSettings
 from sparring.engines.base import Advice, BundledEngine, Env, Launch
+from sparring.engines.unity.side_channels import SideChannel, UserChannels
 from sparring.errors import ConfigError
-
-if TYPE_CHECKING:
-    from sparring.engines.unity.side_channels import SideChannel
 
 _ADVICE = Advice(
     reward_code="the calls to AddReward",
@@ -45,7 +43,7 @@ class UnityEngine(BundledEngine):
     advice = _ADVICE
     has_time_scale = True
 
-    def __init__(self, name: str = "", side_channels: Sequence["SideChannel"] = ()) -> None:
+    def __init__(self, name: str = "", side_channels: Sequence[SideChannel] = ()) -> None:
         super().__init__(name)
         # A worker may have another working folder.
         self._path = name and os.path.abspath(os.path.expanduser(name.strip()))  # noqa: PTH100, PTH111
@@ -83,4 +81,5 @@ class UnityEngine(BundledEngine):
         return 0 if self.started_by_hand else ram.GAME_PROCESS * settings.num_envs
 
     def with_side_channels(self, channels: Sequence[Any]) -> "UnityEngine":
-        return UnityEngine(self.name, channels)
+        UserChannels(channels)  # It refuses what is no channel, before a run has begun.
+        return UnityEngine(self.name, tuple(channels))

@@ -13,16 +13,23 @@ from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EngineSettings, EnvSettings
 from sparring.engines.pool import own_draws
-from sparring.engines.unity.conversation import Batch, Conversation, Stage
-from sparring.engines.unity.game import Game, end_games, restart_limit
-from sparring.engines.unity.layout import check_same_spec
-from sparring.engines.unity.player import find_player, player_arguments, prepare_log, start_player
+from sparring.engines.unity.conversation import Conversation, RecordBatch, Stage
+from sparring.engines.unity.game import (
+    UnityGame,
+    end_games,
+    find_player,
+    player_arguments,
+    prepare_log,
+    restart_limit,
+    start_player,
+)
+from sparring.engines.unity.messages import check_same_spec
 from sparring.engines.unity.server import Inbox, Server, take_requests
 from sparring.engines.unity.side_channels import (
     STATS,
     SideChannel,
+    UserChannels,
     engine_frames,
-    frame,
     parameter_frames,
     read_frames,
     read_stat,
@@ -66,14 +73,14 @@ class UnityEnv:
         self._env, self._engine, self._seed = env, engine, seed
         self._log_folder, self._debug = log_folder, debug
         self._program = find_player(env.env_path) if env.env_path else None
-        self._channels = {channel.uuid: channel for channel in side_channels}
+        self._channels = UserChannels(side_channels)
         self._parameters: dict[str, Sampler] = {}
         self._behaviors: dict[str, BehaviorSpec] = {}
         self._announced: set[str] = set()
         self._restart_times: list[list[float]] = [[] for _ in range(env.num_envs)]
         self._inbox: Inbox = SimpleQueue()
-        self._games: dict[Server, Game] = {}
-        self._waiting: dict[Game, list[Batch]] = {}  # The games of the last report, in its order.
+        self._games: dict[Server, UnityGame] = {}
+        self._waiting: dict[UnityGame, list[RecordBatch]] = {}  # The games of the last report, in its order.
         self._report = Report({})  # The next one, as far as it has come.
         self._next_check = 0.0
         try:
@@ -120,7 +127,7 @@ class UnityEnv:
         games, self._games, self._waiting = self._games, {}, {}
         end_games(games.values(), QUIT_SECONDS)
 
-    def _launch(self, number: int) -> Game:
+    def _launch(self, number: int) -> UnityGame:
         env = self._env
         conversation = Conversation(
             number, seed=self._seed, num_areas=env.num_areas, float_image_order=env.float_image_order
@@ -128,7 +135,7 @@ class UnityEnv:
         conversation.post(engine_frames(self._engine) + self._frames_for(number, self._parameters))
         port = env.base_port + number if self._program else EDITOR_PORT
         server = Server(port, self._inbox)  # First: a game that finds no server never tries again.
-        game = self._games[server] = Game(number, port, server, conversation, None, env.timeout_wait)
+        game = self._games[server] = UnityGame(number, port, server, conversation, None, env.timeout_wait)
         if self._program:
             env_args = env.env_args or ()
             log = prepare_log(number, self._log_folder, env_args)
@@ -141,13 +148,10 @@ class UnityEnv:
         restarts = len(self._restart_times[number])
         return parameter_frames(own_draws(parameters, number, restarts) if number or restarts else parameters)
 
-    def _post(self, frames: bytes) -> None:
-        for game in self._games.values():
-            game.conversation.post(frames)
-
     def _post_users_messages(self) -> None:
-        for uuid, channel in self._channels.items():
-            self._post(b"".join(frame(uuid, payload) for payload in channel.outgoing()))
+        if frames := self._channels.take_frames():
+            for game in self._games.values():
+                game.conversation.post(frames)
 
     def _next_report(self) -> Report:
         """Wait until any game has records, and return those of all that have."""
@@ -155,9 +159,9 @@ class UnityEnv:
             raise RuntimeError("The environment is closed.")
         self._waiting = {}
         while not self._waiting:
-            # All that has arrived is heard before any deadline is judged: the delay may have been ours.
+            # All that has arrived is read before any deadline is judged: the delay may have been ours.
             for server, request in take_requests(self._inbox, _CHECK_SECONDS):
-                self._hear(server, request)
+                self._receive(server, request)
             if time.monotonic() >= self._next_check:
                 self._check_games()
         parts: dict[str, list[Steps]] = {}
@@ -168,13 +172,13 @@ class UnityEnv:
         report.steps = {behavior: Steps.join(steps) for behavior, steps in parts.items()}
         return report
 
-    def _hear(self, server: Server, request: bytes) -> None:
+    def _receive(self, server: Server, request: bytes) -> None:
         game = self._games.get(server)
         if game is None:  # From a player that has since been replaced.
             return
         game.check_size(request, self._env.unity_message_mib)
         conversation = game.conversation
-        batches, side_channel, reply = conversation.hear(request)
+        batches, side_channel, reply = conversation.receive(request)
         self._add_behaviors(game, batches)
         if side_channel:
             self._deliver(game, side_channel)
@@ -201,7 +205,7 @@ class UnityEnv:
         else:
             server.reply(conversation.step([]))  # The time allowed for a first decision runs on.
 
-    def _add_behaviors(self, game: Game, batches: list[Batch]) -> None:
+    def _add_behaviors(self, game: UnityGame, batches: list[RecordBatch]) -> None:
         for key, behavior, spec, _, _ in batches:
             if key not in game.keys:
                 known = self._behaviors.setdefault(behavior, spec)
@@ -211,15 +215,14 @@ class UnityEnv:
                     self._announced.add(key)
                     logger.info("Connected new brain: %s", key)
 
-    def _deliver(self, game: Game, side_channel: bytes) -> None:
+    def _deliver(self, game: UnityGame, side_channel: bytes) -> None:
         for uuid, payload in read_frames(side_channel):
             if uuid == STATS:
                 stat = read_stat(payload)
                 # The latest value of several games would jump between them.
                 if game.number == 0 or stat.aggregation is not Aggregation.MOST_RECENT:
                     self._report.stats.append(stat)
-            if uuid in self._channels:
-                self._channels[uuid].receive(payload)
+            self._channels.deliver(uuid, payload)
 
     def _check_games(self) -> None:
         self._next_check = time.monotonic() + _CHECK_SECONDS
@@ -228,7 +231,7 @@ class UnityEnv:
                 self._restart(game, trouble)
                 return  # That took time, in which the others may have answered.
 
-    def _await_play(self, stopped: Game) -> None:
+    def _await_play(self, stopped: UnityGame) -> None:
         """Listen for the Editor again. A person pressed Stop, so the restart limits do not apply."""
         del self._games[stopped.server]
         end_games([stopped], 0.0)
@@ -244,7 +247,7 @@ class UnityEnv:
             game.port,
         )
 
-    def _restart(self, game: Game, trouble: str) -> None:
+    def _restart(self, game: UnityGame, trouble: str) -> None:
         """Replace a failed player, or raise if that is not allowed."""
         last_words, times = game.last_words(), self._restart_times[game.number]
         del self._games[game.server]
@@ -261,10 +264,10 @@ class UnityEnv:
 
 
 def _split_actions(
-    actions: Mapping[str, Actions], games: Mapping[Game, list[Batch]]
-) -> dict[Game, list[bytes]]:
+    actions: Mapping[str, Actions], games: Mapping[UnityGame, list[RecordBatch]]
+) -> dict[UnityGame, list[bytes]]:
     """Undo the merging of games and teams, and encode each one's share."""
-    entries: dict[Game, list[bytes]] = {game: [] for game in games}
+    entries: dict[UnityGame, list[bytes]] = {game: [] for game in games}
     used: dict[str, int] = {}
     for game, batches in games.items():
         for _, behavior, _, steps, encoder in batches:

@@ -1,12 +1,18 @@
-"""One launch of one game: its server, its player if it has one, and how long it may stay silent."""
+"""One launch of one game: finding and starting its player if it has one, and how long it may stay silent."""
 
+import contextlib
 import math
+import os
+import re
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
 
-from sparring.config.settings import EnvSettings
+from sparring.config.settings import EngineSettings, EnvSettings
 from sparring.engines.unity.conversation import Conversation, Stage
 from sparring.engines.unity.server import Server
 from sparring.errors import GameError
@@ -14,7 +20,9 @@ from sparring.processes import ChildProgram
 
 
 @dataclass(eq=False)
-class Game:
+class UnityGame:
+    """The Editor or a player, with the server that it talks to."""
+
     number: int
     port: int
     server: Server
@@ -113,7 +121,7 @@ def restart_limit(env: EnvSettings, earlier: Sequence[float], now: float) -> str
     return None
 
 
-def end_games(games: Iterable[Game], patience: float) -> None:
+def end_games(games: Iterable[UnityGame], patience: float) -> None:
     """Tell the games to quit, and kill the players that are left after `patience` seconds."""
     deadline = time.monotonic() + patience
     with ExitStack() as stack:  # Every step is taken, even after an error or a second Ctrl-C.
@@ -124,3 +132,51 @@ def end_games(games: Iterable[Game], patience: float) -> None:
                 # Until the handshake is over, a player takes a goodbye as the cue to play on alone.
                 listens = game.conversation.stage not in (Stage.NOTHING, Stage.VERSIONS)
                 stack.callback(game.player.stop, deadline if listens else 0.0)
+
+
+def find_player(env_path: str, platform: str = sys.platform) -> Path:
+    """The program that `env_path` stands for, which may be given with or without its extension."""
+    given = os.path.abspath(os.path.expanduser(env_path.strip()))  # noqa: PTH100, PTH111 (these never raise)
+    stem = re.sub(r"\.(app|exe|x86_64|x86)$", "", given)
+    if platform == "win32":
+        inside = [path for path in Path(stem).glob("*.exe") if not path.name.startswith("UnityCrashHandler")]
+        candidates = [Path(f"{stem}.exe"), *sorted(inside)]
+        expected = f"{stem}.exe or a folder that holds the .exe"
+    elif platform == "darwin":
+        folder = Path(f"{stem}.app", "Contents", "MacOS")
+        candidates = [folder / Path(stem).name, *sorted(folder.glob("[!.]*"))]
+        expected = f"{stem}.app"
+    else:
+        candidates = [Path(f"{stem}.x86_64"), Path(f"{stem}.x86"), Path(stem)]
+        expected = f"{stem}.x86_64, {stem}.x86 or the file {stem}"
+    for candidate in candidates:
+        if os.path.isfile(candidate):  # noqa: PTH113 (pathlib raises for a folder that is off limits)
+            return candidate
+    raise GameError(
+        f"There is no Unity player at {env_path!r}: looked for {expected}. "
+        "Give --env the path of a build for this operating system, or leave it out to train in the Editor."
+    )
+
+
+def player_arguments(
+    game: int, port: int, engine: EngineSettings, log: Path | None, env_args: Sequence[str]
+) -> list[str]:
+    headless = engine.no_graphics or (engine.no_graphics_monitor and game != 0)
+    graphics = ["-nographics", "-batchmode"] if headless else []
+    return [*graphics, "--mlagents-port", str(port), *(["-logFile", str(log)] if log else []), *env_args]
+
+
+def prepare_log(game: int, log_folder: Path | None, env_args: Sequence[str]) -> Path | None:
+    """Where the player should log, unless the user has chosen. The log of the launch before is kept."""
+    if log_folder is None or "-logfile" in map(str.lower, env_args):
+        return None
+    log = log_folder.absolute() / f"Player-{game}.log"
+    log_folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(OSError):  # There is none, or another program has it open.
+        log.replace(log.with_stem(f"{log.stem}-prev"))
+    return log
+
+
+def start_player(program: Path, arguments: Sequence[str], show_output: bool) -> ChildProgram:
+    log = next((Path(path) for flag, path in pairwise(arguments) if flag.lower() == "-logfile"), None)
+    return ChildProgram(program, arguments, show_output=show_output, log=log)

@@ -15,7 +15,7 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 import grpc
 
-from sparring.engines.unity.replies import GOODBYE
+from sparring.engines.unity.conversation import GOODBYE
 from sparring.errors import GameError
 
 _SERVICE = "communicator_objects.UnityToExternalProto"

@@ -1,12 +1,14 @@
 """Messages that ride along with the steps: engine settings, parameters, statistics and users' own."""
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 from uuid import UUID
 
 from sparring.config.parameters import Constant, Gaussian, MultiRangeUniform, Sampler, Uniform
 from sparring.config.settings import EngineSettings
+from sparring.engines.checks import failure, shown
 from sparring.errors import ConfigError, GameError
 from sparring.steps import Aggregation, Stat
 
@@ -31,6 +33,65 @@ class SideChannel(Protocol):
 
     def outgoing(self) -> Iterable[bytes]:
         """Hand over the messages that are waiting, and forget them. Each goes to every game."""
+
+
+class _MLAgentsChannel:
+    """A subclass of ML-Agents' `SideChannel`, as one of ours."""
+
+    def __init__(self, channel: Any, incoming_message: type) -> None:
+        self.uuid: UUID = channel.channel_id
+        self._channel, self._incoming_message = channel, incoming_message
+
+    def receive(self, payload: bytes) -> None:
+        self._channel.on_message_received(self._incoming_message(payload))
+
+    def outgoing(self) -> list[bytes]:
+        waiting, self._channel.message_queue = self._channel.message_queue, []
+        return waiting
+
+
+class UserChannels:
+    """The user's side channels, which may be ours or ML-Agents'."""
+
+    def __init__(self, channels: Sequence[Any]) -> None:
+        if not isinstance(channels, Sequence):
+            raise ConfigError(f"side_channels is {shown(channels)}. Give a list of channels.")
+        self._channels: dict[UUID, SideChannel] = {}
+        for channel in map(_as_channel, channels):
+            if self._channels.setdefault(channel.uuid, channel) is not channel:
+                raise ConfigError(f"Two of the side_channels have the id {channel.uuid}. Give each its own.")
+
+    def deliver(self, uuid: UUID, payload: bytes) -> None:
+        """Hand a message to its channel, if the user has one with that id."""
+        if uuid in self._channels:
+            try:
+                self._channels[uuid].receive(payload)
+            except Exception as error:
+                raise failure(f"The side channel {uuid}", "receiving", error, native=True) from error
+
+    def take_frames(self) -> bytes:
+        """All messages that are waiting to go to the games."""
+        frames = []
+        for uuid, channel in self._channels.items():
+            try:
+                frames += [frame(uuid, payload) for payload in channel.outgoing()]
+            except Exception as error:
+                raise failure(f"The side channel {uuid}", "sending bytes", error, native=True) from error
+        return b"".join(frames)
+
+
+def _as_channel(given: Any) -> SideChannel:
+    # ML-Agents is no dependency. If the channel is one of its, the user has imported it.
+    ml_agents = sys.modules.get("mlagents_envs.side_channel.side_channel")
+    if ml_agents and isinstance(given, ml_agents.SideChannel) and hasattr(given, "message_queue"):
+        given = _MLAgentsChannel(given, ml_agents.IncomingMessage)
+    has_methods = all(callable(getattr(given, name, None)) for name in ("receive", "outgoing"))
+    if isinstance(given, type) or not (has_methods and isinstance(getattr(given, "uuid", None), UUID)):
+        raise ConfigError(
+            f"{shown(given)} is no side channel. Give an object with a UUID as `uuid`, `receive(payload)` and "
+            "`outgoing()`; or an ML-Agents SideChannel whose constructor calls super().__init__(channel_id)."
+        )
+    return given
 
 
 def frame(channel: UUID, payload: bytes) -> bytes:

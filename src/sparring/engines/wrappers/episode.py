@@ -1,20 +1,17 @@
-"""Cutting Unity's endless play into episodes that have a common start and an end.
-
-In Unity each agent restarts by itself, at its own time. Here an episode is one life of each agent: one
-whose life is over idles in the game, unreported, until the next reset.
-"""
+"""Unity's endless play as episodes with a common start and an end, and its agents' values in Gymnasium's spaces."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from gymnasium import Space, spaces
 from gymnasium.error import ResetNeeded
 
-from sparring.engines.wrappers import spaces
-from sparring.engines.wrappers.link import Link
+from sparring.engines.wrappers.game import WrappedGame
 from sparring.errors import ConfigError
-from sparring.spec import BehaviorSpec
+from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Report, Steps
 
 # Exchanges after which `step` returns although no agent has decided, lest idlers keep it from returning.
@@ -24,7 +21,7 @@ _Id = tuple[str, int]  # behavior, agent
 
 
 @dataclass
-class Agent:
+class EpisodeAgent:
     """An agent's latest record, and what it has earned in the current step."""
 
     name: str
@@ -43,31 +40,35 @@ class Agent:
         return self.steps.masks[self.row].copy()
 
     def observation(self) -> Any:
-        return spaces.observation(self.spec, self.steps, self.row)
+        return _observation(self.spec, self.steps, self.row)
 
     def mask_info(self) -> dict[str, Any]:
-        return {"action_mask": spaces.action_mask(self.spec, self.allowed)} if self.spec.branches else {}
+        return {"action_mask": _action_mask(self.spec, self.allowed)} if self.spec.branches else {}
 
 
 class Episode:
-    """Starts by resetting the game. It is over when `live` is empty."""
+    """One life of each agent. It starts by resetting the game, and is over when `live` is empty.
 
-    def __init__(self, link: Link, seed: int | None = None) -> None:
-        self._link = link
-        self._live: dict[_Id, Agent] = {}
+    In Unity each agent restarts by itself, at its own time. One whose life is over idles in the game,
+    unreported, until the next reset.
+    """
+
+    def __init__(self, game: WrappedGame, seed: int | None = None) -> None:
+        self._game = game
+        self._live: dict[_Id, EpisodeAgent] = {}
         self._finished: set[_Id] = set()
         self._headcount: Counter[tuple[str, int]] = Counter()  # by behavior and team
-        self._report = link.reset(seed)
+        self._report = game.reset(seed)
         self._admit()
         while not self._live:
-            self._report = link.step(self._answers({}))
+            self._report = game.step(self._answers({}))
             self._admit()
 
     @property
-    def live(self) -> list[Agent]:
+    def live(self) -> list[EpisodeAgent]:
         return list(self._live.values())
 
-    def step(self, actions: Mapping[str, Any]) -> list[Agent]:
+    def step(self, actions: Mapping[str, Any]) -> list[EpisodeAgent]:
         """Play on until a live agent decides or none is left. Returns those that were live or have joined."""
         if not self._live:
             raise ResetNeeded("The episode is over. Call reset() before step().")
@@ -76,7 +77,7 @@ class Episode:
         for agent in touched.values():
             agent.deciding, agent.reward, agent.group_reward = False, 0.0, 0.0
         for _ in range(_PATIENCE):
-            self._report = self._link.step(answers)
+            self._report = self._game.step(answers)
             self._update()
             if self._live:  # Else newcomers would keep a game that respawns its agents from ever ending.
                 self._admit()
@@ -92,16 +93,14 @@ class Episode:
             (rows,) = (steps.ending == DECIDING).nonzero()
             if not len(rows):
                 continue
-            answer = answers[behavior] = spaces.idle_actions(
-                self._link.behaviors[behavior], steps.masks[rows]
-            )
+            answer = answers[behavior] = _idle_actions(self._game.behaviors[behavior], steps.masks[rows])
             for place, number in enumerate(steps.agent[rows].tolist()):
                 if agent := self._live.get((behavior, number)):
                     if agent.name not in actions:
                         raise ConfigError(
                             f"{agent.name!r} is deciding, but step() has no action for it. Add one."
                         )
-                    chosen = spaces.read_action(agent.spec, agent.name, actions[agent.name])
+                    chosen = _read_action(agent.spec, agent.name, actions[agent.name])
                     answer.continuous[place], answer.discrete[place] = chosen
         return answers
 
@@ -131,10 +130,78 @@ class Episode:
                 behavior, team = side = key[0], int(steps.team[row])
                 name = f"{behavior}_team{team}_{self._headcount[side]}"
                 self._headcount[side] += 1
-                self._live[key] = Agent(name, behavior, self._link.behaviors[behavior], steps, row)
+                self._live[key] = EpisodeAgent(name, behavior, self._game.behaviors[behavior], steps, row)
 
 
 def _rows(report: Report) -> Iterator[tuple[_Id, Steps, int]]:
     for behavior, steps in report.steps.items():
         for row, agent in enumerate(steps.agent.tolist()):
             yield (behavior, agent), steps, row
+
+
+def observation_space(spec: BehaviorSpec) -> Space[Any]:
+    boxes = [_box(sensor) for sensor in spec.sensors]
+    return boxes[0] if len(boxes) == 1 else spaces.Dict(list(zip(_keys(spec), boxes, strict=True)))
+
+
+def _observation(spec: BehaviorSpec, steps: Steps, row: int) -> Any:
+    values = [column[row].copy() for column in steps.observations]
+    return values[0] if len(values) == 1 else dict(zip(_keys(spec), values, strict=True))
+
+
+def action_space(spec: BehaviorSpec) -> Space[Any]:
+    if not spec.branches:
+        return spaces.Box(-1, 1, (spec.continuous,))
+    several = len(spec.branches) > 1
+    discrete = spaces.MultiDiscrete(list(spec.branches)) if several else spaces.Discrete(spec.branches[0])
+    if not spec.continuous:
+        return discrete
+    return spaces.Dict({"continuous": spaces.Box(-1, 1, (spec.continuous,)), "discrete": discrete})
+
+
+def _action_mask(spec: BehaviorSpec, allowed: Array) -> Any:
+    """[sum of branch sizes] bool in the form that the action space's `sample` takes."""
+    branches = tuple(_by_branch(spec, allowed.astype(np.int8)))
+    discrete = branches[0] if len(branches) == 1 else branches
+    return {"continuous": None, "discrete": discrete} if spec.continuous else discrete
+
+
+def _idle_actions(spec: BehaviorSpec, masks: Array) -> Actions:
+    """For each row of `masks`: zeros, and the first allowed choice of each branch."""
+    discrete = np.zeros((len(masks), len(spec.branches)), np.int64)
+    for branch, allowed in enumerate(_by_branch(spec, masks)):
+        discrete[:, branch] = allowed.argmax(axis=1)
+    return Actions(np.zeros((len(masks), spec.continuous), np.float32), discrete)
+
+
+def _read_action(spec: BehaviorSpec, agent: str, action: Any) -> tuple[Array, Array]:
+    """[continuous size] clipped to [-1, 1], and [branches], from a member of the action space."""
+    try:
+        if spec.continuous and spec.branches:
+            parts = action["continuous"], action["discrete"]
+        else:
+            parts = (action, ()) if spec.continuous else ((), action)
+        continuous = np.asarray(parts[0], np.float64).reshape(spec.continuous)
+        discrete = np.asarray(parts[1], np.float64).reshape(len(spec.branches))
+        within = (discrete >= 0) & (discrete < spec.branches) & (discrete == np.floor(discrete))
+        if within.all() and np.isfinite(continuous).all():
+            return continuous.clip(-1, 1), discrete
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise ConfigError(f"The action for {agent!r} is {action!r:.200}. Give a member of {action_space(spec)}.")
+
+
+def _box(sensor: Sensor) -> spaces.Box:
+    if sensor.dtype == "uint8":
+        return spaces.Box(0, 255, sensor.shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, sensor.shape)  # Unity declares no bounds.
+
+
+def _keys(spec: BehaviorSpec) -> list[str]:
+    """Sensor names, with their position added where that is needed to tell them apart."""
+    names = [sensor.name for sensor in spec.sensors]
+    return [name if name and names.count(name) == 1 else f"{name}#{at}" for at, name in enumerate(names)]
+
+
+def _by_branch(spec: BehaviorSpec, masks: Array) -> list[Array]:
+    return np.split(masks, np.cumsum(spec.branches, dtype=int), axis=-1)[:-1]

@@ -7,9 +7,8 @@ from typing import Any
 import gymnasium
 
 from sparring.engines.unity.side_channels import SideChannel
-from sparring.engines.wrappers import spaces
-from sparring.engines.wrappers.episode import Agent, Episode
-from sparring.engines.wrappers.link import Link, RecordedStat
+from sparring.engines.wrappers.episode import Episode, EpisodeAgent, action_space, observation_space
+from sparring.engines.wrappers.game import RecordedStat, WrappedGame
 from sparring.errors import GameError
 from sparring.steps import TERMINATED, TRUNCATED, Array
 
@@ -42,7 +41,7 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
         side_channels: Sequence[SideChannel] = (),
         unity_message_mib: int = 256,
     ) -> None:
-        self._link = Link(
+        self._game = WrappedGame(
             game,
             seed=seed,
             port=port,
@@ -54,20 +53,20 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
             unity_message_mib=unity_message_mib,
         )
         try:
-            self._episode = Episode(self._link)
+            self._episode = Episode(self._game)
             self._agent = _only(self._episode.live)
         except BaseException:
             self.close()
             raise
-        self.observation_space = spaces.observation_space(self._agent.spec)
-        self.action_space = spaces.action_space(self._agent.spec)
+        self.observation_space = observation_space(self._agent.spec)
+        self.action_space = action_space(self._agent.spec)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode. `seed` relaunches a player and cannot reach the Editor. `options` is unused."""
         super().reset(seed=seed)
-        self._episode = Episode(self._link, seed)
+        self._episode = Episode(self._game, seed)
         self._agent = _only([*self._episode.live, *self._other_behavior()])
         return self._agent.observation(), self._agent.mask_info()
 
@@ -82,21 +81,21 @@ class UnityGymEnv(gymnasium.Env[Any, Any]):
 
     def set_parameters(self, parameters: Mapping[str, float | Mapping[str, Any]]) -> None:
         """Set environment parameters. The game gets them with the next `reset` or `step`."""
-        self._link.set_parameters(parameters)
+        self._game.set_parameters(parameters)
 
     def take_stats(self) -> list[RecordedStat]:
         """What the game's StatsRecorder has sent since the last call."""
-        return self._link.take_stats()
+        return self._game.take_stats()
 
     def close(self) -> None:
-        self._link.close()
+        self._game.close()
 
-    def _other_behavior(self) -> list[Agent]:
+    def _other_behavior(self) -> list[EpisodeAgent]:
         """The earlier agent, if the new episode's is of another behavior and so may not fit the spaces."""
         return [self._agent] if self._episode.live[0].behavior != self._agent.behavior else []
 
 
-def _only(agents: list[Agent]) -> Agent:
+def _only(agents: list[EpisodeAgent]) -> EpisodeAgent:
     if len(agents) > 1:
         behaviors = ", ".join(sorted({repr(agent.behavior) for agent in agents}))
         raise GameError(

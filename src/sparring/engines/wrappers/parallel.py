@@ -8,9 +8,8 @@ from gymnasium import Space
 from pettingzoo import ParallelEnv
 
 from sparring.engines.unity.side_channels import SideChannel
-from sparring.engines.wrappers import spaces
-from sparring.engines.wrappers.episode import Agent, Episode
-from sparring.engines.wrappers.link import Link, RecordedStat
+from sparring.engines.wrappers.episode import Episode, EpisodeAgent, action_space, observation_space
+from sparring.engines.wrappers.game import RecordedStat, WrappedGame
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED
 
 _Infos = dict[str, dict[str, Any]]
@@ -43,7 +42,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.possible_agents: list[str] = []
         self.observation_spaces: dict[str, Space[Any]] = {}
         self.action_spaces: dict[str, Space[Any]] = {}
-        self._link = Link(
+        self._game = WrappedGame(
             game,
             seed=seed,
             port=port,
@@ -70,7 +69,7 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Any], _Infos]:
         """Start afresh. `seed` relaunches a player and cannot reach the Editor. `options` is unused."""
-        self._episode = Episode(self._link, seed)
+        self._episode = Episode(self._game, seed)
         return self._present(self._episode.live)
 
     def step(
@@ -86,29 +85,29 @@ class UnityParallelEnv(ParallelEnv):  # type: ignore[misc]
 
     def set_parameters(self, parameters: Mapping[str, float | Mapping[str, Any]]) -> None:
         """Set environment parameters. The game gets them with the next `reset` or `step`."""
-        self._link.set_parameters(parameters)
+        self._game.set_parameters(parameters)
 
     def take_stats(self) -> list[RecordedStat]:
         """What the game's StatsRecorder has sent since the last call."""
-        return self._link.take_stats()
+        return self._game.take_stats()
 
     def close(self) -> None:
-        self._link.close()
+        self._game.close()
 
-    def _present(self, agents: list[Agent]) -> tuple[dict[str, Any], _Infos]:
+    def _present(self, agents: list[EpisodeAgent]) -> tuple[dict[str, Any], _Infos]:
         """Bring the lists of agents up to date, and return the observations and infos."""
         self.agents = [agent.name for agent in agents if agent.ending == DECIDING]
         for agent in agents:
             if agent.name not in self.action_spaces:
                 self.possible_agents.append(agent.name)
-                self.observation_spaces[agent.name] = spaces.observation_space(agent.spec)
-                self.action_spaces[agent.name] = spaces.action_space(agent.spec)
+                self.observation_spaces[agent.name] = observation_space(agent.spec)
+                self.action_spaces[agent.name] = action_space(agent.spec)
         return {agent.name: agent.observation() for agent in agents}, {
             agent.name: _info(agent) for agent in agents
         }
 
 
-def _info(agent: Agent) -> dict[str, Any]:
+def _info(agent: EpisodeAgent) -> dict[str, Any]:
     return {
         "deciding": agent.deciding,
         "behavior": agent.behavior,

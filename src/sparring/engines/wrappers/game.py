@@ -34,7 +34,7 @@ class RecordedStat(NamedTuple):
     aggregation: Aggregation
 
 
-class Link:
+class WrappedGame:
     """One player, the Editor, or a built-in scene."""
 
     def __init__(
