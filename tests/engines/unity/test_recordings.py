@@ -122,7 +122,7 @@ def test_statistics_decode_to_the_expected_values():
     for _, heard, _, exchange in replay("visual"):
         stats = defaultdict(list)
         for _, payload in side_channels.read_frames(heard.side_channel):
-            key, value, aggregation = side_channels.read_stat(payload)
+            key, value, aggregation, *_ = side_channels.read_stat(payload)
             stats[key].append((value, aggregation.name))
             kinds.add(aggregation)
         expected = exchange["stats"].items()
