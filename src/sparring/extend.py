@@ -11,7 +11,17 @@ from sparring.engines.base import Advice, Engine, Env, Launch
 from sparring.errors import ConfigError, GameError
 from sparring.processes import ChildProgram
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions, Report, Stat, Steps
+from sparring.steps import (
+    DECIDING,
+    GAME_SHIFT,
+    TERMINATED,
+    TRUNCATED,
+    Actions,
+    Aggregation,
+    Report,
+    Stat,
+    Steps,
+)
 
 if TYPE_CHECKING:
     from sparring.algorithms.base import Algorithm, Traits
@@ -21,11 +31,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DECIDING",
+    "GAME_SHIFT",
     "PPO",
     "TERMINATED",
     "TRUNCATED",
     "Actions",
     "Advice",
+    "Aggregation",
     "Algorithm",
     "BehaviorSpec",
     "ChildProgram",
