@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
-from sparring.fast.choose import choose_actor
+from sparring.fast.actors import choose_actor
+from sparring.fast.choose import build_algorithm
 from sparring.play.collector import Collector
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Steps
@@ -87,7 +87,7 @@ def make_learner(spec, seed=0, *, hyperparameters=None, network=None, **settings
         "network_settings": {"hidden_units": 16, **(network or {})},
     }
     behavior = BehaviorSettings.model_validate(settings)
-    learner = build_learner(spec, behavior, "cpu", rng)
+    learner = build_algorithm(spec, behavior, rng, device="cpu")
     if learner.replay is not None:
         learner.replay.reserve()
     actor = choose_actor(learner.policy, False, rng)

@@ -1,108 +1,110 @@
 """The update of A3C (Mnih et al., 2016): one gradient step a short rollout. `distributed/` adds the asynchrony."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
 
-import numpy as np
+from pydantic import Field
 from torch import Tensor
 
-from sparring.algorithms import diagnostics, on_policy
-from sparring.algorithms.base import Algorithm
-from sparring.algorithms.common import Parts, learning_rate_at, load_state, state_of
-from sparring.algorithms.protocol import Metrics
-from sparring.algorithms.valuation import CriticMemory
+from sparring.algorithms.base import (
+    COMMON_SWEEP_SPACE,
+    ENTROPY,
+    LEARNING_RATE,
+    POLICY_LOSS,
+    VALUE_LOSS,
+    Metrics,
+    Schedule,
+    Traits,
+    as_metrics,
+    hyperparameters_as,
+    scheduled_learning_rate,
+)
+from sparring.algorithms.on_policy import VALUE_ESTIMATE, ActorCritic, RolloutBatch, value_loss
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import A3CHyperparameters
-from sparring.errors import ConfigError
-from sparring.experience.samples import Samples
+from sparring.config.fields import Count, Fraction, NonNegative, Positive, PositiveCount, Section
 from sparring.experience.table import Experience, Table
 from sparring.experience.windows import Minibatch, cut_windows
-from sparring.fast.choose import choose_unroll
-from sparring.nets.actor_critic import ActorCritic
-from sparring.nets.flat import FlatAdam
-from sparring.ops.losses import value_loss
-from sparring.rewards.streams import RewardStreams
-from sparring.spec import BehaviorSpec
 
 
-class A3C(Algorithm):
-    """A `Learner`."""
+class A3CHyperparameters(Section):
+    """Asynchronous advantage actor-critic."""
+
+    workers: Annotated[PositiveCount, Field(le=60)] = 2  # Windows waits on 63 pipes at most.
+    """Processes that each play a game of their own and learn."""
+    batch_size: PositiveCount = 40
+    """Steps that a worker gathers, over all its agents, for one gradient step."""
+    learning_rate: NonNegative = 7e-4
+    """Adam's step size at the start of the run."""
+    learning_rate_schedule: Schedule = "linear"
+    """Whether learning_rate falls to 1e-10 at max_steps."""
+    beta: NonNegative = 0.001
+    """Weight of the entropy bonus."""
+    lambd: Fraction = 0.95
+    """Lambda of the advantage estimate; 1 gives plain n-step returns."""
+    max_gradient_norm: Positive = 1.0
+    """A longer gradient is scaled down to this."""
+    max_episode_length: Count = 0
+    """Decisions after which an episode is truncated and the worker's game is reset; 0 for no limit."""
+    shared_critic: bool = False
+    """Put the value heads on the policy's body instead of a second network."""
+
+    @property
+    def buffer_size(self) -> int:  # MOVED
+        return self.batch_size
+
+
+class A3C(ActorCritic):
+    """The policy gradient with a learned baseline, applied by each worker to weights that all of them share."""
 
     Hyperparameters = A3CHyperparameters
-    sweep_space = {
-        "hyperparameters.learning_rate": {"low": 0.0001, "high": 0.005, "log": True},
+    sweep_space: ClassVar[Mapping[str, Any]] = {
+        "hyperparameters.learning_rate": {"low": 1e-4, "high": 5e-3, "log": True},
         "hyperparameters.batch_size": [20, 40, 80, 160, 320],
-        "hyperparameters.beta": {"low": 0.0001, "high": 0.03, "log": True},
+        "hyperparameters.beta": {"low": 1e-4, "high": 3e-2, "log": True},
         "hyperparameters.lambd": {"low": 0.9, "high": 1.0},
-        "reward_signals.extrinsic.gamma": [0.9, 0.95, 0.99, 0.995],
-        "network_settings.hidden_units": [64, 128, 256],
-        "network_settings.normalize": [False, True],
-    }  # noqa: RUF012
-    replay = None
-    method = "PyTorch on cpu, in each worker"
+        **COMMON_SWEEP_SPACE,
+    }
 
-    def __init__(
-        self, spec: BehaviorSpec, settings: BehaviorSettings, device: str | None, rng: np.random.Generator
-    ) -> None:
-        assert isinstance(settings.hyperparameters, A3CHyperparameters)
-        if device not in (None, "cpu"):
-            raise ConfigError(
-                f"a3c shares its model in main memory, and cannot use {device!r}. Use ppo there."
-            )
-        self._settings, self._hyper = settings, settings.hyperparameters
-        self._window = settings.network_settings.window
-        streams = len(settings.reward_signals)
-        self.network = ActorCritic(spec, settings.network_settings, streams, self._hyper.shared_critic)
-        self.policy = self.network.policy
-        choose_unroll(self.network)
-        self.optimizer = FlatAdam(self.network)
-        self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
-        self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
-        self.updates = 0
-        self._critic_memory = CriticMemory(self.network.critic_body.memory)
+    @classmethod
+    def traits(cls, settings: BehaviorSettings) -> Traits:
+        hyper = hyperparameters_as(A3CHyperparameters, settings, A3C)
+        return Traits(
+            rollout_steps=hyper.batch_size,
+            workers=hyper.workers,
+            episode_limit=hyper.max_episode_length,
+            bodies=1 if hyper.shared_critic else 2,
+            batch_steps=hyper.batch_size,
+            buffer_steps=hyper.batch_size,
+            entropy_key="beta",
+            gentler_updates="a higher batch_size",
+            value_tag=VALUE_ESTIMATE.format("Extrinsic"),
+        )
 
     def ready(self, table: Table) -> bool:
-        return table.transitions >= self._hyper.batch_size
+        return table.transitions >= self.hyperparameters.batch_size
 
     def learn(self, experience: Experience, step: int) -> Metrics:
-        hyper, transitions = self._hyper, on_policy.observe(experience, self.policy, self.streams)
-        trace = on_policy.traces(experience, hyper.lambd, self._settings.time_horizon)
-        samples = on_policy.agent_samples(experience, self.network, self._critic_memory, self.streams, trace)
-        loss, figures = self.loss(samples)
-        rate = learning_rate_at(step, self._settings)
-        self.optimizer.descend(loss, rate, max_norm=hyper.max_gradient_norm)
-        self.updates += 1
+        """One gradient step on the whole rollout."""
+        transitions = experience.transitions()
+        self.observe(experience, transitions)
+        rollout = self.estimate_advantages(experience)
+        windows = cut_windows(experience.successor, self.settings.network_settings.window)
+        loss, terms = self.loss(self.evaluate_actions(rollout, Minibatch(windows, self.device)))
+        learning_rate = scheduled_learning_rate(self.settings, step)
+        self.optimizer.descend(loss, learning_rate, max_norm=self.hyperparameters.max_gradient_norm)
         return {
-            **figures,
-            "Policy/Learning Rate": rate,
-            **diagnostics.explained_variance(samples, transitions),
-            **diagnostics.gradient_norm(self.optimizer),
-            **self.streams.tags("Policy/{} Value Estimate", samples.values[transitions]),
-            **self.streams.episode_rewards(experience, samples.rewards),
+            **as_metrics(terms),
+            LEARNING_RATE: learning_rate,
+            **self.rollout_metrics(rollout, transitions),
             **self.streams.learn(experience, [transitions]),
         }
 
-    def loss(self, samples: Samples) -> tuple[Tensor, Metrics]:
+    def loss(self, batch: RolloutBatch) -> tuple[Tensor, dict[str, Tensor]]:
         """`-log_prob * advantage + value / 2 - beta * entropy`, averaged over the rollout, and its terms."""
-        rows = samples.experience
-        batch = Minibatch(cut_windows(rows.successor, self._window), self.optimizer.values.device)
-        distribution, values = on_policy.revisit(self.network, samples, batch)
-        active, returns, expected = map(batch.steps, (samples.active, samples.returns, samples.values))
-        log_prob = distribution.log_prob(batch.steps(rows.continuous), batch.steps(rows.discrete))
         # Not standardised: within so short a rollout, that would blow noise up to the size of a reward.
-        advantage = (returns - expected).mean(dim=1)
-        policy = -((log_prob * active).sum(dim=1) * advantage).mean()
-        value = value_loss(values, expected, returns, None)
-        entropy = (distribution.entropy() * active).sum(dim=1).mean()
-        terms = {"Losses/Policy Loss": policy.abs(), "Losses/Value Loss": value, "Policy/Entropy": entropy}
-        return policy + 0.5 * value - self._hyper.beta * entropy, {
-            tag: term.item() for tag, term in terms.items()
-        }
-
-    def state_dict(self) -> dict[str, Any]:
-        return state_of(self._saved_parts(), self.streams)
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_state(state, self._saved_parts(), self.streams)
-
-    def _saved_parts(self) -> Parts:
-        return {"critic": self.network.critic, "optimizer": self.optimizer}
+        advantages = (batch.returns - batch.old_values).mean(dim=1)
+        policy = -((batch.log_prob * batch.active).sum(dim=1) * advantages).mean()
+        value = value_loss(batch.values, batch.old_values, batch.returns, None)
+        entropy = batch.entropy()
+        loss = policy + 0.5 * value - self.hyperparameters.beta * entropy
+        return loss, {POLICY_LOSS: policy.abs(), VALUE_LOSS: value, ENTROPY: entropy}

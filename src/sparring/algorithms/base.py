@@ -1,110 +1,497 @@
-"""What a run needs of a learning algorithm."""
+"""The base class of every learning algorithm, built in or a user's. `N` counts rows and `S` reward streams."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import increment_version
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section
+from sparring.errors import ConfigError
+from sparring.experience.replay import Replay
+from sparring.experience.table import Experience, Table
+from sparring.nets.custom import UserCode
+from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import Policy
+from sparring.ops.distributions import ActionDistribution
+from sparring.ops.returns import discounted_sum
+from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
+from sparring.steps import DECIDING, Array
+
+if TYPE_CHECKING:
+    from sparring.algorithms.imitation import Cloning
 
 Metrics = dict[str, float]  # by TensorBoard tag
+Schedule = Literal["linear", "constant"]
+State = dict[str, Any]
+_Section = TypeVar("_Section", bound=Section)
 
-ENTROPY = "Policy/Entropy"
-EXPLAINED_VARIANCE = "Policy/Explained Variance"
-KL = "Policy/Approx KL"
+POLICY_LOSS, VALUE_LOSS = "Losses/Policy Loss", "Losses/Value Loss"
+ENTROPY, KL = "Policy/Entropy", "Policy/Approx KL"
+EXPLAINED_VARIANCE, GRADIENT_NORM = "Policy/Explained Variance", "Policy/Gradient Norm"
+LEARNING_RATE = "Policy/Learning Rate"
 ENTROPY_COEFFICIENTS = "Policy/Continuous Entropy Coeff", "Policy/Discrete Entropy Coeff"
+
+LEARNING_RATE_FLOOR = 1e-10  # where ML-Agents' linear schedule ends
+# What a sweep searches for every built-in algorithm, beside its own hyperparameters.
+COMMON_SWEEP_SPACE = {
+    "reward_signals.extrinsic.gamma": [0.9, 0.95, 0.99, 0.995],
+    "network_settings.hidden_units": [64, 128, 256],
+    "network_settings.normalize": [False, True],
+}
+_RATE_TIMES_WIDTH, _NARROWEST = 0.064, 64
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """What the rest of a run may know of an algorithm with its hyperparameters. Every default is harmless."""
+    """All that the rest of a run knows of an algorithm and its hyperparameters. Every default is harmless."""
 
-    off_policy: bool = False
-    group_credit: bool = False
-    workers: int = 0
-    episode_limit: int = 0
-    rollout_steps: float = 1024
-    with_workers: Mapping[str, Any] = field(default_factory=dict)
-    saves_replay: bool = False
-    bodies: int = 1
-    batch_steps: int = 0
-    buffer_steps: int = 0
-    buffer_key: str | None = None
-    first_update_key: str | None = None
-    entropy_key: str | None = None
-    max_entropy: bool = False
-    value_tag: str | None = None
-    gentler_updates: str = ""
+    # How it is run.
+    off_policy: bool = False  # It learns from steps that any earlier policy played.
+    group_credit: bool = False  # It works out what each member of a group has contributed.
+    rollout_steps: float = 1024  # that a thread or remote workers may play on one set of weights
+    with_workers: Mapping[str, Any] = field(default_factory=dict)  # hyperparameters that remote workers imply
+    workers: int = 0  # processes of its own that each play and learn, into shared weights
+    episode_limit: int = 0  # decisions after which those workers truncate an episode; 0 for none
+    saves_replay: bool = False  # with each checkpoint
+
+    # How much memory it takes. 0 is unknown.
+    bodies: int = 1  # networks that are about the size of the policy
+    batch_steps: int = 0  # in one gradient step
+    buffer_steps: int = 0  # that an update draws on
+
+    # What the health checks may read and advise. Each key is a hyperparameter's.
+    buffer_key: str | None = None  # of a buffer that should hold a whole episode
+    first_update_key: str | None = None  # of the steps before the first update
+    entropy_key: str | None = None  # to raise for more exploration
+    gentler_updates: str = ""  # what helps against a collapse, beside a lower learning rate
+    value_tag: str | None = None  # of the critic's mean estimate of the game's own rewards
+    max_entropy: bool = (
+        False  # Values include an entropy bonus, and entropy is summed over an action's values.
+    )
 
 
 class Preset(NamedTuple):
-    values: Mapping[str, Any] = {}
-    uncovered: str = ""
+    """What `preset: tuned` does to one behavior."""
+
+    values: Mapping[str, Any] = {}  # the hyperparameters that it replaces
+    uncovered: str = ""  # if there are none: what the behavior has for which none were shown to be better
+
+
+@dataclass(frozen=True)
+class TransitionBatch:
+    """N transitions, as tensors on the algorithm's device. `A` counts continuous actions and `B` branches."""
+
+    observations: list[Tensor]  # a sensor: [N, *shape], raw, as a policy takes them
+    masks: Tensor  # [N, sum of branch sizes] true where allowed
+    memory: Tensor  # [N, memory size] the policy's, before it acted
+    continuous: Tensor  # [N, A] as the policy sampled them
+    discrete: Tensor  # [N, B]
+    log_prob: Tensor  # [N, A + B] under the policy that acted
+    rewards: Tensor  # [N, S] times their strengths
+    discounts: Tensor  # [N, S] of the next observation's value: gamma, or 0 where the episode has terminated
+    next_observations: list[Tensor]
+    next_masks: Tensor  # all true where the episode has ended
+    successor: Array  # [N] the place of the same episode's next transition, or -1 if the batch lacks it
+
+    @classmethod
+    def gather(
+        cls,
+        experience: Experience,
+        rows: Array,
+        next_rows: Array,
+        rewards: Array,
+        discounts: Array,
+        successor: Array,
+        device: torch.device,
+    ) -> Self:
+        def tensor(values: Array) -> Tensor:
+            return torch.from_numpy(values).to(device)
+
+        ended = experience.ending[next_rows, None] != DECIDING
+        return cls(
+            observations=[tensor(sensor[rows]) for sensor in experience.observations],
+            masks=tensor(experience.masks[rows]),
+            memory=tensor(experience.memory[rows]),
+            continuous=tensor(experience.continuous[rows]),
+            discrete=tensor(experience.discrete[rows]),
+            log_prob=tensor(experience.log_prob[rows]),
+            rewards=tensor(rewards),
+            discounts=tensor(discounts),
+            next_observations=[tensor(sensor[next_rows]) for sensor in experience.observations],
+            next_masks=tensor(experience.masks[next_rows] | ended),
+            successor=successor,
+        )
+
+    def discounted_sum(self, terms: Tensor, lambd: float = 1.0) -> Tensor:
+        """[N, S] each of the [N, S] terms plus its episode's later ones in the batch, decaying by `lambd * gamma`.
+
+        Rewards give returns, and TD errors give GAE. The result has no gradient.
+        """
+        decay = self.discounts.numpy(force=True) * np.float32(lambd)
+        each = terms.float().expand_as(self.rewards).contiguous().numpy(force=True)
+        return torch.from_numpy(discounted_sum(each, decay, self.successor)).to(terms.device)
+
+
+class Accelerator:
+    """Where `fast/` may stand in for parts of a built-in algorithm. This base runs every part as it is written."""
+
+    # Takes the gradient steps of the algorithm's method of this name, with the same arguments and results.
+    optimize: Any = None
+
+    def __init__(self, name: str = "PyTorch") -> None:
+        self.name = name
+
+    def map(self, work: Callable[[slice], Tensor], parts: Sequence[slice]) -> list[Tensor]:
+        """The results of `work` on each part of a table, in order."""
+        return [work(part) for part in parts]
+
+    def observations(self, experience: Experience) -> Sequence[Array | Tensor]:
+        """A table's observations, from wherever they are quickest to read."""
+        return experience.observations
 
 
 class Algorithm:
+    """Improves a policy from what its agents have played. It knows nothing of games.
+
+    A subclass names its `Hyperparameters`, makes its networks and optimisers in `__init__`, and writes `update`.
+    Every attribute that is a torch module, optimiser, scheduler or parameter, or a list or dict of those, is saved
+    in checkpoints under its name. Modules are moved to `device`.
+    """
+
     Hyperparameters: ClassVar[type[Section]] = Section
-    sweep_space: ClassVar[Mapping[str, Any]] = {}
+    sweep_space: ClassVar[
+        Mapping[str, Any]
+    ] = {}  # what `sparring sweep` searches, in the form of its --space
+    # Among the keys of `state_dict`: networks that can be carried over to changed sensors,
+    CRITIC_KEYS: ClassVar[tuple[str, ...]] = ()
+    RUNNING_KEYS: ClassVar[tuple[str, ...]] = ()  # and statistics that are soon measured again.
+    NOT_CAPTURED = (
+        "accelerator",
+        "_cloning",
+        "_guard",
+        "_as_built",
+        "_trained",
+        "_pace",
+        "_scales",
+        "_takes",
+        "target_weights",
+        "_last_kl_interval",
+    )  # MOVED
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        self.policy, self.settings, self.rng = policy, settings, rng
+        self.hyperparameters: Any = settings.hyperparameters
+        self.device = next(policy.parameters()).device
+        self.replay: Replay | None = None  # too large for `state_dict`, so it has a file of its own
+        self.updates = 0
+        self.accelerator = Accelerator()
+        self._cloning: Cloning | None = None
+        self._guard = guard_for(type(self))
+        self._as_built: dict[str, Any] = {}  # each torch optimiser's options
 
     @classmethod
     def build_policy(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
-        return Policy(spec, settings.network_settings, squashed=settings.trainer_type == "sac")
+        """The untrained policy. Whatever plays or exports a checkpoint builds it through this too."""
+        return Policy(spec, settings.network_settings)
 
     @classmethod
     def traits(cls, settings: BehaviorSettings) -> Traits:
-        hyper: Any = settings.hyperparameters
-        sizes = {"batch_steps": hyper.batch_size, "buffer_steps": hyper.buffer_size}
-        if settings.trainer_type == "sac":
-            return Traits(
-                off_policy=True,
-                rollout_steps=32 * hyper.steps_per_update,
-                saves_replay=hyper.save_replay_buffer,
-                bodies=4,
-                buffer_key="buffer_size",
-                first_update_key="buffer_init_steps",
-                entropy_key="init_entcoef",
-                max_entropy=True,
-                value_tag="Policy/Extrinsic Value",
-                gentler_updates="a higher batch_size",
-                **sizes,
-            )
-        sizes |= {
-            "rollout_steps": hyper.buffer_size,
-            "entropy_key": "beta",
-            "value_tag": "Policy/Extrinsic Value Estimate",
-            "bodies": 1 if getattr(hyper, "shared_critic", False) else 2,
-        }
-        if settings.trainer_type == "a3c":
-            return Traits(
-                workers=hyper.workers,
-                episode_limit=hyper.max_episode_length,
-                gentler_updates="a higher batch_size",
-                **sizes,
-            )
-        return Traits(
-            group_credit=settings.trainer_type == "poca",
-            with_workers={"vtrace": True},
-            buffer_key="buffer_size",
-            first_update_key="buffer_size",
-            gentler_updates="fewer epochs",
-            **sizes,
-        )
+        """What the rest of a run needs to know of the algorithm."""
+        size = getattr(settings.hyperparameters, "buffer_size", None)
+        if size is None or cls.ready is not Algorithm.ready:
+            return Traits()
+        return Traits(rollout_steps=size, buffer_steps=size, first_update_key="buffer_size")
 
     @classmethod
     def tuned(cls, settings: BehaviorSettings, spec: BehaviorSpec) -> Preset:
-        from sparring.config import preset
+        """The hyperparameters that `preset: tuned` gives a behavior."""
+        return Preset(uncovered=settings.trainer_type)
 
-        if reason := preset._uncovered(settings, spec):
-            return Preset(uncovered=reason)
-        rate = 0.064 / max(settings.network_settings.hidden_units, 64)
-        return Preset(
-            {"learning_rate": rate, **(preset._SAC if settings.trainer_type == "sac" else preset._ON_POLICY)}
+    @cached_property
+    def streams(self) -> RewardStreams:
+        """The behavior's reward signals. They are built at first use, after the subclass's networks."""
+        return RewardStreams(self.settings.reward_signals, self.policy, self.rng)
+
+    def ready(self, table: Table) -> bool:
+        """Whether to `learn` now: at `buffer_size` transitions, or 1,024 if there is no such hyperparameter."""
+        return table.transitions >= getattr(self.hyperparameters, "buffer_size", Traits.rollout_steps)
+
+    def learn(self, experience: Experience, step: int) -> Metrics:
+        """Take in all that was played since the last call. `step` counts the behavior's decisions so far."""
+        rows = experience.transitions()
+        self.observe(experience, rows)
+        rewards, discounts = self.streams.for_agents(experience, rows)
+        next_rows, place = experience.successor[rows], np.full(len(experience), -1)
+        place[rows] = np.arange(len(rows))
+        batch = TransitionBatch.gather(
+            experience, rows, next_rows, rewards, discounts, place[next_rows], self.device
         )
+        return {
+            **as_metrics(self.update(batch, step)),
+            **self.streams.episode_rewards(experience, rewards),
+            **self.streams.learn(experience, [rows]),
+        }
+
+    def update(self, batch: TransitionBatch, step: int) -> Mapping[str, float | Tensor]:
+        """Change the policy's weights. Returns metrics by TensorBoard tag."""
+        raise ConfigError(f"{type(self).__name__} has no update(self, batch, step). Write that method.")
+
+    def observe(self, experience: Experience, rows: Array, stride: int = 1) -> None:
+        """Show newly played transitions to the reward signals, and one in `stride` to the policy's normalisers."""
+        self.policy.inputs.observe(experience.observations, rows[::stride])
+        self.streams.observe(experience, rows)
+
+    def state_dict(self) -> State:
+        """All but the policy and the replay, as tensors and plain values. A reward signal is under its name."""
+        state = {name: self._state_of(name, part) for name, part in self.parts().items()}
+        return state | self.streams.state_dict()
+
+    def load_state_dict(self, state: State) -> None:
+        for name, part in self.parts().items():
+            self._load(name, part, state[name])
+        self.streams.load_state_dict(state)
+
+    def rollout_state(self) -> State:
+        """What it holds about the episodes under way, for a resume in the middle of them."""
+        state = {"rng": self.rng.bit_generator.state, "updates": self.updates}
+        return state | {"streams": self.streams.rollout_state()}
+
+    def load_rollout_state(self, state: State) -> None:
+        self.rng.bit_generator.state, self.updates = state["rng"], state["updates"]
+        self.streams.load_rollout_state(state["streams"])
+
+    def adapt_state(self, saved: State, then: BehaviorSettings) -> tuple[State, dict[str, str]]:
+        """Convert a state that was saved under other settings. Also says, by key, why parts of it cannot fit."""
+        return saved, {}
+
+    # The rest is for the run to call, and not for a subclass to change.
+
+    def start(self, accelerator: Accelerator) -> None:
+        """Finish building, with the means to take its gradient steps."""
+        self.accelerator = accelerator
+        for name, part in self.parts().items():
+            if isinstance(part, nn.Module):
+                part.to(self.device)
+            elif isinstance(part, Optimizer):
+                self._as_built[name] = part.state_dict()["param_groups"]
+        if clash := self.streams.signals.keys() & {*self.parts(), *self.RUNNING_KEYS, "cloning"}:
+            raise ConfigError(
+                f"reward_signals.{min(clash)}: a part of the algorithm is saved under that name. Rename the stream."
+            )
+        self.ready(Table(self.policy.spec, self.policy.memory_size))  # A fault in it then shows here.
+        self.warm_up()
+
+    def warm_up(self) -> None:
+        """Compile any kernels, so that the game does not wait for them at the first update."""
+
+    def add_cloning(self, cloning: "Cloning") -> None:
+        """Follow each update with passes over demonstrations."""
+        self._cloning = cloning
+
+    @property
+    def method(self) -> str:
+        """What computes its gradients, for the log."""
+        return self.accelerator.name + ("" if self._cloning is None else ", and by cloning")
+
+    def train_on(self, experience: Experience, step: int) -> tuple[Metrics, bool]:
+        """`learn`, then clone. Also returns whether a gradient step was skipped for not being finite."""
+        optimizers, updates = self.flat_optimizers, self.updates
+        skipped = [optimizer.skipped for optimizer in optimizers]
+        with self._guard, np.errstate(over="ignore", invalid="ignore"):
+            metrics = self.learn(experience, step)
+            if self.replay is None:  # With replay, one call makes no update or several, and counts them.
+                self.updates, metrics = updates + 1, as_metrics(metrics)
+            if self._cloning is not None:
+                metrics |= self._cloning.follow(self.updates - updates, step)
+        if self.device.type != "cpu":  # For a copy that acts. PyTorch misses changes made through a buffer.
+            increment_version(list(self.policy.parameters()))
+        return metrics, skipped != [optimizer.skipped for optimizer in optimizers]
+
+    @property
+    def flat_optimizers(self) -> list[FlatAdam]:
+        """Its own, then the reward signals' and cloning's."""
+        return self._trained.optimizers
+
+    optimizers = flat_optimizers  # MOVED
+
+    @property
+    def trained_weights(self) -> list[Tensor]:
+        """Between them, they hold every weight that it trains."""
+        return [
+            *(each.values for each in self._trained.optimizers),
+            *(each.data for each in self._trained.others),
+        ]
+
+    def parts(self) -> dict[str, Any]:
+        """What `state_dict` saves. An entry of a dict or list goes by its key, then the attribute's name."""
+        named: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            if isinstance(value, dict | list):
+                entries: Iterable[Any] = value.items() if isinstance(value, dict) else enumerate(value)
+                named |= {f"{key} {name}": entry for key, entry in entries if _is_saved(entry)}
+            elif _is_saved(value) and value is not self.policy:
+                named[name] = value
+        return named if self._cloning is None else named | {"cloning": self._cloning.optimizer}
+
+    def fits(self, key: str, saved: Any) -> bool:
+        """Whether a saved part of `state_dict` has the keys and shapes of the present one."""
+        return bool(_layout(saved) == _layout(self.state_dict()[key]))
+
+    @cached_property
+    def _trained(self) -> "_Trained":
+        parts = self.parts()
+        cloning = [parts.pop("cloning")] if self._cloning is not None else []
+        own = [part for part in parts.values() if isinstance(part, FlatAdam)]
+        optimizers = [*own, *self.streams.optimizers.values(), *cloning]
+        others = set(self.policy.parameters()).difference(*(each.module.parameters() for each in own))
+        for part in parts.values():
+            if isinstance(part, Optimizer):
+                others.update(weight for group in part.param_groups for weight in group["params"])
+        return _Trained(optimizers, [weight for weight in others if weight.requires_grad])
+
+    def _state_of(self, name: str, part: Any) -> Any:
+        if isinstance(part, Tensor):
+            return part.detach()
+        if not isinstance(part, Optimizer):
+            return part.state_dict()
+        shapes = [[list(weight.shape) for weight in group["params"]] for group in part.param_groups]
+        return part.state_dict() | {
+            "fits": [type(part).__name__, shapes],
+            "as built": self._as_built.get(name),
+        }
+
+    def _load(self, name: str, part: Any, saved: Any) -> None:
+        if isinstance(part, Tensor):
+            part.detach().copy_(saved)
+        elif isinstance(part, Optimizer) and saved["as built"] != self._as_built.get(name):
+            # The settings have changed its options, such as the learning rate, and they win over the saved ones.
+            part.load_state_dict(saved | {"param_groups": part.state_dict()["param_groups"]})
+        else:
+            part.load_state_dict(saved)
+
+
+class _Trained(NamedTuple):
+    optimizers: list[FlatAdam]
+    others: list[Tensor]  # the weights that are in none of their buffers
+
+
+def _is_saved(value: Any) -> bool:
+    if isinstance(value, Tensor):
+        return value.requires_grad and value.is_leaf
+    return isinstance(value, nn.Module | FlatAdam | Optimizer | LRScheduler)
+
+
+def _layout(state: Any) -> Any:
+    """The keys and tensor shapes of a nested state, without its values."""
+    if not isinstance(state, dict):
+        return getattr(state, "shape", None)
+    if "param_groups" in state:  # A torch optimiser has no tensors before its first step.
+        return state.get("fits"), [len(group["params"]) for group in state["param_groups"]]
+    return {key: _layout(value) for key, value in state.items()}
+
+
+def as_metrics(returned: Any) -> Metrics:
+    """What a user's method has returned, as plain numbers."""
+    try:
+        return {
+            tag: float(value.item() if isinstance(value, Tensor) else value)
+            for tag, value in (returned or {}).items()
+        }
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise ConfigError(
+            "An algorithm must return a dict of metrics with one number each, such as {'Losses/Loss': loss}, "
+            f"but: {error}."
+        ) from error
+
+
+def mean_metrics(history: Sequence[Mapping[str, Any]]) -> Metrics:
+    """Each tag's mean over the steps that report it. Tensors are read only now, so that a GPU is not waited for."""
+    by_tag: dict[str, list[Any]] = {}
+    for metrics in history:
+        for tag, value in metrics.items():
+            by_tag.setdefault(tag, []).append(value)
+    return as_metrics({tag: sum(values) / len(values) for tag, values in by_tag.items()})
+
+
+def guard_for(algorithm: type[Algorithm]) -> AbstractContextManager[None]:
+    """A context in which a failure of a user's algorithm becomes an error that points to their line."""
+    if algorithm.__module__.startswith(f"{__package__}."):
+        return nullcontext()
+    return UserCode(f"The algorithm {algorithm.__name__}", "docs/extending.md says what its methods must do.")
+
+
+def hyperparameters_as(kind: type[_Section], settings: BehaviorSettings, base: type[Algorithm]) -> _Section:
+    """The hyperparameters of a subclass of `base`, which reads the keys of `kind`."""
+    if not isinstance(settings.hyperparameters, kind):
+        raise ConfigError(
+            f"The Hyperparameters of {settings.trainer_type} lack the keys that {base.__name__} reads. "
+            f"Declare them as `class Hyperparameters({base.__name__}.Hyperparameters)`."
+        )
+    return settings.hyperparameters
+
+
+def action_distribution(
+    policy: Policy,
+    observations: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    masks: Tensor,
+    memory: Tensor,
+    filled: Tensor,
+) -> ActionDistribution:
+    """`Policy.over_windows` of the observations' `inputs`. A subclass that acts by its own `forward` is asked that."""
+    if type(policy).forward is Policy.forward or type(policy).over_windows is not Policy.over_windows:
+        return policy.over_windows(inputs, masks, memory, filled)
+    if policy.memory_size:
+        raise ConfigError(
+            f"{type(policy).__name__} has a forward() of its own, which cannot be trained over sequences. "
+            "Override over_windows() to match it, or remove network_settings.memory."
+        )
+    return policy(observations, masks, memory.new_zeros(len(masks), 0))[0]
+
+
+def scheduled(schedule: Schedule, initial: float, floor: float, progress: float) -> float:
+    """A hyperparameter's value when `progress` (step / max_steps) of the run is over."""
+    if schedule == "constant":
+        return initial
+    return floor + (initial - floor) * (1 - min(progress, 1.0))
+
+
+def scheduled_learning_rate(settings: BehaviorSettings, step: int) -> float:
+    """By the hyperparameters `learning_rate` and `learning_rate_schedule`."""
+    hyper: Any = settings.hyperparameters
+    progress = step / settings.max_steps
+    return scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
+
+
+def tuned_preset(settings: BehaviorSettings, spec: BehaviorSpec, **values: Any) -> Preset:
+    """An algorithm's tuned `values` and a learning rate, where `benchmarks/ablation.py` shows them to be better."""
+    if settings.self_play is not None:
+        return Preset(uncovered="self-play")
+    if spec.screen is not None:
+        return Preset(uncovered="feature layers")
+    # Adam moves every weight alike, so a wider layer's output moves further.
+    rate = _RATE_TIMES_WIDTH / max(settings.network_settings.hidden_units, _NARROWEST)
+    return Preset({"learning_rate": rate, **values})
 
 
 def describe_tuning(name: str, settings: BehaviorSettings, spec: BehaviorSpec) -> str:
-    from sparring.config import preset
-
-    return preset.describe_tuning(name, settings, spec)
+    """A sentence on what `preset: tuned` changes in a behavior's own settings."""
+    values, uncovered = settings.algorithm.tuned(settings, spec)
+    if uncovered:
+        return f"The tuned preset has no settings for {uncovered}, so {name} keeps its own."
+    changes = ", ".join(
+        f"{key} {values[key]:g}" if type(values[key]) is float else f"{key} {str(values[key]).lower()}"
+        for key, own in settings.hyperparameters.model_dump().items()
+        if values.get(key, own) != own
+    )
+    return f"The tuned preset gives {name}: {changes or 'what it had'}."

@@ -1,4 +1,7 @@
-"""Learning from demonstrations alone, judged on a part of them that is held out."""
+"""Behavioral cloning: supervised steps towards demonstrated actions, beside an algorithm's updates or alone.
+
+`N` counts rows, `A` continuous actions and `B` branches. A minibatch is `W` windows of `L` consecutive steps.
+"""
 
 import copy
 import math
@@ -7,25 +10,124 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from sparring.algorithms.cloning import Imitator
+from sparring.algorithms.advantages import encode_table
+from sparring.algorithms.base import LEARNING_RATE_FLOOR, Accelerator, Metrics, action_distribution, scheduled
 from sparring.config.behavior import BehaviorSettings
+from sparring.demos.load import configured_demonstrations
 from sparring.errors import ConfigError
 from sparring.experience.table import Experience
 from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
-from sparring.fast.choose import choose_device, choose_unroll
 from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import rows_at_once
 from sparring.nets.policy import Policy
-from sparring.spec import BehaviorSpec
+from sparring.ops.distributions import ActionDistribution
 from sparring.steps import Array
 
+LOSS = "Losses/Pretraining Loss"
+_DEFAULT_EPOCHS = 3
+_DEFAULT_BATCH_SIZE, _DEFAULT_LEARNING_RATE = 128, 3e-4  # for an algorithm that has no such hyperparameters
 _HELD_OUT_SHARE = 0.2
 _STEPS_A_ROUND = 50  # gradient steps, rounded up to whole passes
 # Of the held-out error. Sampling as widely as the demonstrator scatters would add that noise to our own faults.
 _SPREAD_SHARE = 0.5
 _PATIENCE = 20  # rounds without progress
 _PROGRESS = 1e-4  # the least fall of the held-out loss that counts as any
+
+
+def cloning_loss(distribution: ActionDistribution, continuous: Tensor, discrete: Tensor) -> Tensor:
+    """Mean squared error of a *sampled* action, which also narrows the spread, plus mean cross-entropy.
+
+    Args:
+        distribution: the policy's at N rows.
+        continuous: [N, A] demonstrated, in the game's scale.
+        discrete: [N, B] demonstrated.
+    """
+    gaussian, branches = distribution
+    loss = continuous.new_zeros(())
+    if gaussian is not None:
+        loss = loss + (gaussian.in_game_scale(gaussian.sample()) - continuous).square().mean()
+    for index, branch in enumerate(branches):
+        loss = loss - branch.log_prob(discrete[:, index : index + 1]).mean() / len(branches)
+    return loss
+
+
+class Imitator:
+    """Fits a policy to a table of demonstrations, whose actions are in the game's scale."""
+
+    def __init__(self, policy: Policy, table: Experience) -> None:
+        self.policy, self.table, self.optimizer = policy, table, FlatAdam(policy)
+        self._device = self.optimizer.values.device
+
+    def fit(self, minibatches: Array, learning_rate: float) -> float:
+        """Step once for each of the [minibatches, W, L] windows. Returns the mean loss."""
+        memory, total = self.memories(), 0.0
+        for windows in minibatches:
+            batch = Minibatch(windows, self._device)
+            loss = cloning_loss(self.distribution(batch, memory), *self.actions(batch))
+            self.optimizer.descend(loss, learning_rate)
+            total += loss.item()
+        return total / len(minibatches)
+
+    @torch.no_grad()
+    def memories(self) -> Array:
+        """[N, M] what the policy would remember before each row, had it watched the episode from its start."""
+        body, table = self.policy.body, self.table
+        if body.memory is None:
+            return table.memory
+        features = encode_table(body.perceive, self.policy, table, Accelerator())
+        successor, first = (
+            torch.from_numpy(rows).to(self._device) for rows in (table.successor, table.first_rows())
+        )
+        blank = features.new_zeros(len(first), body.memory_size)
+        return body.memory.along_chains(features, successor, first, blank)[1].numpy(force=True)
+
+    def distribution(self, batch: Minibatch, memory: Array) -> ActionDistribution:
+        """The policy's at a minibatch's steps, given the table's `memories`."""
+        observations = [batch.steps(sensor) for sensor in self.table.observations]
+        inputs, masks = self.policy.inputs(observations), batch.steps(self.table.masks)
+        return action_distribution(
+            self.policy, observations, inputs, masks, batch.starts(memory), batch.filled
+        )
+
+    def actions(self, batch: Minibatch) -> tuple[Tensor, Tensor]:
+        """The demonstrated [N, A] values, as far as a policy can reach them, and [N, B] choices."""
+        return batch.steps(self.table.continuous).clamp(-1, 1), batch.steps(self.table.discrete)
+
+
+class Cloning:
+    """The `behavioral_cloning` section: passes over demonstrations after each update of an algorithm."""
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        assert settings.behavioral_cloning is not None
+        self._settings, self._rng = settings.behavioral_cloning, rng
+        table = configured_demonstrations(self._settings, policy.spec)
+        self._imitator = Imitator(policy, table)
+        self.optimizer = self._imitator.optimizer
+        self._windows = cut_windows(table.successor, settings.network_settings.window)
+        self._batch_size, learning_rate = _batch_size_and_rate(settings)
+        self._learning_rate = learning_rate * self._settings.strength
+
+    def follow(self, updates: int, step: int) -> Metrics:
+        """Make the passes that so many of the algorithm's updates have earned, unless cloning has faded out."""
+        steps = self._settings.steps
+        if not updates or 0 < steps <= step:
+            return {}
+        rate = scheduled("linear", self._learning_rate, LEARNING_RATE_FLOOR, step / steps if steps else 0)
+        passes = [self._one_pass() for _ in range((self._settings.num_epoch or _DEFAULT_EPOCHS) * updates)]
+        return {LOSS: self._imitator.fit(np.concatenate(passes), rate)}
+
+    def _one_pass(self) -> Array:
+        most = self._settings.samples_per_update // self._batch_size
+        return shuffled_minibatches(self._windows, self._batch_size, 1, self._rng)[: most or None]
+
+
+def _batch_size_and_rate(settings: BehaviorSettings) -> tuple[int, float]:
+    """The algorithm's, unless `behavioral_cloning` has a batch size of its own."""
+    hyper, cloning = settings.hyperparameters, settings.behavioral_cloning
+    size = (cloning.batch_size if cloning else None) or getattr(hyper, "batch_size", _DEFAULT_BATCH_SIZE)
+    return size, getattr(hyper, "learning_rate", _DEFAULT_LEARNING_RATE)
 
 
 class Split(NamedTuple):
@@ -67,24 +169,16 @@ def split_demonstrations(table: Experience, length: int, rng: np.random.Generato
 
 
 class Imitation:
-    """Trains in rounds, and remembers the weights that did best on the held-out part."""
+    """Learns from demonstrations alone. It trains in rounds, and keeps the weights that did best when held out."""
 
     def __init__(
-        self,
-        spec: BehaviorSpec,
-        table: Experience,
-        settings: BehaviorSettings,
-        device: str | None,
-        rng: np.random.Generator,
+        self, policy: Policy, table: Experience, settings: BehaviorSettings, rng: np.random.Generator
     ) -> None:
-        self._rng, hyper, cloning = rng, settings.hyperparameters, settings.behavioral_cloning
-        self._batch_size = (cloning.batch_size if cloning else None) or hyper.batch_size
-        self._learning_rate = hyper.learning_rate
+        self.policy, self._rng = policy, rng
+        self._batch_size, self._learning_rate = _batch_size_and_rate(settings)
         # The same whatever the run's seed, or a resumed run would be tested on what it has trained on.
         self.split = split_demonstrations(table, settings.network_settings.window, np.random.default_rng(0))
-        self.policy = Policy(spec, settings.network_settings, squashed=settings.trainer_type == "sac")
-        choose_unroll(self.policy.to(choose_device(self.policy, device)))
-        self._imitator = Imitator(self.policy, table, FlatAdam(self.policy))
+        self._imitator = Imitator(policy, table)
         self._best: tuple[Errors, dict[str, Any]] | None = None
         self._idle_rounds = 0
 
@@ -134,8 +228,8 @@ class Imitation:
             )
             values, choices = distribution.choose(deterministic=True)
             squared = (distribution.for_game(values) - continuous).square().sum()
-            surprise = -distribution.log_prob(values, discrete)[:, spec.continuous :].sum()
-            totals += torch.stack([squared, surprise, (choices == discrete).sum()]).cpu()
+            log_loss = -distribution.log_prob(values, discrete)[:, spec.continuous :].sum()
+            totals += torch.stack([squared, log_loss, (choices == discrete).sum()]).cpu()
         sizes = torch.tensor([spec.continuous, len(spec.branches), len(spec.branches)]).clamp(min=1)
         mean_square, cross_entropy, accuracy = (totals / sizes / int((windows >= 0).sum())).tolist()
         return Errors(

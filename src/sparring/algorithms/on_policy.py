@@ -1,176 +1,228 @@
-"""What the on-policy learners share: the advantage estimate, the actor's loss and the schedules."""
+"""What the on-policy actor-critics share: the critic, the advantage estimate, and evaluating a minibatch's actions.
 
-from collections.abc import Callable
+`N` counts rows, `S` reward streams, `A` continuous actions, `B` branches, and `C` is `A + B`.
+"""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from sparring.algorithms.common import learning_rate_at
-from sparring.algorithms.protocol import Metrics
-from sparring.algorithms.scales import Scales
-from sparring.algorithms.valuation import CriticMemory, over_rows
-from sparring.algorithms.vtrace import NO_LAG, Lag, caught_up
+from sparring.algorithms.advantages import (
+    Rollout,
+    Scales,
+    active_components,
+    encode_table,
+    follow_memory,
+    lambda_returns,
+    lambda_traces,
+    standardized_advantages,
+    vtrace,
+)
+from sparring.algorithms.base import (
+    EXPLAINED_VARIANCE,
+    GRADIENT_NORM,
+    Algorithm,
+    Metrics,
+    State,
+    action_distribution,
+)
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import OnPolicyHyperparameters
-from sparring.experience.samples import Coefficients, EitherSamples, Samples, active_components
-from sparring.experience.table import Experience
-from sparring.experience.windows import Minibatch, cut_windows
-from sparring.fast.protocols import Descent
-from sparring.nets.actor_critic import ActorCritic
-from sparring.nets.inputs import Normalizer
+from sparring.experience.table import Carryover, Experience
+from sparring.experience.windows import Minibatch
+from sparring.nets.body import Body
+from sparring.nets.flat import FlatAdam
+from sparring.nets.layers import value_heads
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
-from sparring.ops.losses import clipped_policy_loss
-from sparring.ops.returns import generalized_advantages, standardized
-from sparring.ops.schedules import BETA_FLOOR, EPSILON_FLOOR, scheduled
-from sparring.rewards.streams import RewardStreams
 from sparring.steps import Array
 
-
-def rehearse(
-    descent: Descent[EitherSamples],
-    samples: Callable[[Experience], EitherSamples],
-    policy: Policy,
-    settings: BehaviorSettings,
-) -> None:
-    """Go through an update of no minibatches, so that the first real one does not wait for kernels to compile."""
-    table = Experience.rehearsal(policy.spec, policy.memory_size)
-    no_minibatches = cut_windows(table.successor, settings.network_settings.window)[None][:0]
-    descent(samples(table), no_minibatches, coefficients_at(0, settings))
+VALUE_ESTIMATE = "Policy/{} Value Estimate"  # a tag for each stream
 
 
-def observe(table: Experience, policy: Policy, streams: RewardStreams, thinning: int = 1) -> Array:
-    """Update the normalisers of the policy and the reward models. Returns the table's transitions."""
-    transitions = table.transitions()
-    policy.inputs.observe(table.observations, transitions[::thinning])
-    streams.observe(table, transitions)
-    return transitions
+class Critic(nn.Module):
+    """One value a reward stream. Without a body of its own, its heads sit on the policy's."""
+
+    def __init__(self, body: Body | None, width: int, streams: int) -> None:
+        super().__init__()
+        self.body = body
+        self.heads = value_heads(width, streams)
 
 
-def take_in(
-    table: Experience,
-    windows: Array,
-    policy: Policy,
-    streams: RewardStreams,
-    thinning: int,
-    settings: BehaviorSettings,
-) -> tuple[Experience, Lag]:
-    """`observe` a table, and give it the log-probabilities at its [W, L] windows that the ratio is taken to.
+@dataclass
+class RolloutBatch:
+    """The N steps of a minibatch, as a loss reads them. Gradients flow through the first three."""
 
-    Moving a normaliser moves the policy. The clip is to bound what the gradient steps do, so the ratio starts
-    at 1 again. In a thread the weights have moved on as well, and it stays with the policy that played.
-    """
-    assert isinstance(settings.hyperparameters, OnPolicyHyperparameters)
-    before = _samples_observed(policy)
-    observe(table, policy, streams, thinning)
-    if settings.hyperparameters.vtrace:
-        return caught_up(policy, table, windows)
-    if _samples_observed(policy) != before and not settings.threaded:
-        table, _ = caught_up(policy, table, windows)
-    return table, NO_LAG
+    distribution: ActionDistribution  # the policy's, now
+    log_prob: Tensor  # [N, C] of the actions that were taken, now
+    values: Tensor  # [N, S] the critic's, now
+    old_log_prob: Tensor  # [N, C] before the update
+    old_values: Tensor  # [N, S]
+    advantages: Tensor  # [N] standardised over the rollout
+    returns: Tensor  # [N, S]
+    active: Tensor  # [N, C] 1.0 for the components of the action that the policy had a say in
+    observations: list[Tensor]  # a sensor: [N, *shape], raw
+    masks: Tensor  # [N, sum of branch sizes] true where allowed
+    continuous: Tensor  # [N, A] as the policy sampled them
+    discrete: Tensor  # [N, B]
 
-
-def _samples_observed(policy: Policy) -> int:
-    return sum(each.moments.samples for each in policy.inputs.scalers if isinstance(each, Normalizer))
+    def entropy(self) -> Tensor:
+        """The policy's mean entropy."""
+        return (self.distribution.entropy() * self.active).sum(dim=1).mean()
 
 
-def traces(table: Experience, lambd: float, horizon: int) -> Array:
-    """[N] how far each row trusts later rewards over the critic: `lambd`, and 0 every `horizon` steps."""
-    return np.where((table.age + 1) % horizon == 0, 0.0, lambd)
+def value_loss(values: Tensor, old_values: Tensor, returns: Tensor, clip: float | None) -> Tensor:
+    """Mean squared error of [N, S] values. With `clip`, moving further than that from `old_values` earns nothing."""
+    error = (values - returns).square()
+    if clip is not None:
+        held = old_values + (values - old_values).clamp(-clip, clip)
+        error = torch.maximum(error, (held - returns).square())
+    return error.mean()
 
 
-def lambda_returns(
-    table: Experience, values: Array, pay: tuple[Array, Array], outcome: Array, trace: Array
-) -> Array:
-    """[N, S] returns.
+class ActorCritic(Algorithm):
+    """A policy and a state-value critic under one Adam. Its hyperparameters must have `lambd`."""
 
-    Args:
-        table: of N rows.
-        values: [N, S] the critic's.
-        pay: the rewards and discounts of the table's transitions, from `RewardStreams`.
-        outcome: [N] where each transition's future is read, and -1 for other rows.
-        trace: [N] from `traces`.
-    """
-    rewards, discounts = np.zeros((2, *values.shape), np.float32)
-    rewards[outcome >= 0], discounts[outcome >= 0] = pay
-    return values + generalized_advantages(rewards, values, discounts, trace, outcome)
+    CRITIC_KEYS = ("critic",)
+    RUNNING_KEYS = ("scales", "pace")
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.critic: Any = self.build_critic().to(self.device)
+        self.optimizer = FlatAdam(nn.ModuleDict({"policy": policy, "critic": self.critic}))
+        self._scales = _scales_of(settings)
+        self._critic_memory = Carryover()
+
+    def build_critic(self) -> nn.Module:
+        """The critic. Whatever module is an attribute of it is trained and saved with it."""
+        network = self.settings.network_settings
+        body = None if self.hyperparameters.shared_critic else Body(self.policy.spec.sensors, network)
+        return Critic(body, self.policy.body.width, len(self.settings.reward_signals))
+
+    @torch.no_grad()
+    def estimate_advantages(self, experience: Experience, importance: Array | None = None) -> Rollout:
+        """Value every row, then work out the returns and advantages by GAE. [N] `importance` adds V-trace."""
+        body = self.policy.body if self.critic.body is None else self.critic.body
+        features = encode_table(body.perceive, self.policy, experience, self.accelerator)
+        features, critic_memory = follow_memory(body.memory, features, experience, self._critic_memory)
+        values = self._scales.as_returns(self.critic.heads(features).numpy(force=True))
+        values = self._scales.anchored(values, experience, self.streams.gamma)
+
+        transitions, outcome = experience.transitions(), experience.successor
+        rewards, discounts = self.streams.for_agents(experience, transitions)
+        lambd, horizon = self.hyperparameters.lambd, self.settings.time_horizon
+        traces = lambda_traces(experience, lambd, horizon, outcome, importance)
+        returns = lambda_returns(values, rewards, discounts, outcome, traces)
+        advantages = standardized_advantages(returns, values, transitions)
+        active = active_components(self.policy.spec, experience.masks, experience.discrete)
+        rollout = Rollout(experience, active, advantages, rewards, returns, values, critic_memory)
+        return vtrace(rollout, importance)
+
+    def evaluate_actions(self, rollout: Rollout, minibatch: Minibatch) -> RolloutBatch:
+        """Run the policy and the critic on a minibatch's steps."""
+        policy, experience, filled = self.policy, rollout.experience, minibatch.filled
+        observations = [minibatch.steps(sensor) for sensor in experience.observations]
+        masks, memory = minibatch.steps(experience.masks), minibatch.starts(experience.memory)
+        inputs = policy.inputs(observations)
+        if self.critic.body is None and type(policy) is Policy:  # One pass through the body serves both.
+            planes = policy.body.encoder.planes(inputs)
+            features = policy.body.over_windows(inputs, memory, filled, planes)
+            distribution = policy.heads(features, masks, planes)
+        else:
+            distribution = action_distribution(policy, observations, inputs, masks, memory, filled)
+            body = policy.body if self.critic.body is None else self.critic.body
+            features = body.over_windows(inputs, minibatch.starts(rollout.critic_memory), filled)
+        return rollout_batch(
+            rollout, minibatch, observations, masks, distribution, self.critic.heads(features)
+        )
+
+    def rollout_metrics(self, rollout: Rollout, transitions: Array) -> Metrics:
+        """How well the critic foresaw the rollout, what the reward signals paid, and the last gradient's length."""
+        return {
+            **explained_variance(rollout.returns[transitions], rollout.values[transitions]),
+            GRADIENT_NORM: self.optimizer.gradients.norm().item(),
+            **self.streams.tags(VALUE_ESTIMATE, rollout.values[transitions]),
+            **self.streams.episode_rewards(rollout.experience, rollout.rewards),
+        }
+
+    def state_dict(self) -> State:
+        return super().state_dict() | self._scales.state_dict()
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._scales.load_state_dict(state)
+
+    def rollout_state(self) -> State:
+        return super().rollout_state() | {"critic_memory": self._critic_memory.state_dict()}
+
+    def load_rollout_state(self, state: State) -> None:
+        super().load_rollout_state(state)
+        self._critic_memory.load_state_dict(state["critic_memory"])
+
+    def adapt_state(self, saved: State, then: BehaviorSettings) -> tuple[State, dict[str, str]]:
+        """If `normalize_values` has changed, the critic goes into the game's units, which `Scales` can take over."""
+        changed = [
+            key
+            for key in ("shared_critic", "normalize_values")
+            if _is_on(then, key) != _is_on(self.settings, key)
+        ]
+        if "normalize_values" in changed:
+            parts = {key: part for key, part in saved.items() if key not in ("scales", "optimizer")}
+            if _is_on(then, "normalize_values") and {"critic", "scales"} <= saved.keys():
+                scales = _scales_of(then)
+                scales.load_state_dict(saved)
+                parts["critic"] = scales.in_game_units(saved["critic"])
+            saved = parts
+        reasons = {"critic": "shared_critic has changed"} if "shared_critic" in changed else {}
+        if changed:
+            reasons["optimizer"] = " and ".join(f"{key} has changed" for key in changed)
+        return saved, reasons
 
 
-def policy_advantage(returns: Array, expected: Array, transitions: Array) -> Array:
-    """[N] the streams' mean surprise, standardised over the transitions."""
-    advantage = np.zeros(len(returns), np.float32)
-    advantage[transitions] = standardized((returns - expected)[transitions].mean(axis=1))
-    return advantage
-
-
-@torch.no_grad()
-def agent_samples(
-    table: Experience,
-    network: ActorCritic,
-    memory: CriticMemory,
-    streams: RewardStreams,
-    trace: Array,
-    observations: list[Tensor] | None = None,
-    scales: Scales | None = None,
-) -> Samples:
-    """For agents that each learn alone: value every row, then work out each stream's returns and the advantages.
-
-    `observations` are the table's, if they are on the device already.
-    """
-    features = over_rows(network.critic_body.perceive, network.policy, observations or table.observations)
-    features, critic_memory = memory.follow(features, table)
-    values = network.critic.heads(features).numpy(force=True)
-    values = values if scales is None else scales.anchored(scales.as_returns(values), table, streams.gamma)
-    transitions = table.transitions()
-    pay = streams.for_agents(table, transitions)
-    returns = lambda_returns(table, values, pay, table.successor, trace)
-    advantage = policy_advantage(returns, values, transitions)
-    active = active_components(network.policy.spec, table.masks, table.discrete)
-    return Samples(table, active, advantage, pay[0], returns, values, critic_memory)
-
-
-def revisit(network: ActorCritic, samples: Samples, batch: Minibatch) -> tuple[ActionDistribution, Tensor]:
-    """What the network now makes of a minibatch's N steps: their distributions and [N, S] values."""
-    rows = samples.experience
-    return network(
-        [batch.steps(sensor) for sensor in rows.observations],
-        batch.steps(rows.masks),
-        batch.starts(rows.memory),
-        batch.starts(samples.critic_memory),
-        batch.filled,
+def rollout_batch(
+    rollout: Rollout,
+    minibatch: Minibatch,
+    observations: list[Tensor],
+    masks: Tensor,
+    distribution: ActionDistribution,
+    values: Tensor,
+) -> RolloutBatch:
+    """Put what the networks now make of a minibatch beside what the rollout holds for it."""
+    experience = rollout.experience
+    continuous, discrete = minibatch.steps(experience.continuous), minibatch.steps(experience.discrete)
+    return RolloutBatch(
+        distribution=distribution,
+        log_prob=distribution.log_prob(continuous, discrete),
+        values=values,
+        old_log_prob=minibatch.steps(experience.log_prob),
+        old_values=minibatch.steps(rollout.values),
+        advantages=minibatch.steps(rollout.advantages),
+        returns=minibatch.steps(rollout.returns),
+        active=minibatch.steps(rollout.active),
+        observations=observations,
+        masks=masks,
+        continuous=continuous,
+        discrete=discrete,
     )
 
 
-def actor_terms(
-    distribution: ActionDistribution, samples: Samples, batch: Minibatch, epsilon: float
-) -> tuple[Tensor, Tensor]:
-    """The clipped policy loss and the mean entropy of a minibatch."""
-    rows, active = samples.experience, batch.steps(samples.active)
-    log_prob = distribution.log_prob(batch.steps(rows.continuous), batch.steps(rows.discrete))
-    policy = clipped_policy_loss(
-        log_prob, batch.steps(rows.log_prob), batch.steps(samples.advantage), active, epsilon
-    )
-    return policy, (distribution.entropy() * active).sum(dim=1).mean()
+def explained_variance(returns: Array, values: Array) -> Metrics:
+    """The share of the variance of [N, S] returns that the critic foresaw: 1 is all, and 0 what a constant would."""
+    returns, values = returns.astype(np.float64), values.astype(np.float64)
+    variance, unexplained = returns.var(axis=0).sum(), (returns - values).var(axis=0).sum()
+    return {EXPLAINED_VARIANCE: float(1 - unexplained / variance)} if variance > 0 else {}
 
 
-def coefficients_at(step: int, settings: BehaviorSettings) -> Coefficients:
-    hyper, progress = settings.hyperparameters, step / settings.max_steps
-    assert isinstance(hyper, OnPolicyHyperparameters)
-    return Coefficients(
-        learning_rate_at(step, settings),
-        scheduled(hyper.epsilon_schedule, hyper.epsilon, EPSILON_FLOOR, progress),
-        scheduled(hyper.beta_schedule, hyper.beta, BETA_FLOOR, progress),
-        hyper.clip_value_loss,
+def _scales_of(settings: BehaviorSettings) -> Scales:
+    return Scales(
+        len(settings.reward_signals),
+        normalize_values=_is_on(settings, "normalize_values"),
+        steady_advantages=_is_on(settings, "steady_advantages"),
     )
 
 
-def update_metrics(terms: dict[str, float], coefficients: Coefficients) -> Metrics:
-    return {
-        "Losses/Policy Loss": terms["policy"],
-        "Losses/Value Loss": terms["value"],
-        "Policy/Entropy": terms["entropy"],
-        "Policy/Learning Rate": coefficients.learning_rate,
-        "Policy/Epsilon": coefficients.epsilon,
-        "Policy/Beta": coefficients.beta,
-    }
+def _is_on(settings: BehaviorSettings, key: str) -> bool:
+    """A hyperparameter that an algorithm lacks is off."""
+    return getattr(settings.hyperparameters, key, False)

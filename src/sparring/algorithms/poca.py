@@ -1,207 +1,279 @@
-"""MA-POCA (Cohen et al., 2021): PPO's actor, judged against a counterfactual baseline over its group."""
+"""MA-POCA (Cohen et al., 2021): PPO's actor, judged against a counterfactual baseline over its group.
 
-from typing import Any
+`N` counts rows, `S` reward streams, `U` encoded rows, `R` the rows valued, `K` lineups, `G` members and `H` features.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from sparring.algorithms import on_policy
-from sparring.algorithms.base import Algorithm
-from sparring.algorithms.common import Parts, load_state, state_of
-from sparring.algorithms.diagnostics import Diagnostics
-from sparring.algorithms.pace import Pace
-from sparring.algorithms.protocol import Metrics
-from sparring.algorithms.scales import Scales, unseen_share
-from sparring.algorithms.valuation import CriticMemory, in_parts, over_rows
-from sparring.algorithms.vtrace import NO_LAG, Lag
+from sparring.algorithms.advantages import (
+    Rollout,
+    active_components,
+    encode_table,
+    follow_memory,
+    in_parts,
+    lambda_returns,
+    lambda_traces,
+    standardized_advantages,
+    unseen_share,
+    vtrace,
+)
+from sparring.algorithms.base import (
+    ENTROPY,
+    POLICY_LOSS,
+    VALUE_LOSS,
+    Metrics,
+    State,
+    Traits,
+    action_distribution,
+)
+from sparring.algorithms.on_policy import RolloutBatch, rollout_batch, value_loss
+from sparring.algorithms.ppo import PPO, ClippedHyperparameters, Coefficients, clipped_policy_loss
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import POCAHyperparameters
+from sparring.config.network import NetworkSettings
 from sparring.experience.groups import Groups, GroupTracker, is_over
-from sparring.experience.resident import Resident
-from sparring.experience.samples import Coefficients, GroupSamples, Samples, active_components
-from sparring.experience.table import Experience, Table
-from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibatches
-from sparring.fast.choose import choose_device, choose_poca_descent
-from sparring.fast.ranks import Ranks
-from sparring.nets.flat import FlatAdam
-from sparring.nets.group_critic import GroupCritic
+from sparring.experience.table import Carryover, Experience
+from sparring.experience.windows import Minibatch, shuffled_minibatches
+from sparring.nets.attention import HEADS, AttentionPool, small_linear
+from sparring.nets.body import build_encoder
+from sparring.nets.layers import MLP, Memory, value_heads
 from sparring.nets.policy import Policy
-from sparring.ops.losses import value_loss
-from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
+from sparring.steps import Array
 
+BASELINE_LOSS = "Losses/Baseline Loss"
 _MEMBERS_AT_ONCE = 2048  # keeps the attention in the cache while a table is valued
 
 
-class POCA(Algorithm):
-    """A `Learner`."""
+class POCAHyperparameters(ClippedHyperparameters):
+    """Multi-agent posthumous credit assignment."""
+
+    @property
+    def clips_baseline(self) -> bool:
+        """ML-Agents always does, and its configs assume so. They know no critic in standard units."""
+        return self.clip_value_loss or not self.normalize_values
+
+
+class GroupCritic(nn.Module):
+    """Attention over a group. The value sees every member's observation. A member's baseline sees its own
+    observation, and its groupmates' with their actions: what was to be expected, whatever it chose itself.
+    """
+
+    most_members: Tensor  # the largest group so far
+
+    def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, streams: int) -> None:
+        super().__init__()
+        hidden = settings.hidden_units
+        width = max(hidden // HEADS, 1) * HEADS
+        self._branches = spec.branches
+        self.encoder = build_encoder(spec.sensors, settings)
+        self.seeing = small_linear(self.encoder.width, width)
+        self.acting = small_linear(self.encoder.width + spec.continuous + sum(spec.branches), width)
+        self.pool = AttentionPool(width)
+        self.stack = MLP(
+            width, hidden, max(settings.num_layers, 1), math.sqrt(0.125 / hidden), settings.activation
+        )
+        self.memory = None if settings.memory is None else Memory(hidden, settings.memory.memory_size)
+        self.heads = value_heads((hidden if self.memory is None else self.memory.width) + 1, streams)
+        self.register_buffer("most_members", torch.ones(()))
+
+    def admit(self, members: int) -> None:
+        """Take note of a group's size."""
+        self.most_members.clamp_(min=members)
+
+    def encode(self, inputs: Sequence[Tensor]) -> Tensor:
+        """[U, encoder width]. The costly part, so each row goes through it once, however many groupmates see it."""
+        return self.encoder(inputs)[0]
+
+    def embed(self, encoding: Tensor, continuous: Tensor, discrete: Tensor) -> tuple[Tensor, Tensor]:
+        """[U, H] each row as it sees, and as it sees and acts."""
+        options = [torch.arange(size, device=discrete.device) for size in self._branches]
+        choices = [discrete[:, branch, None] == each for branch, each in enumerate(options)]
+        with_action = torch.cat([encoding, continuous, *choices], dim=1)
+        return F.silu(self.seeing(encoding)), F.silu(self.acting(with_action))
+
+    def value_features(self, seeing: Tensor, members: Tensor) -> Tensor:
+        """[K, hidden units] for [K, G] indices of members, padded with -1."""
+        return self.stack(self.pool(_gather(seeing, members), (members >= 0).float()))
+
+    def baseline_features(self, seeing: Tensor, acting: Tensor, members: Tensor, own: Tensor) -> Tensor:
+        """[R, hidden units] for the [R] indices `own`, each among its [R, G] members."""
+        is_own = (members == own[:, None])[:, :, None]
+        entities = torch.where(is_own, _gather(seeing, own[:, None]), _gather(acting, members))
+        return self.stack(self.pool(entities, (members >= 0).float()))
+
+    def estimate(self, features: Tensor, members: Tensor) -> Tensor:
+        """[R, S] from features that have passed the memory. A mean cannot count, so the size is added here."""
+        size = (members >= 0).sum(dim=1, keepdim=True) * 2 / self.most_members - 1
+        return self.heads(torch.cat([features, size], dim=1))
+
+
+def _gather(embeddings: Tensor, members: Tensor) -> Tensor:
+    """`embeddings[members]`, with a much cheaper backward pass. Padding reads row 0, and is masked later."""
+    return embeddings.index_select(0, members.clamp(min=0).flatten()).unflatten(0, members.shape)
+
+
+@dataclass(frozen=True)
+class GroupRollout(Rollout):
+    """A rollout with its groups, and each row's baseline."""
+
+    groups: Groups
+    baselines: Array  # [N, S] before the update
+    baseline_memory: Array  # [N, memory size] before each row
+
+
+@dataclass
+class GroupRolloutBatch(RolloutBatch):
+    """A minibatch with its baselines."""
+
+    baselines: Tensor  # [N, S] now, with gradients
+    old_baselines: Tensor  # [N, S]
+
+
+class POCA(PPO):
+    """PPO's update, with a critic that sees the whole group. An agent that leaves still shares its group's fate."""
 
     Hyperparameters = POCAHyperparameters
-    sweep_space = {
-        "hyperparameters.learning_rate": {"low": 3e-05, "high": 0.003, "log": True},
-        "hyperparameters.batch_size": [64, 128, 256, 512, 1024],
-        "hyperparameters.buffer_size": [1024, 2048, 4096, 10240, 20480],
-        "hyperparameters.beta": {"low": 0.0001, "high": 0.03, "log": True},
-        "hyperparameters.lambd": {"low": 0.9, "high": 0.99},
-        "hyperparameters.num_epoch": {"low": 3, "high": 8},
-        "reward_signals.extrinsic.gamma": [0.9, 0.95, 0.99, 0.995],
-        "network_settings.hidden_units": [64, 128, 256],
-        "network_settings.normalize": [False, True],
-    }  # noqa: RUF012
-    NOT_CAPTURED = ("_resident", "_pace", "_scales", "_diagnostics")
-    replay = None
+    critic: GroupCritic
 
-    def __init__(
-        self,
-        spec: BehaviorSpec,
-        settings: BehaviorSettings,
-        device: str | None,
-        rng: np.random.Generator,
-        ranks: Ranks | None = None,
-    ) -> None:
-        assert isinstance(settings.hyperparameters, POCAHyperparameters)
-        self._settings, self._hyper, self._rng = settings, settings.hyperparameters, rng
-        self._window = settings.network_settings.window
-        self.policy = Policy(spec, settings.network_settings)
-        self.critic = GroupCritic(spec, settings.network_settings, len(settings.reward_signals))
-        self.network = nn.ModuleDict({"policy": self.policy, "critic": self.critic})
-        self._resident = Resident(choose_device(self.policy, device))
-        self.network.to(self._resident.device)
-        self.optimizer = FlatAdam(self.network)
-        self.streams = RewardStreams(settings.reward_signals, self.policy, rng)
-        self.optimizers = [self.optimizer, *self.streams.optimizers.values()]
-        self.updates = 0
-        self._diagnostics = Diagnostics(self.policy, self.optimizer, settings.summary_freq)
-        self._pace = Pace(self._hyper, self._window)
-        self._scales = Scales(self._hyper, len(settings.reward_signals))
-        self._tracker = GroupTracker()
-        self._value_memory, self._baseline_memory = (CriticMemory(self.critic.memory) for _ in range(2))
-        self._descent = choose_poca_descent(
-            self.policy, self.critic, self.optimizer, self.loss, self._resident, settings, ranks
-        )
-        self.method = self._descent.name
-        on_policy.rehearse(self._descent, self.samples, self.policy, settings)
-        self._tracker = GroupTracker()  # The rehearsal is no table of the run's.
+    @classmethod
+    def traits(cls, settings: BehaviorSettings) -> Traits:
+        return replace(super().traits(settings), group_credit=True)
 
-    def ready(self, table: Table) -> bool:
-        return self._pace.ready(table)
+    def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self._tracker, self._baseline_memory = GroupTracker(), Carryover()
 
-    def learn(self, experience: Experience, step: int) -> Metrics:
-        transitions, windows = experience.transitions(), cut_windows(experience.successor, self._window)
-        experience, lag = on_policy.take_in(
-            experience, windows, self.policy, self.streams, self._pace.thinning, self._settings
+    def build_critic(self) -> nn.Module:
+        return GroupCritic(
+            self.policy.spec, self.settings.network_settings, len(self.settings.reward_signals)
         )
-        found = self.samples(experience, lag)
-        self._scales.take_over(self.critic.heads, found.samples, transitions)
-        # Groupmates stay together, so that a minibatch encodes each of them once for all.
-        minibatches = shuffled_minibatches(
-            windows,
-            self._pace.batch_size,
-            self._hyper.num_epoch,
-            self._rng,
-            found.groups.moment[windows[:, 0]],
-        )
-        coefficients = on_policy.coefficients_at(step, self._settings)
-        outputs = self._scales.as_estimates(found.baselines)  # before the scales move
-        scaled = self._scales.applied(
-            found.samples, transitions, unseen_share(experience, self.streams.gamma)
-        )
-        terms = self._descent(found._replace(samples=scaled, baselines=outputs), minibatches, coefficients)
-        self.updates += 1
-        self._pace.grow(experience, step)
-        return {
-            **on_policy.update_metrics(terms, coefficients),
-            **self._diagnostics.after(found.samples, minibatches, coefficients.epsilon, step),
-            **lag.metrics(transitions),
-            "Losses/Baseline Loss": terms["baseline"],
-            **self.streams.tags("Policy/{} Value Estimate", found.samples.values[transitions]),
-            **self.streams.tags("Policy/{} Baseline Estimate", found.baselines[transitions]),
-            **self.streams.episode_rewards(experience, found.samples.rewards),
-            **self.streams.learn(experience, minibatches),
-        }
 
     @torch.no_grad()
-    def samples(self, table: Experience, lag: Lag = NO_LAG) -> GroupSamples:
-        """Judge every row. The returns bootstrap from the value; the advantage is taken against the baseline."""
-        groups = self._tracker.groups(table)
-        self.critic.most_members.clamp_(min=groups.members.shape[1])
-        value_features, baseline_features, members = self._table_features(table, groups)
-        value_features, value_memory = self._value_memory.follow(value_features, table)
-        baseline_features, baseline_memory = self._baseline_memory.follow(baseline_features, table)
+    def estimate_advantages(self, experience: Experience, importance: Array | None = None) -> GroupRollout:
+        """The returns bootstrap from the group's value. The advantage is taken against the agent's baseline."""
+        critic, groups = self.critic, self._tracker.groups(experience)
+        critic.admit(groups.members.shape[1])
+        for_value, for_baseline, members = self._table_features(experience, groups)
+        for_value, value_memory = follow_memory(critic.memory, for_value, experience, self._critic_memory)
+        for_baseline, baseline_memory = follow_memory(
+            critic.memory, for_baseline, experience, self._baseline_memory
+        )
         values, baselines = (
-            self._scales.as_returns(self.critic.judge(features, members).numpy(force=True))
-            for features in (value_features, baseline_features)
+            self._scales.as_returns(critic.estimate(features, members).numpy(force=True))
+            for features in (for_value, for_baseline)
         )
-        values = self._scales.anchored(values, table, self.streams.gamma)
-        transitions = table.transitions()
-        over = is_over(table, groups)[groups.outcome[transitions]]
-        pay = self.streams.for_outcomes(table, transitions, groups.score[transitions], over)
-        trace = lag.cut(
-            on_policy.traces(table, self._hyper.lambd, self._settings.time_horizon), groups.outcome
-        )
-        returns = on_policy.lambda_returns(table, values, pay, groups.outcome, trace)
-        advantage = on_policy.policy_advantage(returns, baselines, transitions)
-        active = active_components(self.policy.spec, table.masks, table.discrete)
-        samples = Samples(table, active, advantage, pay[0], returns, values, value_memory)
-        return GroupSamples(lag.weighed(samples), groups, baselines, baseline_memory)
+        values = self._scales.anchored(values, experience, self.streams.gamma)
 
-    def loss(
-        self, found: GroupSamples, batch: Minibatch, coefficients: Coefficients
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        """`policy + (value + baseline / 2) / 2 - beta * entropy` on one minibatch, and those terms."""
-        samples, rows, epsilon = found.samples, found.samples.experience, coefficients.epsilon
-        inputs = self.policy.inputs([batch.steps(sensor) for sensor in rows.observations])
-        distribution = self.policy.over_windows(
-            inputs, batch.steps(rows.masks), batch.starts(rows.memory), batch.filled
+        transitions, outcome = experience.transitions(), groups.outcome
+        over = is_over(experience, groups)[outcome[transitions]]
+        rewards, discounts = self.streams.for_outcomes(
+            experience, transitions, groups.score[transitions], over
         )
-        policy, entropy = on_policy.actor_terms(distribution, samples, batch, epsilon)
-        values, baselines = self.estimates(found, batch)
-        returns = batch.steps(samples.returns)
-        value = value_loss(
-            values, batch.steps(samples.values), returns, epsilon if coefficients.clip_values else None
-        )
-        baseline = value_loss(
-            baselines, batch.steps(found.baselines), returns, epsilon if self._hyper.clips_baseline else None
-        )
-        total = policy + 0.5 * (value + 0.5 * baseline) - coefficients.beta * entropy
-        return total, {"policy": policy, "value": value, "baseline": baseline, "entropy": entropy}
+        lambd, horizon = self.hyperparameters.lambd, self.settings.time_horizon
+        traces = lambda_traces(experience, lambd, horizon, outcome, importance)
+        returns = lambda_returns(values, rewards, discounts, outcome, traces)
+        advantages = standardized_advantages(returns, baselines, transitions)
+        active = active_components(self.policy.spec, experience.masks, experience.discrete)
+        targets = active, advantages, rewards, returns, values, value_memory
+        return vtrace(GroupRollout(experience, *targets, groups, baselines, baseline_memory), importance)
 
-    def estimates(self, found: GroupSamples, batch: Minibatch) -> tuple[Tensor, Tensor]:
-        """[N, S] values and baselines at a minibatch's steps."""
-        table, critic = found.samples.experience, self.critic
-        mates, members, moment, own = batch.company(found.groups)
-        inputs = self.policy.inputs([mates.steps(sensor) for sensor in table.observations])
-        actions = mates.steps(table.continuous), mates.steps(table.discrete)
+    def scale_targets(self, rollout: Rollout, transitions: Array) -> Rollout:
+        assert isinstance(rollout, GroupRollout)
+        self._scales.take_over(self.critic.heads, rollout, transitions)
+        outputs = replace(
+            rollout, baselines=self._scales.as_estimates(rollout.baselines)
+        )  # before the scales move
+        return self._scales.applied(
+            outputs, transitions, unseen_share(rollout.experience, self.streams.gamma)
+        )
+
+    def shuffle(self, rollout: Rollout, windows: Array) -> Array:
+        """Groupmates stay together, so that a minibatch encodes each of them once for all."""
+        assert isinstance(rollout, GroupRollout)
+        epochs, together = self.hyperparameters.num_epoch, rollout.groups.lineup[windows[:, 0]]
+        return shuffled_minibatches(windows, self._pace.batch_size, epochs, self.rng, together)
+
+    def evaluate_actions(self, rollout: Rollout, minibatch: Minibatch) -> GroupRolloutBatch:
+        """Run the policy on a minibatch's steps, and the critic on those and their groupmates."""
+        assert isinstance(rollout, GroupRollout)
+        policy, critic, experience, filled = self.policy, self.critic, rollout.experience, minibatch.filled
+        observations = [minibatch.steps(sensor) for sensor in experience.observations]
+        masks, memory = minibatch.steps(experience.masks), minibatch.starts(experience.memory)
+        distribution = action_distribution(
+            policy, observations, policy.inputs(observations), masks, memory, filled
+        )
+
+        mates, members, lineup, own = minibatch.groups(rollout.groups)
+        inputs = policy.inputs([mates.steps(sensor) for sensor in experience.observations])
+        actions = mates.steps(experience.continuous), mates.steps(experience.discrete)
         seeing, acting = critic.embed(critic.encode(inputs), *actions)
-
-        value = critic.value_features(seeing, members).index_select(0, moment)
-        members = members.index_select(0, moment)
-        baseline = critic.baseline_features(seeing, acting, members, own)
+        for_value = critic.value_features(seeing, members).index_select(0, lineup)
+        members = members.index_select(0, lineup)
+        for_baseline = critic.baseline_features(seeing, acting, members, own)
         if critic.memory is not None:
-            value = critic.memory.over_windows(value, batch.starts(found.samples.critic_memory), batch.filled)
-            baseline = critic.memory.over_windows(baseline, batch.starts(found.baseline_memory), batch.filled)
-        return critic.judge(value, members), critic.judge(baseline, members)
+            for_value = critic.memory.over_windows(for_value, minibatch.starts(rollout.critic_memory), filled)
+            for_baseline = critic.memory.over_windows(
+                for_baseline, minibatch.starts(rollout.baseline_memory), filled
+            )
+        values, baselines = critic.estimate(for_value, members), critic.estimate(for_baseline, members)
+        batch = rollout_batch(rollout, minibatch, observations, masks, distribution, values)
+        return GroupRolloutBatch(
+            **vars(batch), baselines=baselines, old_baselines=minibatch.steps(rollout.baselines)
+        )
 
-    def state_dict(self) -> dict[str, Any]:
-        return state_of(self._saved_parts(), self._pace, self._scales, self.streams)
+    def loss(self, batch: RolloutBatch, coefficients: Coefficients) -> tuple[Tensor, dict[str, Tensor]]:
+        """`policy + (value + baseline / 2) / 2 - beta * entropy` on one minibatch, and those terms."""
+        assert isinstance(batch, GroupRolloutBatch)
+        epsilon = coefficients.epsilon
+        policy = clipped_policy_loss(
+            batch.log_prob, batch.old_log_prob, batch.advantages, batch.active, epsilon
+        )
+        entropy = batch.entropy()
+        value = value_loss(
+            batch.values, batch.old_values, batch.returns, epsilon if coefficients.clip_values else None
+        )
+        clip = epsilon if self.hyperparameters.clips_baseline else None
+        baseline = value_loss(batch.baselines, batch.old_baselines, batch.returns, clip)
+        loss = policy + 0.5 * (value + 0.5 * baseline) - coefficients.beta * entropy
+        return loss, {POLICY_LOSS: policy, VALUE_LOSS: value, BASELINE_LOSS: baseline, ENTROPY: entropy}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        load_state(state, self._saved_parts(), self._pace, self._scales, self.streams)
+    def rollout_metrics(self, rollout: Rollout, transitions: Array) -> Metrics:
+        assert isinstance(rollout, GroupRollout)
+        baselines = self.streams.tags("Policy/{} Baseline Estimate", rollout.baselines[transitions])
+        return super().rollout_metrics(rollout, transitions) | baselines
 
-    def _saved_parts(self) -> Parts:
-        return {"critic": self.critic, "optimizer": self.optimizer}
+    def rollout_state(self) -> State:
+        own = {"baseline_memory": self._baseline_memory.state_dict(), "tracker": self._tracker.state_dict()}
+        return super().rollout_state() | own
 
-    def _table_features(self, table: Experience, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
+    def load_rollout_state(self, state: State) -> None:
+        super().load_rollout_state(state)
+        self._baseline_memory.load_state_dict(state["baseline_memory"])
+        self._tracker.load_state_dict(state["tracker"])
+
+    def _table_features(self, experience: Experience, groups: Groups) -> tuple[Tensor, Tensor, Tensor]:
         """The value's and the baseline's [N, hidden units] features before memory, and each row's [N, G] members."""
-        critic = self.critic
-        encoding = over_rows(critic.encode, self.policy, self._resident.observations(table))
-        columns = table.continuous, table.discrete, groups.members, groups.moment, np.arange(len(table))
-        continuous, discrete, members, moment, rows = (
-            torch.from_numpy(column).to(encoding.device) for column in columns
+        critic, accelerator = self.critic, self.accelerator
+        encoding = encode_table(critic.encode, self.policy, experience, accelerator)
+        columns = (
+            experience.continuous,
+            experience.discrete,
+            groups.members,
+            groups.lineup,
+            np.arange(len(experience)),
+        )
+        continuous, discrete, members, lineup, rows = (
+            torch.from_numpy(each).to(self.device) for each in columns
         )
         seeing, acting = critic.embed(encoding, continuous, discrete)
-        size, each_rows_members = max(_MEMBERS_AT_ONCE // members.shape[1], 1), members[moment]
+        size, each_rows_members = max(_MEMBERS_AT_ONCE // members.shape[1], 1), members[lineup]
 
         def values(part: slice) -> Tensor:
             return critic.value_features(seeing, members[part])
@@ -209,5 +281,5 @@ class POCA(Algorithm):
         def baselines(part: slice) -> Tensor:
             return critic.baseline_features(seeing, acting, each_rows_members[part], rows[part])
 
-        value = in_parts(values, len(members), size, self.policy)
-        return value[moment], in_parts(baselines, len(rows), size, self.policy), each_rows_members
+        for_value = in_parts(values, len(members), size, accelerator)[lineup]
+        return for_value, in_parts(baselines, len(rows), size, accelerator), each_rows_members

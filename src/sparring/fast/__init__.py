@@ -1,1 +1,1 @@
-"""Accelerated acting and gradient steps, and the functions that pick them."""
+"""Optional quicker ways to run the built-in algorithms and networks. PyTorch is the specification of each."""

@@ -1,7 +1,188 @@
-"""Ways to act with a policy."""
+"""Ways to act with a policy, and the choice among them."""
 
-from sparring.fast.choose import choose_actor
-from sparring.fast.eager import EagerActor as TorchActor
-from sparring.fast.protocols import Actor
+import copy
+from typing import Protocol
 
-__all__ = ["Actor", "TorchActor", "choose_actor"]
+import numpy as np
+import torch
+from torch import nn
+
+from sparring.experience.table import Decisions
+from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
+from sparring.fast.inputs import TensorInputs, VectorInputs, has_images, is_swish_mlp, unknown_part
+from sparring.fast.layer_kernels import affine, step_once, swish_layer
+from sparring.nets.policy import Policy
+from sparring.steps import Actions, Array
+
+_MOST_WEIGHTS_TO_COPY = 2_000_000
+_PROBE_ROWS, _PROBE_TOLERANCE = 4, 1e-3
+
+
+class Actor(Protocol):
+    """Acts with a policy's current weights."""
+
+    name: str
+
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        """Decide for D agents, given their columns of `Steps` and their [D, M] memories."""
+
+
+def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> Actor:
+    """The fastest way to act with this policy. A small one acts on the CPU, wherever it learns."""
+    if unknown_part(policy) is None:
+        if next(policy.parameters()).is_cpu:
+            if kernels_match(policy):
+                return FusedActor(policy, deterministic, rng)
+        elif not has_images(policy) and sum(map(torch.numel, policy.parameters())) <= _MOST_WEIGHTS_TO_COPY:
+            return CopyActor(policy, deterministic, rng)
+    return TorchActor(policy, deterministic)
+
+
+def kernels_match(policy: Policy) -> bool:
+    """Whether the kernels decide as a policy on the CPU does, on a few random rows. After an edit they may not."""
+    spec, rng = policy.spec, np.random.default_rng(0)
+    observations = [
+        (rng.random((_PROBE_ROWS, *sensor.shape)) * (255 if sensor.dtype == "uint8" else 4)).astype(
+            sensor.dtype
+        )
+        for sensor in spec.sensors
+    ]
+    masks = np.ones((_PROBE_ROWS, sum(spec.branches)), np.bool_)
+    memory = rng.random((_PROBE_ROWS, policy.memory_size), np.float32)
+    ours, theirs = (
+        actor(observations, masks, memory)
+        for actor in (FusedActor(policy, True, rng), TorchActor(policy, True))
+    )
+    pairs = zip((ours.actions.continuous, *ours[1:]), (theirs.actions.continuous, *theirs[1:]), strict=True)
+    return all(np.allclose(*pair, _PROBE_TOLERANCE, _PROBE_TOLERANCE, equal_nan=True) for pair in pairs)
+
+
+class TorchActor:
+    """Calls the policy, so it runs any network on any device."""
+
+    def __init__(self, policy: Policy, deterministic: bool) -> None:
+        self._policy = policy
+        self._deterministic = deterministic
+        self._device = next(policy.parameters()).device
+        self.name = f"PyTorch on {self._device}"
+
+    @torch.inference_mode()
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        *sensors, allowed, before = (
+            torch.asarray(column, device=self._device, copy=None if column.flags.writeable else True)
+            for column in (*observations, masks, memory)
+        )
+        distribution, after = self._policy(sensors, allowed, before)
+        continuous, discrete = distribution.choose(self._deterministic)
+        log_prob = distribution.log_prob(continuous, discrete)
+        actions = Actions(distribution.for_game(continuous).numpy(force=True), discrete.numpy(force=True))
+        return Decisions(actions, *(part.numpy(force=True) for part in (continuous, log_prob, after)))
+
+
+class FusedActor:
+    """Acts on the CPU with BLAS products and compiled kernels. It reads the weights through NumPy views.
+
+    What comes before the memory is left to PyTorch, unless it is a stack of Swish layers.
+    """
+
+    def __init__(self, policy: Policy, deterministic: bool, rng: np.random.Generator) -> None:
+        self._body = body = policy.body
+        self._vectors = VectorInputs(policy) if is_swish_mlp(body) else None
+        self.name = (
+            "PyTorch's encoders and fused CPU kernels" if self._vectors is None else "fused CPU kernels"
+        )
+        self._inputs = TensorInputs(policy)
+        self._policy, self._head_weight = policy, policy.heads.output.weight
+        self._view_weights()
+        self._continuous = policy.spec.continuous
+        self._branches = np.array(policy.spec.branches, np.int64)
+        self._components = policy.spec.components
+        self._deterministic = deterministic
+        self._rng = rng
+
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        if self._head_weight.data_ptr() != self._address:
+            self._view_weights()
+        units = self._perceive(observations)
+        if self._lstm is not None:
+            units, memory = self._remember(units, memory, *self._lstm)
+        outputs = affine(units, *self._heads)
+
+        count = len(outputs)
+        log_prob = np.empty((count, self._components), np.float32)
+        continuous = for_game = outputs[:, :0]
+        discrete = np.empty((count, 0), np.int64)
+        if self._log_std is not None:
+            continuous, for_game = choose_continuous(outputs, self._log_std, self._noise(count), log_prob)
+        elif self._spread is not None:
+            spread = affine(units, *self._spread)
+            continuous, for_game = choose_squashed(outputs, spread, self._noise(count), log_prob)
+        if len(self._branches):
+            uniform = self._rng.random((count, len(self._branches)))
+            masks = np.ascontiguousarray(masks)
+            discrete = choose_discrete(outputs, masks, self._branches, uniform, self._deterministic, log_prob)
+        return Decisions(Actions(for_game, discrete), continuous, log_prob, memory)
+
+    def _view_weights(self) -> None:
+        """A new optimiser moves the weights, and so does `torch.nn.utils.vector_to_parameters`."""
+        body, heads = self._body, self._policy.heads
+        self._address = self._head_weight.data_ptr()
+        self._layers = [_views(layer) for layer in body.stack.layers]
+        self._lstm = None if body.memory is None else _views(body.memory)
+        self._heads = _views(heads.output)
+        self._log_std = None if heads.log_std is None else heads.log_std.detach().numpy()
+        self._spread = None if heads.spread is None else _views(heads.spread)
+
+    def _perceive(self, observations: list[Array]) -> Array:
+        if self._vectors is None:
+            with torch.inference_mode():
+                return self._body.perceive(self._inputs(observations)).contiguous().numpy()
+        units = self._vectors(observations)
+        for weight, bias in self._layers:
+            units = swish_layer(units, weight, bias)
+        return units
+
+    @staticmethod
+    def _remember(units: Array, memory: Array, *lstm: Array) -> tuple[Array, Array]:
+        """`Memory.step`."""
+        input_weight, state_weight, input_bias, state_bias = lstm
+        width = state_weight.shape[1]
+        gates = affine(units, input_weight, input_bias)
+        gates += affine(memory[:, :width].copy(), state_weight, state_bias)
+        after = step_once(gates, np.ascontiguousarray(memory))
+        return after[:, :width].copy(), after
+
+    def _noise(self, count: int) -> Array:
+        shape = count, self._continuous
+        return (
+            np.zeros(shape, np.float32)
+            if self._deterministic
+            else self._rng.standard_normal(shape, np.float32)
+        )
+
+
+class CopyActor:
+    """Acts for a small policy on a GPU, where a decision would wait longer for transfers than for sums.
+
+    It acts with a copy on the CPU, which it refreshes when PyTorch has counted a change to the original.
+    """
+
+    def __init__(self, policy: Policy, deterministic: bool, rng: np.random.Generator) -> None:
+        self._policy, self._copy = policy, copy.deepcopy(policy).cpu()
+        self._watched = [*policy.parameters(), *policy.buffers()]
+        self._changes = self._count_changes()
+        self._actor = choose_actor(self._copy, deterministic, rng)
+        self.name = f"{self._actor.name} on a copy"
+
+    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+        if (changes := self._count_changes()) != self._changes:
+            self._copy.load_state_dict(self._policy.state_dict())
+            self._changes = changes
+        return self._actor(observations, masks, memory)
+
+    def _count_changes(self) -> int:
+        return sum(tensor._version for tensor in self._watched)
+
+
+def _views(layer: nn.Module) -> list[Array]:
+    return [parameter.detach().numpy() for parameter in layer.parameters()]

@@ -1,4 +1,4 @@
-"""SAC's gradient step with an explicit backward pass. It restates `SAC.step`; the letters are `ops/soft.py`'s.
+"""SAC's gradient step with an explicit backward pass. It restates `SAC.gradient_step`, with the same letters.
 
 A *tower* is [D + 1, 4]: the places of D Swish layers in a flat buffer, and last that of their head.
 A *scratch* is [3, D, N, H]: the units and slopes of one pass through a tower, and spare room for the way back.
@@ -12,19 +12,34 @@ from typing import NamedTuple, cast
 import numpy as np
 from torch import nn
 
-from sparring.experience.replay import Replayed
+from sparring.algorithms.base import (
+    ENTROPY,
+    EXPLAINED_VARIANCE,
+    GRADIENT_NORM,
+    POLICY_LOSS,
+    VALUE_LOSS,
+    Accelerator,
+    Metrics,
+)
+from sparring.algorithms.sac import Q1_LOSS, Q2_LOSS, SAC, ReplaySample
 from sparring.experience.table import Experience
 from sparring.fast import sac_kernels as soft
-from sparring.fast.elementwise import adam
-from sparring.fast.layer_kernels import head_backward, head_forward, locate, stack_backward, stack_forward
-from sparring.fast.plain import PlainInputs
+from sparring.fast.inputs import VectorInputs
+from sparring.fast.layer_kernels import (
+    adam,
+    head_backward,
+    head_forward,
+    locate,
+    stack_backward,
+    stack_forward,
+)
 from sparring.nets.body import Body
-from sparring.nets.soft_critics import SoftNetworks
 from sparring.ops.compiled import kernel
-from sparring.ops.soft import FIGURES
 from sparring.steps import Array
 
-_POLICY_LOSS, _VALUE_LOSS, _Q1_LOSS, _Q2_LOSS, _ENTROPY, _EXPLAINED, _NORM = range(len(FIGURES))
+# The kernels add metrics up in this order. Each stream's mean value follows, and then each part's alpha.
+_TAGS = POLICY_LOSS, VALUE_LOSS, Q1_LOSS, Q2_LOSS, ENTROPY, EXPLAINED_VARIANCE, GRADIENT_NORM
+_POLICY_LOSS, _VALUE_LOSS, _Q1_LOSS, _Q2_LOSS, _ENTROPY, _EXPLAINED, _NORM = range(len(_TAGS))
 _UNITS, _SLOPES, _SPARE = range(3)
 _OVERWRITE = cast("bool", np.False_)  # For a literal False, numba would compile its callees once more.
 # Rows times weights of the policy. From here on, a step takes far longer than waking a thread.
@@ -49,84 +64,88 @@ class _Model(NamedTuple):
     branches: Array  # [B] sizes
 
 
-class _Batch(NamedTuple):
+class _Arrays(NamedTuple):
     inputs: Array  # [2 N, F] normalised and joined: the steps, then the rows that their rewards lead to
     masks: Array
     taken: Array  # [N, A] in the game's scale
     discrete: Array
     noise: Array
-    earned: Array
-    weight: Array
+    rewards: Array
+    discounts: Array
 
 
-class FusedSAC:
-    """A `SoftDescent` for plain networks.
+class FusedSAC(Accelerator):
+    """`SAC.optimize` for networks that are stacks of Swish layers, without memory.
 
     Fitting the Qs writes nothing that the rest of a step reads. So with large networks it has a thread of its
     own, with the result that one thread would get.
     """
 
-    name = "fused CPU kernels"
-
-    def __init__(self, networks: SoftNetworks) -> None:
-        self._inputs, self._model = PlainInputs(networks.policy), _model(networks)
+    def __init__(self, sac: SAC) -> None:
+        super().__init__("fused CPU kernels")
+        self._inputs, self._model, self._level_metrics = (
+            VectorInputs(sac.policy),
+            _model(sac),
+            sac.level_metrics,
+        )
         self._optimizers = [
             (each, [part.numpy() for part in (each.values, each.gradients, each.means, each.squares)])
-            for each in (networks.optimizers[name] for name in ("policy", "critics", "alphas"))
+            for each in sac.optimizer.values()
         ]
-        target = networks.target
+        target = sac.target_weights
         self._target = target.values.numpy(), target.followed.numpy(), target.tau
         self._streams = target.network.heads.out_features
-        self._figures = len(FIGURES) + self._streams + len(self._model.log_alpha)
+        self._sums = len(_TAGS) + self._streams + len(self._model.log_alpha)
         self._scratches: list[Array] = []
         self._helper = ThreadPoolExecutor(1)  # It starts its thread at the first use.
-        self._compile(Experience.blank(networks.policy.spec, 0, 1))
+        self._compile(Experience.blank(sac.policy.spec, 0, 1))
 
-    def __call__(self, draws: Iterable[Replayed], learning_rate: float) -> list[float]:
-        figures = np.zeros(self._figures)
-        for draw in draws:
-            self._differentiate(draw, figures)
+    def optimize(self, samples: Iterable[ReplaySample], learning_rate: float) -> Metrics:
+        sums, count = np.zeros(self._sums), 0
+        for sample in samples:
+            self._differentiate(sample, sums)
             for optimizer, (values, gradients, means, squares) in self._optimizers:
-                if _descend(values, gradients, means, squares, optimizer.steps + 1, float(learning_rate)):
-                    optimizer.steps += 1
-                else:
-                    optimizer.skipped += 1
+                taken = _descend(values, gradients, means, squares, optimizer.steps + 1, float(learning_rate))
+                optimizer.count(taken, not taken)
             _follow(*self._target)
-        return figures.tolist()
+            count += 1
+        averages, first_alpha = (sums / count).tolist(), len(_TAGS) + self._streams
+        levels = self._level_metrics(averages[len(_TAGS) : first_alpha], averages[first_alpha:])
+        return dict(zip(_TAGS, averages, strict=False)) | levels
 
-    def _differentiate(self, draw: Replayed, figures: Array) -> None:
-        """Store the gradients of all three losses, and add to the `figures`."""
-        model, rows, steps = self._model, draw.rows, draw.windows[:, 0]
-        both = np.concatenate([steps, draw.chains.take(draw.landing)])
+    def _differentiate(self, sample: ReplaySample, sums: Array) -> None:
+        """Store the gradients of all three losses, and add to the `sums`."""
+        model, rows, steps = self._model, sample.rows, sample.windows[:, 0]
+        both = np.concatenate([steps, sample.chains.take(sample.next_places)])
         inputs = self._inputs([sensor.take(both, 0) for sensor in rows.observations])
         taken, discrete = np.tanh(rows.continuous.take(steps, 0)), rows.discrete.take(steps, 0)
-        batch = _Batch(
-            inputs, rows.masks.take(steps, 0), taken, discrete, draw.noise, draw.earned, draw.weight
+        batch = _Arrays(
+            inputs, rows.masks.take(steps, 0), taken, discrete, sample.noise, sample.rewards, sample.discounts
         )
         if not self._scratches or self._scratches[0].shape[2] != len(steps):
             tower = model.policy.tower
             self._scratches = list(np.empty((3, 3, len(tower) - 1, len(steps), tower[0, 3]), np.float32))
         own, scratch, helpers = self._scratches
         if len(steps) * len(model.policy.values) < _WORTH_A_THREAD:
-            _fit_action_values(model, batch, scratch, figures)
-            _improve_policy(model, batch, own, scratch, figures)
+            _fit_action_values(model, batch, scratch, sums)
+            _improve_policy(model, batch, own, scratch, sums)
         else:
-            fitting = self._helper.submit(_fit_action_values, model, batch, helpers, figures)
-            _improve_policy(model, batch, own, scratch, figures)
+            fitting = self._helper.submit(_fit_action_values, model, batch, helpers, sums)
+            _improve_policy(model, batch, own, scratch, sums)
             fitting.result()
 
     def _compile(self, blank: Experience) -> None:
         """Call each kernel once in a way that moves no weight, so that the first update does not wait."""
         chains, rewards = np.zeros((1, 2), np.int64), np.zeros((1, self._streams), np.float32)
-        draw = Replayed(blank, chains, chains[:, :1], rewards, rewards, chains[:, 0], blank.continuous)
-        self._differentiate(draw, np.zeros(self._figures))
+        sample = ReplaySample(blank, chains, chains[:, :1], rewards, rewards, chains[:, 0], blank.continuous)
+        self._differentiate(sample, np.zeros(self._sums))
         nothing = np.zeros(0, np.float32)
         _descend(nothing, nothing, nothing, nothing, 1, 0.0)
         _follow(nothing, nothing, self._target[2])
 
 
-def _model(networks: SoftNetworks) -> _Model:
-    policy, critics, target, optimizers = networks
+def _model(sac: SAC) -> _Model:
+    policy, critics, target, optimizers = sac.policy, sac.critics, sac.target_weights, sac.optimizer
     own, shared, alphas = (
         (optimizers[name].values.numpy(), optimizers[name].gradients.numpy())
         for name in ("policy", "critics", "alphas")
@@ -150,33 +169,33 @@ def _tower(body: Body, head: nn.Module) -> Array:
 
 
 @kernel
-def _fit_action_values(model: _Model, batch: _Batch, scratch: Array, figures: Array) -> None:
+def _fit_action_values(model: _Model, batch: _Arrays, scratch: Array, sums: Array) -> None:
     """Store the gradients that draw both Qs to the rewards and the target's value of what follows them."""
-    count, streams = batch.earned.shape
+    count, streams = batch.rewards.shape
     targets = _forward(model.target, batch.inputs[count:], scratch)
     for row in range(count):
         for stream in range(streams):
-            targets[row, stream] *= batch.weight[row, stream]
-            targets[row, stream] += batch.earned[row, stream]
+            targets[row, stream] *= batch.discounts[row, stream]
+            targets[row, stream] += batch.rewards[row, stream]
     taken = _beside(batch.inputs[:count], batch.taken)
     _, errors, q1_loss = _fit(model.q1, taken, batch, model.branches, targets, scratch)
     _, _, q2_loss = _fit(model.q2, taken, batch, model.branches, targets, scratch)
-    figures[_Q1_LOSS] += q1_loss
-    figures[_Q2_LOSS] += q2_loss
-    figures[_EXPLAINED] += soft.explained_variance(errors, targets)
+    sums[_Q1_LOSS] += q1_loss
+    sums[_Q2_LOSS] += q2_loss
+    sums[_EXPLAINED] += soft.explained_variance(errors, targets)
 
 
 @kernel
-def _improve_policy(model: _Model, batch: _Batch, own: Array, scratch: Array, figures: Array) -> None:
+def _improve_policy(model: _Model, batch: _Arrays, own: Array, scratch: Array, sums: Array) -> None:
     """Store the gradients of the policy, which works in its `own` scratch, the state value and the alphas."""
-    (count, continuous), streams = batch.noise.shape, batch.earned.shape[1]
+    (count, continuous), streams = batch.noise.shape, batch.rewards.shape[1]
     inputs, branches, policy = batch.inputs[:count], model.branches, model.policy
     alpha = np.empty(len(model.log_alpha))
     for part in range(len(alpha)):
         alpha[part] = math.exp(model.log_alpha[part])
-        figures[_NORM + 1 + streams + part] += alpha[part]
+        sums[_NORM + 1 + streams + part] += alpha[part]
 
-    # The policy draws an action.
+    # The policy samples an action.
     outputs, top, d_top = _forward(policy, inputs, own), own[_UNITS, -1], own[_SPARE, 0]
     spread, action = np.empty((count, continuous), np.float32), np.empty((count, continuous), np.float32)
     shares = np.ones((count, max(batch.masks.shape[1], 1)), np.float32)
@@ -186,7 +205,7 @@ def _improve_policy(model: _Model, batch: _Batch, own: Array, scratch: Array, fi
         soft.draw_continuous(outputs, spread, batch.noise, action, entropy)
     soft.weigh_choices(outputs, batch.masks, branches, shares, entropy)
 
-    # Both Qs judge it, and the policy follows the first.
+    # Both Qs value it, and the policy follows the first.
     drawn, d_outputs = _beside(inputs, action), np.empty(outputs.shape, np.float32)
     q2 = _forward(model.q2, drawn, scratch)
     q1 = _forward(model.q1, drawn, scratch)
@@ -196,17 +215,17 @@ def _improve_policy(model: _Model, batch: _Batch, own: Array, scratch: Array, fi
         head_backward(policy.values, policy.gradients, model.spread, top, d_spread, d_top, _OVERWRITE)
     soft.choice_gradient(q1, shares, batch.masks, branches, alpha, d_outputs)
     _backward(policy, inputs, own, d_outputs, continuous > 0)
-    figures[_NORM] += math.sqrt(soft.squared_norm(policy.gradients))
-    figures[_ENTROPY] += soft.alpha_gradient(entropy, batch.masks, branches, continuous, model.d_log_alpha)
+    sums[_NORM] += math.sqrt(soft.squared_norm(policy.gradients))
+    sums[_ENTROPY] += soft.alpha_gradient(entropy, batch.masks, branches, continuous, model.d_log_alpha)
 
-    # The state value is fitted to their verdict.
+    # The state value is fitted to what they expect.
     q1, q2 = soft.expected(q1, shares), soft.expected(q2, shares)
-    verdict, policy_loss = soft.soft_values(q1, q2, entropy, alpha, len(branches))
-    values, _, value_loss = _fit(model.value, inputs, batch, branches[:0], verdict, scratch)
-    figures[_POLICY_LOSS] += policy_loss
-    figures[_VALUE_LOSS] += value_loss
+    soft_values, policy_loss = soft.soft_values(q1, q2, entropy, alpha, len(branches))
+    values, _, value_loss = _fit(model.value, inputs, batch, branches[:0], soft_values, scratch)
+    sums[_POLICY_LOSS] += policy_loss
+    sums[_VALUE_LOSS] += value_loss
     for stream in range(streams):
-        figures[_NORM + 1 + stream] += soft.column_mean(values, stream)
+        sums[_NORM + 1 + stream] += soft.column_mean(values, stream)
 
 
 @kernel
@@ -248,7 +267,7 @@ def _weights(network: _Network, depth: int) -> Array:
 
 @kernel
 def _fit(
-    network: _Network, inputs: Array, batch: _Batch, branches: Array, targets: Array, scratch: Array
+    network: _Network, inputs: Array, batch: _Arrays, branches: Array, targets: Array, scratch: Array
 ) -> tuple[Array, Array, float]:
     """Store a critic's gradients. Returns its outputs, its [N, S] errors and half their mean square."""
     outputs = _forward(network, inputs, scratch)

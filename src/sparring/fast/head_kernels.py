@@ -1,6 +1,6 @@
 """Kernels for the heads: choosing an action, and the gradient of each loss at a network's outputs.
 
-They restate `ops/distributions.py` and `ops/losses.py`. `outputs` is [N, A + sum of branch sizes]:
+They restate `ops/distributions.py` and PPO's loss. `outputs` is [N, A + sum of branch sizes]:
 means, then logits.
 """
 
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparring.experience.samples import Samples
-from sparring.nets.heads import LOG_STD_RANGE
+from sparring.algorithms.advantages import Rollout
+from sparring.nets.policy import LOG_STD_RANGE
 from sparring.ops.compiled import kernel
 from sparring.ops.distributions import ACTION_RANGE, HALF_LOG_TAU
 from sparring.steps import Array
@@ -19,7 +19,7 @@ _NO_INPUTS = np.empty((0, 0), np.float32)
 
 
 class Targets(NamedTuple):
-    """The columns of `Samples` that the kernels read, for all rows of the table."""
+    """The columns of `Rollout` that the kernels read, for all rows of the table."""
 
     inputs: Array  # [rows, F] normalised and joined, for `FusedPPO` alone
     masks: Array
@@ -27,15 +27,15 @@ class Targets(NamedTuple):
     discrete: Array
     log_prob: Array
     active: Array
-    advantage: Array
+    advantages: Array
     returns: Array
     values: Array
 
     @classmethod
-    def of(cls, samples: Samples, inputs: Array = _NO_INPUTS) -> "Targets":
-        rows = samples.experience
+    def of(cls, rollout: Rollout, inputs: Array = _NO_INPUTS) -> "Targets":
+        rows = rollout.experience
         columns = [inputs, rows.masks, rows.continuous, rows.discrete, rows.log_prob]
-        columns += [samples.active, samples.advantage, samples.returns, samples.values]
+        columns += [rollout.active, rollout.advantages, rollout.returns, rollout.values]
         return cls(*map(np.ascontiguousarray, columns))
 
 
@@ -72,7 +72,7 @@ def _pick(log_probs: Array, uniform: float) -> int:
 
 @kernel
 def choose_continuous(outputs: Array, log_std: Array, noise: Array, log_prob: Array) -> tuple[Array, Array]:
-    """Turn [N, A] standard normal noise into samples and the game's values, and fill their `log_prob`."""
+    """Turn [N, A] standard normal noise into rollout and the game's values, and fill their `log_prob`."""
     sampled, for_game = np.empty_like(noise), np.empty_like(noise)
     for column in range(noise.shape[1]):
         std = math.exp(log_std[column])
@@ -156,7 +156,7 @@ def gaussian_gradient(
             distance = (targets.continuous[row, column] - outputs[index, column]) * precision
             log_prob = -0.5 * distance**2 - log_std[column] - HALF_LOG_TAU
             gain, slope = _surrogate(
-                log_prob - targets.log_prob[row, column], targets.advantage[row], epsilon
+                log_prob - targets.log_prob[row, column], targets.advantages[row], epsilon
             )
             d_log_prob = -slope * active * loss_weight
             d_outputs[index, column] = d_log_prob * distance * precision
@@ -188,7 +188,7 @@ def categorical_gradient(
             log_probs, first = scratch[:size], continuous + start
             log_softmax(outputs[index, first : first + size], targets.masks[row, start:], log_probs)
             log_ratio = log_probs[taken] - targets.log_prob[row, continuous + branch]
-            gain, slope = _surrogate(log_ratio, targets.advantage[row], epsilon)
+            gain, slope = _surrogate(log_ratio, targets.advantages[row], epsilon)
             spread = 0.0
             for log_prob in log_probs:
                 spread -= math.exp(log_prob) * log_prob if log_prob > -np.inf else 0.0

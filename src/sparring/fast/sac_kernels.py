@@ -1,4 +1,4 @@
-"""SAC's losses and their gradients at the networks' outputs. These restate `ops/soft.py`, and use its letters.
+"""SAC's losses and their gradients at the networks' outputs. These restate `algorithms/sac.py`, with its letters.
 
 `outputs` is the policy's [N, A + K]: means, then logits. `q` is [N, S * K], stream after stream, where `K` is
 1 if there is no branch. `entropy` is [N, parts], with the continuous part first.
@@ -8,11 +8,11 @@ import math
 
 import numpy as np
 
+from sparring.algorithms.sac import DISCRETE_TARGET_SHARE, LEAST_VARIANCE
 from sparring.fast.head_kernels import log_softmax
-from sparring.nets.heads import LOG_STD_RANGE
+from sparring.nets.policy import LOG_STD_RANGE
 from sparring.ops.compiled import kernel
 from sparring.ops.distributions import HALF_LOG_TAU
-from sparring.ops.soft import DISCRETE_TARGET_SHARE, LEAST_VARIANCE
 from sparring.steps import Array
 
 

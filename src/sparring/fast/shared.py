@@ -1,30 +1,87 @@
-"""Gradient steps whose minibatches are split among ranks. `W` counts windows and `L` steps a window.
+"""`--learners`: gradient steps whose minibatches are split among processes, or *ranks*. Rank 0 leads.
 
 Each step starts from rank 0's weights, and ends with the weighted sum of all gradients in rank 0's optimiser.
-So the other ranks hold nothing that could drift or would have to be saved.
+So the other ranks hold nothing that could drift or would have to be saved. `W` counts windows and `L` steps a window.
 """
 
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from operator import itemgetter
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor, nn
 
-from sparring.experience.replay import Replayed
-from sparring.experience.resident import Resident
-from sparring.experience.samples import Coefficients, EitherSamples, GroupSamples
-from sparring.fast.device import Acceleration, resident_minibatches, without_waiting
-from sparring.fast.eager import Loss, reported
-from sparring.fast.eager_sac import SoftBatch, SoftStep
-from sparring.fast.ranks import Ranks
-from sparring.nets.flat import FlatAdam
-from sparring.nets.soft_critics import SoftNetworks
-from sparring.ops.soft import FIGURES
+from sparring.algorithms.advantages import Rollout
+from sparring.algorithms.base import GRADIENT_NORM, POLICY_LOSS, Metrics, mean_metrics
+from sparring.algorithms.ppo import PPO, Coefficients, reported
+from sparring.algorithms.sac import SAC, ReplaySample, SACBatch
+from sparring.errors import SparringError
+from sparring.fast.gpu import DeviceOptions, OnDevice, ResidentMinibatch, without_waiting
 from sparring.steps import Array
 
-_NORM = FIGURES.index("Policy/Gradient Norm")
+
+class LostContact(SparringError):
+    """Another rank has gone, or has not answered in time."""
+
+
+class Ranks:
+    """One process's place in the default process group. Every rank must make the same calls in the same order."""
+
+    def __init__(self, rank: int, size: int, device: torch.device) -> None:
+        self.rank, self.size, self.device = rank, size, device
+        # How to join in with each behavior's steps. Every rank builds its algorithms in the same order.
+        self.routines: list[Callable[..., object]] = []
+        self._turn = threading.Lock()  # With `threaded: true`, each behavior updates in a thread of its own.
+        self._failure: BaseException | None = None
+
+    def register(self, routine: Callable[..., object]) -> int:
+        """Add one of the `routines`, and return its place."""
+        self.routines.append(routine)
+        return len(self.routines) - 1
+
+    @contextmanager
+    def leading(self, order: object) -> Iterator[None]:
+        """On rank 0: tell the others what to do, and keep them for the length of the block."""
+        with self._turn:
+            if self._failure is not None:  # The ranks are out of step for good.
+                raise self._failure
+            try:
+                _collective(dist.broadcast_object_list, [order], src=0)
+                yield
+            except BaseException as error:
+                self._failure = error
+                raise
+
+    def next_order(self) -> Any:
+        """On any other rank: wait for what rank 0 gives to `leading`."""
+        received = [None]
+        _collective(dist.broadcast_object_list, received, src=0)
+        return received[0]
+
+    def deal(self, parts: list[Any] | None) -> Any:
+        """This rank's part. Rank 0 gives one for each rank, and the others give None."""
+        received = [None]
+        _collective(dist.scatter_object_list, received, parts, src=0)
+        return received[0]
+
+    def spread(self, tensor: Tensor) -> None:
+        """Overwrite the tensor with rank 0's."""
+        _collective(dist.broadcast, tensor, src=0)
+
+    def add_up(self, tensor: Tensor) -> None:
+        """On rank 0, overwrite the tensor with the sum of all ranks'. Elsewhere it means nothing afterwards."""
+        _collective(dist.reduce, tensor, dst=0)
+
+
+def _collective(call: Callable[..., object], *arguments: Any, **options: Any) -> None:
+    try:
+        call(*arguments, **options)
+    except RuntimeError as error:  # Gloo has no type of its own for this.
+        raise LostContact(str(error).partition("\n")[0]) from error
 
 
 class JoinIn(NamedTuple):
@@ -34,107 +91,97 @@ class JoinIn(NamedTuple):
     arguments: tuple[Any, ...]
 
 
-class SharedDescent(Generic[EitherSamples]):
-    """A `Descent` for PPO and POCA. Every rank gets the whole table, once an update."""
+class SharedSteps(OnDevice):
+    """Splits each of an algorithm's own gradient steps among the ranks.
 
-    def __init__(
-        self,
-        loss: Loss[EitherSamples],
-        optimizer: FlatAdam,
-        resident: Resident,
-        acceleration: Acceleration,
-        ranks: Ranks,
-    ) -> None:
-        self._loss: Loss[EitherSamples] = loss
-        self._optimizer, self._resident, self._acceleration = optimizer, resident, acceleration
-        self._untrained = _Untrained([optimizer.module])
-        self._ranks, self._routine = ranks, len(ranks.routines)
-        ranks.routines.append(self._join_in)
-        optimizer.pool = ranks.add_up
-        self.name = f"{acceleration.describe(ranks.device)}, as one of {ranks.size} learners"
+    Every rank gets the whole of a rollout, once an update. A replay stays with rank 0, which deals out each sample.
+    """
 
-    def __call__(
-        self, samples: EitherSamples, minibatches: Array, coefficients: Coefficients
-    ) -> dict[str, float]:
+    def __init__(self, algorithm: PPO | SAC, options: DeviceOptions, threads: int, ranks: Ranks) -> None:
+        # A step that waits for other processes cannot be recorded.
+        super().__init__(algorithm, options._replace(recorder=None), threads)
+        self.name += f", as one of {ranks.size} learners"
+        self._ranks, self._routine = ranks, ranks.register(self._join_in)
+        self._share = 0.0  # of the current sample's steps. Each of SAC's losses is a mean over them.
+        if isinstance(algorithm, SAC):
+            self._untrained = _Untrained([algorithm.policy, algorithm.critics, algorithm.target])
+            for optimizer in algorithm.optimizer.values():
+                optimizer.pool_gradients(self._add_up_shares)
+        else:
+            self._untrained = _Untrained([algorithm.optimizer.module])
+            algorithm.optimizer.pool_gradients(ranks.add_up)
+
+    def _join_in(self, untrained: list[Tensor], *arguments: Any) -> None:
+        self._untrained.adopt(untrained)
+        if isinstance(self._algorithm, SAC):
+            self._step_on_sample(self._algorithm, None, *arguments)
+        else:
+            self._steps_on_rollout(self._algorithm, *arguments)
+
+    def _leading(self, *arguments: Any) -> AbstractContextManager[None]:
+        return self._ranks.leading(JoinIn(self._routine, (self._untrained.news(), *arguments)))
+
+    def _optimize_on_rollout(
+        self, ppo: PPO, rollout: Rollout, minibatches: Array, coefficients: Coefficients
+    ) -> Metrics:
         if not len(minibatches):
             return {}
-        order = JoinIn(self._routine, (self._untrained.news(), samples, minibatches, coefficients))
-        with self._ranks.leading(order), self._optimizer.without_waiting():
-            return self._descend(samples, minibatches, coefficients)
+        with self._leading(rollout, minibatches, coefficients), ppo.optimizer.without_waiting():
+            return self._steps_on_rollout(ppo, rollout, minibatches, coefficients)
 
-    def _join_in(self, untrained: list[Tensor], *update: Any) -> None:
-        self._untrained.adopt(untrained)
-        self._descend(*update)
-
-    def _descend(
-        self, samples: EitherSamples, minibatches: Array, coefficients: Coefficients
-    ) -> dict[str, float]:
+    def _steps_on_rollout(
+        self, ppo: PPO, rollout: Rollout, minibatches: Array, coefficients: Coefficients
+    ) -> Metrics:
         ranks, history = self._ranks, []
         part, counts = _part(minibatches.shape[1], ranks.rank, ranks.size)
-        active = (samples.samples if isinstance(samples, GroupSamples) else samples).active.sum(axis=1)
-        real = minibatches >= 0
-        for batch, of_steps, of_active in zip(
-            resident_minibatches(samples, minibatches[:, part], self._resident),
+        columns, real = self._resident.columns(rollout), minibatches >= 0
+        for plan, of_steps, of_active in zip(
+            self._resident.plans(rollout, minibatches[:, part]),
             (counts * _shares(real, part)).tolist(),
-            (counts * _shares(real * active[minibatches], part)).tolist(),
+            (counts * _shares(real * rollout.active.sum(axis=1)[minibatches], part)).tolist(),
             strict=True,
         ):
-            ranks.spread(self._optimizer.values)
-            with self._acceleration.precision():
-                loss, terms = self._loss(samples, batch, coefficients)
+            ranks.spread(ppo.optimizer.values)
+            with self._options.precision():
+                loss, terms = ppo.loss(
+                    ppo.evaluate_actions(rollout, ResidentMinibatch(columns, *plan)), coefficients
+                )
             # The policy's term is a mean over active components, and every other is a mean over steps.
-            loss = of_steps * loss + (of_active - of_steps) * terms["policy"]
-            self._optimizer.descend(loss, coefficients.learning_rate)
-            weighted = [term * (of_active if name == "policy" else of_steps) for name, term in terms.items()]
-            history.append(torch.stack(weighted).detach())
+            loss = of_steps * loss + (of_active - of_steps) * terms.get(POLICY_LOSS, 0)
+            ppo.optimizer.descend(
+                loss, coefficients.learning_rate, max_norm=ppo.hyperparameters.max_grad_norm
+            )
+            weighted = [term * (of_active if tag == POLICY_LOSS else of_steps) for tag, term in terms.items()]
+            history.append(
+                torch.stack([torch.as_tensor(each, device=ranks.device) for each in weighted]).detach()
+            )
         ranks.add_up(whole := torch.stack(history))
         return {
-            name: term.mean().item()
-            for name, term in reported(dict(zip(terms, whole.T, strict=True))).items()
+            tag: term.mean().item() for tag, term in reported(dict(zip(terms, whole.T, strict=True))).items()
         }
 
+    def _optimize_on_replay(self, sac: SAC, samples: Iterable[ReplaySample], learning_rate: float) -> Metrics:
+        size, history = self._ranks.size, []
+        with without_waiting(sac.optimizer.values()):
+            for sample in samples:
+                parts = [_part_of_sample(sample, rank, size) for rank in range(size)]
+                with self._leading(learning_rate):
+                    history.append(self._step_on_sample(sac, parts, learning_rate))
+        return mean_metrics(history)
 
-class SharedSAC:
-    """A `SoftDescent`. The replay stays with rank 0, which sends each rank its part of each draw."""
-
-    def __init__(
-        self, step: SoftStep, networks: SoftNetworks, acceleration: Acceleration, ranks: Ranks
-    ) -> None:
-        self._step, self._acceleration = step, acceleration
-        self._optimizers = list(networks.optimizers.values())
-        self._weights = [*(each.values for each in self._optimizers), networks.target.values]
-        self._untrained = _Untrained([networks.policy, networks.critics, networks.target.network])
-        self._share = 0.0  # of the current draw's steps. Each of SAC's losses is a mean over them.
-        self._ranks, self._routine = ranks, len(ranks.routines)
-        ranks.routines.append(self._join_in)
-        for optimizer in self._optimizers:
-            optimizer.pool = self._pool
-        self.name = f"{acceleration.describe(ranks.device)}, as one of {ranks.size} learners"
-
-    def __call__(self, draws: Iterable[Replayed], learning_rate: float) -> list[float]:
-        size, sums = self._ranks.size, torch.zeros((), device=self._ranks.device)
-        with without_waiting(self._optimizers):
-            for draw in draws:
-                parts = [_part_of_draw(draw, rank, size) for rank in range(size)]
-                with self._ranks.leading(JoinIn(self._routine, (self._untrained.news(), learning_rate))):
-                    sums = sums + self._descend(parts, learning_rate)
-        return sums.tolist()
-
-    def _join_in(self, untrained: list[Tensor], learning_rate: float) -> None:
-        self._untrained.adopt(untrained)
-        self._descend(None, learning_rate)
-
-    def _descend(self, parts: list[tuple[Replayed, float]] | None, learning_rate: float) -> Tensor:
-        draw, self._share = self._ranks.deal(parts)
-        for weights in self._weights:
+    def _step_on_sample(
+        self, sac: SAC, parts: list[tuple[ReplaySample, float]] | None, learning_rate: float
+    ) -> dict[str, Tensor]:
+        sample, self._share = self._ranks.deal(parts)
+        for weights in (*(each.values for each in sac.optimizer.values()), sac.target_weights.values):
             self._ranks.spread(weights)
-        with self._acceleration.precision():
-            own = self._step(SoftBatch.gather(draw, self._ranks.device), learning_rate).detach()
-        self._pool(figures := own.clone())
-        figures[_NORM] = own[_NORM]  # That is of the summed gradient already.
-        return figures
+        with self._options.precision():
+            own = sac.gradient_step(SACBatch.gather(sample, self._ranks.device), learning_rate)
+        self._add_up_shares(whole := torch.stack(list(own.values())))
+        # The norm is that of the summed gradient already.
+        return dict(zip(own, whole, strict=True)) | {GRADIENT_NORM: own[GRADIENT_NORM]}
 
-    def _pool(self, tensor: Tensor) -> None:
+    def _add_up_shares(self, tensor: Tensor) -> None:
         self._ranks.add_up(tensor.mul_(self._share))
 
 
@@ -173,15 +220,15 @@ def _shares(amounts: Array, part: slice) -> Array:
     return amounts[:, part].sum(axis=(1, 2)) / amounts.sum(axis=(1, 2)).clip(min=1)
 
 
-def _part_of_draw(draw: Replayed, rank: int, size: int) -> tuple[Replayed, float]:
-    """A rank's windows with only the rows that they read, and its share of the draw's steps."""
-    part, counts = _part(len(draw.windows), rank, size)
-    real = draw.windows >= 0
+def _part_of_sample(sample: ReplaySample, rank: int, size: int) -> tuple[ReplaySample, float]:
+    """A rank's windows with only the rows that they read, and its share of the sample's steps."""
+    part, counts = _part(len(sample.windows), rank, size)
+    real = sample.windows >= 0
     steps = slice(real[: part.start].sum(), real[: part.stop].sum())
-    chains, windows = draw.chains[part], draw.windows[part]
+    chains, windows = sample.chains[part], sample.windows[part]
     rows = np.unique(chains[chains >= 0])
     chains, windows = (np.where(each >= 0, np.searchsorted(rows, each), -1) for each in (chains, windows))
-    landing = draw.landing[steps] - part.start * chains.shape[1]
-    own = draw.earned[steps], draw.weight[steps], landing, draw.noise[steps]
-    share = counts * len(landing) / len(draw.landing)
-    return Replayed(draw.rows.map(itemgetter(rows)), chains, windows, *own), share
+    next_places = sample.next_places[steps] - part.start * chains.shape[1]
+    own = sample.rewards[steps], sample.discounts[steps], next_places, sample.noise[steps]
+    share = counts * len(next_places) / len(sample.next_places)
+    return ReplaySample(sample.rows.map(itemgetter(rows)), chains, windows, *own), share

@@ -1,17 +1,23 @@
-"""The actor and the critics as *towers*: parts of a network that share no parameter, each with its own loss.
+"""PPO's and POCA's gradient steps by *towers*: parts of a network that share no parameter, each with its own loss.
 
-A tower works out its gradient on one piece of a minibatch at a time. They restate the learners' `loss`.
+A tower works out its gradient on one piece of a minibatch at a time. Together they restate the algorithm's `loss`.
 """
 
+import math
+from collections import Counter
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import nn
 
-from sparring.experience.groups import Company
-from sparring.experience.samples import Coefficients, GroupSamples, Samples
-from sparring.fast.attention import pool_sets
-from sparring.fast.elementwise import add_rows
+from sparring.algorithms.advantages import Rollout
+from sparring.algorithms.base import ENTROPY, POLICY_LOSS, VALUE_LOSS, Metrics
+from sparring.algorithms.on_policy import Critic
+from sparring.algorithms.poca import BASELINE_LOSS, GroupCritic, GroupRollout
+from sparring.algorithms.ppo import PPO, Coefficients
+from sparring.experience.groups import GroupBatch
+from sparring.fast.hardware import TaskPool, ThreadedAccelerator, useful_threads
 from sparring.fast.head_kernels import (
     Targets,
     active_count,
@@ -19,16 +25,14 @@ from sparring.fast.head_kernels import (
     gaussian_gradient,
     value_gradient,
 )
-from sparring.fast.passes import Back, Encoding, Passes, chain
-from sparring.fast.plain import PlainInputs, is_dense, reads_vectors
-from sparring.fast.sensors import TensorInputs
-from sparring.nets.actor_critic import Critic
+from sparring.fast.inputs import TensorInputs, VectorInputs, is_swish_mlp
+from sparring.fast.layer_kernels import adam, add_rows
+from sparring.fast.passes import Back, Encoding, Passes, chain, pool_sets
 from sparring.nets.body import Body
-from sparring.nets.group_critic import GroupCritic
 from sparring.nets.policy import Policy
 from sparring.steps import Array
 
-Terms = dict[str, float]
+_MOST_PIECES = 8  # a tower. Each has a gradient of its own to be added up.
 
 
 class Piece(NamedTuple):
@@ -53,7 +57,7 @@ class Tower(Protocol):
     modules: list[nn.Module]  # whose parameters lie side by side in the flat buffer
     piece_size: int  # steps, about as many as keep its work in a core's cache
 
-    def __call__(self, passes: Passes, samples: Any, piece: Piece, rates: Coefficients, /) -> Terms:
+    def __call__(self, passes: Passes, rollout: Any, piece: Piece, coefficients: Coefficients, /) -> Metrics:
         """Store the piece's share of the gradient, and return its shares of the loss's terms."""
 
 
@@ -67,34 +71,39 @@ class ActorTower:
         self._body, self._heads, self._shared = _BodyPass(policy, policy.body), policy.heads, shared
         self._branches = np.array(policy.heads.branches, np.int64)
 
-    def __call__(
-        self, passes: Passes, found: Samples | GroupSamples, piece: Piece, rates: Coefficients
-    ) -> Terms:
-        samples = found.samples if isinstance(found, GroupSamples) else found
-        targets, table = Targets.of(samples), samples.experience
+    def __call__(self, passes: Passes, rollout: Rollout, piece: Piece, coefficients: Coefficients) -> Metrics:
+        targets, table = Targets.of(rollout), rollout.experience
         features, back = self._body(passes, table.observations, table.memory, piece)
-        terms, d_features = self._act(passes, features, targets, piece, rates)
+        terms, d_features = self._act(passes, features, targets, piece, coefficients)
         if self._shared is not None:
-            terms["value"], from_values = _judge(passes, self._shared, features, targets, piece, rates)
+            terms[VALUE_LOSS], from_values = _fit_values(
+                passes, self._shared, features, targets, piece, coefficients
+            )
             d_features += from_values
         back(d_features)
         return terms
 
     def _act(
-        self, passes: Passes, features: Array, targets: Targets, piece: Piece, rates: Coefficients
-    ) -> tuple[Terms, Array]:
+        self, passes: Passes, features: Array, targets: Targets, piece: Piece, coefficients: Coefficients
+    ) -> tuple[Metrics, Array]:
         outputs, back = passes.linear(self._heads.output, features)
         d_outputs, nothing = np.empty_like(outputs), np.empty(0, np.float32)
         spread = self._heads.log_std
         log_std, d_log_std = (nothing, nothing) if spread is None else passes.views(spread)
         # The kernels average over the piece: the policy loss over its active components, entropy over its rows.
         weight = active_count(targets, piece.rows) / active_count(targets, piece.whole)
-        common = targets, piece.rows, rates.epsilon, rates.beta * piece.share / weight, d_outputs
+        common = (
+            targets,
+            piece.rows,
+            coefficients.epsilon,
+            coefficients.beta * piece.share / weight,
+            d_outputs,
+        )
         gaussian = gaussian_gradient(outputs, log_std, *common, d_log_std)
         choices = categorical_gradient(outputs, self._branches, *common)
         d_log_std *= weight
         policy, entropy = gaussian[0] + choices[0], gaussian[1] + choices[1]
-        return {"policy": policy * weight, "entropy": entropy * piece.share}, back(d_outputs * weight)
+        return {POLICY_LOSS: policy * weight, ENTROPY: entropy * piece.share}, back(d_outputs * weight)
 
 
 class CriticTower:
@@ -107,11 +116,13 @@ class CriticTower:
         self.modules: list[nn.Module] = [critic]
         self._body, self._critic = _BodyPass(policy, critic.body), critic
 
-    def __call__(self, passes: Passes, samples: Samples, piece: Piece, rates: Coefficients) -> Terms:
-        features, back = self._body(passes, samples.experience.observations, samples.critic_memory, piece)
-        loss, d_features = _judge(passes, self._critic, features, Targets.of(samples), piece, rates)
+    def __call__(self, passes: Passes, rollout: Rollout, piece: Piece, coefficients: Coefficients) -> Metrics:
+        features, back = self._body(passes, rollout.experience.observations, rollout.critic_memory, piece)
+        loss, d_features = _fit_values(
+            passes, self._critic, features, Targets.of(rollout), piece, coefficients
+        )
         back(d_features)
-        return {"value": loss}
+        return {VALUE_LOSS: loss}
 
 
 class GroupTower:
@@ -119,33 +130,35 @@ class GroupTower:
 
     piece_size = 256
 
-    def __init__(self, policy: Policy, critic: GroupCritic, clips_baseline: bool = True) -> None:
+    def __init__(self, policy: Policy, critic: GroupCritic, clips_baseline: bool) -> None:
         self.modules: list[nn.Module] = [critic]
         self._critic, self._branches, self._clips_baseline = critic, policy.spec.branches, clips_baseline
-        self._plain = PlainInputs(policy) if reads_vectors(critic.encoder) else None
+        self._vectors = VectorInputs(policy) if critic.encoder.only_joins else None
         self._encoding = Encoding(TensorInputs(policy), critic.encode, list(critic.encoder.parameters()))
 
-    def __call__(self, passes: Passes, found: GroupSamples, piece: Piece, rates: Coefficients) -> Terms:
-        critic, company = self._critic, Company.of(found.groups, piece.rows)
-        entities, to_encoder = self._embed(passes, found.samples, company.rows)
-        members, moments = company.members[company.moment], len(company.members)
-        mates = (members >= 0) & (members != company.own[:, None])
-        sets = np.concatenate([company.members, members + mates * len(company.rows)])
+    def __call__(
+        self, passes: Passes, rollout: GroupRollout, piece: Piece, coefficients: Coefficients
+    ) -> Metrics:
+        critic, batch = self._critic, GroupBatch.of(rollout.groups, piece.rows)
+        entities, to_encoder = self._embed(passes, rollout, batch.rows)
+        members, lineups = batch.members[batch.lineup], len(batch.members)
+        mates = (members >= 0) & (members != batch.own[:, None])
+        sets = np.concatenate([batch.members, members + mates * len(batch.rows)])
         pooled, to_entities = pool_sets(passes, critic.pool, entities, sets)
         features, to_pooled = passes.stack(critic.stack, pooled)
-        features = np.concatenate([features[company.moment], features[moments:]])
-        terms, d_features = self._judge(passes, found, features, members, piece, rates)
+        features = np.concatenate([features[batch.lineup], features[lineups:]])
+        terms, d_features = self._fit_values(passes, rollout, features, members, piece, coefficients)
 
-        d_moments = np.zeros((moments, d_features.shape[1]), np.float32)
-        add_rows(d_moments, company.moment, d_features, np.arange(len(members)))
-        chain(to_encoder, to_entities, to_pooled)(np.concatenate([d_moments, d_features[len(members) :]]))
+        d_lineups = np.zeros((lineups, d_features.shape[1]), np.float32)
+        add_rows(d_lineups, batch.lineup, d_features, np.arange(len(members)))
+        chain(to_encoder, to_entities, to_pooled)(np.concatenate([d_lineups, d_features[len(members) :]]))
         return terms
 
-    def _embed(self, passes: Passes, samples: Samples, rows: Array) -> tuple[Array, Back]:
+    def _embed(self, passes: Passes, rollout: Rollout, rows: Array) -> tuple[Array, Back]:
         """[2U, H] each of the rows as it sees, then each as it sees and acts."""
-        critic, table, learned = self._critic, samples.experience, self._plain is None
-        if self._plain is not None:
-            encoding, to_encoder = self._plain([sensor[rows] for sensor in table.observations]), chain()
+        critic, table, learned = self._critic, rollout.experience, self._vectors is None
+        if self._vectors is not None:
+            encoding, to_encoder = self._vectors([sensor[rows] for sensor in table.observations]), chain()
         else:
             encoding, to_encoder = passes.encoder(self._encoding, table.observations, rows)
         discrete = table.discrete[rows]
@@ -161,39 +174,43 @@ class GroupTower:
 
         return np.concatenate([seeing, acting]), back
 
-    def _judge(
+    def _fit_values(
         self,
         passes: Passes,
-        found: GroupSamples,
+        rollout: GroupRollout,
         features: Array,
         members: Array,
         piece: Piece,
-        rates: Coefficients,
-    ) -> tuple[Terms, Array]:
+        coefficients: Coefficients,
+    ) -> tuple[Metrics, Array]:
         """The losses of [2N, hidden units] features before memory, and the gradient at those."""
-        critic, targets, count = self._critic, Targets.of(found.samples), len(members)
-        memories = found.samples.critic_memory, found.baseline_memory
+        critic, targets, count = self._critic, Targets.of(rollout), len(members)
+        memories = rollout.critic_memory, rollout.baseline_memory
         start = np.concatenate([memory[piece.first_rows] for memory in memories])
         features, to_features = passes.memory(critic.memory, features, start, np.tile(piece.filled, (2, 1)))
         size = (members >= 0).sum(axis=1, keepdims=True) * 2 / critic.most_members.item() - 1
         features = np.concatenate([features, np.tile(size, (2, 1))], axis=1, dtype=np.float32)
         estimates, back = passes.linear(critic.heads, features)
         gradient = np.empty_like(estimates)
-        value = value_gradient(estimates[:count], targets, piece.rows, _value_clip(rates), gradient[:count])
-        targets = targets._replace(values=found.baselines)
-        clip = rates.epsilon if self._clips_baseline else np.inf
+        value = value_gradient(
+            estimates[:count], targets, piece.rows, _value_clip(coefficients), gradient[:count]
+        )
+        targets = targets._replace(values=rollout.baselines)
+        clip = coefficients.epsilon if self._clips_baseline else np.inf
         baseline = value_gradient(estimates[count:], targets, piece.rows, clip, gradient[count:])
         gradient[count:] *= 0.5
         d_features = np.ascontiguousarray(back(gradient * piece.share)[:, :-1])
-        return {"value": value * piece.share, "baseline": baseline * piece.share}, to_features(d_features)
+        return {VALUE_LOSS: value * piece.share, BASELINE_LOSS: baseline * piece.share}, to_features(
+            d_features
+        )
 
 
 class _BodyPass:
-    """`Body.over_windows`. What comes before the memory is left to PyTorch, unless it is a plain stack."""
+    """`Body.over_windows`. What comes before the memory is left to PyTorch, unless it is a stack of Swish layers."""
 
     def __init__(self, policy: Policy, body: Body) -> None:
         self._body = body
-        self._plain = PlainInputs(policy) if is_dense(body) else None
+        self._vectors = VectorInputs(policy) if is_swish_mlp(body) else None
         parts = [part for part in (body.encoder, body.stack, body.hyper) if part is not None]
         parameters = [parameter for part in parts for parameter in part.parameters()]
         self._encoding = Encoding(TensorInputs(policy), body.perceive, parameters)
@@ -202,8 +219,8 @@ class _BodyPass:
         self, passes: Passes, columns: list[Array], memory: Array, piece: Piece
     ) -> tuple[Array, Back]:
         body = self._body
-        if self._plain is not None:
-            inputs = self._plain([sensor[piece.rows] for sensor in columns])
+        if self._vectors is not None:
+            inputs = self._vectors([sensor[piece.rows] for sensor in columns])
             features, to_start = passes.stack(body.stack, inputs, to_inputs=False)
         else:
             features, to_start = passes.encoder(self._encoding, columns, piece.rows)
@@ -211,15 +228,110 @@ class _BodyPass:
         return features, chain(to_start, to_features)
 
 
-def _judge(
-    passes: Passes, critic: Critic, features: Array, targets: Targets, piece: Piece, rates: Coefficients
+def _fit_values(
+    passes: Passes,
+    critic: Critic,
+    features: Array,
+    targets: Targets,
+    piece: Piece,
+    coefficients: Coefficients,
 ) -> tuple[float, Array]:
     """The piece's share of the value loss, and the gradient of half of that at the features."""
     values, back = passes.linear(critic.heads, features)
     gradient = np.empty_like(values)
-    loss = value_gradient(values, targets, piece.rows, _value_clip(rates), gradient)
+    loss = value_gradient(values, targets, piece.rows, _value_clip(coefficients), gradient)
     return loss * piece.share, back(gradient * piece.share)
 
 
-def _value_clip(rates: Coefficients) -> float:
-    return rates.epsilon if rates.clip_values else np.inf
+def _value_clip(coefficients: Coefficients) -> float:
+    return coefficients.epsilon if coefficients.clip_values else np.inf
+
+
+class _Job(NamedTuple):
+    tower: Tower
+    windows: slice  # of a minibatch
+    passes: Passes
+    added: slice  # where its gradient is to be added to the optimiser's; empty if it is written there
+
+
+class Towers(ThreadedAccelerator):
+    """`PPO.optimize` on all cores, for PPO and POCA: each tower's pieces of a minibatch are jobs for a few threads.
+
+    The pieces depend on the minibatch's shape alone and are added up in order, so the result does not depend on
+    how many cores there are, or on which thread was first.
+    """
+
+    def __init__(self, ppo: PPO, bfloat16: bool, threads: int) -> None:
+        name = "CPU kernels on several threads" + (", large layers in bfloat16" if bfloat16 else "")
+        super().__init__(name, useful_threads(with_pytorch=True))
+        self.towers, self._optimizer, self._bfloat16 = _towers_of(ppo), ppo.optimizer, bfloat16
+        self._step_threads, self._max_norm = threads, ppo.hyperparameters.max_grad_norm
+
+    def optimize(self, rollout: Rollout, minibatches: Array, coefficients: Coefficients) -> Metrics:
+        jobs = [job for tower in self.towers for job in self._jobs(tower, *minibatches.shape[1:])]
+        if not len(minibatches):  # The warm-up, which is there to compile the kernels.
+            self._compile(jobs, rollout, coefficients)
+        means: Counter[str] = Counter()
+        with TaskPool(self._step_threads) as pool:
+            for windows in minibatches:
+                terms: Counter[str] = Counter()
+                for shares in pool.map(partial(_run, rollout, windows, coefficients), jobs):
+                    terms.update(shares)
+                terms[POLICY_LOSS] = abs(terms[POLICY_LOSS])
+                means.update(terms)
+                self._step(jobs, coefficients)
+        return {name: total / len(minibatches) for name, total in means.items()}
+
+    def _jobs(self, tower: Tower, windows: int, length: int) -> list[_Job]:
+        count = min(math.ceil(windows * length / tower.piece_size), windows, _MOST_PIECES)
+        gradients, jobs = self._optimizer.gradients.numpy(), []
+        for index in range(count):
+            # Most of a further buffer is never touched, and so takes no memory.
+            own = Passes(np.zeros(len(gradients), np.float32) if index else gradients, self._bfloat16)
+            part = slice(windows * index // count, windows * (index + 1) // count)
+            jobs.append(_Job(tower, part, own, _span(tower) if index else slice(0)))
+        return jobs
+
+    def _step(self, jobs: list[_Job], coefficients: Coefficients) -> None:
+        """`FlatAdam.descend`, from the jobs' gradients on."""
+        optimizer, gradients = self._optimizer, self._optimizer.gradients.numpy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            for job in jobs:
+                gradients[job.added] += job.passes.gradients[job.added]
+            square = gradients.dot(gradients)
+        if not math.isfinite(square):
+            optimizer.count(skipped=1)
+            return
+        if self._max_norm is not None and square > self._max_norm**2:
+            gradients *= self._max_norm / math.sqrt(square)
+        optimizer.count(steps=1)
+        averages = optimizer.means.numpy(), optimizer.squares.numpy()
+        adam(optimizer.values.numpy(), gradients, *averages, optimizer.steps, coefficients.learning_rate)
+
+    def _compile(self, jobs: list[_Job], rollout: Rollout, coefficients: Coefficients) -> None:
+        for job in jobs:
+            _run(rollout, np.zeros((1, 1), np.int64), coefficients, job)
+        values, gradients, means, squares = np.zeros((4, 1), np.float32)
+        adam(values, gradients, means, squares, 1, 0.0)
+
+
+def _towers_of(ppo: PPO) -> list[Tower]:
+    policy, critic = ppo.policy, ppo.critic
+    if isinstance(critic, GroupCritic):
+        return [ActorTower(policy), GroupTower(policy, critic, ppo.hyperparameters.clips_baseline)]
+    return (
+        [ActorTower(policy, critic)]
+        if critic.body is None
+        else [CriticTower(policy, critic), ActorTower(policy)]
+    )
+
+
+def _run(rollout: Rollout, windows: Array, coefficients: Coefficients, job: _Job) -> Metrics:
+    piece = Piece.of(windows[job.windows], whole=windows[windows >= 0])
+    with np.errstate(over="ignore", invalid="ignore"):  # A gradient that is not finite is found afterwards.
+        return job.tower(job.passes, rollout, piece, coefficients)
+
+
+def _span(tower: Tower) -> slice:
+    first, *_, last = (parameter for module in tower.modules for parameter in module.parameters())
+    return slice(first.storage_offset(), last.storage_offset() + last.numel())

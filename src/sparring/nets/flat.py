@@ -33,8 +33,8 @@ class FlatAdam:
     over 100 MB.
     """
 
-    def __init__(self, module: nn.Module, *, shared: bool = False) -> None:
-        """`shared` says that the module is part of another `FlatAdam`'s, whose buffer both then update."""
+    def __init__(self, module: nn.Module) -> None:
+        """If the module is part of another `FlatAdam`'s, both update that one's buffer."""
         trained = {name: value for name, value in module.named_parameters() if value.requires_grad}
         self._spans: dict[str, tuple[int, torch.Size]] = {}
         size = 0
@@ -44,16 +44,14 @@ class FlatAdam:
         self.module, self._parameters = module, list(trained.values())
         self._joined: AdamState | None = None
         first = self._parameters[0].data
-        self.values = first.as_strided((size,), (1,)) if shared else first.new_zeros(size)
+        self.values = first.as_strided((size,), (1,)) if self._is_flat(size) else first.new_zeros(size)
         self.gradients, self.means, self.squares = (first.new_zeros(size) for _ in range(3))
         self.steps = self.skipped = 0
         self._tally = first.new_zeros(2, dtype=torch.int64)  # those two, for `without_waiting`
         self._waits = True
-        # Turns the gradients, in place, into those of all the processes that share a step.
-        self.pool: Callable[[Tensor], None] | None = None
+        self._pool: Callable[[Tensor], None] | None = None
         self._gradient_views = list(self._by_name(self.gradients).values())
         for parameter, view in zip(self._parameters, self._by_name(self.values).values(), strict=True):
-            assert not shared or parameter.data_ptr() == view.data_ptr()
             parameter.data = view.copy_(parameter.data)
 
     def descend(self, loss: Tensor, learning_rate: float, *, max_norm: float | None = None) -> None:
@@ -61,8 +59,8 @@ class FlatAdam:
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         for view, gradient in zip(self._gradient_views, gradients, strict=True):
             view.copy_(gradient)
-        if self.pool is not None:
-            self.pool(self.gradients)
+        if self._pool is not None:
+            self._pool(self.gradients)
         if not self._waits:
             self._step_on_device(learning_rate, max_norm)
             return
@@ -94,6 +92,15 @@ class FlatAdam:
         if self._joined is not None:
             self._joined.steps.add_(1)
             self.pull()
+
+    def count(self, steps: int = 0, skipped: int = 0) -> None:
+        """Take note of steps that a kernel has taken on the buffers, or has skipped for not being finite."""
+        self.steps += steps
+        self.skipped += skipped
+
+    def pool_gradients(self, pool: Callable[[Tensor], None]) -> None:
+        """Before each step, have `pool` turn the gradients, in place, into those of all the processes that share it."""
+        self._pool = pool
 
     @contextmanager
     def without_waiting(self) -> Iterator[None]:
@@ -147,6 +154,16 @@ class FlatAdam:
         for key, buffer in (("means", self.means), ("squares", self.squares)):
             for name, view in self._by_name(buffer).items():
                 view.copy_(state[key][name])
+
+    def _is_flat(self, size: int) -> bool:
+        """Whether the parameters lie in one buffer already, each where this optimiser would put it."""
+        first = self._parameters[0]
+        room = first.untyped_storage().nbytes() // first.element_size() - first.storage_offset()
+        places = (first.data_ptr() + start * first.element_size() for start, _ in self._spans.values())
+        return room >= size and all(
+            each.data_ptr() == place and each.is_contiguous()
+            for each, place in zip(self._parameters, places, strict=True)
+        )
 
     def _by_name(self, buffer: Tensor) -> dict[str, Tensor]:
         return {

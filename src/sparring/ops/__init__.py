@@ -1,1 +1,1 @@
-"""Pure functions of arrays: returns, losses, distributions and running moments."""
+"""Pure functions of arrays: returns, distributions and running moments."""

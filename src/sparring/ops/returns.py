@@ -37,9 +37,9 @@ def generalized_advantages(
         trace: [N] lambda, or 0 where the sum is cut after this row.
         successor: [N] the same agent's next row; -1 if it has none.
     """
-    surprise = np.where(successor[:, None] >= 0, reward + discount * value[successor] - value, 0)
+    td_error = np.where(successor[:, None] >= 0, reward + discount * value[successor] - value, 0)
     decay = discount * trace[:, None]
-    return discounted_sum(surprise.astype(np.float32), decay.astype(np.float32), successor)
+    return discounted_sum(td_error.astype(np.float32), decay.astype(np.float32), successor)
 
 
 def standardized(values: Array) -> Array:
@@ -63,8 +63,8 @@ def n_step_returns(reward: Array, discount: Array, chains: Array, length: int) -
         the values that follow, and the [R] places in the flattened chains where those values are to be read.
     """
     width, most, streams = chains.shape[1], len(chains) * length, reward.shape[1]
-    earned, weight = np.empty((most, streams), np.float32), np.empty((most, streams), np.float32)
-    landing = np.empty(most, np.int64)
+    sums, weights = np.empty((most, streams), np.float32), np.empty((most, streams), np.float32)
+    next_places = np.empty(most, np.int64)
     count = first = 0
     for chain in range(len(chains)):
         steps = 0
@@ -77,8 +77,8 @@ def n_step_returns(reward: Array, discount: Array, chains: Array, length: int) -
                 for step in range(first + start, first + stop):
                     total += share * reward[step, stream]
                     share *= discount[step, stream]
-                earned[count, stream], weight[count, stream] = total, share
-            landing[count] = chain * width + stop
+                sums[count, stream], weights[count, stream] = total, share
+            next_places[count] = chain * width + stop
             count += 1
         first += steps
-    return earned[:count], weight[:count], landing[:count]
+    return sums[:count], weights[:count], next_places[:count]
