@@ -24,7 +24,6 @@ import numpy as np
 import sparring
 from benchmarks.learning import GROUP_REWARD, REWARD, curve, final_reward
 from sparring.config.load import load_settings
-from sparring.config.preset import tuned
 from sparring.engines.catalog import default_config, open_env
 
 SUMMARIES = 100  # in a run
@@ -111,7 +110,7 @@ def config_of(task: Task, tune: bool, without: Sequence[str] = ()) -> dict[str, 
         update={"max_steps": task.steps, "summary_freq": task.steps // SUMMARIES}
     )
     kept = {key: getattr(own.hyperparameters, key) for key in without}
-    chosen = tuned(own, spec).with_hyperparameters(**kept) if tune else own
+    chosen = own.with_hyperparameters(**{**own.algorithm.tuned(own, spec).values, **kept}) if tune else own
     return {"env_settings": settings.env_settings.model_dump(), "default_settings": chosen.model_dump()}
 
 

@@ -24,9 +24,12 @@ from sparring.steps import (
 )
 
 if TYPE_CHECKING:
-    from sparring.algorithms.base import Algorithm, Traits
-    from sparring.algorithms.ppo import PPO
+    from sparring.algorithms.base import Algorithm, Traits, TransitionBatch
+    from sparring.algorithms.off_policy import OffPolicyAlgorithm
+    from sparring.algorithms.on_policy import RolloutBatch
+    from sparring.algorithms.ppo import PPO, Coefficients
     from sparring.nets.policy import Policy
+    from sparring.ops.distributions import ActionDistribution, Categorical
     from sparring.rewards.base import RewardSignal, Transitions
 
 __all__ = [
@@ -35,32 +38,44 @@ __all__ = [
     "PPO",
     "TERMINATED",
     "TRUNCATED",
+    "ActionDistribution",
     "Actions",
     "Advice",
     "Aggregation",
     "Algorithm",
     "BehaviorSpec",
+    "Categorical",
     "ChildProgram",
+    "Coefficients",
     "ConfigError",
     "Engine",
     "Env",
     "GameError",
     "Launch",
+    "OffPolicyAlgorithm",
     "Policy",
     "Report",
     "RewardSignal",
+    "RolloutBatch",
     "Sensor",
     "Settings",
     "Stat",
     "Steps",
     "Traits",
+    "TransitionBatch",
     "Transitions",
 ]
 # These need PyTorch, which an engine and its game processes should not wait for.
 _MODULES = {
     "Algorithm": "sparring.algorithms.base",
     "Traits": "sparring.algorithms.base",
+    "TransitionBatch": "sparring.algorithms.base",
+    "OffPolicyAlgorithm": "sparring.algorithms.off_policy",
+    "RolloutBatch": "sparring.algorithms.on_policy",
     "PPO": "sparring.algorithms.ppo",
+    "Coefficients": "sparring.algorithms.ppo",
+    "ActionDistribution": "sparring.ops.distributions",
+    "Categorical": "sparring.ops.distributions",
     "Policy": "sparring.nets.policy",
     "RewardSignal": "sparring.rewards.base",
     "Transitions": "sparring.rewards.base",
