@@ -3,18 +3,19 @@
 import os
 import secrets
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol
 
-from gymnasium import Env, Space
+import gymnasium
+from gymnasium import Space
 from gymnasium.vector import VectorEnv
 
 from sparring.checkpoints.archive import export_checkpoints
 from sparring.config.load import load_settings
-from sparring.engines.catalog import Factory, default_config
-from sparring.engines.python.open import GIVEN_IN_PYTHON, as_factory
+from sparring.engines.base import Engine, Env
+from sparring.engines.catalog import as_engine
 from sparring.errors import CheckpointError, ConfigError
 from sparring.metrics.console import console_logging
 from sparring.run import TrainingResult, run_training
@@ -37,7 +38,7 @@ class _ZooGame(Protocol):
     def action_space(self, agent: Any) -> Any: ...
 
 
-Game = PathLike | Callable[..., Any] | Env[Any, Any] | VectorEnv | _ZooGame | None
+Game = PathLike | Engine | Env | Callable[..., Any] | gymnasium.Env[Any, Any] | VectorEnv | _ZooGame | None
 Settings = PathLike | Mapping[str, Any] | None
 
 
@@ -52,15 +53,16 @@ def train(
     force: bool | None = None,
     verbose: bool = True,
     callbacks: Iterable[Callback] | None = None,
+    side_channels: Sequence[Any] = (),
 ) -> TrainingResult:
     """Train, as `sparring train` does. Ctrl-C saves the run and returns.
 
     Args:
-        env: what `--env` takes; or a Gymnasium or PettingZoo environment, its class, or a function that
-            makes it. An environment is played as one copy, and is left open.
+        env: what `--env` takes; an `Engine`; or a Gymnasium, PettingZoo or `sparring.extend.Env` environment,
+            its class, or a function that makes it. An environment is played as one copy, and is left open.
             None means the settings' `env_path`, or else the Unity Editor.
         settings: a YAML file, or a mapping of the same shape. None means the game's default settings,
-            under the tuned preset.
+            under the tuned preset. In a mapping, an algorithm, reward signal, body or encoder may be its class.
         run_id: the run's folder inside `results_dir`. This and the next four override the settings,
             unless they are None.
         results_dir: the folder that holds all runs.
@@ -71,6 +73,7 @@ def train(
         callbacks: functions that are called, in order, with a `TrainingSummary` each time that a behavior
             has played `summary_freq` more steps. What they return is ignored. If one raises, the run is saved
             and the exception passes on.
+        side_channels: for a Unity game, objects like ML-Agents' `SideChannel`, which exchange messages with it.
     """
     callbacks = checked_callbacks(callbacks)
     start = {
@@ -79,22 +82,17 @@ def train(
         "resume": resume,
         "force": force,
     }
-    given = {key: value for key, value in start.items() if value is not None}
     with ExitStack() as stack:
         stack.enter_context(unfailing_streams())
         if verbose:
             stack.enter_context(console_logging(debug=False, stream=sys.stdout))
-        game = _game(env)
-        defaults = default_config(game) if settings is None else None
-        resolved = run_settings(
-            _source(settings), defaults, _overrides(game, seed) | {"checkpoint_settings": given}
-        )
-        return run_training(
-            resolved,
-            live=verbose and sys.stdout.isatty(),
-            factory=game if callable(game) else None,
-            callbacks=callbacks,
-        )
+        given = None if env is None else as_engine(env)
+        defaults = (given or as_engine(None)).default_config() if settings is None else None
+        overrides = _overrides(given, seed) | {"checkpoint_settings": _without_none(start)}
+        resolved = run_settings(_source(settings), defaults, overrides)
+        engine = (given or as_engine(resolved.env_settings.env_path)).with_side_channels(side_channels)
+        live = verbose and sys.stdout.isatty()
+        return run_training(resolved, live=live, engine=engine, callbacks=callbacks)
 
 
 def evaluate(
@@ -118,10 +116,9 @@ def evaluate(
     """
     if episodes < 1:
         raise ConfigError(f"episodes must be 1 or more, got {episodes}.")
-    game = _game(env)
-    factory = game if callable(game) else None
-    resolved = load_settings(_source(settings), _overrides(game, seed))
-    return evaluate_models(Path(model), resolved, episodes, deterministic=deterministic, factory=factory)
+    given = None if env is None else as_engine(env)
+    resolved = load_settings(_source(settings), _overrides(given, seed))
+    return evaluate_models(Path(model), resolved, episodes, deterministic=deterministic, factory=given)
 
 
 def load(
@@ -167,12 +164,9 @@ def _source(settings: Settings) -> Source:
     return settings if settings is None or isinstance(settings, Mapping) else Path(settings)
 
 
-def _game(env: Game) -> str | Factory | None:
-    if env is None:
-        return None
-    return os.fspath(env) if isinstance(env, str | os.PathLike) else as_factory(env)
+def _overrides(engine: Engine | None, seed: int | None) -> dict[str, Any]:
+    return {"env_settings": _without_none({"env_path": engine and engine.env_path, "seed": seed})}
 
 
-def _overrides(game: str | Factory | None, seed: int | None) -> dict[str, Any]:
-    given = {"env_path": f"gym:{GIVEN_IN_PYTHON}" if callable(game) else game, "seed": seed}
-    return {"env_settings": {key: value for key, value in given.items() if value is not None}}
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}

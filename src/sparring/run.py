@@ -1,33 +1,34 @@
-"""A run from start to end: what is opened around the loop, and how it stops."""
+"""A run from start to end: what is opened around the trainer, which driver plays, and how it stops."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from sparring import ram
+from sparring.checkpoints.exact_resume import log_new_episodes
 from sparring.checkpoints.folder import RunFolder
-from sparring.checkpoints.restore import saved_progress
+from sparring.checkpoints.run import Run, begin_run
+from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
-from sparring.distributed.a3c.coordinator import Coordinator, worker_count
-from sparring.distributed.cluster.connect import connected
-from sparring.distributed.followers import build_shared_learner, followers
-from sparring.engines.catalog import Factory, open_env
+from sparring.distributed.a3c_workers import A3CDriver, worker_count
+from sparring.distributed.driver import Driver
+from sparring.distributed.learners import extra_learners
+from sparring.distributed.ray_cluster import connected
+from sparring.engines.base import Engine
+from sparring.engines.catalog import open_env
 from sparring.errors import GameClosed
-from sparring.fast.threads import modest_threads
+from sparring.fast.hardware import modest_threads
 from sparring.files import current
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
 from sparring.training.callbacks import Callback
-from sparring.training.footprint import check_processes
 from sparring.training.interrupts import Interrupts
 from sparring.training.loop import LocalDriver
-from sparring.training.start import Run, begin_run
-from sparring.training.supervisor import GoOn, Supervisor
+from sparring.training.prepare import check_machine
 from sparring.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -46,64 +47,38 @@ class TrainingResult:
 
 
 def run_training(
-    settings: RunSettings,
-    *,
-    live: bool,
-    factory: Factory | None = None,
-    callbacks: Sequence[Callback] = (),
-    go_on: GoOn | None = None,
+    settings: RunSettings, *, live: bool, engine: Engine | None = None, callbacks: Sequence[Callback] = ()
 ) -> TrainingResult:
-    """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved."""
-    timers = Timers()
+    """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved.
+
+    Args:
+        live: whether to draw the live view.
+        engine: the game. None means the one that the settings name.
+    """
+    timers, engine = Timers(), engine or engine_of(settings.env_settings.env_path)
+    a3c_workers = worker_count(settings)
+    on_this_machine = settings.cluster_settings.ray_address in (None, "local")
     require_wandb(settings)
-    check_processes(settings, worker_count(settings))
+    check_machine(settings, engine, workers=a3c_workers or settings.workers * on_this_machine)
     with (
         ram.explaining_shortage(),
         connected(settings),
-        followers(settings) as ranks,
+        extra_learners(settings) as build_shared,
         begin_run(settings) as run,
-    ):
-        return _train(replace(run, ranks=ranks), timers, live, factory, callbacks, go_on)
-
-
-def _train(
-    run: Run,
-    timers: Timers,
-    live: bool,
-    factory: Factory | None,
-    callbacks: Sequence[Callback],
-    go_on: GoOn | None,
-) -> TrainingResult:
-    settings = run.settings
-    # Watching a trained agent must not add to the curves of its training.
-    reports = (
-        RunFolder(run.folder.logs / "inference") if settings.checkpoint_settings.inference else run.folder
-    )
-    with (
-        wandb_writers(settings, run.folder.logs) as wandb,  # First, so that its upload comes after all else.
+        wandb_writers(settings, run.folder.logs) as wandb,  # Early, so that its upload comes after the rest.
         Interrupts() as interrupts,
         ExitStack() as games,
-        Reporter(reports.path, timers, live=live, writers=[*load_writers(settings), *wandb]) as reporter,
+        Reporter(_logs_of(run), timers, live=live, writers=[*load_writers(settings), *wandb]) as reporter,
     ):
-        trainer: Any
-        if worker_count(settings):
-            trainer = Supervisor(run, reporter, reports, timers, go_on)
-            driver: Callable[[Interrupts], None] = Coordinator(trainer, factory).play
-        elif settings.workers:
-            from sparring.distributed.cluster.hub import Hub  # It imports Ray.
-
-            trainer = Supervisor(run, reporter, reports, timers, go_on)
-            driver = games.enter_context(closing(Hub(trainer, factory))).play
-        else:
-            saved = saved_progress(run.folder.newest_checkpoints())
-            if go_on is not None:  # MOVED
-                callbacks = [lambda seen: go_on(reporter._records[seen.behavior].summary()) or seen.stop()]
-            shared = run.ranks and partial(build_shared_learner, ranks=run.ranks)
-            trainer = Trainer(run, saved, reporter, callbacks=callbacks, build_shared=shared)
-            env = games.enter_context(closing(open_env(settings, run.seed, run.folder.logs, factory)))
-            builtin = (settings.env_settings.env_path or "").startswith("builtin:")
-            saves_game = builtin and not settings.checkpoint_settings.inference
-            driver = LocalDriver(trainer, env, saves_game=saves_game).run
+        trainer = Trainer(
+            run,
+            reporter,
+            engine.advice,
+            callbacks=callbacks,
+            workers=a3c_workers or settings.workers,
+            build_shared=build_shared,
+        )
+        driver = games.enter_context(closing(_open_driver(trainer, engine)))
         with modest_threads():
             interrupted = _play_and_save(driver, trainer, interrupts)
     behaviors = trainer.behaviors
@@ -117,14 +92,32 @@ def _train(
     )
 
 
-def _models(folder: RunFolder, names: Iterable[str]) -> dict[str, Path]:
-    return {name: path for name in names if (path := current(folder.model(name))).exists()}
+def _logs_of(run: Run) -> Path:
+    """Watching a trained agent must not add to the curves of its training."""
+    return run.folder.logs / "inference" if run.settings.checkpoint_settings.inference else run.folder.path
 
 
-def _play_and_save(driver: Callable[[Interrupts], None], trainer: Trainer, interrupts: Interrupts) -> bool:
+def _open_driver(trainer: Trainer, engine: Engine) -> LocalDriver | Driver[Any, Any]:
+    run, settings = trainer.run, trainer.run.settings
+    inference, a3c_workers = settings.checkpoint_settings.inference, worker_count(settings)
+    if a3c_workers or settings.workers:
+        log_new_episodes(run, "workers play this run, and their games are not saved")
+    elif not (engine.saves_state or inference):
+        log_new_episodes(run, "this game cannot be saved")
+    if a3c_workers:
+        return A3CDriver(trainer, engine)
+    if settings.workers:
+        from sparring.distributed.ray_workers import RayDriver  # It imports Ray.
+
+        return RayDriver(trainer, engine)
+    env = open_env(settings, run.seed, run.folder.logs, engine)
+    return LocalDriver(trainer, env, saves_game=engine.saves_state and not inference)
+
+
+def _play_and_save(driver: LocalDriver | Driver[Any, Any], trainer: Trainer, interrupts: Interrupts) -> bool:
     """Returns whether the run was cut short."""
     try:
-        driver(interrupts)
+        driver.run(interrupts)
         if not interrupts.pending:
             return False
         logger.info("Interrupted.")
@@ -138,3 +131,7 @@ def _play_and_save(driver: Callable[[Interrupts], None], trainer: Trainer, inter
         interrupts.hold()
         trainer.finish()
     return True
+
+
+def _models(folder: RunFolder, names: Iterable[str]) -> dict[str, Path]:
+    return {name: path for name in names if (path := current(folder.model(name))).exists()}

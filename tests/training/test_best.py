@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from sparring.training.supervisor import Supervisor
 
 import sparring
 from sparring.checkpoints import archive
@@ -16,7 +17,6 @@ from sparring.metrics.run_logs import Timers
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.training import trainee
-from sparring.training.supervisor import Supervisor
 from tests.checkpoints.test_exact_resume import RUNS, assert_same
 from tests.checkpoints.test_exact_resume import train as train_builtin
 from tests.shaped_game import ShapedGame, Side

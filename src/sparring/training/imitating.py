@@ -6,21 +6,20 @@ from dataclasses import asdict
 from sparring.algorithms.cloning import LOSS
 from sparring.algorithms.imitation import Errors, Imitation
 from sparring.checkpoints.archive import Archive, try_export
-from sparring.checkpoints.as_run import as_run
 from sparring.checkpoints.checkpoint import Checkpoint
 from sparring.checkpoints.restore import load_start
+from sparring.checkpoints.run import Run, as_run, begin_run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.demos.load import Demonstrations
 from sparring.errors import ConfigError
-from sparring.fast.threads import modest_threads
+from sparring.fast.hardware import modest_threads
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.summary import HELD_OUT_LOSS
-from sparring.training import footprint
-from sparring.training.enrol import blaming
+from sparring.training.behavior import seed_behavior
 from sparring.training.interrupts import Interrupts
-from sparring.training.start import Run, begin_run, seed_behavior
+from sparring.training.prepare import check_device, check_memory, memory_needs, naming_behavior
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +34,7 @@ def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavio
             f"The configuration has no settings for {name!r}: it lists {list(settings.behaviors)}. "
             "Choose one with --behavior."
         )
+    check_device(settings)
     with begin_run(settings) as run:
         _imitate(name, demonstrations, run)
 
@@ -49,8 +49,8 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
         Reporter(run.folder.path, timers, live=False) as reporter,
     ):
         rng = seed_behavior(name, run.seed)
-        with blaming(name):
-            footprint.check_behavior(name, footprint.parts(spec, own, learns=False), 0)
+        with naming_behavior(name):
+            check_memory(name, memory_needs(spec, own, learns=False), 0)
             imitation = Imitation(spec, demonstrations.table, own, settings.torch_settings.device, rng)
             start = load_start(name, imitation.policy, own, run, alone=True)
         if start is not None and start.resumed and start.checkpoint.learner:
@@ -73,7 +73,7 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
         reporter.flush()
         archive.mend()
         timers.lap("saving")
-    logger.info("%s", _verdict(imitation, errors))
+    logger.info("%s", _describe_errors(imitation, errors))
 
 
 def _train(
@@ -112,7 +112,7 @@ def _behavior_name(recorded: str, settings: RunSettings) -> str:
     return recorded
 
 
-def _verdict(imitation: Imitation, errors: Errors) -> str:
+def _describe_errors(imitation: Imitation, errors: Errors) -> str:
     blind_error, blind_accuracy = imitation.blind_errors()
     parts = []
     if errors.action_error is not None:

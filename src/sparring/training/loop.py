@@ -3,7 +3,7 @@
 from functools import partial
 
 from sparring.checkpoints.exact_resume import ExactResume
-from sparring.engines.protocol import Env
+from sparring.engines.base import Env
 from sparring.play.collector import Collector
 from sparring.play.player import Player
 from sparring.play.quarantine import Quarantined
@@ -65,6 +65,10 @@ class LocalDriver:
                 return
             if not resume:  # Interrupted halfway through a step, a game could not be saved.
                 interrupts.release()
+
+    def close(self) -> None:
+        """Close the game."""
+        self._env.close()
 
     def _add_behavior(self, name: str) -> None:
         spec = self._env.behaviors[name]

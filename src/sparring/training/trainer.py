@@ -6,10 +6,10 @@ from functools import partial
 from typing import NamedTuple
 
 from sparring.checkpoints.folder import RunFolder
-from sparring.checkpoints.restore import Progress
+from sparring.checkpoints.restore import saved_progress
 from sparring.checkpoints.run import Run
 from sparring.config.settings import RunSettings
-from sparring.engines.advice import engine_of
+from sparring.engines.base import Advice
 from sparring.errors import GameError
 from sparring.experience.roster import Episodes
 from sparring.health.monitor import Monitor
@@ -56,20 +56,21 @@ class Trainer:
     Whoever made the trainer calls `finish`, however the run ends.
 
     Args:
-        saved: what earlier starts of the run have saved.
+        advice: the words in which the health checks advise on this game.
         workers: how many other processes play, and send only a sample of their reports.
     """
 
     def __init__(
         self,
         run: Run,
-        saved: Progress,
         reporter: Reporter,
+        advice: Advice,
         *,
         callbacks: Sequence[Callback] = (),
         workers: int = 0,
         build_shared: BuildShared | None = None,
     ) -> None:
+        saved = saved_progress(run.folder.newest_checkpoints())
         self.run, self.timers, self.league = run, reporter.timers, saved.league
         seed = run.seed + sum(saved.steps.values())  # or a resumed run would repeat the draws of its start
         self.lessons = Lessons(run.settings.environment_parameters, seed, saved.lessons)
@@ -77,11 +78,7 @@ class Trainer:
         self._inference = run.settings.checkpoint_settings.inference
         self._builder = BehaviorBuilder(run, self.league, reporter, build_shared)
         self._monitor = Monitor(
-            run.settings,
-            engine_of(run.settings.env_settings.env_path),
-            reporter.folder,
-            self.lessons.numbers,
-            self.lessons.unknown_names,
+            run.settings, advice, reporter.folder, self.lessons.numbers, self.lessons.unknown_names
         )
         self._checkpointer = Checkpointer(run, saved, self.lessons, self.league, reporter, self._flush_logs)
         self._behaviors: dict[str, BehaviorTrainer] = {}
