@@ -1,12 +1,14 @@
 import os
 import sys
+from collections import deque, namedtuple
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from sparring import files
-from sparring.checkpoints.checkpoint import load_replay, read_checkpoint
+from sparring.checkpoints.checkpoint import UnstorableState, load_replay, pack, read_checkpoint, unpack
 from sparring.checkpoints.folder import RunFolder, file_name
 from sparring.cli.main import main
 from sparring.errors import CheckpointError
@@ -57,14 +59,97 @@ def test_export_writes_the_model_that_training_wrote_from_any_checkpoint(train):
     assert main(["export", "results"]) == main(["export", "nothing.pt"]) == 1
 
 
-def test_a_checkpoint_imports_its_custom_encoder_only_when_told_to(train, capsys):
-    Path("own_encoder.py").write_text("from torch.nn import Identity as Net\n", encoding="utf-8")
-    assert train(network_settings={"encoders": {"Basic": "own_encoder:Net"}}) == 0
-    del sys.modules["own_encoder"]
+OWN_CLASSES = """
+import torch
+from sparring.extend import PPO, RewardSignal
+
+Encoder = torch.nn.Identity
+
+class Algorithm(PPO):
+    pass
+
+class Signal(RewardSignal):
+    def reward(self, batch):
+        return torch.ones(len(batch.masks))
+
+class Body(torch.nn.Module):
+    def __init__(self, sensors):
+        super().__init__()
+
+    def forward(self, observations):
+        return observations[0]
+"""
+
+
+@pytest.fixture
+def trained_with(train, monkeypatch):
+    """Train with classes of the module `own_classes`, and leave it unimported."""
+
+    def run(behavior):
+        monkeypatch.syspath_prepend(Path.cwd())
+        Path("own_classes.py").write_text(OWN_CLASSES, encoding="utf-8")
+        assert train(max_steps=1, **behavior) == 0
+        del sys.modules["own_classes"]
+        assert read_checkpoint(CHECKPOINT).step == 2 and main(["inspect", "results/ppo"]) == 0
+
+    yield run
+    sys.modules.pop("own_classes", None)
+
+
+@pytest.mark.parametrize(
+    "behavior",
+    [
+        {"network_settings": {"encoders": {"Basic": "own_classes:Encoder"}}},
+        {"network_settings": {"body": "own_classes:Body"}},
+        {"trainer_type": "own_classes:Algorithm"},
+    ],
+    ids=["encoder", "body", "algorithm"],
+)
+def test_a_checkpoint_imports_a_custom_class_only_when_told_to(trained_with, capsys, behavior):
+    trained_with(behavior)
 
     assert main(["export", "results/ppo"]) == 1
-    assert "--import-encoders" in capsys.readouterr().err and "own_encoder" not in sys.modules
+    assert "--import-encoders" in capsys.readouterr().err and "own_classes" not in sys.modules
     assert main(["export", "results/ppo", "--import-encoders"]) == 0
+
+
+def test_a_custom_reward_signal_is_never_imported_for_its_checkpoint(trained_with):
+    trained_with({"reward_signals": {"bonus": "own_classes:Signal"}})
+
+    assert main(["export", "results/ppo"]) == 0 and "own_classes" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "own", [{"trainer_type": "own_classes:Algorithm"}, {"reward_signals": {"bonus": "own_classes:Signal"}}]
+)
+def test_starting_from_a_checkpoint_imports_none_of_its_classes(trained_with, train, own):
+    trained_with(own)
+
+    assert (
+        train("--run-id", "next", "--initialize-from", "ppo", max_steps=1)
+        == train("--resume", max_steps=5)
+        == 0
+    )
+    assert "own_classes" not in sys.modules
+
+
+def test_a_state_comes_back_from_a_file_with_its_types(tmp_path):
+    records = np.array([(1, 0.5)], [("age", np.int64), ("reward", np.float32)])
+    state = {
+        ("Sumo", 1): [records, np.zeros((0, 3), bool), np.float32(0.1), torch.arange(3)],
+        7: (None, 2**100, b"\xff", {3}, deque([np.int8(1)], 4), torch.Size([2])),
+    }
+    torch.save(pack(state, "state"), tmp_path / "state.pt")
+
+    assert repr(unpack(torch.load(tmp_path / "state.pt", weights_only=True))) == repr(state)
+
+
+@pytest.mark.parametrize(
+    "value", [Path(), np.array([None]), namedtuple("Pair", "a b")(1, 2), {frozenset(): 1}]
+)
+def test_what_would_not_come_back_as_it_was_is_refused_by_name(value):
+    with pytest.raises(UnstorableState, match=r"state\['part'\]"):
+        pack({"part": value}, "state")
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(train, capsys, monkeypatch):

@@ -11,7 +11,7 @@ from sparring.config.settings import CheckpointSettings
 from sparring.errors import ConfigError
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.tools.report.history import read_histories
-from sparring.training import supervisor
+from sparring.training import checkpointer
 from tests.shaped_game import ShapedGame, Side
 
 SPEC = BehaviorSpec((Sensor("eye", (2,)),), 0, (2,))
@@ -59,7 +59,7 @@ def test_all_files_come_back_with_their_history_also_of_a_behavior_that_has_fini
 
 
 def test_a_resumed_runs_files_and_its_lock_come_back_before_the_next_save(play, tmp_path, monkeypatch):
-    monkeypatch.setattr(supervisor, "_SECONDS_BETWEEN_LOOKS", 0, raising=False)
+    monkeypatch.setattr(checkpointer, "_SECONDS_BETWEEN_LOOKS", 0)
     run, seen = play(Eventful({}, "A"), max_steps=100, judged_episodes=8).folder, {}
     before = contents(run)
 

@@ -1,6 +1,7 @@
 """Results folders that a release wrote still resume whole, and export. `make.py` stored them."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import yaml
 
 import sparring
 from sparring.export.runtime import OnnxPolicy
-from sparring.training.supervisor import Supervisor
+from sparring.training.trainer import Trainer
 
 RUNS = sorted(path.parent for path in Path(__file__).parent.glob("*/*/configuration.yaml"))
 
@@ -43,24 +44,26 @@ def test_the_stored_runs_are_found():
 
 def test_a_released_run_resumes_whole_and_learns_on(run, monkeypatch, caplog):
     saved, replay = stored(run), stored(run, "last_replay_buffer.pt")
-    metrics, enrol, checked = (run / "metrics.jsonl").read_bytes(), Supervisor.enrol, []
+    metrics, add_behavior, checked = (run / "metrics.jsonl").read_bytes(), Trainer.add_behavior, []
 
-    def enrol_and_check(supervisor, name, *arguments, **options):
-        trainee = enrol(supervisor, name, *arguments, **options)
-        assert (trainee.step, supervisor.run.seed) == (saved["step"], saved["seed"])
-        assert supervisor.lessons.numbers == saved["lessons"]
-        assert_holds(trainee.learner.policy.state_dict(), saved["policy"], "policy")
-        assert_holds(trainee.learner.state_dict(), saved["learner"], "learner")
-        assert all(optimizer.steps > 0 for optimizer in trainee.learner.optimizers)
+    def add_and_check(trainer, name, *arguments, **options):
+        behavior = add_behavior(trainer, name, *arguments, **options)
+        algorithm = behavior.algorithm
+        assert (behavior.step, trainer.run.seed) == (saved["step"], saved["seed"])
+        assert trainer.lessons.numbers == saved["lessons"]
+        assert_holds(algorithm.policy.state_dict(), saved["policy"], "policy")
+        assert_holds(algorithm.state_dict(), saved["learner"], "learner")
+        assert all(optimizer.steps > 0 for optimizer in algorithm.flat_optimizers)
         if saved["settings"]["trainer_type"] == "sac":
-            assert_holds(trainee.learner.replay.state_dict()["columns"], replay["columns"], "replay")
+            assert_holds(algorithm.replay.state_dict()["columns"], replay["columns"], "replay")
         if saved["settings"]["self_play"]:
-            opponents = supervisor.league.behaviors[name].state_dict()
+            opponents = trainer.league.behaviors[name].state_dict()
             assert_holds(opponents, saved["self_play"]["opponents"], "opponents")
         checked.append(name)
-        return trainee
+        return behavior
 
-    monkeypatch.setattr(Supervisor, "enrol", enrol_and_check)
+    monkeypatch.setattr(Trainer, "add_behavior", add_and_check)
+    caplog.set_level(logging.INFO, "sparring")
     settings = yaml.safe_load((run / "configuration.yaml").read_bytes())
     settings["default_settings"]["max_steps"] += 400
 
@@ -68,6 +71,7 @@ def test_a_released_run_resumes_whole_and_learns_on(run, monkeypatch, caplog):
 
     assert checked == [saved["behavior"]] and result.steps[saved["behavior"]] > saved["step"] + 300
     assert not [message for message in caplog.messages if "afresh" in message or "Cannot" in message]
+    assert "The episodes that were under way go on." in caplog.messages
     with pytest.raises(AssertionError):
         assert_holds(stored(run)["policy"], saved["policy"], "policy")
     grown = (run / "metrics.jsonl").read_bytes()

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparring.algorithms.base import Algorithm
+from sparring.algorithms.base import Algorithm, guard_for
 from sparring.checkpoints.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
 from sparring.checkpoints.migrate import from_version_1
-from sparring.checkpoints.mlagents.convert import checkpoint_fields, is_theirs
+from sparring.checkpoints.mlagents_run import checkpoint_fields, is_theirs
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import CheckpointError, ConfigError
 from sparring.experience.replay import Replay
@@ -237,11 +237,13 @@ def _check_sums(path: Path) -> None:
 
 def check_storable(behavior: str, algorithm: Algorithm) -> None:
     """Refuse an algorithm whose state could not be saved, before it has learned anything."""
-    pack(algorithm.state_dict(), _algorithm_state(behavior))
+    with guard_for(type(algorithm)):
+        pack(algorithm.policy.state_dict(), "The policy's state_dict()")
+        pack(algorithm.state_dict(), _algorithm_state(behavior))
 
 
 def _algorithm_state(behavior: str) -> str:
-    return f"Behavior {behavior!r}: the algorithm's state_dict()"
+    return f"In the algorithm of {behavior}, state_dict()"
 
 
 def pack(value: Any, where: str) -> Any:

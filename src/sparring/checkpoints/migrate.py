@@ -14,6 +14,11 @@ import torch
 State = dict[str, Any]
 
 _STEPS = "agent", "observations", "reward", "ending", "masks", "team", "group", "group_reward"
+_MEMORIES = {
+    "critic_memory": "critic_memory",
+    "value_memory": "critic_memory",
+    "baseline_memory": "baseline_memory",
+}
 
 
 def from_version_1(saved: State) -> State:
@@ -95,8 +100,9 @@ def _game(env: State) -> State:
 def _algorithm(learner: State) -> State:
     state = dict(learner.get("learner", learner))  # Cloning wrapped another.
     state["streams"] = {"sums": _carryover(state["streams"]["sums"]["so_far"])}
-    for key in state.keys() & {"critic_memory", "value_memory", "baseline_memory"}:
-        state[key] = _carryover(state[key]["at_open_rows"])
+    for old, new in _MEMORIES.items():
+        if old in state:
+            state[new] = _carryover(state[old]["at_open_rows"])
     if tracker := state.get("tracker"):
         state["tracker"] = _carryover(tracker["owed"], tracker["last_exchange"])
     if replay := state.get("replay"):

@@ -5,35 +5,27 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-import torch
-
-from sparring.algorithms.protocol import Learner
-from sparring.algorithms.scales import Scales
-from sparring.checkpoints.carry.actions import carry_actions
-from sparring.checkpoints.carry.inputs import State, carry_inputs
-from sparring.checkpoints.carry.layout import layout
-from sparring.checkpoints.carry.match import Match, Misfit
+from sparring.algorithms.base import Algorithm
 from sparring.checkpoints.checkpoint import Checkpoint, ImportedCheckpoint, read_checkpoint
 from sparring.checkpoints.folder import RunFolder
-from sparring.checkpoints.mlagents.convert import weights_fit
+from sparring.checkpoints.matching import Match, Misfit
+from sparring.checkpoints.mlagents_run import weights_fit
 from sparring.checkpoints.run import Run
+from sparring.checkpoints.transfer import State, carry_actions, carry_inputs, layout
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import differences
-from sparring.config.hyperparameters import OnPolicyHyperparameters
+from sparring.config.network import NetworkSettings
+from sparring.config.rewards import RewardSettings
 from sparring.errors import CheckpointError, ConfigError
+from sparring.nets.custom import UserCode
 from sparring.nets.inputs import PixelNormalizer
 from sparring.nets.policy import Policy
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec
 
 logger = logging.getLogger(__name__)
-
-_CRITICS = {"critic", "critics", "target"}  # among the keys of a learner's state
-_RUNNING_FIGURES = "scales", "pace"  # likewise; they are soon measured again
-_FAR = 1024
 
 
 class Start(NamedTuple):
@@ -78,55 +70,31 @@ def load_start(
     return Start(checkpoint, resumed)
 
 
-def restore_learner(learner: Learner, settings: BehaviorSettings, checkpoint: Checkpoint) -> None:
-    """Load each part of the learner that still fits, and say why each of the others does not."""
-    own, signals = learner.state_dict(), settings.reward_signals
-    saved = _learner_parts(own, checkpoint, learner.policy.spec)
-    # A critic's shape does not show which of its heads stands for which signal.
-    if list(signals) != list(checkpoint.settings.reward_signals):
-        saved = {key: saved[key] for key in saved.keys() & signals}
-    if _normalizes(settings) != _normalizes(checkpoint.settings):
-        saved = _in_game_units(saved, checkpoint.settings)
-    kept = {key: saved[key] for key in own if key in saved and layout(saved[key]) == layout(own[key])}
-    if "critic" not in kept:  # Its units would not be those of a new one.
-        kept.pop("scales", None)
-    learner.load_state_dict(own | kept)
+def restore_algorithm(algorithm: Algorithm, settings: BehaviorSettings, checkpoint: Checkpoint) -> None:
+    """Load each part of the algorithm's state that still fits, and say why each of the others does not."""
+    advice = "Restore it as it was in training, or start afresh with a new --run-id."
+    with UserCode(f"Loading the saved state into {type(algorithm).__name__}", advice):
+        own, match = algorithm.state_dict(), Match.between(checkpoint.spec, algorithm.policy.spec)
+        saved = checkpoint.learner if match.same_sensors else _for_new_sensors(algorithm, checkpoint, match)
+        saved, misfits = algorithm.adapt_state(
+            _for_same_signals(saved, checkpoint.settings, settings), checkpoint.settings
+        )
+        unchanged = checkpoint.settings.trainer_type == settings.trainer_type and match.same_actions
+        kept = {key: part for key, part in saved.items() if _fits(algorithm, own, key, part, unchanged)}
+        if not kept.keys() >= set(algorithm.CRITIC_KEYS):  # Its statistics would not be those of a new one.
+            kept = {key: part for key, part in kept.items() if key not in algorithm.RUNNING_KEYS}
+        algorithm.load_state_dict(own | kept)
     reasons = defaultdict(list)
-    for key in (key for key in own if key not in kept and key not in _RUNNING_FIGURES):
-        reasons[_why_afresh(key, checkpoint, settings, learner.policy.spec)].append(key)
+    for key in (key for key in own if key not in kept and key not in algorithm.RUNNING_KEYS):
+        reasons[_why_afresh(key, checkpoint, settings, match, misfits.get(key))].append(key)
     for (level, why), keys in reasons.items():
+        afresh = ", ".join(map(str, keys))
         logger.log(
-            level,
-            "The checkpoint's policy is kept, but these start afresh, since %s: %s.",
-            why,
-            ", ".join(keys),
+            level, "The checkpoint's policy is kept, but these start afresh, since %s: %s.", why, afresh
         )
 
 
-restore_algorithm = restore_learner  # MOVED
-
-
-def _normalizes(settings: BehaviorSettings) -> bool:
-    return getattr(settings.hyperparameters, "normalize_values", False)
-
-
-def _in_game_units(saved: State, then: BehaviorSettings) -> State:
-    """The same estimates without scales. A learner that normalises takes such a critic over at its first update."""
-    parts = {key: value for key, value in saved.items() if key not in ("scales", "optimizer")}
-    if isinstance(then.hyperparameters, OnPolicyHyperparameters) and "critic" in parts:
-        scales, critic = Scales(then.hyperparameters, len(then.reward_signals)), parts["critic"]
-        scales.load_state_dict(saved)
-        weight, bias = critic["heads.weight"], critic["heads.bias"]  # [S, H] and [S]
-        # From two outputs far apart, since a small deviation is lost in rounding beside a large mean.
-        mean, far = torch.from_numpy(
-            scales.as_returns(np.outer([0, _FAR], np.ones(len(bias))).astype(np.float32))
-        )
-        deviation = (far - mean) / _FAR
-        parts["critic"] = critic | {
-            "heads.weight": weight * deviation[:, None],
-            "heads.bias": bias * deviation + mean,
-        }
-    return parts
+restore_learner = restore_algorithm  # MOVED
 
 
 class Progress(NamedTuple):
@@ -135,10 +103,6 @@ class Progress(NamedTuple):
     steps: dict[str, int]  # by behavior
     lessons: dict[str, int]
     league: League
-
-    @property
-    def moments(self) -> list[dict[str, Any]]:  # MOVED
-        return []
 
 
 def saved_progress(paths: Sequence[Path]) -> Progress:
@@ -177,11 +141,11 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
     """The checkpoint with its policy and snapshots laid out as `policy` is. Its spec stays the old one."""
     if not checkpoint.spec.sensors:
         checkpoint = _with_sensors_of(policy.spec, checkpoint, path)
-    custom = settings.network_settings.encoders or checkpoint.settings.network_settings.encoders
+    then, now = checkpoint.settings.network_settings, settings.network_settings
     try:
         match = Match.between(checkpoint.spec, policy.spec)
-        if custom and not match.same_sensors:
-            raise Misfit("With a custom encoder, the sensors cannot change.")
+        if (then.user_modules() or now.user_modules()) and not match.same_sensors:
+            raise Misfit("With a custom encoder or body, the sensors cannot change.")
     except Misfit as misfit:
         raise CheckpointError(
             f"{path} does not fit the game.\n  The game has: {policy.spec.describe()}\n"
@@ -189,13 +153,27 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
             "Otherwise restore the agent's sensors and actions, or start afresh with a new --run-id."
         ) from misfit
     weights = _carried(checkpoint.policy, policy, match, checkpoint)
-    if layout(policy.state_dict()) != layout(weights):
+    if layout(policy.state_dict()) != layout(weights) or _function_of(then) != _function_of(now):
         raise _other_network(checkpoint, settings, path)
+    if (
+        then.body and now.body and then.body.module != now.body.module
+    ):  # It may only have been moved or renamed.
+        logger.warning(
+            "%s was trained with the body %s, and its weights are loaded into %s.",
+            path,
+            then.body.module,
+            now.body.module,
+        )
     if not match.same_meaning:
         logger.warning("The game has changed since %s was saved:\n%s", path, match.table())
     for snapshot in checkpoint.self_play["opponents"]["pool"]["past"] if checkpoint.self_play else ():
         snapshot["weights"] = _carried(snapshot["weights"], policy, match, checkpoint)
     return replace(checkpoint, policy=weights)
+
+
+def _function_of(network: NetworkSettings) -> tuple[object, ...]:
+    """The settings that change what a network computes from its weights, and need not show in their shapes."""
+    return network.activation, network.body and network.body.arguments
 
 
 def _with_sensors_of(game: BehaviorSpec, checkpoint: Checkpoint, path: Path) -> Checkpoint:
@@ -228,7 +206,7 @@ def _other_network(checkpoint: Checkpoint, settings: BehaviorSettings, path: Pat
     )
     if isinstance(checkpoint, ImportedCheckpoint):
         del then["network_settings"]["standardize_images"], now["network_settings"]["standardize_images"]
-    unlisted = "a goal signal or an encoder has changed, or buffer sensors were or are the only ones"
+    unlisted = "a goal signal or a class of your own has changed, or buffer sensors were or are the only ones"
     return CheckpointError(
         f"{path} does not fit the network: {'; '.join(differences(then, now)) or unlisted}. "
         "Pass the config that it was trained with (its run's configuration.yaml), "
@@ -236,39 +214,60 @@ def _other_network(checkpoint: Checkpoint, settings: BehaviorSettings, path: Pat
     )
 
 
-def _learner_parts(own: State, checkpoint: Checkpoint, game: BehaviorSpec) -> State:
-    """The saved parts. If the sensors have changed, only critics can follow them."""
-    match, saved = Match.between(checkpoint.spec, game), checkpoint.learner
-    if match.same_sensors:
-        return saved
-    hidden_units = checkpoint.settings.network_settings.hidden_units
-    critics = _CRITICS & own.keys() & saved.keys()
-    scalars = {key: saved[key] for key in _RUNNING_FIGURES if key in saved}
-    return scalars | {key: carry_inputs(saved[key], own[key], match, hidden_units) for key in critics}
+def _for_new_sensors(algorithm: Algorithm, checkpoint: Checkpoint, match: Match) -> State:
+    """The parts that can follow changed sensors: critics, and their statistics."""
+    own, saved, width = (
+        algorithm.state_dict(),
+        checkpoint.learner,
+        checkpoint.settings.network_settings.hidden_units,
+    )
+    critics = [key for key in algorithm.CRITIC_KEYS if key in own and key in saved]
+    statistics = {key: saved[key] for key in algorithm.RUNNING_KEYS if key in saved}
+    return statistics | {key: carry_inputs(saved[key], own[key], match, width) for key in critics}
+
+
+def _for_same_signals(saved: State, then: BehaviorSettings, now: BehaviorSettings) -> State:
+    """The parts that mean the same under the present reward signals."""
+
+    def identity(signal: RewardSettings | None) -> object:
+        return signal and (signal.module, _function_of(signal.network_settings))
+
+    signals = then.reward_signals
+    changed = {name for name in signals if identity(signals[name]) != identity(now.reward_signals.get(name))}
+    # A critic's shape does not show which of its heads stands for which signal.
+    same_heads = list(signals) == list(now.reward_signals)
+    return {key: part for key, part in saved.items() if key not in changed and (same_heads or key in signals)}
+
+
+def _fits(algorithm: Algorithm, own: State, key: str, part: object, unchanged: bool) -> bool:
+    """Whether a saved part can be loaded. `unchanged` says that the algorithm and the game are as they were."""
+    if key in algorithm.settings.reward_signals:
+        return key in own and layout(part) == layout(own[key])
+    # What an algorithm adds to its state by hand may grow as it learns, or appear only then, as a Q-table does.
+    if unchanged and key not in algorithm.parts() and key not in algorithm.RUNNING_KEYS:
+        return True
+    return key in own and algorithm.fits(key, part)
 
 
 def _why_afresh(
-    key: str, checkpoint: Checkpoint, now: BehaviorSettings, game: BehaviorSpec
+    key: str, checkpoint: Checkpoint, now: BehaviorSettings, match: Match, own_reason: str | None
 ) -> tuple[int, str]:
-    """The log level and the reason, for one part of the learner."""
-    then, imported = checkpoint.settings, isinstance(checkpoint, ImportedCheckpoint)
-    if imported and key == "critic" and then.trainer_type == "ppo" and not checkpoint.learner:
-        return logging.WARNING, "no configuration.yaml beside it lists the reward signals that it learned"
-    if imported and key not in checkpoint.learner:
+    """The log level and the reason, for one part of the algorithm's state. The algorithm may have its `own_reason`."""
+    then, is_signal = checkpoint.settings, key in now.reward_signals
+    if isinstance(checkpoint, ImportedCheckpoint) and key not in checkpoint.learner:
+        # Of its critics, only a plain value network can be read.
+        if key == "critic" and not (checkpoint.learner or then.traits.off_policy or then.traits.group_credit):
+            return logging.WARNING, "no configuration.yaml beside it lists the reward signals that it learned"
         return logging.INFO, "ML-Agents wrote it"
     if not checkpoint.learner:
         return logging.INFO, "it holds only a policy"
-    if key not in checkpoint.learner and (key in now.reward_signals or key == "cloning"):
+    if key not in checkpoint.learner and (is_signal or then.trainer_type == now.trainer_type):
         return logging.WARNING, "they are new"
-    match, sections = Match.between(checkpoint.spec, game), (then, now)
-    shared = [getattr(each.hyperparameters, "shared_critic", False) for each in sections]
-    signals = [", ".join(each.reward_signals) for each in sections]
-    is_signal = key in now.reward_signals
+    signals = [", ".join(each.reward_signals) for each in (then, now)]
     causes = {
         f"the trainer was {then.trainer_type}": not is_signal and then.trainer_type != now.trainer_type,
         f"the reward signals were {signals[0]}": not is_signal and signals[0] != signals[1],
-        "shared_critic has changed": not is_signal and shared[0] != shared[1],
-        "normalize_values has changed": key == "optimizer" and _normalizes(then) != _normalizes(now),
+        own_reason or "": own_reason is not None,
         "the game has changed": not (match.same_sensors and match.same_actions),
     }
     named = " and ".join(cause for cause, holds in causes.items() if holds)

@@ -11,8 +11,7 @@ import yaml
 
 from sparring.checkpoints.checkpoint import ImportedCheckpoint, read_checkpoint
 from sparring.checkpoints.folder import TENSORFLOW_FILES, RunFolder, claim_folder, sole_use
-from sparring.checkpoints.mlagents.convert import TOO_OLD
-from sparring.checkpoints.mlagents.preserve import preserve_their_run
+from sparring.checkpoints.mlagents_run import TOO_OLD, preserve_their_run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.errors import CheckpointError, ConfigError

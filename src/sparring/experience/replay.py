@@ -1,7 +1,7 @@
 """Replay: the linked table as a ring. `W` counts windows and `L` steps a window."""
 
 import logging
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,18 +15,6 @@ from sparring.steps import DECIDING, Array
 logger = logging.getLogger(__name__)
 
 _BLIND_DRAWS = 3  # rounds of guessing rows before the usable ones are listed
-
-
-class Replayed(NamedTuple):
-    """What one gradient step reads: the N real steps of W windows, with S reward streams."""
-
-    rows: Experience
-    chains: Array  # [W, L + n_step] each window and the rows that follow it, then -1
-    windows: Array  # [W, L] the rows of the steps, then -1
-    earned: Array  # [N, S] up to `n_step` discounted rewards
-    weight: Array  # [N, S] of the value that follows them
-    landing: Array  # [N] where that value is read, as an index into the flattened `chains`
-    noise: Array  # [N, A] standard normal, for the policy to draw its continuous actions with
 
 
 class Replay:
