@@ -27,15 +27,16 @@ def test_the_episodes_of_version_1_go_on(run, tmp_path, monkeypatch, caplog):
     path = min(Path(run).glob("*/checkpoint.pt"))
     then = read_checkpoint(path)
     settings = yaml.safe_load(Path(run, "configuration.yaml").read_bytes())
-    settings["default_settings"]["max_steps"] = then.step + 200
+    settings["default_settings"]["max_steps"] = then.step + 70
 
     sparring.train(None, settings, results_dir=".", resume=True, verbose=False)
 
     assert "The episodes that were under way go on." in caplog.messages
     before, after = (
-        each.rollout["algorithms"][then.behavior]["updates"] for each in (then, read_checkpoint(path))
+        each.rollout["collectors"][then.behavior]["table"] for each in (then, read_checkpoint(path))
     )
-    assert after > before > 0 and torch.load(path, weights_only=True)["version"] == 2
+    assert after["exchanges"] > before["exchanges"]  # New episodes would not have come as far.
+    assert torch.load(path, weights_only=True)["version"] == 2
 
 
 def test_the_open_rows_of_a_replay_are_found_again():
