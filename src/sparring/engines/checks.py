@@ -5,7 +5,8 @@ import reprlib
 import sysconfig
 import traceback
 from collections.abc import Iterable, Mapping
-from numbers import Real
+from dataclasses import replace
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,7 @@ class Checked(Forwarding):
             if name not in self._behaviors:
                 if problem := _spec_problem(name, spec):
                     raise GameError(f"{self._name}'s behavior {name!r} {problem}")
-                self._behaviors[name] = spec
+                self._behaviors[name] = _plain(spec)
         return self._behaviors
 
     def reset(self) -> Report:
@@ -173,8 +174,18 @@ def _spec_problem(name: Any, spec: Any) -> str | None:
     return None
 
 
+def _plain(spec: BehaviorSpec) -> BehaviorSpec:
+    """In tuples and Python's integers, which a checkpoint can store and compare."""
+    sensors = tuple(replace(sensor, shape=tuple(map(int, sensor.shape))) for sensor in spec.sensors)
+    return replace(
+        spec, sensors=sensors, continuous=int(spec.continuous), branches=tuple(map(int, spec.branches))
+    )
+
+
 def _are_sizes(values: Any, least: int = 1) -> bool:
-    return isinstance(values, tuple | list) and all(type(each) is int and each >= least for each in values)
+    return isinstance(values, tuple | list) and all(
+        isinstance(each, Integral) and each >= least for each in values
+    )
 
 
 def _checked_report(report: Any, behaviors: Mapping[str, BehaviorSpec]) -> Report:
@@ -245,4 +256,5 @@ def _as_array(values: Any, shape: tuple[int, ...], dtype: str, what: str, behavi
 def _checked_stat(stat: Any) -> Stat:
     if not (isinstance(stat, Stat) and isinstance(stat.key, str) and isinstance(stat.value, Real | np.bool_)):
         raise WrongAnswer(f"{stat!r:.100} among its stats. Give Stat(key, number).")
-    return stat._replace(value=float(stat.value), aggregation=Aggregation(stat.aggregation))
+    agent = None if stat.agent is None else int(stat.agent)
+    return Stat(stat.key, float(stat.value), Aggregation(stat.aggregation), stat.behavior, agent)
