@@ -15,11 +15,13 @@ from sparring.extend import (
     DECIDING,
     TERMINATED,
     TRUNCATED,
+    Actions,
     Advice,
     BehaviorSpec,
     ConfigError,
     Engine,
     Env,
+    Launch,
     Report,
     Sensor,
     Settings,
@@ -34,17 +36,17 @@ LENGTHS = {"short": 4, "long": 8}  # cells from the middle of the corridor to ei
 class Walkers(Env):
     """Each walker starts in the middle of a corridor, and a sign shows which end pays 1. Guessing earns under 0.5."""
 
-    def __init__(self, count, length, seed):
+    def __init__(self, count: int, length: int, seed: int) -> None:
         self.behaviors = {BEHAVIOR: BehaviorSpec((Sensor("place and sign", (2,)),), branches=(2,))}
         self.length, self.rng = length, np.random.default_rng(seed)
         self.everyone = np.arange(count)
         self.place, self.sign, self.age = np.zeros((3, count), int)
 
-    def reset(self):
+    def reset(self) -> Report:
         self.restart(self.everyone)
         return Report({BEHAVIOR: self.rows(self.everyone, 0, DECIDING)})
 
-    def step(self, actions):
+    def step(self, actions: dict[str, Actions]) -> Report:
         self.place += 2 * actions[BEHAVIOR].discrete[:, 0] - 1
         self.age += 1
         at_an_end = np.abs(self.place) == self.length
@@ -59,11 +61,11 @@ class Walkers(Env):
         self.restart(ended)
         return Report({BEHAVIOR: Steps.join([last, self.rows(self.everyone, 0, DECIDING)])}, stats)
 
-    def restart(self, agents):
+    def restart(self, agents: np.ndarray) -> None:
         self.place[agents] = self.age[agents] = 0
         self.sign[agents] = self.rng.choice([-1, 1], len(agents))
 
-    def rows(self, agents, reward, ending):
+    def rows(self, agents: np.ndarray, reward: np.ndarray | float, ending: np.ndarray | int) -> Steps:
         seen = np.stack([self.place[agents] / self.length, self.sign[agents]], axis=1)
         return Steps.solo(agents, [seen], np.full(len(agents), reward), np.full(len(agents), ending))
 
@@ -80,12 +82,12 @@ class Corridor(Engine):
     Settings = CorridorSettings
     advice = Advice(reward_code="Walkers.step", observation_code="Walkers.rows")
 
-    def open(self, launch):
+    def open(self, launch: Launch) -> Env:
         if (name := self.name or "short") not in LENGTHS:
             raise ConfigError(f"There is no corridor {name!r}. Choose one of: {', '.join(LENGTHS)}.")
         return Walkers(launch.options.walkers, LENGTHS[name], launch.seed)
 
-    def default_config(self):
+    def default_config(self) -> dict:
         behavior = {
             "max_steps": 10_000,
             "summary_freq": 2_000,

@@ -47,10 +47,10 @@ class Steps:
     def solo(
         cls, agent: Array, observations: list[Array], reward: Array, ending: Array, masks: Array | None = None
     ) -> Self:
-        """Steps of agents that have no team and no group. Without `masks`, every choice is allowed."""
+        """Steps of agents that have no team and no group. In a report that is checked, no `masks` allow everything."""
         count = len(agent)
         team, group = np.zeros(count, np.int32), np.zeros(count, np.int64)
-        masks = np.ones((count, 0), bool) if masks is None else masks  # `Checked` widens these.
+        masks = np.ones((count, 0), bool) if masks is None else masks
         return cls(agent, observations, reward, ending, masks, team, group, np.zeros(count, np.float32))
 
     @classmethod

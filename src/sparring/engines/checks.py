@@ -230,7 +230,7 @@ def _checked_steps(behavior: str, steps: Steps, spec: BehaviorSpec) -> Steps:
     shape = count, sum(spec.branches)
     masks = (
         np.ones(shape, bool)
-        if steps.masks is None
+        if np.size(steps.masks) == 0  # as from `Steps.solo` without masks
         else _as_array(steps.masks, shape, "bool", "masks", behavior)
     )
     return Steps(observations=observations, masks=masks, **columns)

@@ -106,9 +106,9 @@ def test_a_channel_given_to_train_talks_with_the_game(kind, tmp_path, monkeypatc
     class Talking(Balance):
         words = side_message(UUID(int=9), b"ping")
 
-        def tick(self, *arguments):
+        def step(self, actions):
             words, self.words = self.words, b""
-            return super().tick(*arguments)._replace(side_channel=words)
+            return super().step(actions)._replace(side_channel=words)
 
     with playing(port, Talking()) as game:
         settings = quick_settings(60, copies=1)
