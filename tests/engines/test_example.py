@@ -37,7 +37,7 @@ def test_the_commands_train_resume_export_score_and_record_it():
     assert main(["train", "longer.yaml", *GAME, "--resume"]) == 0
     assert main(["export", "results/ppo/Walker/checkpoint.pt", "--output", "walker.onnx"]) == 0
     assert main(["eval", "walker.onnx", *GAME, "--episodes", "64", "--min-reward", "0.9"]) == 0
-    assert main(["record", "walker.onnx", *GAME, "--episodes", "4"]) == 0
+    assert main(["record", "walker.onnx", *GAME, "--episodes", "4", "--output", "walks.demo"]) == 0
 
     assert "Corridor/Success" in next(Path("results/ppo").rglob("metrics.jsonl")).read_text(encoding="utf-8")
     assert list(Path().rglob("*.demo"))

@@ -68,19 +68,14 @@ class Pool:
 
     def __init__(self, members: Sequence[Env]) -> None:
         self._members = members
+        self._behaviors: dict[str, BehaviorSpec] = {}
         self._deciding: list[dict[str, int]] = []  # for each member, how many rows by behavior
 
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
-        behaviors: dict[str, BehaviorSpec] = {}
-        for member in self._members:
-            for name, spec in member.behaviors.items():
-                if (known := behaviors.setdefault(name, spec)) is not spec and not known.fits(spec):
-                    raise GameError(
-                        f"Copies of the game disagree on {name!r}: one has {known.describe()}, and another "
-                        f"{spec.describe()}. Give it the same shapes whatever the seed."
-                    )
-        return behaviors
+        if not self._behaviors:
+            self._gather_behaviors()
+        return self._behaviors
 
     @property
     def saveable(self) -> bool:
@@ -122,6 +117,15 @@ class Pool:
     def _call_each(self, method: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
         return [getattr(member, method)(*own) for member, own in zip(self._members, arguments, strict=True)]
 
+    def _gather_behaviors(self) -> None:
+        for member in self._members:
+            for name, spec in member.behaviors.items():
+                if not (known := self._behaviors.setdefault(name, spec)).fits(spec):
+                    raise GameError(
+                        f"Copies of the game disagree on {name!r}: one has {known.describe()}, and another "
+                        f"{spec.describe()}. Give it the same shapes whatever the seed."
+                    )
+
     def _merge(self, reports: list[Report]) -> Report:
         self._deciding = [_count_deciding(report) for report in reports]
         parts, merged = defaultdict(list), Report({})
@@ -132,6 +136,8 @@ class Pool:
             merged.restarted += report.restarted
             for behavior, agents in report.dropped.items():
                 merged.dropped.setdefault(behavior, []).extend(agents)
+        if not parts.keys() <= self._behaviors.keys():
+            self._gather_behaviors()
         merged.steps = {behavior: Steps.join(batches) for behavior, batches in parts.items()}
         return merged
 

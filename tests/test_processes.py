@@ -1,11 +1,14 @@
+import logging
+import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 
-from sparring.processes import ChildProgram
+from sparring.processes import ChildFunction, ChildProgram, LogRelay
 from tests.terminal import close_terminal, in_terminal, survivors
 
 # Like a launch script whose player hangs. A game has no console, so closing the trainer's does not end it.
@@ -56,3 +59,46 @@ def test_ending_a_launch_script_ends_the_player_that_it_started():
     player.stop(deadline=0)
 
     assert family and not survivors(family, seconds=10)
+
+
+def answer_until_hung_up(connection, word):
+    connection.send(word)
+    with suppress(EOFError, OSError):
+        connection.recv()
+
+
+def start_a_program_and_hang(connection):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    connection.send(subprocess.Popen([sys.executable, "-c", "import time; time.sleep(90)"]).pid)
+    time.sleep(90)
+
+
+def test_a_function_that_heeds_the_hang_up_ends_by_itself():
+    child = ChildFunction(answer_until_hung_up, "ready")
+    assert child.connection.recv() == "ready" and child.exit_status(wait=0) is None
+
+    ChildFunction.stop_all([child], patience=60)
+
+    assert child.exit_status() == 0
+
+
+def test_a_function_that_is_stuck_is_killed_with_what_it_started():
+    child = ChildFunction(start_a_program_and_hang)
+    family = [psutil.Process(child.pid), psutil.Process(child.connection.recv())]
+
+    ChildFunction.stop_all([child], patience=0)
+
+    assert not survivors(family, seconds=10)
+
+
+def test_what_all_children_say_is_logged_once_but_each_named_warning_is_shown(caplog):
+    relay = LogRelay()
+
+    for level, source in [
+        (logging.INFO, "Worker 1"),
+        (logging.WARNING, ""),
+        (logging.WARNING, "Worker 1"),
+    ] * 2:
+        relay(logging.LogRecord("sparring", level, "", 0, logging.getLevelName(level), (), None), source)
+
+    assert caplog.messages == ["INFO", "WARNING", "Worker 1: WARNING", "Worker 1: WARNING"]
