@@ -102,7 +102,7 @@ def test_a_stuck_worker_dies_with_its_killed_parent():
     script = (
         "from tests.engines.python.games import *; play(opened(lambda: Spy('hang'), subprocesses=True), 1)"
     )
-    root = Path(__file__).parents[3]
+    root = Path(__file__).parents[2]
     with subprocess.Popen([sys.executable, "-c", script], cwd=root, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline().strip() == b"hanging"
         parent.kill()

@@ -30,7 +30,7 @@ def as_engine(game: Any) -> Engine:
         return GivenEngine(game)
     if game is not None and not os.fspath(game).strip():
         raise ConfigError("The game's path is empty. Name a game, or give None for the Unity Editor.")
-    return engine_of(game and os.fspath(game))
+    return engine_of(None if game is None else os.fspath(game))
 
 
 def open_env(settings: RunSettings, seed: int, log_folder: Path | None, engine: Engine | None = None) -> Env:

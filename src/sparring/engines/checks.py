@@ -184,7 +184,7 @@ def _plain(spec: BehaviorSpec) -> BehaviorSpec:
 
 def _are_sizes(values: Any, least: int = 1) -> bool:
     return isinstance(values, tuple | list) and all(
-        isinstance(each, Integral) and each >= least for each in values
+        isinstance(each, Integral) and int(each) >= least for each in values
     )
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from numbers import Real
 from operator import length_hint
 from typing import Any
@@ -112,15 +113,13 @@ def _numbers(value: Any, key: str, depth: int) -> Iterator[tuple[str, float]]:
         for name, child in value.items() if depth else ():
             yield from _numbers(child, f"{key}/{name}", depth - 1)
         return
-    if isinstance(value, np.ndarray | np.generic) and value.shape == () and value.dtype.kind in "biuf":
-        value = float(value)
-    if (
-        isinstance(value, Real)
-        and abs(value) <= _LARGEST_STAT
-        and depth < _DEEPEST_INFO
-        and key.isprintable()
-    ):
-        yield key, float(value)
+    is_scalar = (
+        isinstance(value, np.ndarray | np.generic) and value.shape == () and value.dtype.kind in "biuf"
+    )
+    if (is_scalar or isinstance(value, Real)) and depth < _DEEPEST_INFO and key.isprintable():
+        with suppress(OverflowError):
+            if abs(number := float(value)) <= _LARGEST_STAT:
+                yield key, number
 
 
 def like(current: Any, value: float) -> Any:
