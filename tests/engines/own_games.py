@@ -52,6 +52,15 @@ class Failing(Engine):
         return {}["level"]
 
 
+class Unsettled(Engine):
+    Settings = dict
+
+
+class Undecided(Engine):
+    def default_config(self):
+        return 1 / 0 if self.name else "ppo"
+
+
 class Demanding(Engine):
     def __init__(self, name, host):
         super().__init__(name)

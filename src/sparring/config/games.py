@@ -4,7 +4,7 @@ import glob
 import re
 from typing import TYPE_CHECKING
 
-from sparring.config.fields import did_you_mean, spelled
+from sparring.config.fields import Section, did_you_mean, spelled
 from sparring.config.registry import ENGINES
 from sparring.errors import ConfigError, SparringError
 
@@ -19,7 +19,7 @@ def engine_of(env_path: str | None) -> "Engine":
     """The game that `PREFIX:NAME` or `module:Class[:NAME]` names. A path is a Unity player, and None the Editor."""
     kind, name = _engine_class(env_path or "")
     try:
-        return kind.for_name(name)
+        engine = kind.for_name(name)
     except SparringError:
         raise
     except Exception as error:
@@ -27,6 +27,31 @@ def engine_of(env_path: str | None) -> "Engine":
             f"{env_path}: {kind.__name__}({name!r}) failed with {type(error).__name__}: {error}. "
             "An engine's constructor takes the game's name, and its options belong in its Settings."
         ) from error
+    return checked_engine(engine)
+
+
+def checked_engine(engine: "Engine") -> "Engine":
+    """Refuse a user's engine whose options or defaults are unusable, before anything relies on them."""
+    kind = type(engine)
+    if kind.__module__.startswith("sparring.engines."):
+        return engine
+    if not (
+        kind.Settings is None or (isinstance(kind.Settings, type) and issubclass(kind.Settings, Section))
+    ):
+        raise ConfigError(
+            f"{kind.__name__}.Settings is {kind.Settings!r:.100}. Give a subclass of sparring.extend.Settings."
+        )
+    try:
+        config = engine.default_config()
+    except SparringError:
+        raise
+    except Exception as error:
+        raise ConfigError(
+            f"{kind.__name__}.default_config failed with {type(error).__name__}: {error}. Mend or remove it."
+        ) from error
+    if not (config is None or isinstance(config, dict)):
+        raise ConfigError(f"{kind.__name__}.default_config returned {config!r:.100}. Return a dict, or None.")
+    return engine
 
 
 def spelled_env(env_path: str) -> str:

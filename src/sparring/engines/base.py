@@ -139,7 +139,8 @@ class Engine:
     """A kind of game: how to open one, what it can do, and the words in which to advise on it.
 
     An instance is the game of one run. `--env PREFIX:NAME` and `--env module:Class:NAME` make it as
-    `Class(NAME)`. It is pickled for workers, so it holds no connection or process: the `Env` does.
+    `Class(NAME)`, so its constructor must need nothing more. It is pickled for workers, so it holds no
+    connection or process: the `Env` does.
     """
 
     Settings: ClassVar[type[Section] | None] = Section
@@ -172,7 +173,7 @@ class Engine:
     @classmethod
     def for_name(cls, name: str) -> "Engine":
         """The game that `--env` names."""
-        return cls(name)
+        return cls(name) if name else cls()
 
     @property
     def env_path(self) -> str | None:

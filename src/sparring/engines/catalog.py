@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sparring.config.games import engine_of
+from sparring.config.games import checked_engine, engine_of
 from sparring.config.registry import ENGINES
 from sparring.config.settings import RunSettings
 from sparring.engines.base import Engine, Env, Launch
@@ -23,7 +23,7 @@ Factory = Any  # MOVED
 def as_engine(game: Any) -> Engine:
     """From a value of `--env`; an engine or its class; or an environment, its class or a function that makes it."""
     if isinstance(game, Engine):
-        return game
+        return checked_engine(game)
     if isinstance(game, type) and issubclass(game, Engine):
         return engine_of(f"{ENGINES.name_for(game)}:")
     if game is not None and not isinstance(game, str | os.PathLike):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES, builtin_config, open_builtin
+from sparring.engines.builtin.engine import SCENES, TEAM_GAMES, BuiltinEngine, open_builtin
 from sparring.errors import ConfigError
 from tests.engines.builtin.playing import reset
 from tests.reference_data import reference
@@ -30,7 +30,10 @@ def test_sensors_have_the_order_and_shapes_of_the_inputs_of_unitys_model(name):
 
 @pytest.mark.parametrize("name", SCENES | TEAM_GAMES)
 def test_every_scene_has_valid_default_settings(name):
-    assert BehaviorSettings.model_validate(builtin_config(name)["behaviors"][name]).max_steps > 1000
+    assert (
+        BehaviorSettings.model_validate(BuiltinEngine(name).default_config()["behaviors"][name]).max_steps
+        > 1000
+    )
 
 
 @pytest.mark.parametrize(
@@ -43,12 +46,10 @@ def test_a_misspelt_name_gets_the_likely_scene_and_the_choices(typed, meant):
 
 def test_a_name_like_no_scene_gets_only_the_choices():
     with pytest.raises(ConfigError, match=r"'Crawler'\. The choices: 3DBall"):
-        builtin_config("Crawler")
+        BuiltinEngine("Crawler").default_config()
 
 
 def test_the_catalog_imports_neither_numba_nor_torch():
-    code = (
-        "import sys, sparring.engines.builtin.catalog; print(sorted({'numba', 'torch'} & set(sys.modules)))"
-    )
+    code = "import sys, sparring.engines.builtin.engine; print(sorted({'numba', 'torch'} & set(sys.modules)))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
