@@ -23,15 +23,15 @@ from benchmarks.speed.tables import spread
 from benchmarks.speed.unity import SPARRING, race
 from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
-from sparring.distributed.cluster.intake import Intake
-from sparring.fast.choose import choose_actor
-from sparring.fast.threads import modest_threads
-from sparring.play.collector import Collector
+from sparring.distributed.driver import RolloutBuffer
+from sparring.experience.table import Table
+from sparring.fast.hardware import modest_threads
+from sparring.play.collector import PolicyCollector
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import Steps
 from tests.distributed.isolated import isolated
 
-AGENTS, PARTS = 16, 16  # in a made-up game; and shipments in an update
+AGENTS, PARTS = 16, 16  # in a made-up game; and rollouts in an update
 # The shapes and settings of Unity's 3DBall, Walker and GridWorld.
 SHAPES = {
     "8 floats, 2 x 128 units": (BehaviorSpec((Sensor("v", (8,)),), 2), 64, 12_000, 128, 2),
@@ -84,33 +84,31 @@ def capacity() -> Iterator[str]:
         hyper = {"batch_size": batch, "buffer_size": buffer, "vtrace": True}
         network = {"hidden_units": units, "num_layers": layers, "normalize": True}
         settings = BehaviorSettings.model_validate({"hyperparameters": hyper, "network_settings": network})
-        size, weights, intake, learning = _costs(spec, settings)
-        costs = f"{size:,.0f} | {weights / 1000:,.0f} | {intake:.1f} | {learning:.0f}"
-        yield f"| {title} | {costs} | {1e6 / (intake + learning):,.0f} |"
+        size, weights, taking_in, learning = _costs(spec, settings)
+        costs = f"{size:,.0f} | {weights / 1000:,.0f} | {taking_in:.1f} | {learning:.0f}"
+        yield f"| {title} | {costs} | {1e6 / (taking_in + learning):,.0f} |"
 
 
 def _costs(spec: BehaviorSpec, settings: BehaviorSettings) -> list[float]:
     """The medians of five updates. Pickling stands in for Ray's object store, which copies less."""
     rng = np.random.default_rng(0)
     learner = build_learner(spec, settings, "cpu", rng)
-    collector, hub = (
-        Collector(spec, choose_actor(learner.policy, False, rng), 0, record=True) for _ in range(2)
-    )
-    intake, figures = Intake(hub.table, 1), []
+    collector = PolicyCollector(learner.policy, False, rng, record=True)
+    rollouts, figures = RolloutBuffer(Table(spec, 0), 1), []
     for _ in range(5):
-        parcels = []
+        messages = []
         for _ in range(PARTS):
             while collector.table.transitions < settings.hyperparameters.buffer_size / PARTS:
                 collector.act(_noise(spec, rng))
-            parcels.append(pickle.dumps(collector.drain(), pickle.HIGHEST_PROTOCOL))
+            messages.append(pickle.dumps(collector.drain(), pickle.HIGHEST_PROTOCOL))
         began = time.perf_counter()
-        for parcel in parcels:
-            intake.add(0, pickle.loads(parcel))
-        steps, taken = intake.table.transitions, time.perf_counter()
-        learner.learn(intake.drain(), 0)
+        for message in messages:
+            rollouts.add(0, pickle.loads(message))
+        steps, taken = rollouts.table.transitions, time.perf_counter()
+        learner.learn(rollouts.drain(), 0)
         microseconds = 1e6 * np.diff([began, taken, time.perf_counter()]) / steps
         weights = len(pickle.dumps(learner.policy.copied_weights()))
-        figures.append([sum(map(len, parcels)) / steps, weights, *microseconds])
+        figures.append([sum(map(len, messages)) / steps, weights, *microseconds])
     return np.median(figures, axis=0).tolist()
 
 

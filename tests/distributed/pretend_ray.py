@@ -17,10 +17,10 @@ class Call:
 
 
 class Actor:
-    def __init__(self, worker):
-        self.worker, self.calls, self.dead = worker, deque(), False
-        self.play = SimpleNamespace(remote=lambda orders: self._queue(lambda: worker.play(orders)))
-        self.close = SimpleNamespace(remote=lambda: self._queue(worker.close))
+    def __init__(self, instance):
+        self.worker, self.calls, self.dead = instance.worker, deque(), False
+        self.play = SimpleNamespace(remote=lambda request: self._queue(lambda: instance.play(request)))
+        self.close = SimpleNamespace(remote=lambda: self._queue(instance.close))
 
     def _queue(self, run):
         self.calls.append(Call(run))
@@ -43,11 +43,11 @@ class PretendRay:
         self.each_round = lambda number: None
 
     def remote(self, **_):
-        def launch(kind, assignment):
-            self.actors.append(Actor(kind(assignment)))
+        def launch(kind, job):
+            self.actors.append(Actor(kind(job)))
             return self.actors[-1]
 
-        return lambda kind: SimpleNamespace(remote=lambda assignment: launch(kind, assignment))
+        return lambda kind: SimpleNamespace(remote=lambda job: launch(kind, job))
 
     def put(self, value):
         return Call(value=crossed(value))

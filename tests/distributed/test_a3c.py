@@ -18,7 +18,7 @@ from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.config.settings import EnvSettings
 from sparring.engines.python.open import open_gym
 from sparring.steps import DECIDING, TERMINATED, Actions
-from sparring.training.start import seed_behavior
+from sparring.training.behavior import seed_behavior
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.terminal import in_terminal, press_ctrl_c, survivors

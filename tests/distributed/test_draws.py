@@ -1,16 +1,21 @@
 """No two copies of a game, and no two sittings of a run, draw the same environment parameters."""
 
+import logging
 import os
 import struct
-from types import SimpleNamespace
+from contextlib import closing
 
 import pytest
 
 import sparring
 from sparring.config.parameters import Uniform
-from sparring.config.settings import EngineSettings, EnvSettings
-from sparring.distributed.cluster.worker import Worker
+from sparring.config.settings import EngineSettings, EnvSettings, RunSettings
+from sparring.distributed.messages import Job, Request
+from sparring.distributed.worker import Worker
+from sparring.engines.catalog import as_engine
 from sparring.engines.unity import env as unity
+from tests.lives import HYBRID
+from tests.shaped_game import ShapedGame, Side
 from tests.tiny_games import Patience, quick_settings
 
 WIND = {"wind": {"sampler_type": "uniform", "sampler_parameters": {"min_value": 0, "max_value": 1}}}
@@ -56,14 +61,16 @@ def test_a_resumed_run_does_not_repeat_the_draws_of_its_start(tmp_path):
     assert len(set(drawn)) == len(drawn) > 100
 
 
-def test_no_ray_worker_gets_the_stream_of_another_workers_other_parameter():
-    given = []
-    orders = SimpleNamespace(parameters={"mass": Uniform(seed=1), "wind": Uniform(seed=2)})
+def test_no_worker_gets_the_stream_of_another_workers_other_parameter(tmp_path):
+    games = [ShapedGame(Side("Lone", HYBRID)) for _ in range(2)]
+    request = Request({}, {}, None, {}, {"mass": Uniform(seed=1), "wind": Uniform(seed=2)}, resets=0)
 
-    for seed in (1, 2):
-        Worker(SimpleNamespace(seed=seed), None)._obey(SimpleNamespace(set_parameters=given.append), orders)
+    for seed, game in enumerate(games, 1):
+        job = Job(RunSettings(), as_engine(game), {}, seed, tmp_path / "logs/worker", logging.INFO)
+        with closing(Worker(job, build_behavior=None)) as worker:
+            worker.play(request)
 
-    assert len({sampler.seed for each in given for sampler in each.values()}) == 4
+    assert len({sampler.seed for game in games for sampler in game.parameters[0][1].values()}) == 4
 
 
 def test_each_unity_player_and_each_restart_gets_a_seed_of_its_own(monkeypatch, tmp_path):

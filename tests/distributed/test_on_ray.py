@@ -16,7 +16,7 @@ import yaml
 
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
-from sparring.distributed.cluster import connect
+from sparring.distributed import ray_cluster
 from tests.distributed.isolated import can_isolate, isolated
 from tests.fake_unity.launcher import write_player
 from tests.tiny_games import quick_settings
@@ -100,7 +100,7 @@ def test_without_ray_workers_name_the_extra_before_anything_is_written(
     command, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(connect, "find_spec", lambda name: None)
+    monkeypatch.setattr(ray_cluster, "find_spec", lambda name: None)
 
     assert main([command, "--env", "builtin:Basic", "--workers", "2"]) == 2
 

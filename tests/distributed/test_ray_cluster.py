@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from sparring.config.load import load_settings
-from sparring.distributed.cluster import connect
+from sparring.distributed import ray_cluster
 from sparring.errors import ConfigError
 
 SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
@@ -33,7 +33,7 @@ def join(monkeypatch):
     for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", SWITCH):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setattr(connect, "find_spec", lambda name: name)
+    monkeypatch.setattr(ray_cluster, "find_spec", lambda name: name)
     cluster = {"workers": 1, "ray_address": address}
     settings = load_settings({"env_settings": {"env_path": "builtin:Basic"}, "cluster_settings": cluster})
 
@@ -47,10 +47,10 @@ def join(monkeypatch):
         )
         head.locked = locked
         monkeypatch.setitem(sys.modules, "ray", ray)
-        monkeypatch.setattr(connect, "sys", SimpleNamespace(platform=platform), raising=False)
+        monkeypatch.setattr(ray_cluster, "sys", SimpleNamespace(platform=platform), raising=False)
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
-        with connect.connected(settings):
+        with ray_cluster.connected(settings):
             pass
 
     yield run

@@ -19,32 +19,28 @@ from tests.shaped_game import ShapedGame, Side
 from tests.tiny_games import Aim, Recall, quick_settings
 
 pytest.importorskip("ray", reason="the ray extra is not installed")
-from sparring.distributed.cluster import fleet, hub, worker
+from sparring.distributed import ray_workers
 from tests.distributed.pretend_ray import PretendRay
 
 
 @pytest.fixture
 def cluster(monkeypatch, tmp_path):
-    """The pretended Ray, with `train`, which takes a game or a function that makes `ShapedGame`s."""
+    """The pretended Ray, with `train` for any game, and `play` for a function whose games are kept in `games`."""
     pretend = PretendRay()
-    for module in (fleet, hub):
-        monkeypatch.setattr(module, "ray", pretend)
+    monkeypatch.setattr(ray_workers, "ray", pretend)
     monkeypatch.setattr(training, "connected", lambda settings: nullcontext())
-    monkeypatch.setattr(worker.Worker, "keep_logs", lambda self: None)
-    monkeypatch.setattr(worker, "_MOST_SECONDS", math.inf)  # The clock must not decide what is tested.
+    monkeypatch.setattr(ray_workers, "send_logs", lambda *_: None)
+    monkeypatch.setattr(ray_workers, "_ROLLOUT_SECONDS", math.inf)  # The clock must not decide what is tested.
     pretend.games = []
 
-    def train(game, settings, workers=3, *, shaped=None, **options):
-        if shaped:
-            opened = lambda *_: pretend.games.append(shaped()) or pretend.games[-1]  # noqa: E731
-            monkeypatch.setattr(worker, "open_env", opened)
+    def train(game, settings, workers=3, **options):
         settings = settings | {"cluster_settings": {"workers": workers}}
         return sparring.train(game, settings, results_dir=tmp_path, seed=1, verbose=False, **options)
 
-    pretend.train = train
-    pretend.play = lambda shaped, settings, workers=3: train(
-        "builtin:Basic", settings, workers, shaped=shaped
-    )
+    def play(make, settings, workers=3, **options):
+        return train(lambda: pretend.games.append(make()) or pretend.games[-1], settings, workers, **options)
+
+    pretend.train, pretend.play = train, play
     return pretend
 
 
@@ -62,15 +58,15 @@ def saved(result):
     return read_checkpoint(next(result.folder.glob("*/checkpoint.pt")))
 
 
-def test_memory_is_learned_although_every_episode_spans_several_shipments(cluster):
+def test_memory_is_learned_although_every_episode_spans_several_rollouts(cluster):
     network = {"memory": {"sequence_length": 8, "memory_size": 16}}
 
     result = cluster.train(Recall, quick_settings(16_000, network=network, copies=8, summary_freq=2000))
 
     assert result.rewards["Recall"] > 0.9
-    assert all(0 < lag <= 1 for lag in summaries(result, hub.LAG))
+    assert all(0 < lag <= 1 for lag in summaries(result, ray_workers.LAG))
     assert all(0.5 < weight < 1 for weight in summaries(result, "Policy/V-trace Weight")[:3])
-    assert cluster.longest_queue <= fleet.CALLS_AHEAD + 1  # and the call to close
+    assert cluster.longest_queue <= ray_workers.REQUESTS_AHEAD + 1  # and the call to close
 
 
 @pytest.mark.parametrize("threaded", [False, True])
@@ -112,7 +108,7 @@ def test_steps_of_a_stalled_worker_are_counted_but_not_learned_from(cluster):
 
     result = cluster.play(lambda: ShapedGame(Side("Lone", HYBRID)), small(2500))
 
-    assert 0 < max(summaries(result, hub.DISCARDED)) < 1 and max(summaries(result, hub.LAG)) <= hub.MOST_LAG
+    assert 0 < max(summaries(result, ray_workers.DISCARDED)) < 1 and max(summaries(result, ray_workers.LAG)) <= ray_workers.MAX_LAG
     assert result.steps["Lone"] == pytest.approx(
         4 * sum(game.exchanges + 1 for game in cluster.games), abs=50
     )
@@ -125,7 +121,7 @@ def test_a_dead_worker_is_replaced_by_one_with_the_same_ports_and_a_new_seed(clu
         lambda: ShapedGame(Side("Team", EVERYTHING, grouped=True)), small(trainer_type="poca")
     )
 
-    jobs = [actor.worker._assignment for actor in cluster.actors]
+    jobs = [actor.worker.job for actor in cluster.actors]
     assert [job.settings.env_settings.base_port for job in jobs] == [5005, 5006, 5007, 5006]
     assert len({job.seed for job in jobs}) == 4 and cluster.games[3].exchanges > 10
     assert result.steps["Team"] > 600 and "Worker 1 has failed" in caplog.text
@@ -149,7 +145,7 @@ def test_a_game_that_never_starts_ends_the_run_at_once_and_one_that_stops_starti
     cluster.actors.clear()
     cluster.each_round = lambda number: setattr(cluster.actors[0], "dead", number > 20)
     with pytest.raises(GameError, match="It was the last"):
-        cluster.train("builtin:Basic", small(10**6), 1, shaped=failing(after=1), force=True)
+        cluster.play(failing(after=1), small(10**6), 1, force=True)
     assert len(cluster.actors) == 3 and read_checkpoint(tmp_path / "ppo/Lone/checkpoint.pt").step > 100
 
 
@@ -174,7 +170,7 @@ def test_a_lesson_reaches_every_worker_and_is_judged_only_on_episodes_played_in_
     assert len({game.parameters[0][1]["level"].seed for game in cluster.games}) == 3
 
 
-def test_one_league_rates_the_games_of_all_workers_and_fields_their_opponents(cluster):
+def test_one_league_rates_the_games_of_all_workers_and_chooses_their_opponents(cluster):
     def duel():
         return ShapedGame(*(Side("Duel", HYBRID, 2, team, last_reward=1 - 2 * team) for team in (0, 1)))
 
@@ -195,9 +191,9 @@ def test_one_league_rates_the_games_of_all_workers_and_fields_their_opponents(cl
         300 / 5, abs=16
     )
     for actor in cluster.actors:
-        seat = actor.worker._seats["Duel"]
-        torch.testing.assert_close(seat._opponents[0]._policy.state_dict(), first["weights"])
-        assert not torch.equal(*(next(each._policy.parameters()) for each in (seat._own, seat._opponents[0])))
+        own, opponent = (actor.worker.behaviors["Duel"].collector(team).policy for team in (None, 0))
+        torch.testing.assert_close(opponent.state_dict(), first["weights"])
+        assert not torch.equal(next(own.parameters()), next(opponent.parameters()))
 
 
 def test_statistics_of_all_workers_add_up(cluster):
@@ -221,7 +217,7 @@ def at_most(rounds):
 
 def test_a_game_that_sends_mostly_nan_ends_the_run_as_it_does_without_workers(cluster, monkeypatch):
     monkeypatch.setattr(quarantine, "_MEMORY", 50)
-    monkeypatch.setattr(worker, "_MOST_SECONDS", -1)  # No table will fill.
+    monkeypatch.setattr(ray_workers, "_ROLLOUT_SECONDS", -1)  # No table will fill.
     cluster.each_round = at_most(200)
 
     with pytest.raises(GameError, match="Most of what 'Lone' sends is lost"):
@@ -229,7 +225,7 @@ def test_a_game_that_sends_mostly_nan_ends_the_run_as_it_does_without_workers(cl
 
 
 def test_a_worker_that_hangs_is_replaced(cluster, monkeypatch, caplog):
-    monkeypatch.setattr(fleet, "time", SimpleNamespace(monotonic=lambda: 20.0 * cluster.rounds))
+    monkeypatch.setattr(ray_workers, "time", SimpleNamespace(monotonic=lambda: 20.0 * cluster.rounds))
 
     def each_round(number):
         at_most(200)(number)
@@ -244,7 +240,7 @@ def test_a_worker_that_hangs_is_replaced(cluster, monkeypatch, caplog):
 
 
 def test_a_game_that_hangs_from_the_start_ends_the_run(cluster, monkeypatch):
-    monkeypatch.setattr(fleet, "time", SimpleNamespace(monotonic=lambda: 20.0 * cluster.rounds))
+    monkeypatch.setattr(ray_workers, "time", SimpleNamespace(monotonic=lambda: 20.0 * cluster.rounds))
 
     def each_round(number):
         at_most(200)(number)
@@ -286,7 +282,7 @@ def test_unequal_teams_take_turns_beside_a_frozen_and_a_late_behavior(cluster, t
     ]
     settings = small(300, trainer_type=trainer, threaded=True)
     league = {"self_play": {"save_steps": 60, "swap_steps": 50, "team_change": 100}}
-    earlier = cluster.train("builtin:Basic", small(10, trainer_type=trainer), 1, shaped=lone, run_id="first")
+    earlier = cluster.play(lone, small(10, trainer_type=trainer), 1, run_id="first")
     still = {"frozen": True, "init_path": str(earlier.folder / "Lone/checkpoint.pt")}
     settings["behaviors"] = {"Strikers": league, "Goalie": league, "Still": still}
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sparring.distributed.cluster.intake import Intake
+from sparring.distributed.driver import RolloutBuffer
 from sparring.experience.table import Table
 from sparring.steps import GAME_SHIFT
 from tests.lives import HYBRID, RandomLives, make_learner
@@ -14,14 +14,14 @@ def by_row(table, values):
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
 @pytest.mark.parametrize("seed", range(3))
-def test_shipments_of_any_size_give_the_returns_of_tables_that_were_never_cut(trainer, seed):
+def test_rollouts_of_any_size_give_the_returns_of_tables_that_were_never_cut(trainer, seed):
     def fresh():
         return make_learner(
             HYBRID, trainer_type=trainer, network={"memory": {"sequence_length": 4, "memory_size": 8}}
         )
 
-    # Each worker's game is played twice: shipped in pieces, and kept whole for a learner of its own.
-    rng, joined, intake = np.random.default_rng(seed), fresh()[0], Intake(Table(HYBRID, 8), games_each=2)
+    # Each worker's game is played twice: sent in pieces, and kept whole for a learner of its own.
+    rng, joined, buffer = np.random.default_rng(seed), fresh()[0], RolloutBuffer(Table(HYBRID, 8), games_each=2)
     pieces = [(RandomLives(HYBRID, seed + 10 * worker, groups=2), fresh()[1]) for worker in range(3)]
     wholes = [(RandomLives(HYBRID, seed + 10 * worker, groups=2), *fresh()) for worker in range(3)]
     for learner in (joined, *(learner for _, learner, _ in wholes)) if trainer == "poca" else ():
@@ -32,14 +32,14 @@ def test_shipments_of_any_size_give_the_returns_of_tables_that_were_never_cut(tr
             for _ in range(rng.integers(1, 4)):
                 collector.act(game.next_steps())
                 whole.act(twin.next_steps())
-            intake.add(worker, collector.drain())
+            buffer.add(worker, collector.drain())
 
         expected = {}
         for _, learner, whole in wholes:
             found = learner.samples(table := whole.drain())
             expected |= by_row(table, getattr(found, "samples", found).returns[:, 0])
-        assert intake.table.transitions == len(expected)
-        found = joined.samples(table := intake.drain())
+        assert buffer.table.transitions == len(expected)
+        found = joined.samples(table := buffer.drain())
         assert by_row(table, getattr(found, "samples", found).returns[:, 0]) == pytest.approx(
             expected, abs=1e-4
         )
@@ -47,12 +47,12 @@ def test_shipments_of_any_size_give_the_returns_of_tables_that_were_never_cut(tr
 
 
 def test_a_lost_workers_open_rows_are_not_carried_on():
-    intake, game, (_, collector) = Intake(Table(HYBRID, 0), 1), RandomLives(HYBRID, 0), make_learner(HYBRID)
+    buffer, game, (_, collector) = RolloutBuffer(Table(HYBRID, 0), 1), RandomLives(HYBRID, 0), make_learner(HYBRID)
     for _ in range(10):
         collector.act(game.next_steps())
-    intake.add(0, collector.drain())
-    assert intake.agents > 0
+    buffer.add(0, collector.drain())
+    assert len(buffer.drain().open_rows()) > 0
 
-    intake.forget(0)
+    buffer.forget(0)
 
-    assert intake.agents == len(intake.drain().open_rows()) == intake.table.rows == 0
+    assert len(buffer.drain().open_rows()) == buffer.table.rows == 0

@@ -8,7 +8,7 @@ import torch
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.config.behavior import SelfPlaySettings
 from sparring.selfplay.league import League
-from sparring.selfplay.snapshots import SnapshotPool, elo_change
+from sparring.selfplay.opponents import SnapshotPool, elo_change
 from sparring.steps import TRUNCATED
 from tests.lives import EVERYTHING, HYBRID, make_learner
 from tests.shaped_game import ShapedGame, Side
@@ -85,12 +85,12 @@ def test_teams_take_turns_and_only_the_learners_steps_count(play, trainer):
 
 
 def test_an_opponent_acts_with_its_snapshot_while_the_learner_moves_on(play, monkeypatch):
-    leagues, act = set(), League.act
-    monkeypatch.setattr(League, "act", lambda league, *rest: leagues.add(league) or act(league, *rest))
+    leagues, record = set(), League.record
+    monkeypatch.setattr(League, "record", lambda league, *rest: leagues.add(league) or record(league, *rest))
 
     checkpoint = saved(play(duel(), self_play=ONLY_THE_FIRST))
 
-    opponent = leagues.pop().behaviors["Duel"].by_team[1].policy.state_dict()
+    opponent = leagues.pop().opponents("Duel")[1].policy.state_dict()
     (first,) = checkpoint.self_play["opponents"]["pool"]["past"]
     torch.testing.assert_close(dict(opponent), first["weights"])
     assert not torch.equal(opponent["heads.output.weight"], checkpoint.policy["heads.output.weight"])

@@ -22,10 +22,6 @@ class Source(Protocol):
     def table(self) -> Table | None:
         """None if nothing is being recorded."""
 
-    @property
-    def agents(self) -> int:
-        """About how many play at once."""
-
     def drain(self) -> Experience:
         """Everything recorded since the last call. Rows still waiting for an outcome also stay."""
 
@@ -36,18 +32,16 @@ class Source(Protocol):
 class Collector:
     """Keeps each living agent's episode and memory, asks the actor for its actions, and may `record` both."""
 
-    NOT_CAPTURED = ("arrivals", "policy", "version")
-
     def __init__(self, spec: BehaviorSpec, actor: "Actor", memory_size: int, *, record: bool) -> None:
         self._actor = actor
         self.roster = Roster()
-        self.decisions = 0
         self.table = Table(spec, memory_size) if record else None
         self._memory = np.zeros((0, memory_size), np.float32)  # by slot
         self.arrivals: Arrivals | None = None  # of the last batch
 
     @property
     def agents(self) -> int:
+        """About how many play at once."""
         return self.roster.capacity
 
     def act(self, steps: Steps) -> tuple[Actions | None, Episodes | None]:
@@ -61,7 +55,6 @@ class Collector:
         deciding = (steps.ending == DECIDING).nonzero()[0]
         if not len(deciding):
             return None, episodes
-        self.decisions += len(deciding)
         everyone = len(deciding) == len(steps)
         rows = slice(None) if everyone else deciding  # A slice copies nothing.
         memory = self._recall(arrivals, deciding)

@@ -6,13 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparring.experience.roster import Episodes
-from sparring.play.bouts import Bout, play_teams
-from sparring.play.collector import Collector, PolicyCollector
+from sparring.play.collector import PolicyCollector
 from sparring.play.player import LOSS, Played
-from sparring.selfplay.opponents import Opponents
-from sparring.selfplay.snapshots import Snapshot, elo_change
-from sparring.steps import Actions, Steps
+from sparring.selfplay.opponents import Opponents, Snapshot, elo_change
 
 logger = logging.getLogger(__name__)
 
@@ -27,44 +23,64 @@ class Pairing(NamedTuple):
 
 
 class League:
-    """All behaviors that have `self_play`. Teams that share a behavior share its learner."""
+    """All behaviors that have `self_play`. Teams that share a behavior share its policy and its snapshots.
+
+    A `Player` plays the behaviors that are `in` the league by team, asks `opponent` who plays each, and what it
+    has played goes to `record`.
+    """
 
     def __init__(self) -> None:
         self.behaviors: dict[str, Opponents] = {}
-        self.teams: dict[int, list[str]] = {}  # the behaviors on each, in the order in which teams were met
         self.learning_team: int | None = None
+        self._teams: dict[int, list[str]] = {}  # the behaviors on each, in the order in which teams were met
         self.changes = 0
         self._unanswered = 0  # decisions of opponents since the learning team's last
-
-    def act(self, name: str, steps: Steps, learner: Collector) -> tuple[Actions | None, Episodes | None]:
-        """As `Collector.act`, with each team's rows going to whoever plays it. The episodes are the learner's."""
-        for team in dict.fromkeys(steps.team.tolist()):
-            self.meet(team, name)
-        actions, episodes, bout = play_teams(
-            steps, self.learning_team, learner, lambda team: self.behaviors[name].of(team).collector
-        )
-        self.note(name, bout, self.rivals() if bout.results else [])
-        return actions, episodes
 
     def __contains__(self, name: str) -> bool:
         return name in self.behaviors
 
-    def opponent(self, name: str, team: int | None) -> Collector | None:
-        """Who plays a behavior on a team; None if that is the behavior's own policy."""
+    def add(self, name: str, opponents: Opponents) -> None:
+        """Enter a behavior, with its snapshots."""
+        self.behaviors[name] = opponents
+
+    def meet(self, team: int, name: str) -> None:
+        """Note that a behavior plays on a team. The first team to be met learns first."""
+        if name not in self._teams.setdefault(team, []):
+            self._teams[team].append(name)
+        if self.learning_team is None:
+            self.learning_team = team
+
+    def teams_of(self, name: str) -> list[int]:
+        """The teams on which a behavior has been met."""
+        return [team for team, names in self._teams.items() if name in names]
+
+    def opponent(self, name: str, team: int | None) -> PolicyCollector | None:
+        """Who plays a behavior on a team, which is thereby met. None if that is the behavior's own policy."""
         if team is None:
             return None
         self.meet(team, name)
         return None if team == self.learning_team else self.behaviors[name].of(team).collector
 
+    def opponents(self, name: str) -> dict[int, PolicyCollector]:
+        """Who plays a behavior on each team that has it and is not learning."""
+        teams = self.teams_of(name) if name in self.behaviors else []
+        return {team: self.behaviors[name].of(team).collector for team in teams if team != self.learning_team}
+
     def pairing(self) -> Pairing:
         """Who is up against whom at present."""
-        return Pairing(self.learning_team, self.rivals())
+        rivals = [
+            opponent.snapshot
+            for opponents in self.behaviors.values()
+            for team, opponent in opponents.by_team.items()
+            if team != self.learning_team
+        ]
+        return Pairing(self.learning_team, rivals)
 
     def record(self, played: list[Played], pairing: Pairing | None = None) -> list[Played]:
         """Rate the results, and count the steps towards the next snapshot and swap.
 
-        Returns what each behavior's own policy played, one for each behavior. Give the `pairing` if it may have
-        changed since.
+        Returns one for each behavior: what its own policy has played. Give the `pairing` under which all this
+        was played, if it may have changed since.
         """
         if not self.behaviors:
             return played
@@ -76,59 +92,21 @@ class League:
             for name, teams in by_behavior.items()
         ]
 
-    def _record_teams(self, name: str, teams: list[Played], pairing: Pairing | None) -> Played:
-        learning_team = self.learning_team if pairing is None else pairing.learning_team
-        own = next((each for each in teams if each.team == learning_team), None)
-        own = own or Played(name, learning_team, 0, None, np.zeros(0))
-        if own.episodes is not None:
-            rivals = self.rivals() if pairing is None else pairing.rivals
-            _rate(self.behaviors[name].pool.current, rivals, own.results[own.results >= LOSS].tolist())
-        opponent_steps = sum(each.decisions for each in teams) - own.decisions
-        self.behaviors[name].count(own.decisions, opponent_steps)
-        self._unanswered = 0 if own.decisions else self._unanswered + opponent_steps
-        return own
-
-    def meet(self, team: int, name: str) -> None:
-        if name not in self.teams.setdefault(team, []):
-            self.teams[team].append(name)
-        if self.learning_team is None:
-            self.learning_team = team
-
-    def note(self, name: str, bout: Bout, rivals: list[Snapshot]) -> None:
-        """Rate the results against those who played, and count the steps towards the next snapshot and swap."""
-        _rate(self.behaviors[name].pool.current, rivals, bout.results)
-        self.behaviors[name].count(bout.learner_steps, bout.opponent_steps)
-        self._unanswered = 0 if bout.learner_steps else self._unanswered + bout.opponent_steps
-
-    def teams_of(self, name: str) -> list[int]:
-        """The teams on which a behavior has been met."""
-        return [team for team, names in self.teams.items() if name in names]
-
-    def opponents(self, name: str) -> dict[int, PolicyCollector]:
-        """Who plays a behavior on each team that has it and is not learning."""
-        teams = self.teams_of(name) if name in self.behaviors else []
-        return {team: self.behaviors[name].of(team).collector for team in teams if team != self.learning_team}
-
-    def rivals(self) -> list[Snapshot]:
-        """All that the learning team is up against."""
-        return [
-            opponent.snapshot
-            for opponents in self.behaviors.values()
-            for team, opponent in opponents.by_team.items()
-            if team != self.learning_team
-        ]
+    def rating(self, name: str) -> float | None:
+        """The Elo of a behavior's current policy; None without self-play."""
+        return self.behaviors[name].pool.current.rating if name in self.behaviors else None
 
     def change_team_if_due(self, finished: Collection[str]) -> bool:
         """Pass the turn on, skipping teams whose behaviors have all `finished`. If true, reset the game."""
         if self.learning_team is None or not self._turn_is_over(self.learning_team, finished):
             return False
         for opponents in self.behaviors.values():
-            opponents.turn_began = opponents.step
+            opponents.start_turn()
         self._unanswered = 0
-        order = list(self.teams)
+        order = list(self._teams)
         place = order.index(self.learning_team)
         waiting = [
-            team for team in order[place + 1 :] + order[:place] if set(self.teams[team]) - set(finished)
+            team for team in order[place + 1 :] + order[:place] if set(self._teams[team]) - set(finished)
         ]
         if not waiting:
             return False
@@ -138,23 +116,12 @@ class League:
             opponents.swap()
         return True
 
-    def collectors(self, name: str) -> list[Collector]:
-        """Those that play a behavior on the teams that are not learning."""
-        return (
-            [each.collector for each in self.behaviors[name].by_team.values()]
-            if name in self.behaviors
-            else []
-        )
-
-    def rating(self, name: str) -> float | None:
-        return self.behaviors[name].pool.current.rating if name in self.behaviors else None
-
     def state_dict(self) -> dict[str, Any]:
         """Whose turn it is. Each behavior's `Opponents` has a state of its own."""
-        return {"teams": self.teams, "learning_team": self.learning_team, "changes": self.changes}
+        return {"teams": self._teams, "learning_team": self.learning_team, "changes": self.changes}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.teams, self.learning_team = state["teams"], state["learning_team"]
+        self._teams, self.learning_team = state["teams"], state["learning_team"]
         self.changes = state["changes"]
 
     def rollout_state(self) -> dict[tuple[str, int], Any]:
@@ -177,11 +144,24 @@ class League:
             for team, opponent in opponents.by_team.items()
         }
 
+    def _record_teams(self, name: str, teams: list[Played], pairing: Pairing | None) -> Played:
+        learning_team = self.learning_team if pairing is None else pairing.learning_team
+        own = next((each for each in teams if each.team == learning_team), None)
+        if own is None:
+            own = Played(name, learning_team, 0, None, np.zeros(0))
+        elif own.episodes is not None:
+            results = own.results[own.results >= LOSS].tolist()
+            _rate(self.behaviors[name].pool.current, (pairing or self.pairing()).rivals, results)
+        opponent_steps = sum(each.decisions for each in teams) - own.decisions
+        self.behaviors[name].count(own.decisions, opponent_steps)
+        self._unanswered = 0 if own.decisions else self._unanswered + opponent_steps
+        return own
+
     def _turn_is_over(self, team: int, finished: Collection[str]) -> bool:
-        learners = [self.behaviors[name] for name in self.teams[team] if name in self.behaviors]
+        names = self._teams[team]
         return (
-            all(name in finished for name in self.teams[team])
-            or any(each.step - each.turn_began > each.settings.team_change for each in learners)
+            all(name in finished for name in names)
+            or any(self.behaviors[name].turn_is_over for name in names if name in self.behaviors)
             # A team that has stopped appearing would otherwise keep its turn for ever.
             or any(
                 self._unanswered > _PATIENCE * each.settings.team_change for each in self.behaviors.values()

@@ -1,15 +1,92 @@
-"""A self-play behavior's agents on the teams that are not learning."""
+"""A self-play behavior's past versions with their ratings, and which of them play the teams that are not learning."""
 
 import copy
-from dataclasses import dataclass
+from collections import deque
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from sparring.config.behavior import BehaviorSettings
+from sparring.config.behavior import BehaviorSettings, SelfPlaySettings
 from sparring.nets.policy import Policy
 from sparring.play.collector import PolicyCollector
-from sparring.selfplay.snapshots import Snapshot, SnapshotPool
+from sparring.play.player import DRAW, LOSS, WIN
+
+_FORM_MEMORY = 100  # about how many games `form` looks back
+_MIN_WEIGHT = 0.01  # so that a beaten opponent is still met, in case its lesson is forgotten
+
+
+def elo_change(own: float, opponent: float, result: float) -> float:
+    """What a result of 1, 0.5 or 0 adds to a rating. K is 1, as in ML-Agents."""
+    return result - 1 / (1 + 10 ** ((opponent - own) / 400))
+
+
+@dataclass(eq=False)
+class Snapshot:
+    """A policy as an opponent, and how learners have fared against it."""
+
+    step: int
+    rating: float
+    weights: dict[str, Any] = field(default_factory=dict)  # empty for the current policy
+    wins: int = 0
+    draws: int = 0
+    losses: int = 0
+    form: float = 0.5  # their recent mean result
+
+    def record(self, result: float) -> None:
+        """Count a learner's result against it."""
+        self.wins += result == WIN
+        self.draws += result == DRAW
+        self.losses += result == LOSS
+        self.form += (result - self.form) / min(self.wins + self.draws + self.losses + 1, _FORM_MEMORY)
+
+
+class SnapshotPool:
+    """The current policy, and a window of past ones that starts with the initial policy."""
+
+    def __init__(self, policy: Policy, settings: SelfPlaySettings, step: int) -> None:
+        self._policy, self._settings = policy, settings
+        self.current = Snapshot(step, settings.initial_elo)
+        self.past: deque[Snapshot] = deque(maxlen=settings.window)
+        self.take(step)
+
+    def take(self, step: int) -> None:
+        """Add a snapshot of the current policy, in place of the oldest if the window is full."""
+        self.past.append(Snapshot(step, self.current.rating, self._policy.copied_weights()))
+
+    def draw(self, rng: np.random.Generator) -> Snapshot:
+        """Choose the next opponent: the current policy, or a past one."""
+        if rng.random() < self._settings.play_against_latest_model_ratio:
+            return self.current
+        weights = np.ones(len(self.past))
+        if self._settings.favor_hard_opponents:  # Prioritised fictitious self-play (Vinyals et al., 2019).
+            weights = np.array([(1 - snapshot.form) ** 2 + _MIN_WEIGHT for snapshot in self.past])
+        return self.past[rng.choice(len(weights), p=weights / weights.sum())]
+
+    def weights_of(self, snapshot: Snapshot) -> dict[str, Any]:
+        return self._policy.state_dict() if snapshot is self.current else snapshot.weights
+
+    def win_rates(self) -> list[dict[str, Any]]:
+        """A line for each past snapshot: the learners' record against it. A draw is half a win."""
+        lines = []
+        for each in self.past:
+            games = each.wins + each.draws + each.losses
+            record = {"wins": each.wins, "draws": each.draws, "losses": each.losses}
+            rate = (each.wins + each.draws / 2) / games if games else None
+            lines.append({"step": each.step, "elo": each.rating, **record, "win_rate": rate})
+        return lines
+
+    def standing(self) -> dict[str, Any]:
+        """For `training_status.json`."""
+        return {"elo": self.current.rating, "snapshots": self.win_rates()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"current": vars(self.current), "past": [vars(snapshot) for snapshot in self.past]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.current = Snapshot(**state["current"])
+        self.past.clear()
+        self.past.extend(Snapshot(**snapshot) for snapshot in state["past"])
 
 
 @dataclass
@@ -19,14 +96,6 @@ class Opponent:
     collector: PolicyCollector
     snapshot: Snapshot
 
-    @property
-    def policy(self) -> Policy:  # MOVED
-        return self.collector.policy
-
-    @property
-    def version(self) -> int:  # MOVED
-        return self.collector.version
-
 
 class Opponents:
     """Takes the behavior's snapshots, and decides which of them each team plays with."""
@@ -35,40 +104,50 @@ class Opponents:
         self, policy: Policy, settings: BehaviorSettings, step: int, rng: np.random.Generator
     ) -> None:
         assert settings.self_play is not None
-        self.settings, self.step = settings.self_play, step
+        self.settings, self._step = settings.self_play, step
         self._policy, self._rng = policy, rng
         self._deterministic = settings.network_settings.deterministic
         self.pool = SnapshotPool(policy, self.settings, step)
         self.by_team: dict[int, Opponent] = {}
-        self.turn_began = step  # the learner's step at the last team change
+        self._turn_began = step  # the learner's step at the last team change
         self._since_swap = 0  # decisions of opponents
 
     def of(self, team: int) -> Opponent:
+        """Who plays that team. The first call for a team draws its snapshot."""
         if team not in self.by_team:
             policy = copy.deepcopy(self._policy).requires_grad_(False)
             collector = PolicyCollector(policy, self._deterministic, self._rng, record=False)
             self.by_team[team] = Opponent(collector, self.pool.current)
-            self._field(self.by_team[team], self.pool.draw(self._rng))
+            self._assign(self.by_team[team], self.pool.draw(self._rng))
         return self.by_team[team]
 
     def count(self, learner_steps: int, opponent_steps: int) -> None:
         """Take a snapshot or swap opponents, if it is time. A swap does not wait for episodes to end."""
-        self.step += learner_steps
+        self._step += learner_steps
         self._since_swap += opponent_steps
-        if self.step - self.pool.past[-1].step > self.settings.save_steps:
-            self.pool.take(self.step)
+        if self._step - self.pool.past[-1].step > self.settings.save_steps:
+            self.pool.take(self._step)
         if self._since_swap > self.settings.swap_steps:
             self.swap()
 
+    @property
+    def turn_is_over(self) -> bool:
+        """Whether the behavior has learned for `team_change` steps since `start_turn`."""
+        return self._step - self._turn_began > self.settings.team_change
+
+    def start_turn(self) -> None:
+        self._turn_began = self._step
+
     def swap(self) -> None:
+        """Draw a new snapshot for every team."""
         self._since_swap = 0
         for opponent in self.by_team.values():
-            self._field(opponent, self.pool.draw(self._rng))
+            self._assign(opponent, self.pool.draw(self._rng))
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "pool": self.pool.state_dict(),
-            "turn_began": self.turn_began,
+            "turn_began": self._turn_began,
             "since_swap": self._since_swap,
             # By step; None for the current policy.
             "fielded": {
@@ -79,13 +158,13 @@ class Opponents:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.pool.load_state_dict(state["pool"])
-        self.turn_began, self._since_swap = state["turn_began"], state["since_swap"]
+        self._turn_began, self._since_swap = state["turn_began"], state["since_swap"]
         by_step: dict[int | None, Snapshot] = {snapshot.step: snapshot for snapshot in self.pool.past}
         by_step[None] = self.pool.current
         for team, step in state["fielded"].items():
             opponent = self.of(team)
-            self._field(opponent, by_step.get(step, opponent.snapshot))  # It may have left the window.
+            self._assign(opponent, by_step.get(step, opponent.snapshot))  # It may have left the window.
 
-    def _field(self, opponent: Opponent, snapshot: Snapshot) -> None:
+    def _assign(self, opponent: Opponent, snapshot: Snapshot) -> None:
         opponent.snapshot = snapshot
         opponent.collector.load_weights(self.pool.weights_of(snapshot))

@@ -1,1 +1,0 @@
-"""`--workers`: Ray actors play, and the training process learns from what they ship."""
