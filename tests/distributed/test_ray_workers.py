@@ -30,7 +30,9 @@ def cluster(monkeypatch, tmp_path):
     monkeypatch.setattr(ray_workers, "ray", pretend)
     monkeypatch.setattr(training, "connected", lambda settings: nullcontext())
     monkeypatch.setattr(ray_workers, "send_logs", lambda *_: None)
-    monkeypatch.setattr(ray_workers, "_ROLLOUT_SECONDS", math.inf)  # The clock must not decide what is tested.
+    monkeypatch.setattr(
+        ray_workers, "_ROLLOUT_SECONDS", math.inf
+    )  # The clock must not decide what is tested.
     pretend.games = []
 
     def train(game, settings, workers=3, **options):
@@ -108,7 +110,10 @@ def test_steps_of_a_stalled_worker_are_counted_but_not_learned_from(cluster):
 
     result = cluster.play(lambda: ShapedGame(Side("Lone", HYBRID)), small(2500))
 
-    assert 0 < max(summaries(result, ray_workers.DISCARDED)) < 1 and max(summaries(result, ray_workers.LAG)) <= ray_workers.MAX_LAG
+    assert (
+        0 < max(summaries(result, ray_workers.DISCARDED)) < 1
+        and max(summaries(result, ray_workers.LAG)) <= ray_workers.MAX_LAG
+    )
     assert result.steps["Lone"] == pytest.approx(
         4 * sum(game.exchanges + 1 for game in cluster.games), abs=50
     )

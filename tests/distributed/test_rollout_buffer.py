@@ -21,7 +21,11 @@ def test_rollouts_of_any_size_give_the_returns_of_tables_that_were_never_cut(tra
         )
 
     # Each worker's game is played twice: sent in pieces, and kept whole for a learner of its own.
-    rng, joined, buffer = np.random.default_rng(seed), fresh()[0], RolloutBuffer(Table(HYBRID, 8), games_each=2)
+    rng, joined, buffer = (
+        np.random.default_rng(seed),
+        fresh()[0],
+        RolloutBuffer(Table(HYBRID, 8), games_each=2),
+    )
     pieces = [(RandomLives(HYBRID, seed + 10 * worker, groups=2), fresh()[1]) for worker in range(3)]
     wholes = [(RandomLives(HYBRID, seed + 10 * worker, groups=2), *fresh()) for worker in range(3)]
     for learner in (joined, *(learner for _, learner, _ in wholes)) if trainer == "poca" else ():
@@ -47,7 +51,11 @@ def test_rollouts_of_any_size_give_the_returns_of_tables_that_were_never_cut(tra
 
 
 def test_a_lost_workers_open_rows_are_not_carried_on():
-    buffer, game, (_, collector) = RolloutBuffer(Table(HYBRID, 0), 1), RandomLives(HYBRID, 0), make_learner(HYBRID)
+    buffer, game, (_, collector) = (
+        RolloutBuffer(Table(HYBRID, 0), 1),
+        RandomLives(HYBRID, 0),
+        make_learner(HYBRID),
+    )
     for _ in range(10):
         collector.act(game.next_steps())
     buffer.add(0, collector.drain())

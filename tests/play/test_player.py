@@ -66,7 +66,9 @@ def test_a_match_is_decided_by_the_last_reward_of_those_who_see_it_out(last, res
     player = Player(Scripts(), by_team=lambda _: True)
     player.answer(Report({"A": batch([1, 2], group=9)}))
 
-    _, (early,) = player.answer(Report({"A": batch([1, 2], group=9, ending=[TERMINATED, DECIDING], reward=-5)}))
+    _, (early,) = player.answer(
+        Report({"A": batch([1, 2], group=9, ending=[TERMINATED, DECIDING], reward=-5)})
+    )
     actions, (final,) = player.answer(Report({"A": batch([2], group=9, **{"ending": TERMINATED} | last)}))
 
     both = Played.join([early, final])

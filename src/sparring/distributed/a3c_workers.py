@@ -26,7 +26,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver
-from sparring.distributed.messages import Job, LogRelay, NewBehavior, Request, Rollout, send_logs
+from sparring.distributed.messages import Job, NewBehavior, Request, Rollout
 from sparring.distributed.worker import Worker
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameError, SparringError
@@ -35,7 +35,7 @@ from sparring.nets.flat import AdamState
 from sparring.nets.inputs import Normalizer
 from sparring.ops.moments import Moments
 from sparring.play.collector import Collector
-from sparring.processes import ChildFunction, pickle_for_child
+from sparring.processes import ChildFunction, LogRelay, pickle_for_child, send_logs
 from sparring.spec import BehaviorSpec
 from sparring.training.behavior import BehaviorTrainer, checked_update
 from sparring.training.interrupts import Interrupts
@@ -267,7 +267,7 @@ class ProcessPool:
     def __init__(self, size: int, job_for: Callable[[int, int], Job], max_restarts: int) -> None:
         self._size, self._job_for, self._max_restarts = size, job_for, max_restarts
         self._workers: dict[int, _WorkerProcess] = {}
-        self._logs = LogRelay()
+        self._relay = LogRelay()
 
     @property
     def playing(self) -> list[int]:
@@ -301,7 +301,7 @@ class ProcessPool:
             if isinstance(message, SparringError):
                 raise message
             if isinstance(message, logging.LogRecord):
-                self._logs.show(number, message)
+                self._relay(message, f"Worker {number}")
             else:
                 worker.busy = False
                 rollouts.append((number, message))

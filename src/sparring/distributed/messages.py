@@ -5,11 +5,8 @@ task), and what comes back for it (its output), depend on whether the worker onl
 """
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from logging.handlers import QueueHandler
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from sparring.checkpoints.run import Run
@@ -81,26 +78,3 @@ class Rollout(Generic[OutputT]):
     outputs: dict[str, OutputT] = field(default_factory=dict)  # by behavior
     agents: dict[str, int] = field(default_factory=dict)  # by behavior, how many are playing at the end
     new_behaviors: dict[str, NewBehavior] = field(default_factory=dict)
-
-
-def send_logs(send: Callable[[logging.LogRecord], None], level: int) -> None:
-    """In a worker: pass all that Sparring logs to `send`, for the training process's `LogRelay`."""
-    package = logging.getLogger("sparring")
-    package.handlers, package.propagate = [QueueHandler(SimpleNamespace(put_nowait=send))], False
-    package.setLevel(level)
-
-
-class LogRelay:
-    """Shows the workers' logs. A warning says whose it is. Other lines are the same from all, and are shown once."""
-
-    def __init__(self) -> None:
-        self._shown: set[str] = set()
-
-    def show(self, worker: int, record: logging.LogRecord) -> None:
-        if record.levelno >= logging.WARNING:
-            record.msg = f"Worker {worker}: {record.msg}"
-        elif record.msg in self._shown:
-            return
-        elif record.levelno == logging.INFO:
-            self._shown.add(record.msg)
-        logging.getLogger(record.name).handle(record)

@@ -14,13 +14,14 @@ from ray.exceptions import RayError, RayTaskError
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver, RolloutBuffer
-from sparring.distributed.messages import Job, LogRelay, NewBehavior, Request, Rollout, send_logs
+from sparring.distributed.messages import Job, NewBehavior, Request, Rollout
 from sparring.distributed.worker import Worker
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameClosed, GameError, GameUnusable, SparringError
 from sparring.experience.table import Experience, Table
 from sparring.nets.policy import Policy
 from sparring.play.collector import PolicyCollector
+from sparring.processes import LogRelay, send_logs
 from sparring.spec import BehaviorSpec
 from sparring.training.behavior import BehaviorTrainer
 from sparring.training.trainer import Trainer
@@ -203,7 +204,7 @@ class RayPool:
         self._max_silence = max(_SILENT_TIMEOUTS * timeout, _MIN_SILENCE_SECONDS)
         self._remote = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(_RayActor)
         self._workers: dict[int, _RemoteWorker] = {}
-        self._logs = LogRelay()
+        self._relay = LogRelay()
         self._anyone_has_played = False
         self._check_start_at: float | None = None
 
@@ -288,7 +289,7 @@ class RayPool:
             self._replace(number, error.cause if isinstance(error, RayTaskError) else error)
             return None
         for record in logs:
-            self._logs.show(number, record)
+            self._relay(record, f"Worker {number}")
         worker.has_answered = True
         if rollout.exchanges and not worker.has_played:
             worker.has_played, worker.failures, self._anyone_has_played = True, 0, True
