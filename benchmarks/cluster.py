@@ -21,10 +21,10 @@ from benchmarks.learning import REWARD, curve
 from benchmarks.speed.rows import SLOW_GAME_MS, slow_game
 from benchmarks.speed.tables import spread
 from benchmarks.speed.unity import SPARRING, race
-from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
 from sparring.distributed.driver import RolloutBuffer
 from sparring.experience.table import Table
+from sparring.fast.choose import build_algorithm
 from sparring.fast.hardware import modest_threads
 from sparring.play.collector import PolicyCollector
 from sparring.spec import BehaviorSpec, Sensor
@@ -92,8 +92,8 @@ def capacity() -> Iterator[str]:
 def _costs(spec: BehaviorSpec, settings: BehaviorSettings) -> list[float]:
     """The medians of five updates. Pickling stands in for Ray's object store, which copies less."""
     rng = np.random.default_rng(0)
-    learner = build_learner(spec, settings, "cpu", rng)
-    collector = PolicyCollector(learner.policy, False, rng, record=True)
+    algorithm = build_algorithm(spec, settings, rng, device="cpu")
+    collector = PolicyCollector(algorithm.policy, False, rng, record=True)
     rollouts, figures = RolloutBuffer(Table(spec, 0), 1), []
     for _ in range(5):
         messages = []
@@ -105,9 +105,9 @@ def _costs(spec: BehaviorSpec, settings: BehaviorSettings) -> list[float]:
         for message in messages:
             rollouts.add(0, pickle.loads(message))
         steps, taken = rollouts.table.transitions, time.perf_counter()
-        learner.learn(rollouts.drain(), 0)
+        algorithm.train_on(rollouts.drain(), 0)
         microseconds = 1e6 * np.diff([began, taken, time.perf_counter()]) / steps
-        weights = len(pickle.dumps(learner.policy.copied_weights()))
+        weights = len(pickle.dumps(algorithm.policy.copied_weights()))
         figures.append([sum(map(len, messages)) / steps, weights, *microseconds])
     return np.median(figures, axis=0).tolist()
 

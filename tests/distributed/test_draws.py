@@ -74,7 +74,7 @@ def test_no_worker_gets_the_stream_of_another_workers_other_parameter(tmp_path):
 
 
 def test_each_unity_player_and_each_restart_gets_a_seed_of_its_own(monkeypatch, tmp_path):
-    for name in ("find_player", "Player", "Server", "end_games"):
+    for name in ("find_player", "start_player", "Server", "end_games"):
         monkeypatch.setattr(unity, name, lambda *_, **__: type("Idle", (), {})())
     settings = EnvSettings(env_path="game", num_envs=2)
     env = unity.UnityEnv(settings, EngineSettings(), seed=0, log_folder=tmp_path)

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import NamedTuple, Self
 
@@ -20,8 +21,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.algorithms.catalog import build_learner
-from sparring.algorithms.protocol import Learner, Metrics
+from sparring.algorithms.base import Algorithm, Metrics
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
@@ -31,13 +31,14 @@ from sparring.distributed.worker import Worker
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.fast.actors import choose_actor
+from sparring.fast.choose import build_algorithm
 from sparring.nets.flat import AdamState
 from sparring.nets.inputs import Normalizer
 from sparring.ops.moments import Moments
 from sparring.play.collector import Collector
 from sparring.processes import ChildFunction, LogRelay, pickle_for_child, send_logs
 from sparring.spec import BehaviorSpec
-from sparring.training.behavior import BehaviorTrainer, checked_update
+from sparring.training.behavior import BehaviorTrainer
 from sparring.training.interrupts import Interrupts
 from sparring.training.trainer import Trainer
 
@@ -89,20 +90,22 @@ class Replica:
     Normalisers are not shared so: a half-written variance would do real harm. Their moments travel in messages.
     """
 
-    def __init__(self, algorithm: Learner, shared: list[AdamState]) -> None:
+    def __init__(self, algorithm: Algorithm, shared: list[AdamState]) -> None:
         self.algorithm, self._shared = algorithm, shared
-        for optimizer, state in zip(algorithm.optimizers, shared, strict=True):
+        for optimizer, state in zip(algorithm.flat_optimizers, shared, strict=True):
             optimizer.join(state)
-        modules = dict.fromkeys(module for each in algorithm.optimizers for module in each.module.modules())
+        modules = dict.fromkeys(
+            module for each in algorithm.flat_optimizers for module in each.module.modules()
+        )
         self._normalizers = [module for module in modules if isinstance(module, Normalizer)]
         self._adopted = self.moments()
 
     @classmethod
-    def first(cls, algorithm: Learner) -> Self:
+    def first(cls, algorithm: Algorithm) -> Self:
         """Put a copy of the algorithm's weights and optimiser states into shared memory."""
         copies: dict[int, Tensor] = {}  # Optimisers that update the same buffer must go on doing so.
         shared = []
-        for optimizer in algorithm.optimizers:
+        for optimizer in algorithm.flat_optimizers:
             values, storage = optimizer.values, optimizer.values.untyped_storage()
             whole = copies.setdefault(storage.data_ptr(), values.new_empty(0).set_(storage.clone()))
             own = whole.narrow(0, int(values.storage_offset()), len(values))
@@ -111,25 +114,23 @@ class Replica:
         return cls(algorithm, shared)
 
     @classmethod
-    def of(cls, algorithm: Learner, model: SharedModel) -> Self:
+    def of(cls, algorithm: Algorithm, model: SharedModel) -> Self:
         """Make a fresh algorithm a copy of the one that gave `model`."""
         policy_state, algorithm_state = torch.load(io.BytesIO(model.state), weights_only=True)
         algorithm.policy.load_state_dict(policy_state)
         algorithm.load_state_dict(algorithm_state)
-        if algorithm.streams is not None:
-            algorithm.streams.join_buffers(model.buffers)
+        algorithm.streams.join_buffers(model.buffers)
         return cls(algorithm, model.optimizers)
 
     def share(self) -> SharedModel:
         """What another process needs for `of`."""
         file = io.BytesIO()
         torch.save([self.algorithm.policy.state_dict(), self.algorithm.state_dict()], file)
-        buffers = [] if self.algorithm.streams is None else self.algorithm.streams.share_buffers()
-        return SharedModel(self._shared, buffers, file.getvalue())
+        return SharedModel(self._shared, self.algorithm.streams.share_buffers(), file.getvalue())
 
     def pull(self) -> None:
         """Copy the shared weights into this process's."""
-        for optimizer in self.algorithm.optimizers:
+        for optimizer in self.algorithm.flat_optimizers:
             optimizer.pull()
 
     def moments(self) -> list[Moments]:
@@ -153,11 +154,17 @@ class LearningBehavior:
     """In a worker: acts and learns with a replica. Each update ends a rollout, and is its output."""
 
     def __init__(
-        self, spec: BehaviorSpec, settings: BehaviorSettings, rng: np.random.Generator, task: LearnTask
+        self,
+        spec: BehaviorSpec,
+        settings: BehaviorSettings,
+        rng: np.random.Generator,
+        task: LearnTask,
+        *,
+        autograd: bool,
     ) -> None:
         assert task.model is not None
         torch.set_num_threads(1)  # The workers are the parallelism.
-        algorithm = build_learner(spec, settings, "cpu", rng)
+        algorithm = build_algorithm(spec, settings, rng, device="cpu", autograd=autograd)
         self._replica = Replica.of(algorithm, task.model)
         actor = choose_actor(algorithm.policy, settings.network_settings.deterministic, rng)
         self._collector = Collector(spec, actor, algorithm.policy.memory_size, record=True)
@@ -180,7 +187,7 @@ class LearningBehavior:
         algorithm, table = self._replica.algorithm, self._collector.table
         if table is None or not algorithm.ready(table):
             return False
-        metrics, skipped = checked_update(algorithm, self._collector.drain(), self._step)
+        metrics, skipped = algorithm.train_on(self._collector.drain(), self._step)
         self._update = WorkerUpdate(metrics, skipped, self._replica.new_moments())
         return True
 
@@ -342,7 +349,8 @@ def _serve(connection: Connection, pickled_job: bytes) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the game is closed
     job = pickle.loads(pickled_job)  # From the parent process, never from a file.
     send_logs(connection.send, job.log_level)
-    worker = Worker(job, LearningBehavior, max_exchanges=_ROLLOUT_EXCHANGES)
+    build_behavior = partial(LearningBehavior, autograd=job.settings.torch_settings.autograd)
+    worker = Worker(job, build_behavior, max_exchanges=_ROLLOUT_EXCHANGES)
     with suppress(EOFError, ConnectionError), closing(worker):
         try:
             while True:

@@ -19,16 +19,15 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from sparring.algorithms.catalog import build_learner
-from sparring.algorithms.protocol import Learner
+from sparring.algorithms.base import Algorithm
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.registry import adopt
 from sparring.config.rewards import RewardSettings
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError, SparringError
+from sparring.fast.choose import build_algorithm
 from sparring.fast.hardware import choose_devices, modest_threads
-from sparring.fast.ranks import LostContact, Ranks
-from sparring.fast.shared import JoinIn
+from sparring.fast.shared import JoinIn, LostContact, Ranks
 from sparring.processes import ChildFunction, pickle_for_child
 from sparring.spec import BehaviorSpec
 from sparring.training.interrupts import SIGNALS
@@ -38,7 +37,7 @@ _IDLE = timedelta(days=20)  # of the others, which also wait while the game play
 _DYING_SECONDS = 1
 
 
-BuildShared = Callable[[BehaviorSpec, BehaviorSettings, np.random.Generator], Learner]
+BuildShared = Callable[[BehaviorSpec, BehaviorSettings, np.random.Generator], Algorithm]
 
 
 @contextmanager
@@ -75,13 +74,16 @@ def extra_learners(settings: RunSettings) -> Iterator[BuildShared | None]:
 
 def _build_on_all_ranks(
     ranks: Ranks, run: RunSettings, spec: BehaviorSpec, settings: BehaviorSettings, rng: np.random.Generator
-) -> Learner:
+) -> Algorithm:
     """Reward models and cloning learn on rank 0 alone, so only it has them."""
-    algorithm = build_learner(spec, settings, str(ranks.device), rng, ranks)
+    autograd = run.torch_settings.autograd
+    algorithm = build_algorithm(spec, settings, rng, autograd=autograd, ranks=ranks)
     streams = dict.fromkeys(settings.reward_signals, RewardSettings(module="extrinsic"))
     bare = settings.model_copy(update={"reward_signals": streams, "behavioral_cloning": None})
     order = pickle_for_child(
-        (spec, bare, run.user_classes()), "A class of yours", "Create such objects inside its constructor."
+        (spec, bare, autograd, run.user_classes()),
+        "A class of yours",
+        "Create such objects inside its constructor.",
     )
     with ranks.leading(order):
         return algorithm
@@ -130,9 +132,9 @@ def _carry_out(order: JoinIn | bytes, ranks: Ranks) -> None:
     if isinstance(order, JoinIn):
         ranks.routines[order.routine](*order.arguments)
     else:
-        spec, settings, classes = pickle.loads(order)  # From rank 0, never from a file.
+        spec, settings, autograd, classes = pickle.loads(order)  # From rank 0, never from a file.
         adopt(classes)
-        build_learner(spec, settings, str(ranks.device), np.random.default_rng(0), ranks)
+        build_algorithm(spec, settings, np.random.default_rng(0), autograd=autograd, ranks=ranks)
 
 
 def _join_group(rank: int, devices: list[torch.device], store: Path) -> Ranks:

@@ -11,7 +11,7 @@ from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Array, Steps
 
 if TYPE_CHECKING:  # The doctor plays without importing PyTorch.
-    from sparring.fast.protocols import Actor
+    from sparring.fast.actors import Actor
     from sparring.nets.policy import Policy
 
 
@@ -110,7 +110,7 @@ class PolicyCollector(Collector):
     def __init__(
         self, policy: "Policy", deterministic: bool, rng: np.random.Generator, *, record: bool
     ) -> None:
-        from sparring.fast.choose import choose_actor
+        from sparring.fast.actors import choose_actor
 
         super().__init__(
             policy.spec, choose_actor(policy, deterministic, rng), policy.memory_size, record=record
