@@ -13,10 +13,10 @@ import pytest
 import torch
 
 import sparring
-from sparring.algorithms.catalog import build_learner
 from sparring.checkpoints.checkpoint import read_checkpoint
-from sparring.config.settings import EnvSettings
-from sparring.engines.python.open import open_gym
+from sparring.config.settings import RunSettings
+from sparring.engines.catalog import as_engine, open_env
+from sparring.fast.choose import build_algorithm
 from sparring.steps import DECIDING, TERMINATED, Actions
 from sparring.training.behavior import seed_behavior
 from tests.fake_unity.client import free_ports
@@ -38,18 +38,20 @@ def train(game, settings, folder):
 
 def reference_loop(spec, settings, updates):
     """Plain A3C on CartPole with one worker that takes the likeliest action. Returns the policy and the steps."""
-    network = build_learner(spec, settings, None, seed_behavior("CartPole-v1", 1)).network
+    algorithm = build_algorithm(spec, settings, seed_behavior("CartPole-v1", 1))
+    network = algorithm.optimizer.module
     optimizer = torch.optim.Adam(network.parameters(), lr=0.01)
 
     def think(steps):
         seen = [torch.from_numpy(steps.observations[0])]
-        distribution, values = network(seen, torch.ones(1, 2), None, None, None)
+        distribution, _ = algorithm.policy(seen, torch.ones(1, 2), torch.zeros(1, 0))
+        values = algorithm.critic.heads(algorithm.critic.body.perceive(algorithm.policy.inputs(seen)))
         return distribution.branches[0], values[0, 0]
 
     def act(steps):
         return Actions(np.zeros((1, 0), np.float32), think(steps)[0].mode().numpy())
 
-    env = open_gym("CartPole-v1", EnvSettings(), seed=1)
+    env = open_env(RunSettings(), 1, None, as_engine("gym:CartPole-v1"))
     now = env.reset().steps["CartPole-v1"]
     action, decisions = act(now), 1
     for _ in range(updates):
@@ -71,7 +73,7 @@ def reference_loop(spec, settings, updates):
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 3.0)
         optimizer.step()
-    return network.policy, decisions
+    return algorithm.policy, decisions
 
 
 def test_one_worker_with_a_fixed_seed_equals_a_plain_loop(tmp_path):

@@ -15,7 +15,7 @@ import torch
 
 import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
-from sparring.fast import choose
+from sparring.fast import hardware
 from tests.lives import HYBRID
 from tests.scripted_demos import record_noise
 from tests.shaped_game import ShapedGame, Side
@@ -45,8 +45,8 @@ class Eventful(ShapedGame):
     def _report(self, endings, stats):
         report = super()._report(endings, stats)
         if self.exchanges == 120:
-            (follower,) = multiprocessing.active_children()
-            follower.kill()
+            (learner,) = multiprocessing.active_children()
+            learner.kill()
         if self.exchanges < 20:
             self.report = replace(report, steps={"Early": report.steps["Early"]})
         return self.report
@@ -151,7 +151,7 @@ def test_inference_starts_no_learners(train, monkeypatch):
 
 @pytest.fixture
 def three_gpus(monkeypatch):
-    monkeypatch.setattr(choose, "_failure_on", lambda device: None)
+    monkeypatch.setattr(hardware, "_failure_on", lambda device: None)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
@@ -162,7 +162,7 @@ def three_gpus(monkeypatch):
     [(None, ["cuda:0", "cuda:1"]), ("cuda:1", ["cuda:1", "cuda:2"]), ("cpu", ["cpu", "cpu"])],
 )
 def test_each_learner_gets_a_gpu_of_its_own(three_gpus, requested, expected):
-    assert list(map(str, choose.choose_devices(2, requested))) == expected
+    assert list(map(str, hardware.choose_devices(2, requested))) == expected
 
 
 @pytest.mark.parametrize(
@@ -171,4 +171,4 @@ def test_each_learner_gets_a_gpu_of_its_own(three_gpus, requested, expected):
 )
 def test_too_few_gpus_and_other_devices_are_refused(three_gpus, requested, message):
     with pytest.raises(sparring.SparringError, match=message):
-        choose.choose_devices(2, requested)
+        hardware.choose_devices(2, requested)

@@ -40,13 +40,11 @@ def test_rollouts_of_any_size_give_the_returns_of_tables_that_were_never_cut(tra
 
         expected = {}
         for _, learner, whole in wholes:
-            found = learner.samples(table := whole.drain())
-            expected |= by_row(table, getattr(found, "samples", found).returns[:, 0])
+            found = learner.estimate_advantages(table := whole.drain())
+            expected |= by_row(table, found.returns[:, 0])
         assert buffer.table.transitions == len(expected)
-        found = joined.samples(table := buffer.drain())
-        assert by_row(table, getattr(found, "samples", found).returns[:, 0]) == pytest.approx(
-            expected, abs=1e-4
-        )
+        found = joined.estimate_advantages(table := buffer.drain())
+        assert by_row(table, found.returns[:, 0]) == pytest.approx(expected, abs=1e-4)
         assert set((table.agent >> GAME_SHIFT).tolist()) == {0, 2, 4}
 
 

@@ -43,7 +43,9 @@ def test_a_reward_on_a_first_decision_goes_to_no_action_and_no_episode():
 
     assert (first.returns.tolist(), second.returns.tolist()) == ([1], [2])
     rows = collector.drain()
-    np.testing.assert_allclose(learner.samples(rows).returns[rows.transitions(), 0], [1, 2], rtol=1e-6)
+    np.testing.assert_allclose(
+        learner.estimate_advantages(rows).returns[rows.transitions(), 0], [1, 2], rtol=1e-6
+    )
 
 
 def test_100000_passing_agents_leave_nothing_behind_and_only_those_that_acted_count():

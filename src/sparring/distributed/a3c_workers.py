@@ -26,7 +26,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver
-from sparring.distributed.messages import Job, NewBehavior, Request, Rollout
+from sparring.distributed.messages import Job, NewBehavior, Request, WorkerRollout
 from sparring.distributed.worker import Worker
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameError, SparringError
@@ -292,9 +292,9 @@ class ProcessPool:
         self._workers[worker].busy = True
         self._workers[worker].child.send(request)
 
-    def receive(self) -> list[tuple[int, Rollout[WorkerUpdate] | None]]:
+    def receive(self) -> list[tuple[int, WorkerRollout[WorkerUpdate] | None]]:
         ready = wait([worker.child.connection for worker in self._workers.values()], POLL_SECONDS)
-        rollouts: list[tuple[int, Rollout[WorkerUpdate] | None]] = []
+        rollouts: list[tuple[int, WorkerRollout[WorkerUpdate] | None]] = []
         for number, worker in self._workers.items():
             if worker.child.connection not in ready:
                 continue

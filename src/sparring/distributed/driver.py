@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol
 
 import numpy as np
 
-from sparring.distributed.messages import NewBehavior, OutputT, Request, Rollout, TaskT
+from sparring.distributed.messages import NewBehavior, OutputT, Request, TaskT, WorkerRollout
 from sparring.experience.table import Experience, Table
 from sparring.selfplay.league import Pairing
 from sparring.steps import GAME_SHIFT, Aggregation, Array
@@ -34,7 +34,7 @@ class WorkerPool(Protocol[TaskT, OutputT]):
 
     def send(self, worker: int, request: Request[TaskT]) -> None: ...
 
-    def receive(self) -> list[tuple[int, Rollout[OutputT] | None]]:
+    def receive(self) -> list[tuple[int, WorkerRollout[OutputT] | None]]:
         """Wait briefly for rollouts. Each worker's come in order. None says that it is lost, with its requests."""
 
     def close(self) -> None:
@@ -104,7 +104,7 @@ class Driver(ABC, Generic[TaskT, OutputT]):
         updates = {name: behavior.updates for name, behavior in trainer.behaviors.items()}
         self._unanswered[worker].append(Conditions(updates, lessons, league.pairing()))
 
-    def _train(self, rollouts: list[tuple[int, Rollout[OutputT] | None]]) -> None:
+    def _train(self, rollouts: list[tuple[int, WorkerRollout[OutputT] | None]]) -> None:
         trainer = self._trainer
         trainer.timers.lap("workers" if trainer.behaviors else "startup")
         for worker, rollout in rollouts:
@@ -118,7 +118,7 @@ class Driver(ABC, Generic[TaskT, OutputT]):
         self._resets += trainer.steer().reset
         trainer.report_and_save()
 
-    def _record(self, worker: int, rollout: Rollout[OutputT], then: Conditions) -> None:
+    def _record(self, worker: int, rollout: WorkerRollout[OutputT], then: Conditions) -> None:
         trainer, league, report = self._trainer, self._trainer.league, rollout.report
         in_lesson = then.lessons == trainer.lessons.numbers
         if [worker] != self._pool.playing[:1]:  # The latest value of several games would jump between them.

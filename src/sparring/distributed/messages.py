@@ -1,6 +1,6 @@
 """What passes between the training process and a worker.
 
-A worker starts with a `Job`, and answers each `Request` with a `Rollout`. What a request says of one behavior (its
+A worker starts with a `Job`, and answers each `Request` with a `WorkerRollout`. What a request says of one behavior (its
 task), and what comes back for it (its output), depend on whether the worker only plays or also learns.
 """
 
@@ -68,7 +68,7 @@ class NewBehavior(NamedTuple):
 
 
 @dataclass
-class Rollout(Generic[OutputT]):
+class WorkerRollout(Generic[OutputT]):
     """What happened in a worker's games in answer to one request."""
 
     exchanges: int = 0

@@ -14,7 +14,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver, RolloutBuffer
-from sparring.distributed.messages import Job, NewBehavior, Request, Rollout
+from sparring.distributed.messages import Job, NewBehavior, Request, WorkerRollout
 from sparring.distributed.worker import Worker
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameClosed, GameError, GameUnusable, SparringError
@@ -169,9 +169,11 @@ class _RayActor:
         self.worker = Worker(job, PlayingBehavior, max_seconds=_ROLLOUT_SECONDS)
         self._has_answered = False
 
-    def play(self, request: Request[PlayTask]) -> tuple[Rollout[Experience], list[logging.LogRecord]]:
+    def play(self, request: Request[PlayTask]) -> tuple[WorkerRollout[Experience], list[logging.LogRecord]]:
         """The first answer comes at once, so that a game that hangs is not taken for a lack of nodes."""
-        rollout: Rollout[Experience] = self.worker.play(request) if self._has_answered else Rollout()
+        rollout: WorkerRollout[Experience] = (
+            self.worker.play(request) if self._has_answered else WorkerRollout()
+        )
         self._has_answered = True
         logs, self._logs[:] = self._logs.copy(), []
         return rollout, logs
@@ -229,7 +231,7 @@ class RayPool:
         remote.calls.append(remote.actor.play.remote(request))
         remote.called_at = time.monotonic()
 
-    def receive(self) -> list[tuple[int, Rollout[Experience] | None]]:
+    def receive(self) -> list[tuple[int, WorkerRollout[Experience] | None]]:
         calls = [call for worker in self._workers.values() for call in worker.calls]
         ray.wait(calls, timeout=POLL_SECONDS)
         ready, now = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0]), time.monotonic()
@@ -263,7 +265,9 @@ class RayPool:
         self._launches += 1
         self._check_start_at = time.monotonic() + _PATIENCE_SECONDS
 
-    def _answers(self, number: int, ready: set[Any], now: float) -> Iterator[Rollout[Experience] | None]:
+    def _answers(
+        self, number: int, ready: set[Any], now: float
+    ) -> Iterator[WorkerRollout[Experience] | None]:
         """A worker's rollouts among the calls that are `ready`, and then None if it has failed."""
         worker = self._workers[number]
         if (
@@ -280,9 +284,9 @@ class RayPool:
         while worker.calls and worker.calls[0] in ready:
             yield self._fetch(number, worker.calls.popleft())
 
-    def _fetch(self, number: int, call: Any) -> Rollout[Experience] | None:
+    def _fetch(self, number: int, call: Any) -> WorkerRollout[Experience] | None:
         worker = self._workers[number]
-        rollout: Rollout[Experience]
+        rollout: WorkerRollout[Experience]
         try:
             rollout, logs = ray.get(call)
         except RayError as error:

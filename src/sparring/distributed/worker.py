@@ -14,7 +14,7 @@ import numpy as np
 from sparring import ram
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.registry import adopt
-from sparring.distributed.messages import Job, NewBehavior, OutputT, Request, Rollout, TaskT
+from sparring.distributed.messages import Job, NewBehavior, OutputT, Request, TaskT, WorkerRollout
 from sparring.engines.base import Env
 from sparring.engines.catalog import open_env
 from sparring.engines.pool import own_draws
@@ -78,7 +78,7 @@ class Worker(Generic[TaskT, OutputT]):
         self._actions: dict[str, Actions] | None = None  # that have yet to be sent; None for a reset
         self._exchanges = 0
 
-    def play(self, request: Request[TaskT]) -> Rollout[OutputT]:
+    def play(self, request: Request[TaskT]) -> WorkerRollout[OutputT]:
         """Play one rollout. The first opens the games, and one that fails closes them."""
         try:
             with ram.explaining_shortage():
@@ -112,8 +112,8 @@ class Worker(Generic[TaskT, OutputT]):
         self._opened.enter_context(modest_threads())
         return Quarantined(env)
 
-    def _roll_out(self, env: Env) -> Rollout[OutputT]:
-        rollout: Rollout[OutputT] = Rollout()
+    def _roll_out(self, env: Env) -> WorkerRollout[OutputT]:
+        rollout: WorkerRollout[OutputT] = WorkerRollout()
         by_collector: dict[tuple[str, int | None], list[Played]] = {}
         deadline, over = time.monotonic() + self._max_seconds, False
         while not over:
@@ -175,7 +175,7 @@ class Worker(Generic[TaskT, OutputT]):
     def _is_opponent(self, team: int | None) -> bool:
         return team is not None and team != self._request.learning_team
 
-    def _summarize(self, report: Report, rollout: Rollout[OutputT]) -> None:
+    def _summarize(self, report: Report, rollout: WorkerRollout[OutputT]) -> None:
         if self._exchanges % STRIDE == 0 and not rollout.report.steps:
             rollout.report.steps = report.steps
         self._exchanges += 1
