@@ -23,7 +23,6 @@ from torch import Tensor
 
 from sparring.algorithms.base import Algorithm, Metrics
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver
 from sparring.distributed.messages import Job, NewBehavior, Request, WorkerRollout
@@ -36,7 +35,7 @@ from sparring.nets.flat import AdamState
 from sparring.nets.inputs import Normalizer
 from sparring.ops.moments import Moments
 from sparring.play.collector import Collector
-from sparring.processes import ChildFunction, LogRelay, pickle_for_child, send_logs
+from sparring.processes import CLOSING_SECONDS, ChildFunction, LogRelay, pickle_for_child, send_logs
 from sparring.spec import BehaviorSpec
 from sparring.training.behavior import BehaviorTrainer
 from sparring.training.interrupts import Interrupts
@@ -198,10 +197,10 @@ class LearningBehavior:
 class A3CDriver(Driver[LearnTask, WorkerUpdate]):
     """Shares each behavior's model with the workers, and records the updates that they make to it."""
 
-    def __init__(self, trainer: Trainer, engine: Engine | None) -> None:
+    def __init__(self, trainer: Trainer, engine: Engine) -> None:
         settings = trainer.run.settings
         size = worker_count(settings)
-        if size > 1 and (engine or engine_of(settings.env_settings.env_path)).started_by_hand:
+        if size > 1 and engine.started_by_hand:
             raise ConfigError(
                 f"a3c has {size} workers, but the Unity Editor is a single game. Set workers to 1, or name a "
                 "built player with --env."
@@ -316,7 +315,7 @@ class ProcessPool:
 
     def close(self) -> None:
         """A worker notices at the end of its rollout, and closes its game. One that is stuck is made to."""
-        ChildFunction.stop_all([worker.child for worker in self._workers.values()])
+        ChildFunction.stop_all([worker.child for worker in self._workers.values()], CLOSING_SECONDS)
 
     def _launch(self, number: int, restarts: int) -> None:
         job = pickle_for_child(
@@ -328,7 +327,7 @@ class ProcessPool:
 
     def _replace(self, number: int) -> None:
         dead = self._workers[number]
-        ChildFunction.stop_all([dead.child])
+        ChildFunction.stop_all([dead.child], CLOSING_SECONDS)
         what = f"Worker {number} ended with exit code {dead.child.exit_status()}"
         if not (dead.has_spoken or dead.restarts):
             raise GameError(

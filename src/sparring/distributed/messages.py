@@ -1,7 +1,7 @@
 """What passes between the training process and a worker.
 
-A worker starts with a `Job`, and answers each `Request` with a `WorkerRollout`. What a request says of one behavior (its
-task), and what comes back for it (its output), depend on whether the worker only plays or also learns.
+A worker starts with a `Job`, and answers each `Request` with a `WorkerRollout`. What a request says of one behavior
+(its task), and what comes back for it (its output), depend on whether the worker only plays or also learns.
 """
 
 import logging
@@ -28,14 +28,14 @@ class Job(NamedTuple):
     """What a worker starts with. It takes cloudpickle to send one."""
 
     settings: RunSettings
-    engine: Engine | None
+    engine: Engine
     classes: dict[str, type]  # those of the user's that the worker could not import
     seed: int
     log_folder: Path
     log_level: int
 
     @classmethod
-    def of(cls, run: Run, engine: Engine | None, worker: int, launch: int) -> Self:
+    def of(cls, run: Run, engine: Engine, worker: int, launch: int) -> Self:
         """Each `worker` has ports of its own, and each `launch` of one has seeds of its own."""
         return cls(
             with_own_ports(run.settings, worker),

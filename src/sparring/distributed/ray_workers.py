@@ -99,7 +99,7 @@ class PlayingBehavior:
 class RayDriver(Driver[PlayTask, Experience]):
     """Publishes weights to the workers, and learns from the experience that they send."""
 
-    def __init__(self, trainer: Trainer, engine: Engine | None) -> None:
+    def __init__(self, trainer: Trainer, engine: Engine) -> None:
         settings = trainer.run.settings
         job_for = partial(Job.of, trainer.run, engine)
         super().__init__(trainer, RayPool(settings.workers, job_for, settings.env_settings.timeout_wait))
