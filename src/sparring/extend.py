@@ -6,6 +6,7 @@ The names in `__all__` are public, and later releases keep them working. `docs/e
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section as Settings
 from sparring.engines.base import Advice, Engine, Env, Launch
 from sparring.errors import ConfigError, GameError
@@ -43,6 +44,7 @@ __all__ = [
     "Advice",
     "Aggregation",
     "Algorithm",
+    "BehaviorSettings",
     "BehaviorSpec",
     "Categorical",
     "ChildProgram",
