@@ -99,19 +99,16 @@ def _logs_of(run: Run) -> Path:
 
 def _open_driver(trainer: Trainer, engine: Engine) -> LocalDriver | Driver[Any, Any]:
     run, settings = trainer.run, trainer.run.settings
-    inference, a3c_workers = settings.checkpoint_settings.inference, worker_count(settings)
-    if a3c_workers or settings.workers:
+    a3c_workers = worker_count(settings)
+    if (a3c_workers or settings.workers) and not settings.checkpoint_settings.inference:
         log_new_episodes(run, "workers play this run, and their games are not saved")
-    elif not (engine.saves_state or inference):
-        log_new_episodes(run, "this game cannot be saved")
     if a3c_workers:
         return A3CDriver(trainer, engine)
     if settings.workers:
         from sparring.distributed.ray_workers import RayDriver  # It imports Ray.
 
         return RayDriver(trainer, engine)
-    env = open_env(settings, run.seed, run.folder.logs, engine)
-    return LocalDriver(trainer, env, saves_game=engine.saves_state and not inference)
+    return LocalDriver(trainer, open_env(settings, run.seed, run.folder.logs, engine))
 
 
 def _play_and_save(driver: LocalDriver | Driver[Any, Any], trainer: Trainer, interrupts: Interrupts) -> bool:

@@ -96,10 +96,11 @@ class Reporter:
         self._records[name].add_metrics(metrics)
 
     def add_stats(self, stats: Sequence[Stat]) -> None:
-        """Record the game's statistics under every behavior added so far."""
+        """Record the game's statistics under their behavior, or else under every behavior added so far."""
         for stat in stats:
-            for record in self._records.values():
-                record.add_stat(stat)
+            for name, record in self._records.items():
+                if stat.behavior in (None, name):
+                    record.add_stat(stat)
 
     def show_lessons(self, numbers: Mapping[str, int], notes: Sequence[str]) -> None:
         """Give each parameter's lesson, which every summary repeats, and lines on them for the live view."""

@@ -85,10 +85,6 @@ class Aggregate:
     statistics: Statistics
     histogram: Histogram | None
 
-    @property
-    def moments(self) -> Statistics:  # MOVED
-        return self.statistics
-
 
 class Accumulator:
     """Collects a tag's values and combines them by its aggregation."""
@@ -160,10 +156,6 @@ class Summary:
     steps_per_second: float
     training: bool
     metrics: Mapping[str, Aggregate]  # by TensorBoard tag
-
-    @property
-    def figures(self) -> Mapping[str, Aggregate]:  # MOVED
-        return self.metrics
 
     @property
     def episodes(self) -> int:

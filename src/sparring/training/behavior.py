@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 import torch
 
-from sparring.algorithms.protocol import Learner, Metrics
+from sparring.algorithms.base import Algorithm, Metrics
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import SparringError
 from sparring.experience.roster import Episodes
-from sparring.experience.table import Experience, Table
+from sparring.experience.table import Table
 from sparring.fast.actors import choose_actor
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.summary import ELO
@@ -39,12 +39,7 @@ def seed_behavior(name: str, seed: int) -> np.random.Generator:
     return rng
 
 
-def checked_update(algorithm: Learner, experience: Experience, step: int) -> UpdateResult:
-    """Learn from `experience`, and notice whether a gradient step was skipped."""
-    before = [optimizer.skipped for optimizer in algorithm.optimizers]
-    with np.errstate(over="ignore", invalid="ignore"):
-        metrics = algorithm.learn(experience, step)
-    return metrics, before != [optimizer.skipped for optimizer in algorithm.optimizers]
+checked_update = Algorithm.train_on  # MOVED
 
 
 class BehaviorTrainer:
@@ -63,7 +58,7 @@ class BehaviorTrainer:
         self,
         name: str,
         settings: BehaviorSettings,
-        algorithm: Learner,
+        algorithm: Algorithm,
         rng: np.random.Generator,
         reporter: Reporter,
         *,
@@ -106,7 +101,7 @@ class BehaviorTrainer:
         if not self.algorithm.ready(table):
             return
         transitions = table.transitions
-        update = partial(checked_update, self.algorithm, source.drain(), self.step)
+        update = partial(self.algorithm.train_on, source.drain(), self.step)
         if thread is None:
             self.record_update(*update())
         else:
@@ -142,7 +137,7 @@ class BehaviorTrainer:
         """Count an update, be it a worker's, and end the run if training has diverged."""
         self.updates += 1
         # Weights that are not finite must not replace good ones.
-        self.unsaved = all(_is_finite(optimizer.values) for optimizer in self.algorithm.optimizers)
+        self.unsaved = all(map(_is_finite, self.algorithm.trained_weights))
         where = f"{self.name!r} became NaN or infinite at step {self.step}"
         if not self.unsaved:
             raise SparringError(f"The weights of {where}, and were not saved. {_REMEDY}")
@@ -219,4 +214,6 @@ class _UpdateThread:
 
 def _is_finite(weights: torch.Tensor) -> bool:
     """SAC asks at every step, so the CPU's are checked without PyTorch. A sum is finite only if its terms are."""
-    return all_finite(weights.numpy()) if weights.is_cpu else bool(weights.sum().isfinite())
+    if weights.is_cpu and weights.dtype is torch.float32:
+        return all_finite(weights.numpy())
+    return bool(weights.sum(dtype=torch.float32).isfinite())

@@ -143,8 +143,8 @@ class Lessons:
     def add_stats(self, stats: Sequence[Stat]) -> None:
         for stat in stats if self._statistics else ():
             self._keys_seen.add(stat.key)
-            for (_, key), statistic in self._statistics.items():
-                if key == stat.key:
+            for (behavior, key), statistic in self._statistics.items():
+                if key == stat.key and stat.behavior in (None, behavior):
                     statistic.add(stat)
 
     def add_episodes(self, behavior: str, episodes: Episodes) -> None:

@@ -3,8 +3,7 @@
 import logging
 from dataclasses import asdict
 
-from sparring.algorithms.cloning import LOSS
-from sparring.algorithms.imitation import Errors, Imitation
+from sparring.algorithms.imitation import LOSS, Errors, Imitation
 from sparring.checkpoints.archive import Archive, try_export
 from sparring.checkpoints.checkpoint import Checkpoint
 from sparring.checkpoints.restore import load_start
@@ -13,6 +12,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.demos.load import Demonstrations
 from sparring.errors import ConfigError
+from sparring.fast.choose import policy_for_training
 from sparring.fast.hardware import modest_threads
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
@@ -51,15 +51,16 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
         rng = seed_behavior(name, run.seed)
         with naming_behavior(name):
             check_memory(name, memory_needs(spec, own, learns=False), 0)
-            imitation = Imitation(spec, demonstrations.table, own, settings.torch_settings.device, rng)
-            start = load_start(name, imitation.policy, own, run, alone=True)
+            policy = policy_for_training(spec, own, device=settings.torch_settings.device)
+            imitation = Imitation(policy, demonstrations.table, own, rng)
+            start = load_start(name, policy, own, run, alone=True)
         if start is not None and start.resumed and start.checkpoint.learner:
             raise ConfigError(
                 f"{run.folder.path} was trained in a game, and resuming it here would drop its critic. "
                 "Use --initialize-from with a new --run-id."
             )
         step = start.checkpoint.step if start is not None and start.resumed else 0
-        try_export(name, imitation.policy)
+        try_export(name, policy)
         archive.admit(name, own.max_steps)
         archive.save_configuration(as_run(run, {}))
         reporter.add_behavior(name, run.folder.behavior(name), own, step=step)
@@ -68,8 +69,8 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
         step = _train(name, imitation, own, step, reporter, interrupts)
         timers.lap("learning")
         errors = imitation.keep_best()
-        checkpoint = Checkpoint(name, spec, own, step, run.seed, imitation.policy.state_dict(), {}, {}, {})
-        archive.save(checkpoint, imitation.policy, {"held_out": asdict(errors)})
+        checkpoint = Checkpoint(name, spec, own, step, run.seed, policy.state_dict(), {}, {}, {})
+        archive.save(checkpoint, policy, {"held_out": asdict(errors)})
         reporter.flush()
         archive.mend()
         timers.lap("saving")

@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from sparring.checkpoints.exact_resume import ExactResume
-from sparring.engines.base import Env
+from sparring.checkpoints.exact_resume import ExactResume, log_new_episodes
+from sparring.engines.base import Env, can_save
 from sparring.play.collector import Collector
 from sparring.play.player import Player
 from sparring.play.quarantine import Quarantined
@@ -12,27 +12,16 @@ from sparring.training.trainer import Trainer
 
 
 class LocalDriver:
-    """Carries values between the game, the player and the trainer. With `saves_game`, checkpoints hold the game."""
+    """Carries values between the game, the player and the trainer."""
 
-    def __init__(self, trainer: Trainer, env: Env, *, saves_game: bool) -> None:
+    def __init__(self, trainer: Trainer, env: Env) -> None:
         self._trainer, self._env = trainer, Quarantined(env)
         self._collectors: dict[str, Collector] = {}
         self._player = Player(self._collector_for, by_team=trainer.league.__contains__)
-        self._resume = None
-        if saves_game:
-            self._resume = ExactResume(
-                trainer.run,
-                self._env,
-                trainer.behaviors,
-                self._collectors,
-                self._player,
-                trainer.league,
-                trainer.lessons,
-            )
 
     def run(self, interrupts: Interrupts) -> None:
         """Return when training is over."""
-        env, player, trainer, resume = self._env, self._player, self._trainer, self._resume
+        env, player, trainer, resume = self._env, self._player, self._trainer, self._exact_resume()
         env.set_parameters(trainer.lessons.samplers())
         actions, reset = resume.load(self._add_behavior) if resume else ({}, True)
         while True:
@@ -69,6 +58,18 @@ class LocalDriver:
     def close(self) -> None:
         """Close the game."""
         self._env.close()
+
+    def _exact_resume(self) -> ExactResume | None:
+        """What puts the episodes that are under way into checkpoints, if the game allows it."""
+        trainer, run = self._trainer, self._trainer.run
+        if run.settings.checkpoint_settings.inference:
+            return None
+        if not can_save(self._env):
+            log_new_episodes(run, "this game cannot be saved")
+            return None
+        return ExactResume(
+            run, self._env, trainer.behaviors, self._collectors, self._player, trainer.league, trainer.lessons
+        )
 
     def _add_behavior(self, name: str) -> None:
         spec = self._env.behaviors[name]

@@ -14,9 +14,7 @@ import numpy as np
 import torch
 
 from sparring import ram
-from sparring.algorithms.base import Traits, describe_tuning
-from sparring.algorithms.catalog import build_learner
-from sparring.algorithms.protocol import Learner
+from sparring.algorithms.base import Algorithm, Traits, describe_tuning
 from sparring.checkpoints.archive import try_export
 from sparring.checkpoints.checkpoint import Checkpoint, check_storable, load_replay
 from sparring.checkpoints.matching import Match
@@ -31,8 +29,10 @@ from sparring.errors import ConfigError, GameError
 from sparring.experience.replay import Replay
 from sparring.experience.table import row_bytes
 from sparring.export.unity import warn_if_unrunnable
+from sparring.fast.choose import build_algorithm
 from sparring.fast.hardware import usable_device
 from sparring.metrics.reporter import Reporter
+from sparring.rewards.base import RewardNetworkSettings
 from sparring.selfplay.league import League
 from sparring.selfplay.opponents import Opponents
 from sparring.spec import BehaviorSpec, SensorKind
@@ -47,7 +47,7 @@ _SAVED_WEIGHT = 32  # with the copies that a save makes
 _TRIAL_SHARE = 0.1
 
 # Builds an algorithm whose gradient steps several processes share.
-BuildShared = Callable[[BehaviorSpec, BehaviorSettings, np.random.Generator], Learner]
+BuildShared = Callable[[BehaviorSpec, BehaviorSettings, np.random.Generator], Algorithm]
 
 
 class BehaviorBuilder:
@@ -93,7 +93,8 @@ class BehaviorBuilder:
             algorithm = self._build_shared(spec, settings, rng)
         else:
             own = _for_acting(settings) if inference else settings
-            algorithm = build_learner(spec, own, run.settings.torch_settings.device, rng)
+            device, autograd = run.settings.torch_settings.device, run.settings.torch_settings.autograd
+            algorithm = build_algorithm(spec, own, rng, device=device, autograd=autograd)
         start = load_start(name, algorithm.policy, settings, run, alone=alone)
         if start is not None and not inference:
             restore_learner(algorithm, settings, start.checkpoint)
@@ -207,8 +208,8 @@ def memory_needs(
     remedy = "Lower hidden_units, num_layers or memory_size."
     if not learns:
         return [MemoryNeed(weights * _HELD_WEIGHT, "its networks do", remedy)]
-    for name, signal in settings.reward_signals.items():
-        if name != "extrinsic":  # A reward model has no memory.
+    for signal in settings.reward_signals.values():
+        if isinstance(signal, RewardNetworkSettings):  # A reward model has no memory.
             weights += _body_weights(spec, signal.network_settings.model_copy(update={"memory": None}))
     if copies := traits.workers + learners - 1:
         remedy += " Each worker or learner has a copy."
