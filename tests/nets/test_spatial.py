@@ -1,4 +1,4 @@
-"""Feature layers, spatial heads and arguments, from the embedding to each learner."""
+"""Feature layers, spatial heads and arguments, from the embedding to each algorithm."""
 
 from dataclasses import asdict, replace
 
@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.algorithms.poca import POCA
-from sparring.algorithms.ppo import PPO
-from sparring.algorithms.sac import SAC
+from sparring.algorithms.advantages import active_components
+from sparring.algorithms.base import ENTROPY
+from sparring.algorithms.ppo import POLICY_LOSS, VALUE_LOSS, Coefficients
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.network import NetworkSettings
 from sparring.errors import GameError
-from sparring.experience.samples import Coefficients, active_components
 from sparring.experience.windows import Minibatch, cut_windows
-from sparring.fast.choose import choose_actor
+from sparring.fast.actors import choose_actor
+from sparring.fast.choose import build_algorithm
 from sparring.nets.images import LayerEmbedding
 from sparring.nets.policy import Policy
 from sparring.play.collector import Collector
@@ -41,23 +41,29 @@ def screens(count, rng):
     )
 
 
-def collect(kind, spec, memory=None, allowed=0.8, **hyperparameters):
-    """A learner, and what its policy did in 12 exchanges of noise."""
-    rng, name = np.random.default_rng(0), kind.__name__.lower()
+def collect(name, spec, memory=None, allowed=0.8, **hyperparameters):
+    """An algorithm, and what its policy did in 12 exchanges of noise."""
+    rng = np.random.default_rng(0)
     torch.manual_seed(0)
     hyper = {"batch_size": 16, **hyperparameters}
     settings = BehaviorSettings(
         trainer_type=name, hyperparameters=hyper, network_settings=network(memory=memory)
     )
-    learner = kind(spec, settings, "cpu", rng)
+    algorithm = build_algorithm(spec, settings, rng, device="cpu")
     collector = Collector(
-        spec, choose_actor(learner.policy, False, rng), learner.policy.memory_size, record=True
+        spec, choose_actor(algorithm.policy, False, rng), algorithm.policy.memory_size, record=True
     )
     for _ in range(12):
         seen = [rng.random((4, 2), np.float32), screens(4, rng)][-len(spec.sensors) :]
         masks = rng.random((4, sum(spec.branches))) < allowed
         collector.act(Steps.solo(np.arange(4), seen, rng.random(4, np.float32), np.zeros(4, np.int8), masks))
-    return learner, collector.drain()
+    return algorithm, collector.drain()
+
+
+def evaluated(algorithm, table, window):
+    """All of a table's windows, as PPO's loss reads them."""
+    minibatch = Minibatch(cut_windows(table.successor, window), torch.device("cpu"))
+    return algorithm.evaluate_actions(algorithm.estimate_advantages(table), minibatch)
 
 
 def test_the_embedding_equals_a_loop_over_pixels_with_a_spare_row_for_unknown_categories():
@@ -126,51 +132,47 @@ def test_an_argument_counts_only_when_the_chosen_function_takes_it():
 
 
 def test_an_empty_mask_gives_no_policy_or_entropy_loss_but_the_value_still_learns():
-    learner, table = collect(PPO, POINTER, allowed=0.0)
-    batch = Minibatch(cut_windows(table.successor, 1), torch.device("cpu"))
+    algorithm, table = collect("ppo", POINTER, allowed=0.0)
 
-    _, terms = learner.loss(learner.samples(table), batch, Coefficients(1e-3, 0.2, 0.01, False))
+    _, terms = algorithm.loss(evaluated(algorithm, table, 1), Coefficients(1e-3, 0.2, 0.01, False))
 
-    assert (terms["policy"], terms["entropy"]) == (0, 0)
-    assert 0 < terms["value"] < np.inf
+    assert (terms[POLICY_LOSS], terms[ENTROPY]) == (0, 0)
+    assert 0 < terms[VALUE_LOSS] < np.inf
 
 
 def test_unused_arguments_are_left_out_of_the_loss():
-    learner, table = collect(PPO, CALLER, allowed=1.0)
+    algorithm, table = collect("ppo", CALLER, allowed=1.0)
     table.discrete[:, 0] = 0
-    batch = Minibatch(cut_windows(table.successor, 1), torch.device("cpu"))
 
-    learner.loss(learner.samples(table), batch, Coefficients(1e-3, 0.2, 0.01, False))[0].backward()
+    algorithm.loss(evaluated(algorithm, table, 1), Coefficients(1e-3, 0.2, 0.01, False))[0].backward()
 
-    moved = learner.policy.heads.output.bias.grad != 0
+    moved = algorithm.policy.heads.output.bias.grad != 0
     assert moved.tolist() == [True] * (1 + 3) + [False] * (6 + 2)
 
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_windows_give_the_log_probabilities_that_were_stored(shared):
-    learner, table = collect(PPO, CALLER, MEMORY, shared_critic=shared)
-    batch = Minibatch(cut_windows(table.successor, 4), torch.device("cpu"))
-    seen, memory = [batch.steps(sensor) for sensor in table.observations], batch.starts(table.memory)
+    algorithm, table = collect("ppo", CALLER, MEMORY, shared_critic=shared)
+    windows = cut_windows(table.successor, 4)
 
-    distribution, _ = learner.network(seen, batch.steps(table.masks), memory, memory, batch.filled)
+    batch = evaluated(algorithm, table, 4)
 
-    log_prob = distribution.log_prob(batch.steps(table.continuous), batch.steps(table.discrete))
-    torch.testing.assert_close(log_prob, batch.steps(table.log_prob))
+    torch.testing.assert_close(batch.log_prob, torch.from_numpy(table.log_prob[windows[windows >= 0]]))
 
 
 @pytest.mark.parametrize("memory", [None, MEMORY], ids=["plain", "memory"])
 @pytest.mark.parametrize(
-    ("kind", "hyperparameters"), [(PPO, {}), (POCA, {}), (SAC, {"steps_per_update": 20})]
+    ("kind", "hyperparameters"), [("ppo", {}), ("poca", {}), ("sac", {"steps_per_update": 20})]
 )
-def test_every_learner_moves_every_parameter_of_a_spatial_policy(kind, hyperparameters, memory):
-    learner, table = collect(kind, CALLER, memory, **hyperparameters)
-    before = {name: parameter.clone() for name, parameter in learner.policy.named_parameters()}
-    if learner.replay is not None:
-        learner.replay.reserve()
+def test_every_algorithm_moves_every_parameter_of_a_spatial_policy(kind, hyperparameters, memory):
+    algorithm, table = collect(kind, CALLER, memory, **hyperparameters)
+    before = {name: parameter.clone() for name, parameter in algorithm.policy.named_parameters()}
+    if algorithm.replay is not None:
+        algorithm.replay.reserve()
 
-    learner.learn(table, 0)
+    algorithm.learn(table, 0)
 
-    for name, parameter in learner.policy.named_parameters():
+    for name, parameter in algorithm.policy.named_parameters():
         assert parameter.isfinite().all()
         assert not torch.equal(parameter, before[name]), name
 

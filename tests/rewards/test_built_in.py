@@ -22,81 +22,81 @@ MODELS = {
 
 @pytest.fixture
 def make(tmp_path):
-    """A PPO learner whose only stream is the named model, and a table that it has played."""
+    """A PPO algorithm whose only stream is the named model, and a table that it has played."""
 
     def make(kind, spec=HYBRID, **settings):
         name, own = MODELS[kind]
         demos = {"demo_path": record_noise(tmp_path / "noise.demo", spec)} if name == "gail" else {}
-        learner, collector = make_learner(spec, reward_signals={name: SMALL | own | demos | settings})
-        return learner, collect(collector, RandomLives(spec, 1), 30)
+        algorithm, collector = make_learner(spec, reward_signals={name: SMALL | own | demos | settings})
+        return algorithm, collect(collector, RandomLives(spec, 1), 30)
 
     return make
 
 
-def rewards(learner, table):
-    return learner.streams.for_agents(table, table.transitions())[0][:, 0]
+def rewards(algorithm, table):
+    return algorithm.streams.for_agents(table, table.transitions())[0][:, 0]
 
 
-def train(learner, table, steps):
-    return learner.streams.learn(table, [table.transitions()] * steps)
+def train(algorithm, table, steps):
+    return algorithm.streams.learn(table, [table.transitions()] * steps)
 
 
 @pytest.mark.parametrize("spec", [HYBRID, EVERYTHING], ids=["vectors", "every sensor"])
 @pytest.mark.parametrize("kind", MODELS)
 def test_an_update_steps_every_parameter_once_a_policy_minibatch(make, kind, spec):
-    learner, table = make(kind, spec)
-    ((name, model),) = learner.streams.signals.items()
+    algorithm, table = make(kind, spec)
+    ((name, model),) = algorithm.streams.signals.items()
     before = {key: value.clone() for key, value in model.named_parameters()}
 
-    metrics = learner.learn(table, step=0)
+    metrics = algorithm.learn(table, step=0)
 
     still = {key for key, value in model.named_parameters() if torch.equal(value, before[key])}
     assert {key for key in still if "key.bias" not in key} == {
         key for key in before if key.startswith("target.") and "key.bias" not in key
     }
-    assert learner.streams.optimizers[name].steps == learner.optimizer.steps == 3
+    assert algorithm.streams.optimizers[name].steps == algorithm.optimizer.steps == 3
     assert np.isfinite(list(metrics.values())).all() and f"Policy/{name.capitalize()} Reward" in metrics
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_asking_for_rewards_changes_nothing(make, kind):
-    learner, table = make(kind)
-    train(learner, table, 1)
+    algorithm, table = make(kind)
+    train(algorithm, table, 1)
 
-    np.testing.assert_array_equal(rewards(learner, table), rewards(learner, table))
+    np.testing.assert_array_equal(rewards(algorithm, table), rewards(algorithm, table))
 
 
 @pytest.mark.parametrize("kind", ["curiosity", "rnd"])
 def test_familiar_transitions_pay_less_than_new_ones(make, kind):
-    learner, table = make(kind, strength=0.01)
+    algorithm, table = make(kind, strength=0.01)
     other = collect(make_learner(HYBRID, 5)[1], RandomLives(HYBRID, 2), 30)
 
-    train(learner, table, 300)
+    train(algorithm, table, 300)
 
-    assert rewards(learner, table).mean() < 0.7 * rewards(learner, other).mean()
+    assert rewards(algorithm, table).mean() < 0.7 * rewards(algorithm, other).mean()
 
 
 @pytest.mark.parametrize("kind", ["curiosity", "rnd"])
 def test_their_normalisers_follow_what_is_played(make, kind):
-    learner, table = make(kind)
+    algorithm, table = make(kind)
 
-    learner.learn(table, step=0)
+    algorithm.learn(table, step=0)
 
-    assert learner.streams.signals[kind].inputs.scalers[0].moments.samples == len(table.transitions())
+    assert algorithm.streams.signals[kind].inputs.scalers[0].moments.samples == len(table.transitions())
 
 
 def test_curiosity_pays_nothing_before_its_first_update_and_at_most_1_a_step(make):
-    learner, table = make("curiosity", strength=50)
-    untrained = rewards(learner, table)
+    algorithm, table = make("curiosity", strength=50)
+    untrained = rewards(algorithm, table)
 
-    train(learner, table, 1)
+    train(algorithm, table, 1)
 
-    assert not untrained.any() and rewards(learner, table).max() == pytest.approx(1)
+    assert not untrained.any() and rewards(algorithm, table).max() == pytest.approx(1)
 
 
 def test_curiositys_loss_has_a_closed_form_when_its_models_say_zero(make):
-    learner, table = make("curiosity")
-    model, rows = learner.streams.signals["curiosity"], table.transitions()
+    algorithm, table = make("curiosity")
+    model, rows = algorithm.streams.signals["curiosity"], table.transitions()
     for head in (model.forward_model[1], model.inverse_model[1]):
         head.weight.data.zero_()
     batch = Transitions(table, rows, "cpu")
@@ -115,11 +115,11 @@ def test_curiositys_loss_has_a_closed_form_when_its_models_say_zero(make):
 
 
 def test_an_undecided_discriminator_has_closed_forms(make):
-    learner, table = make("gail")
-    learner.streams.signals["gail"].output.weight.data.zero_()
+    algorithm, table = make("gail")
+    algorithm.streams.signals["gail"].output.weight.data.zero_()
 
-    np.testing.assert_allclose(rewards(learner, table), math.log(2), rtol=1e-5)
-    figures = train(learner, table, 1)
+    np.testing.assert_allclose(rewards(algorithm, table), math.log(2), rtol=1e-5)
+    figures = train(algorithm, table, 1)
 
     assert figures["Losses/GAIL Loss"] == pytest.approx(2 * math.log(2))
     assert figures["Policy/GAIL Grad Mag Loss"] == 0
@@ -127,28 +127,28 @@ def test_an_undecided_discriminator_has_closed_forms(make):
 
 @pytest.mark.parametrize("steep", [0, 3, 5], ids=["first sensor", "second sensor", "action"])
 def test_the_gradient_penalty_covers_every_input(make, steep):
-    learner, table = make("gail", use_actions=True)
-    first = learner.streams.signals["gail"].body.stack.layers[0].weight.data
+    algorithm, table = make("gail", use_actions=True)
+    first = algorithm.streams.signals["gail"].body.stack.layers[0].weight.data
     first[:] = 0
     first[:, steep] = 300 * torch.randn(len(first))
 
-    assert train(learner, table, 1)["Policy/GAIL Grad Mag Loss"] > 0.01
+    assert train(algorithm, table, 1)["Policy/GAIL Grad Mag Loss"] > 0.01
 
 
 def test_gail_sees_played_actions_in_the_games_scale(make):
-    learner, table = make("vail with actions")
+    algorithm, table = make("vail with actions")
     table.continuous[:] = 1.5, -4.0
     batch = Transitions(table, table.transitions(), "cpu")
     as_sent = Transitions(table, batch.rows, "cpu", lambda raw: torch.tensor([0.5, -1.0]).expand_as(raw))
 
-    paid, model = rewards(learner, table), learner.streams.signals["gail"]
+    paid, model = rewards(algorithm, table), algorithm.streams.signals["gail"]
 
     assert paid.tolist() == model.reward(as_sent).tolist() != model.reward(batch).tolist()
 
 
 def test_vails_price_rises_while_its_code_tells_too_much_and_never_turns_negative(make):
-    learner, _ = make("vail with actions")
-    bottleneck = learner.streams.signals["gail"].bottleneck
+    algorithm, _ = make("vail with actions")
+    bottleneck = algorithm.streams.signals["gail"].bottleneck
 
     _, figures = bottleneck.loss(torch.ones(4, 128), torch.zeros(4, 128))
     risen = bottleneck.beta.item()
@@ -166,25 +166,25 @@ def test_each_stream_has_its_own_strength_and_gamma_and_novelty_outlives_an_endi
         "curiosity": {"gamma": 0.7},
         "gail": {"gamma": 0.6, "demo_path": record_noise(tmp_path / "noise.demo", HYBRID)},
     }
-    learner, collector = make_learner(HYBRID, reward_signals=signals, hyperparameters={"lambd": 0})
+    algorithm, collector = make_learner(HYBRID, reward_signals=signals, hyperparameters={"lambd": 0})
     table = collect(collector, RandomLives(HYBRID, 1), 30)
     rows = cut_windows(table.successor, 1)[:, 0]
     after, novelty = (
         table.successor[rows],
-        learner.streams.signals["rnd"].reward(Transitions(table, rows, "cpu")),
+        algorithm.streams.signals["rnd"].reward(Transitions(table, rows, "cpu")),
     )
 
-    samples = learner.samples(table)
+    rollout = algorithm.estimate_advantages(table)
 
     goes_on = table.ending[after] != TERMINATED
     discounts = np.column_stack(
         [0.9 * goes_on, np.full(len(rows), 0.8), np.full(len(rows), 0.7), 0.6 * goes_on]
     )
     np.testing.assert_allclose(
-        samples.rewards[:, :2].T, [2 * table.reward[after], 3 * novelty.detach()], rtol=1e-5
+        rollout.rewards[:, :2].T, [2 * table.reward[after], 3 * novelty.detach()], rtol=1e-5
     )
     np.testing.assert_allclose(
-        samples.returns[rows], samples.rewards + discounts * samples.values[after], atol=1e-4
+        rollout.returns[rows], rollout.rewards + discounts * rollout.values[after], atol=1e-4
     )
     assert not goes_on.all()
 

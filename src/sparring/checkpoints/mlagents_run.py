@@ -20,7 +20,6 @@ from google.protobuf.message import DecodeError
 
 from sparring.checkpoints import mlagents_weights as weights
 from sparring.checkpoints.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
-from sparring.checkpoints.transfer import layout
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.network import MemorySettings, NetworkSettings
 from sparring.config.validation import validate
@@ -28,8 +27,9 @@ from sparring.config.yaml_file import read_yaml
 from sparring.errors import CheckpointError, ConfigError, SparringError
 from sparring.export.unity import observation_name
 from sparring.files import explain
+from sparring.nets.layers import state_layout
 from sparring.selfplay.league import League
-from sparring.selfplay.snapshots import Snapshot
+from sparring.selfplay.opponents import Snapshot
 from sparring.spec import BehaviorSpec, Sensor
 
 TOO_OLD = (
@@ -89,7 +89,7 @@ def weights_fit(policy: dict[str, Any], spec: BehaviorSpec, settings: BehaviorSe
             built = settings.algorithm.build_policy(spec, settings)
     except SparringError:
         return False
-    return bool(layout(built.state_dict()) == layout(policy))
+    return bool(state_layout(built.state_dict()) == state_layout(policy))
 
 
 def _possible_sensors(policy: dict[str, Any], path: Path) -> Iterator[tuple[Sensor, ...]]:

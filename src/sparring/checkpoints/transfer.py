@@ -10,31 +10,18 @@ from torch.nn import functional as F
 
 from sparring.checkpoints.matching import Match, frames
 from sparring.nets.attention import EntityEncoder
+from sparring.nets.layers import state_layout as layout  # noqa # MOVED
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 
 State = dict[str, Any]
 
 _POOL = -1  # stands among sensors' indices for the pooled entities
-_USERS_EXTRA_STATE = re.compile(r"(?!inputs\.scalers\.).*_extra_state")
 _PER_SENSOR = re.compile(r"(.*(scalers|encoder\.encoders|entities\.embeddings)\.)(\d+)(\..+)")
 
 # A new choice's logit lies this far below the mean of the old ones: rare, but still tried now and then.
 _MARGIN = 4.0
 _NEW_STD = 0.1  # of a new continuous action around 0, in the game's scale
-
-
-def layout(state: Any) -> Any:
-    """The keys and tensor shapes of a nested state, without its values.
-
-    The extra state of a user's module is left out, since it may grow, as a dictionary of counts does.
-    """
-    if isinstance(state, dict):
-        return {
-            key: None if _USERS_EXTRA_STATE.fullmatch(str(key)) else layout(value)
-            for key, value in state.items()
-        }
-    return getattr(state, "shape", None)
 
 
 def carry_inputs(saved: State, own: State, match: Match, hidden_units: int) -> State:

@@ -39,6 +39,7 @@ class ModuleSettings(Section):
     """A class of the user's, and what to build it with."""
 
     module: str
+    """The torch.nn.Module subclass."""
     arguments: Arguments = Field(default_factory=dict)
     """Keyword arguments for its constructor."""
 

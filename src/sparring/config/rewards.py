@@ -31,6 +31,3 @@ class DemoSettings(Section):
     """Which record holds the action taken after an observation: the next, the same, or auto to tell from the file."""
     demo_image_order: FloatOrder = "auto"
     """Axis order of uncompressed images, where the file does not settle it."""
-
-
-CuriositySettings = GAILSettings = LearnedRewardSettings = RNDSettings = RewardSettings  # MOVED

@@ -193,6 +193,3 @@ def _warn_if_incomplete(path: Path, promised: int, found: int, bytes_left: int) 
         logger.warning(
             f"{path} has {bytes_left:,} bytes after the {found:,} records that it declares. Skipping them."
         )
-
-
-row_bytes = decoded_row_bytes  # MOVED

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sparring.config.network import NetworkSettings
 from sparring.errors import ConfigError
 from sparring.nets.attention import EntityEncoder
-from sparring.nets.custom import CustomBody, custom_encoder
+from sparring.nets.custom import CustomBody, check_finite, custom_encoder
 from sparring.nets.images import FullyConv, image_encoder
 from sparring.nets.layers import MLP, HyperLayer, Memory
 from sparring.spec import Sensor, SensorKind
@@ -25,7 +25,8 @@ class Body(nn.Module):
         """`extra_inputs` is the width of what the caller adds to the encoding before `digest`, such as actions."""
         super().__init__()
         self.activation = settings.activation
-        self.is_builtin = not settings.user_modules()
+        self._user_modules = settings.user_modules()
+        self.is_builtin = not self._user_modules
         self.encoder = build_encoder(sensors, settings)
         hidden, goal_width = settings.hidden_units, self.encoder.goal_width
         # A user's body reads the sensors alone, so it takes hidden layers to join anything else to them.
@@ -52,6 +53,8 @@ class Body(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """One step for each of N agents: [N, width] features, and their next [N, memory size] memories."""
         features = self.perceive(inputs, planes)
+        if not self.is_builtin:
+            check_finite(features, self._user_modules)
         return (features, memory) if self.memory is None else self.memory.step(features, memory)
 
     def over_windows(
@@ -92,7 +95,6 @@ class SensorEncoder(nn.Module):
         self.encoders = nn.ModuleList(encoder for encoder, _ in built)
         layered = [place for place, index in enumerate(self._direct) if sensors[index].layers]
         self._screen = layered[0] if layered else None  # its place among the `encoders`
-        self.custom = bool(settings.encoders) or settings.activation != "swish"  # MOVED
         self._read = [place for place, index in enumerate(self._direct) if all(sensors[index].shape)]
         self._is_goal = [sensors[self._direct[place]].goal for place in self._read]
         widths = [built[place][1] for place in self._read]

@@ -7,6 +7,7 @@ from types import TracebackType
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import has_torch_function
 
 from sparring import ram
 from sparring.config.network import ModuleSettings
@@ -47,7 +48,6 @@ class CustomBody(nn.Module):
 
     goal_width = 0
     only_joins = False
-    custom = entities = True  # MOVED
 
     def __init__(self, sensors: Sequence[Sensor], settings: ModuleSettings) -> None:
         super().__init__()
@@ -65,11 +65,13 @@ class CustomBody(nn.Module):
         )
         with self._guard:
             self.network = kind(tuple(sensors), **settings.arguments).eval()
-        with self._guard, torch.no_grad():
-            # Code that squeezes, or that mixes rows up, fails for one agent or for several.
-            for rows in (_TRIAL_ROWS, 1):
-                features = self.network([torch.zeros(rows, *shape) for shape in shapes])
-                self.width = _feature_width(self._name, features, rows)
+        # Code that squeezes, or that broadcasts across rows, works for one agent or for several but not both.
+        self.width, width_alone = (self._trial(shapes, rows) for rows in (_TRIAL_ROWS, 1))
+        if self.width != width_alone:
+            raise ConfigError(
+                f"{self._name} returned {self.width} features a row for a batch of {_TRIAL_ROWS}, but {width_alone} "
+                f"for a batch of 1. Make it treat each row alone. The sensors' shapes are {shapes}."
+            )
 
     def planes(self, inputs: Sequence[Tensor]) -> None:
         """It has no features by pixel."""
@@ -78,6 +80,11 @@ class CustomBody(nn.Module):
         """The [N, width] features, and no goal."""
         with self._guard:
             return self.network(list(inputs)), None
+
+    @torch.no_grad()
+    def _trial(self, shapes: list[list[int]], rows: int) -> int:
+        """How many features it gives a row in a batch of this size."""
+        return _feature_width(self._name, self([torch.zeros(rows, *shape) for shape in shapes])[0], rows)
 
 
 def custom_encoder(sensor: Sensor, settings: ModuleSettings) -> tuple[nn.Module, int]:
@@ -97,6 +104,15 @@ def custom_encoder(sensor: Sensor, settings: ModuleSettings) -> tuple[nn.Module,
             return encoder, _feature_width(name, encoder(torch.zeros(shape)), _TRIAL_ROWS)
 
 
+def check_finite(features: Tensor, modules: Sequence[str]) -> None:
+    """Refuse to act on NaN from the user's `modules`. An export's trace, which may read no value, is exempt."""
+    if not has_torch_function([features]) and not features.isfinite().all():
+        raise ConfigError(
+            f"The network with {' and '.join(modules)} gave features that are NaN or infinite. Add a small "
+            "number before a division, a root or a logarithm."
+        )
+
+
 def _feature_width(name: str, features: object, rows: int) -> int:
     if not (isinstance(features, Tensor) and features.ndim == 2 and len(features) == rows):
         found = list(features.shape) if isinstance(features, Tensor) else type(features).__name__
@@ -104,4 +120,6 @@ def _feature_width(name: str, features: object, rows: int) -> int:
             f"{name} returned {found} for a batch of {rows}. "
             f"Make it return one row of features for each input row: [{rows}, features]."
         )
+    if features.dtype != torch.float32:
+        raise ConfigError(f"{name} returned features of {features.dtype}. Convert them with .float().")
     return features.shape[1]

@@ -4,7 +4,9 @@
 """
 
 import math
+import re
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +23,20 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
 }
 _GATES = 4
+_USERS_EXTRA_STATE = re.compile(r"(?!inputs\.scalers\.).*_extra_state")
+
+
+def state_layout(state: Any) -> Any:
+    """The keys and tensor shapes of a nested state, without its values.
+
+    The extra state of a user's module is left out, since it may grow, as a dictionary of counts does.
+    """
+    if isinstance(state, dict):
+        return {
+            key: None if _USERS_EXTRA_STATE.fullmatch(str(key)) else state_layout(value)
+            for key, value in state.items()
+        }
+    return getattr(state, "shape", None)
 
 
 def linear(inputs: int, outputs: int, std: float) -> nn.Linear:
@@ -67,9 +83,6 @@ class MLP(nn.Module):
         for layer in self.layers:
             features = self._activate(layer(features))
         return features
-
-
-SwishStack = MLP  # MOVED
 
 
 class HyperLayer(nn.Module):

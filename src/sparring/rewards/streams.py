@@ -50,10 +50,6 @@ class RewardStreams:
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
-    def models(self) -> dict[str, RewardSignal]:  # MOVED
-        return self.signals
-
     def observe(self, table: Experience, rows: Array) -> None:
         """Show the signals newly played transitions."""
         for name, signal in self.signals.items() if len(rows) else ():

@@ -1,1 +1,0 @@
-from sparring.nets.body import SensorEncoder  # noqa # MOVED
