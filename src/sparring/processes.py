@@ -127,7 +127,7 @@ class ChildFunction:
         return self._process.exitcode
 
     @staticmethod
-    def stop_all(children: Sequence["ChildFunction"], patience: float) -> None:
+    def stop_all(children: Sequence["ChildFunction"], patience: float = CLOSING_SECONDS) -> None:
         """Hang up on them, terminate those left after `patience` seconds, and kill those left after as long again."""
         for child in children:
             child.connection.close()
