@@ -8,21 +8,15 @@ The tables are random, with the shapes of Unity's Walker (`wide`) and GridWorld 
 import argparse
 import statistics
 import time
-from collections.abc import Callable
 
 import numpy as np
 import torch
 
-from sparring.algorithms.on_policy import coefficients_at
-from sparring.algorithms.ppo import PPO
 from sparring.config.behavior import BehaviorSettings
-from sparring.experience.resident import Resident
 from sparring.experience.table import Experience
 from sparring.experience.windows import cut_windows, shuffled_minibatches
-from sparring.fast.device import Acceleration, DeviceDescent
-from sparring.fast.eager import EagerDescent
-from sparring.fast.graphs import CudaRecorder
-from sparring.fast.protocols import Descent
+from sparring.fast.choose import build_algorithm
+from sparring.fast.gpu import CudaRecorder, DeviceOptions, OnDevice
 from sparring.spec import BehaviorSpec, Sensor
 
 EPOCHS = 3
@@ -50,21 +44,16 @@ def random_table(spec: BehaviorSpec, steps: int, rng: np.random.Generator) -> Ex
     return table
 
 
-def descents(device: torch.device) -> dict[str, Callable[[PPO], Descent]]:
-    def resident(graphs: bool, bfloat16: bool) -> Callable[[PPO], Descent]:
-        acceleration = Acceleration(CudaRecorder(device) if graphs else None, bfloat16)
-        return lambda learner: DeviceDescent(learner.loss, learner.optimizer, Resident(device), acceleration)
-
-    ways = {
-        "eager": lambda learner: EagerDescent(learner.loss, learner.optimizer),
-        "resident": resident(False, False),
-    }
+def paths(device: torch.device) -> dict[str, DeviceOptions | None]:
+    """None is PPO's own loop."""
+    ways = {"eager": None, "resident": DeviceOptions()}
     if device.type == "cuda":
-        ways |= {"graphs": resident(True, False), "graphs, bfloat16": resident(True, True)}
+        ways["graphs"] = DeviceOptions(CudaRecorder(device))
+        ways["graphs, bfloat16"] = DeviceOptions(CudaRecorder(device), bfloat16=True)
     return ways
 
 
-def time_updates(work: str, build: Callable[[PPO], Descent], device: str, runs: int) -> list[float]:
+def time_updates(work: str, path: DeviceOptions | None, device: str, runs: int) -> list[float]:
     """Seconds for each of several updates, after one that warms up. Each uploads a new table."""
     spec, (buffer_size, batch_size), network = WORK[work]
     hyperparameters = {"buffer_size": buffer_size, "batch_size": batch_size}
@@ -72,13 +61,13 @@ def time_updates(work: str, build: Callable[[PPO], Descent], device: str, runs: 
         {"hyperparameters": hyperparameters, "network_settings": network}
     )
     torch.manual_seed(0)
-    learner = PPO(spec, settings, device, rng := np.random.default_rng(0))
-    descent, seconds = build(learner), []
+    algorithm = build_algorithm(spec, settings, rng := np.random.default_rng(0), device=device, autograd=True)
+    optimize, seconds = algorithm.optimize if path is None else OnDevice(algorithm, path).optimize, []
     for _ in range(runs + 1):
-        samples = learner.samples(table := random_table(spec, buffer_size, rng))
+        rollout = algorithm.estimate_advantages(table := random_table(spec, buffer_size, rng))
         minibatches = shuffled_minibatches(cut_windows(table.successor, 1), batch_size, EPOCHS, rng)
         start = time.perf_counter()
-        descent(samples, minibatches, coefficients_at(0, settings))  # It ends by reading from the device.
+        optimize(rollout, minibatches, algorithm.coefficients(0))  # It ends by reading from the device.
         seconds.append(time.perf_counter() - start)
     return seconds[1:]
 
@@ -97,8 +86,8 @@ def main() -> None:
     print("| Work | Path | Update, ms | Range | Times eager's speed |\n|---|---|---|---|---|")
     for work in options.work:
         medians = {}
-        for name, build in descents(torch.device(options.device)).items():
-            times = [1000 * each for each in time_updates(work, build, options.device, options.runs)]
+        for name, path in paths(torch.device(options.device)).items():
+            times = [1000 * each for each in time_updates(work, path, options.device, options.runs)]
             median = medians[name] = statistics.median(times)
             figures = f"{median:.1f} | {min(times):.1f}-{max(times):.1f} | {medians['eager'] / median:.1f}"
             print(f"| {work} | {name} | {figures} |", flush=True)

@@ -78,8 +78,8 @@ class RandomLives:
         return steps
 
 
-def make_learner(spec, seed=0, *, hyperparameters=None, network=None, **settings):
-    """A small learner, by default PPO, and a collector that acts with its policy."""
+def make_learner(spec, seed=0, *, hyperparameters=None, network=None, autograd=False, **settings):
+    """A small algorithm, by default PPO, and a collector that acts with its policy."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
     settings |= {
@@ -87,11 +87,11 @@ def make_learner(spec, seed=0, *, hyperparameters=None, network=None, **settings
         "network_settings": {"hidden_units": 16, **(network or {})},
     }
     behavior = BehaviorSettings.model_validate(settings)
-    learner = build_algorithm(spec, behavior, rng, device="cpu")
-    if learner.replay is not None:
-        learner.replay.reserve()
-    actor = choose_actor(learner.policy, False, rng)
-    return learner, Collector(spec, actor, learner.policy.memory_size, record=True)
+    algorithm = build_algorithm(spec, behavior, rng, device="cpu", autograd=autograd)
+    if algorithm.replay is not None:
+        algorithm.replay.reserve()
+    actor = choose_actor(algorithm.policy, False, rng)
+    return algorithm, Collector(spec, actor, algorithm.policy.memory_size, record=True)
 
 
 def collect(collector, game, exchanges):

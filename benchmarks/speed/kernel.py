@@ -10,16 +10,12 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import torch
 from torch import nn
 
-from sparring.algorithms.on_policy import coefficients_at
-from sparring.algorithms.ppo import PPO
 from sparring.config.behavior import BehaviorSettings
-from sparring.experience.resident import Resident
 from sparring.experience.table import Experience
-from sparring.fast.choose import choose_ppo_descent
-from sparring.fast.threads import modest_threads
+from sparring.fast.choose import build_algorithm
+from sparring.fast.hardware import modest_threads
 from sparring.spec import BehaviorSpec, Sensor
 
 BATCH, UNITS, STEPS, ROWS = 64, 128, 500, 12_000
@@ -46,19 +42,20 @@ def product_rate(rows: int, units: int, count: int) -> float:
 def step_figures() -> tuple[float, float]:
     """Microseconds a step, and the GFLOP/s of the products that it needs."""
     rng, settings = np.random.default_rng(0), BehaviorSettings()
-    learner = PPO(SPEC, settings, "cpu", rng)
+    algorithm = build_algorithm(SPEC, settings, rng, device="cpu")
     table = Experience.blank(SPEC, 0, ROWS + 1)
     table.successor[:-1] = np.arange(1, ROWS + 1)
     for column in (table.observations[0], table.reward, table.continuous):
         column[:] = rng.normal(size=column.shape)
     table.log_prob[:] = -0.5 * (table.continuous**2 + np.log(2 * np.pi))
-    descent = choose_ppo_descent(
-        learner.network, learner.optimizer, learner.loss, Resident(torch.device("cpu")), settings
+    given = (
+        algorithm.estimate_advantages(table),
+        rng.integers(ROWS, size=(STEPS, BATCH, 1)),
+        algorithm.coefficients(0),
     )
-    given = learner.samples(table), rng.integers(ROWS, size=(STEPS, BATCH, 1)), coefficients_at(0, settings)
-    seconds = least_cpu_seconds(lambda: descent(*given)) / STEPS
+    seconds = least_cpu_seconds(lambda: algorithm.accelerator.optimize(*given)) / STEPS
     # Forward, the weights' gradient, and the input's gradient in all layers but the first.
-    layers = [each for each in learner.network.modules() if isinstance(each, nn.Linear)]
+    layers = [each for each in algorithm.optimizer.module.modules() if isinstance(each, nn.Linear)]
     products = sum(each.weight.numel() * (3 if each.in_features == UNITS else 2) for each in layers)
     return 1e6 * seconds, 2 * BATCH * products / seconds / 1e9
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.distributed.a3c.replica import Replica
+from sparring.distributed.a3c_workers import Replica
 from sparring.ops.moments import Moments
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 from tests.scripted_demos import record_noise
@@ -12,8 +12,8 @@ def make_a3c(spec=HYBRID, seed=0, **settings):
     return make_learner(spec, seed, trainer_type="a3c", **settings)
 
 
-def weights(learner):
-    return torch.cat([optimizer.values for optimizer in learner.optimizers])
+def weights(algorithm):
+    return torch.cat([optimizer.values for optimizer in algorithm.flat_optimizers])
 
 
 def test_a_worker_applies_only_its_own_fresh_gradient_and_then_holds_everyones_weights():
@@ -43,10 +43,10 @@ def test_every_weight_of_memory_reward_models_and_cloning_changes_in_the_shared_
     (main, _), (worker, collector) = (make_a3c(EVERYTHING, seed, **settings) for seed in (0, 1))
     replica = Replica.first(main)
     Replica(worker, replica.shared)
-    parameters = [pair for each in main.optimizers for pair in each.module.named_parameters()]
+    parameters = [pair for each in main.flat_optimizers for pair in each.module.named_parameters()]
     before = [value.clone() for _, value in parameters]
 
-    worker.learn(collect(collector, RandomLives(EVERYTHING, 1), 20), step=0)
+    worker.train_on(collect(collector, RandomLives(EVERYTHING, 1), 20), step=0)
     replica.pull()
 
     still = [key for (key, value), old in zip(parameters, before, strict=True) if torch.equal(value, old)]
@@ -70,6 +70,6 @@ def test_every_worker_distils_the_same_random_target():
     (main, _), (worker, _) = (make_a3c(seed=seed, reward_signals={"rnd": {}}) for seed in (0, 1))
     first = Replica.first(main)
 
-    Replica.of(worker, first.state(), first.shared)
+    Replica.of(worker, first.share())
 
-    torch.testing.assert_close(*(each.streams.models["rnd"].target.state_dict() for each in (main, worker)))
+    torch.testing.assert_close(*(each.streams.signals["rnd"].target.state_dict() for each in (main, worker)))

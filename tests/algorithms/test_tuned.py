@@ -5,32 +5,32 @@ import numpy as np
 import pytest
 
 import sparring
-from sparring.algorithms.pace import Pace
-from sparring.algorithms.scales import Scales
+from sparring.algorithms.advantages import Rollout, Scales
+from sparring.algorithms.ppo import Pace, PPOHyperparameters
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import PPOHyperparameters
-from sparring.config.preset import tuned
-from sparring.engines.catalog import default_config
-from sparring.experience.samples import Samples
+from sparring.engines.catalog import as_engine
 from sparring.experience.table import Experience
-from sparring.fast.eager import EagerDescent
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Steps
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 from tests.tiny_games import Patience, quick_settings
 
 
-def samples_with(returns, values):
+def tuned(settings, spec):
+    return settings.with_hyperparameters(**settings.algorithm.tuned(settings, spec).values)
+
+
+def rollout_with(returns, values):
     returns, values = (np.float32(column)[:, None] for column in (returns, values))
-    return Samples(None, None, np.ones(len(returns), np.float32), None, returns, values, None)
+    return Rollout(None, None, np.ones(len(returns), np.float32), None, returns, values, None)
 
 
 def test_the_critics_targets_come_in_standard_units_and_its_estimates_go_back():
-    scales, rows = Scales(PPOHyperparameters(normalize_values=True), 1), np.arange(2)
+    scales, rows = Scales(1, normalize_values=True), np.arange(2)
 
-    seen = scales.applied(samples_with([60, 140], [100, 150]), rows)
+    seen = scales.applied(rollout_with([60, 140], [100, 150]), rows)
 
     unit = np.hypot(40, 0.3 * 100)
     assert (seen.returns[:, 0], seen.values[:, 0]) == (
@@ -45,7 +45,7 @@ def test_a_critic_in_standard_units_does_not_invent_the_value_at_a_time_limit(tr
     """Every step costs 1, and all that shows is a clock. So no state is better than another."""
     spec, agents = BehaviorSpec((Sensor("clock", (1,)),), branches=(2,)), np.arange(16)
     hyper = {"normalize_values": True, "learning_rate": 3e-3, "batch_size": 32, "num_epoch": 4}
-    learner, collector = make_learner(spec, trainer_type=trainer, hyperparameters=hyper)
+    algorithm, collector = make_learner(spec, trainer_type=trainer, hyperparameters=hyper)
 
     def play():
         for age in range(9):
@@ -54,66 +54,66 @@ def test_a_critic_in_standard_units_does_not_invent_the_value_at_a_time_limit(tr
             collector.act(Steps.solo(agents, [clock], cost, ending, np.ones((16, 2), bool)))
         return collector.drain()
 
-    estimates = [learner.learn(play(), 0)["Policy/Extrinsic Value Estimate"] for _ in range(40)]
+    estimates = [algorithm.learn(play(), 0)["Policy/Extrinsic Value Estimate"] for _ in range(40)]
 
     # The truth is -100. A critic that puts off the costs to the last observation stalls far above it.
     assert estimates[-1] < -60
 
 
-@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize("autograd", [False, True])
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
-def test_before_a_step_the_value_clip_holds_back_no_row_although_the_units_have_moved(trainer, eager):
+def test_before_a_step_the_value_clip_holds_back_no_row_although_the_units_have_moved(trainer, autograd):
     def gradient(clip):
         hyper = {"normalize_values": True, "clip_value_loss": clip, "num_epoch": 1, "learning_rate": 0}
-        learner, collector = make_learner(HYBRID, trainer_type=trainer, hyperparameters=hyper)
-        if eager:
-            learner._descent = EagerDescent(learner.loss, learner.optimizer)
+        algorithm, collector = make_learner(
+            HYBRID, trainer_type=trainer, hyperparameters=hyper, autograd=autograd
+        )
         table = collect(collector, RandomLives(HYBRID, 0, groups=2), 30)
         table.reward[:] += 10
-        terms = learner.learn(table, 0)
+        terms = algorithm.learn(table, 0)
         errors = [terms[tag] for tag in ("Losses/Value Loss", "Losses/Baseline Loss") if tag in terms]
-        return np.append(learner.optimizer.gradients.numpy(), errors)
+        return np.append(algorithm.optimizer.gradients.numpy(), errors)
 
     np.testing.assert_allclose(gradient(clip=True), gradient(clip=False), atol=1e-5)
 
 
-@pytest.mark.parametrize("eager", [False, True])
+@pytest.mark.parametrize("autograd", [False, True])
 @pytest.mark.parametrize(
     ("normalize", "clip", "clipped"), [(True, False, False), (True, True, True), (False, False, True)]
 )
-def test_in_standard_units_pocas_baseline_follows_clip_value_loss(normalize, clip, clipped, eager):
+def test_in_standard_units_pocas_baseline_follows_clip_value_loss(normalize, clip, clipped, autograd):
     def loss(epsilon):
         hyper = {"normalize_values": normalize, "clip_value_loss": clip, "epsilon": epsilon}
         hyper |= {"learning_rate": 0.01, "epsilon_schedule": "constant"}
-        learner, collector = make_learner(HYBRID, trainer_type="poca", hyperparameters=hyper)
-        if eager:
-            learner._descent = EagerDescent(learner.loss, learner.optimizer)
+        algorithm, collector = make_learner(
+            HYBRID, trainer_type="poca", hyperparameters=hyper, autograd=autograd
+        )
         table = collect(collector, RandomLives(HYBRID, 0, groups=2), 30)
-        return learner.learn(table, 0)["Losses/Baseline Loss"]
+        return algorithm.learn(table, 0)["Losses/Baseline Loss"]
 
     assert (loss(1e-4) != pytest.approx(loss(100), rel=1e-6)) == clipped
 
 
 def test_what_lies_past_a_time_limit_does_not_widen_the_units():
-    scales = Scales(PPOHyperparameters(normalize_values=True), 1)
+    scales = Scales(1, normalize_values=True)
 
-    seen = scales.applied(samples_with([60, 140], [0, 0]), np.arange(2), unseen=0.75)
+    seen = scales.applied(rollout_with([60, 140], [0, 0]), np.arange(2), unseen=0.75)
 
     assert seen.returns[1, 0] == pytest.approx(40 / np.hypot(40, 0.3 * 25))
 
 
-def test_advantages_shrink_with_the_surprises_and_recover_by_three_percent_an_update():
-    scales, rows = Scales(PPOHyperparameters(steady_advantages=True), 1), np.arange(2)
+def test_advantages_shrink_with_the_td_errors_and_recover_by_three_percent_an_update():
+    scales, rows = Scales(1, steady_advantages=True), np.arange(2)
 
-    sizes = [scales.applied(samples_with([-x, x], [0, 0]), rows).advantage[0] for x in (10, 1, 1, 20)]
+    sizes = [scales.applied(rollout_with([-x, x], [0, 0]), rows).advantages[0] for x in (10, 1, 1, 20)]
 
     assert sizes == pytest.approx([1, 0.1 / 0.97, 0.1 / 0.97**2, 1])
 
 
 def test_returns_that_are_not_finite_leave_the_scales_alone():
-    scales = Scales(PPOHyperparameters(normalize_values=True), 1)
+    scales = Scales(1, normalize_values=True)
 
-    scales.applied(samples_with([np.inf, 1], [0, 0]), np.arange(2))
+    scales.applied(rollout_with([np.inf, 1], [0, 0]), np.arange(2))
 
     assert scales.as_returns(np.float32([[2]])) == 2
 
@@ -139,11 +139,11 @@ def test_updates_grow_to_hold_eight_true_endings(updates, step, factor):
 
 
 def test_with_many_agents_an_update_waits_for_several_steps_of_each():
-    learner, collector = make_learner(HYBRID, hyperparameters={"growing_updates": True, "buffer_size": 64})
+    algorithm, collector = make_learner(HYBRID, hyperparameters={"growing_updates": True, "buffer_size": 64})
     game = RandomLives(HYBRID, 0, agents=100, death=0)
-    learner.learn(collect(collector, game, 20), 0)
+    algorithm.learn(collect(collector, game, 20), 0)
 
-    while not learner.ready(collector.table):
+    while not algorithm.ready(collector.table):
         collector.act(game.next_steps())
 
     assert 512 <= collector.table.transitions < 612
@@ -193,7 +193,7 @@ def test_it_leaves_alone_what_it_has_not_been_shown_to_improve(own):
 
 def test_it_solves_the_ball_in_steps_that_are_far_too_few_for_unitys_settings(tmp_path):
     def reward(preset):
-        settings = default_config("builtin:3DBall") | {"preset": preset}
+        settings = as_engine("builtin:3DBall").default_config() | {"preset": preset}
         settings["behaviors"]["3DBall"]["max_steps"] = 45_000
         run = sparring.train(
             "builtin:3DBall", settings, results_dir=tmp_path, run_id=preset, seed=1, verbose=False

@@ -4,16 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.experience.samples import Coefficients
+from sparring.algorithms.ppo import Coefficients
 from sparring.experience.windows import cut_windows, shuffled_minibatches
-from sparring.fast.choose import choose_actor
-from sparring.fast.eager import EagerActor, EagerDescent
-from sparring.fast.elementwise import swish_with_slope
-from sparring.fast.fused_actor import FusedActor
+from sparring.fast.actors import FusedActor, TorchActor, choose_actor
 from sparring.fast.fused_ppo import FusedPPO
-from sparring.fast.lstm import fused_unroll
+from sparring.fast.layer_kernels import fused_unroll, swish_with_slope
 from sparring.nets.flat import FlatAdam
-from sparring.nets.memory import unroll
+from sparring.nets.layers import unroll
 from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, random_steps
 
@@ -22,14 +19,14 @@ DISCRETE = BehaviorSpec((Sensor("a", (1,)),), branches=(4,))
 
 
 def stirred(spec, **settings):
-    """A learner some way from the policy that gathered its samples, so that every clip comes into play."""
-    learner, collector = make_learner(spec, **settings)
+    """An algorithm some way from the policy that gathered its rollout, so that every clip comes into play."""
+    algorithm, collector = make_learner(spec, **settings)
     rows = collect(collector, RandomLives(spec, 0), 60)
-    learner.policy.inputs.observe(rows.observations, rows.transitions())
-    samples = learner.samples(rows)
-    for parameter in learner.network.parameters():
+    algorithm.policy.inputs.observe(rows.observations, rows.transitions())
+    rollout = algorithm.estimate_advantages(rows)
+    for parameter in algorithm.optimizer.module.parameters():
         parameter.data += 0.15 * torch.randn_like(parameter)
-    return learner, samples
+    return algorithm, rollout
 
 
 @pytest.mark.parametrize("spec", [HYBRID, CONTINUOUS, DISCRETE])
@@ -41,14 +38,14 @@ def test_fused_losses_gradients_and_adam_steps_equal_autograds(spec, shared, cli
         "hyperparameters": {"shared_critic": shared},
         "network": {"normalize": True, "num_layers": layers},
     }
-    (fused, samples), (eager, _) = stirred(spec, **settings), stirred(spec, **settings)
-    windows = cut_windows(samples.experience.successor, 1)
+    (fused, rollout), (eager, _) = stirred(spec, **settings), stirred(spec, **settings)
+    windows = cut_windows(rollout.experience.successor, 1)
     minibatches = shuffled_minibatches(windows, batch, 3, np.random.default_rng(0))[:12]
     coefficients = Coefficients(learning_rate=1e-3, epsilon=0.1, beta=0.05, clip_values=clip)
-    descents = FusedPPO(fused.network, fused.optimizer), EagerDescent(eager.loss, eager.optimizer)
+    descents = FusedPPO(fused).optimize, eager.optimize
 
     for part in (minibatches[:1], minibatches[1:]):
-        ours, theirs = (descent(samples, part, coefficients) for descent in descents)
+        ours, theirs = (descent(rollout, part, coefficients) for descent in descents)
 
         assert ours == pytest.approx(theirs, rel=1e-4, abs=1e-5)
         for buffer in ("gradients", "means", "squares", "values"):
@@ -87,14 +84,14 @@ def test_swish_and_its_slope_are_accurate_over_the_whole_range():
 @pytest.mark.parametrize("spec", [HYBRID, CONTINUOUS, DISCRETE, EVERYTHING])
 def test_the_fused_actor_decides_as_the_policy_does_also_after_an_update(spec, memory):
     network = {"normalize": True, "memory": memory, "hidden_units": 40}
-    learner, collector = make_learner(spec, hyperparameters={"learning_rate": 0.01}, network=network)
-    fused = FusedActor(learner.policy, True, np.random.default_rng(0))
-    learner.learn(collect(collector, RandomLives(spec, 0), 30), step=0)
+    algorithm, collector = make_learner(spec, hyperparameters={"learning_rate": 0.01}, network=network)
+    fused = FusedActor(algorithm.policy, True, np.random.default_rng(0))
+    algorithm.learn(collect(collector, RandomLives(spec, 0), 30), step=0)
     steps = random_steps(spec, np.random.default_rng(1), range(50))
     steps.observations[-1][0] = 1e4  # far enough to be clipped
-    arguments = steps.observations, steps.masks, torch.randn(50, learner.policy.memory_size).numpy()
+    arguments = steps.observations, steps.masks, torch.randn(50, algorithm.policy.memory_size).numpy()
 
-    ours, theirs = fused(*arguments), EagerActor(learner.policy, True)(*arguments)
+    ours, theirs = fused(*arguments), TorchActor(algorithm.policy, True)(*arguments)
 
     for mine, reference in zip((*ours.actions, *ours[1:]), (*theirs.actions, *theirs[1:]), strict=True):
         assert mine.dtype == reference.dtype
@@ -144,8 +141,8 @@ def test_each_network_gets_the_fastest_path_that_knows_it():
     custom = {"encoders": {"a": "tests.fast.test_fused:Flattening"}}
     learners = make_learner(HYBRID)[0], make_learner(EVERYTHING)[0], make_learner(HYBRID, network=custom)[0]
 
-    actors = [type(choose_actor(learner.policy, False, np.random.default_rng(0))) for learner in learners]
+    actors = [type(choose_actor(algorithm.policy, False, np.random.default_rng(0))) for algorithm in learners]
 
-    assert actors == [FusedActor, FusedActor, EagerActor]
-    methods = [learner.method.partition(",")[0] for learner in learners]
-    assert methods == [FusedPPO.name, "CPU kernels on several threads", "PyTorch on cpu"]
+    assert actors == [FusedActor, FusedActor, TorchActor]
+    methods = [algorithm.method.partition(",")[0] for algorithm in learners]
+    assert methods == ["fused CPU kernels", "CPU kernels on several threads", "PyTorch on cpu"]

@@ -1,18 +1,20 @@
-"""Three real processes over gloo against one learner. They are started once for the whole file."""
+"""Three real processes over gloo against one algorithm. They are started once for the whole file."""
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
-from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
-from sparring.distributed.followers import build_shared_learner, followers
+from sparring.distributed.learners import extra_learners
+from sparring.errors import ConfigError
+from sparring.extend import PPO
 from sparring.fast import shared
-from sparring.fast.copy_actor import CopyActor
+from sparring.fast.actors import CopyActor
+from sparring.fast.choose import build_algorithm
 from sparring.spec import BehaviorSpec
-from tests.fast.test_device import MEMORY, SEEING, tables
+from tests.fast.test_gpu import MEMORY, ON_POLICY, SEEING, tables
 from tests.lives import HYBRID, random_steps
 
 # Nothing is allowed in about a tenth of its rows, whose one component is then inactive.
@@ -27,14 +29,14 @@ class Pretrained(nn.Sequential):
 
 
 @pytest.fixture(scope="module")
-def ranks():
+def build_shared():
     settings = {"cluster_settings": {"learners": 3}, "torch_settings": {"device": "cpu"}}
-    with followers(RunSettings.model_validate(settings)) as ranks:
-        yield ranks
+    with extra_learners(RunSettings.model_validate(settings)) as build_shared:
+        yield build_shared
 
 
-def build(ranks, spec, trainer, network, batch_size, more):
-    own = {"steps_per_update": 10, "buffer_size": 1000, "n_step": 2} if trainer == "sac" else {"num_epoch": 2}
+def build(build_shared, spec, trainer, network, batch_size, more):
+    own = {"steps_per_update": 10, "buffer_size": 1000, "n_step": 2} if trainer == "sac" else ON_POLICY
     settings = {
         "trainer_type": trainer,
         "max_steps": 300,
@@ -43,21 +45,21 @@ def build(ranks, spec, trainer, network, batch_size, more):
     }
     behavior, rng = BehaviorSettings.model_validate(settings | more), np.random.default_rng(0)
     torch.manual_seed(0)
-    learner = (
-        build_learner(spec, behavior, "cpu", rng)
-        if ranks is None
-        else build_shared_learner(spec, behavior, rng, ranks)
+    algorithm = (
+        build_algorithm(spec, behavior, rng, device="cpu")
+        if build_shared is None
+        else build_shared(spec, behavior, rng)
     )
-    if learner.replay is not None:
-        learner.replay.reserve()
-    return learner
+    if algorithm.replay is not None:
+        algorithm.replay.reserve()
+    return algorithm
 
 
-def assert_same_as_alone(ranks, spec, trainer, network, batch_size=16, **more):
-    ours, alone = (build(each, spec, trainer, network, batch_size, more) for each in (ranks, None))
+def assert_same_as_alone(build_shared, spec, trainer, network, batch_size=16, **more):
+    ours, alone = (build(each, spec, trainer, network, batch_size, more) for each in (build_shared, None))
     for index, table in enumerate(tables(spec, (16, 14), **network)):
-        metrics, expected = (learner.learn(table, step=100 * index) for learner in (ours, alone))
-    for mine, reference in zip(ours.optimizers, alone.optimizers, strict=True):
+        metrics, expected = (algorithm.learn(table, step=100 * index) for algorithm in (ours, alone))
+    for mine, reference in zip(ours.flat_optimizers, alone.flat_optimizers, strict=True):
         assert mine.steps == reference.steps > 0
         felt = reference.squares > 1e-12  # Adam makes whole steps of rounding noise.
         torch.testing.assert_close(mine.values[felt], reference.values[felt], rtol=0, atol=1e-4)
@@ -74,40 +76,70 @@ def assert_same_as_alone(ranks, spec, trainer, network, batch_size=16, **more):
     [(HYBRID, {}, 16), (MASKED, MEMORY, 20), (HYBRID, MEMORY, 8), (SEEING, {}, 16)],
     ids=["uneven parts", "masks and memory", "more ranks than windows", "camera and entities"],
 )
-def test_several_learners_equal_one_on_the_joined_batch(ranks, trainer, spec, network, batch_size):
-    assert_same_as_alone(ranks, spec, trainer, network, batch_size)
+def test_several_learners_equal_one_on_the_joined_batch(build_shared, trainer, spec, network, batch_size):
+    assert_same_as_alone(build_shared, spec, trainer, network, batch_size)
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
-def test_reward_models_and_frozen_layers_change_nothing_about_that(ranks, trainer):
+def test_reward_models_and_frozen_layers_change_nothing_about_that(build_shared, trainer):
     encoders = {"encoders": {"a": {"module": f"{__name__}:Pretrained"}}}
-    assert_same_as_alone(ranks, HYBRID, trainer, encoders, reward_signals={"extrinsic": {}, "rnd": {}})
+    assert_same_as_alone(build_shared, HYBRID, trainer, encoders, reward_signals={"extrinsic": {}, "rnd": {}})
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "sac"])
-def test_the_copy_that_acts_for_a_gpu_notices_a_shared_update(ranks, trainer):
-    learner = build(ranks, HYBRID, trainer, {"normalize": False}, 16, {})
-    actor = CopyActor(learner.policy, True, np.random.default_rng(0))
+def test_the_copy_that_acts_for_a_gpu_notices_a_shared_update(build_shared, trainer):
+    algorithm = build(build_shared, HYBRID, trainer, {"normalize": False}, 16, {})
+    actor = CopyActor(algorithm.policy, True, np.random.default_rng(0))
     steps = random_steps(HYBRID, np.random.default_rng(1), range(9))
     arguments = steps.observations, steps.masks, np.zeros((9, 0), np.float32)
     before = actor(*arguments).continuous
 
-    learner.learn(*tables(HYBRID, [16]), step=0)
+    algorithm.learn(*tables(HYBRID, [16]), step=0)
 
     assert abs(actor(*arguments).continuous - before).max() > 1e-4
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
-def test_the_comparison_fails_if_the_other_ranks_gradients_are_lost(ranks, trainer, monkeypatch):
-    add_up = ranks.add_up
-    monkeypatch.setattr(ranks, "add_up", lambda tensor: add_up(tensor.clone()))
+def test_the_comparison_fails_if_the_other_ranks_gradients_are_lost(build_shared, trainer, monkeypatch):
+    add_up = shared.Ranks.add_up
+    monkeypatch.setattr(shared.Ranks, "add_up", lambda self, tensor: add_up(self, tensor.clone()))
 
     with pytest.raises(AssertionError, match="not close"):
-        assert_same_as_alone(ranks, HYBRID, trainer, {})
+        assert_same_as_alone(build_shared, HYBRID, trainer, {})
 
 
-def test_the_comparison_fails_if_a_part_is_weighted_by_its_windows(ranks, monkeypatch):
+def test_the_comparison_fails_if_a_part_is_weighted_by_its_windows(build_shared, monkeypatch):
     monkeypatch.setattr(shared, "_shares", lambda amounts, part: np.full(len(amounts), part.stop / 5))
 
     with pytest.raises(AssertionError, match="not close"):
-        assert_same_as_alone(ranks, MASKED, "ppo", MEMORY, batch_size=20)
+        assert_same_as_alone(build_shared, MASKED, "ppo", MEMORY, batch_size=20)
+
+
+class Wary(PPO):
+    def loss(self, batch, coefficients):
+        loss, terms = super().loss(batch, coefficients)
+        size = (batch.distribution.gaussian.mean - 1).square().mean()
+        return loss + size, terms | {"Losses/Size": size}
+
+
+def test_a_subclasss_further_term_and_its_metric_are_shared_too(build_shared):
+    assert_same_as_alone(build_shared, HYBRID, Wary, {})
+
+
+class OwnLoop(PPO):
+    def optimize(self, rollout, minibatches, coefficients):
+        return super().optimize(rollout, minibatches[::2], coefficients)
+
+
+class WithTeacher(PPO):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.teacher = nn.Linear(1, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "why"), [(OwnLoop, "OwnLoop takes its own"), (WithTeacher, "'teacher' in step")]
+)
+def test_what_cannot_be_shared_is_refused(build_shared, kind, why):
+    with pytest.raises(ConfigError, match=f"{why}.*--learners 1"):
+        build(build_shared, HYBRID, kind, {}, 16, {})

@@ -2,14 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.algorithms.valuation import in_parts
-from sparring.experience.samples import Coefficients
+from sparring.algorithms.advantages import in_parts
+from sparring.algorithms.ppo import Coefficients
 from sparring.experience.windows import cut_windows, shuffled_minibatches
 from sparring.fast import choose
-from sparring.fast.eager import EagerDescent
-from sparring.fast.products import processor_has_bfloat16
-from sparring.fast.tower_descent import TowerDescent
-from sparring.fast.towers import ActorTower, CriticTower, GroupTower
+from sparring.fast.hardware import ThreadedAccelerator
+from sparring.fast.passes import processor_has_bfloat16
+from sparring.fast.towers import Towers
 from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 
@@ -21,27 +20,26 @@ needs_bfloat16 = pytest.mark.skipif(not processor_has_bfloat16(), reason="the pr
 
 
 def stirred(spec, exchanges=40, stir=0.1, **settings):
-    """A learner some way from the policy that gathered its samples, and minibatches of those."""
-    learner, collector = make_learner(spec, **settings)
+    """An algorithm some way from the policy that gathered its rollout, and minibatches of those."""
+    algorithm, collector = make_learner(spec, **settings)
     rows = collect(collector, RandomLives(spec, 0, groups=2), exchanges)
-    learner.policy.inputs.observe(rows.observations, rows.transitions())
-    samples = learner.samples(rows)
-    for parameter in learner.network.parameters():
+    algorithm.policy.inputs.observe(rows.observations, rows.transitions())
+    rollout = algorithm.estimate_advantages(rows)
+    for parameter in algorithm.optimizer.module.parameters():
         parameter.data += stir * parameter.std(correction=0).clamp(min=0.3) * torch.randn_like(parameter)
-    windows = cut_windows(rows.successor, 5 if learner.policy.memory_size else 1)
-    return learner, samples, lambda size: shuffled_minibatches(windows, size, 3, np.random.default_rng(0))[:5]
+    windows = cut_windows(rows.successor, 5 if algorithm.policy.memory_size else 1)
+    return (
+        algorithm,
+        rollout,
+        lambda size: shuffled_minibatches(windows, size, 3, np.random.default_rng(0))[:5],
+    )
 
 
-def towers_of(learner, piece_size=None, bfloat16=False, threads=2):
-    policy, critic = learner.policy, learner.network.critic
-    if hasattr(critic, "pool"):
-        towers = [ActorTower(policy), GroupTower(policy, critic)]
-    else:
-        shared = critic.body is None
-        towers = [ActorTower(policy, critic)] if shared else [ActorTower(policy), CriticTower(policy, critic)]
-    for tower in towers:
+def towers_of(algorithm, piece_size=None, bfloat16=False, threads=2):
+    accelerator = Towers(algorithm, bfloat16, threads)
+    for tower in accelerator.towers:
         tower.piece_size = piece_size or tower.piece_size
-    return TowerDescent(towers, learner.optimizer, bfloat16, threads)
+    return accelerator.optimize
 
 
 @pytest.mark.parametrize("piece_size", [None, 11])
@@ -51,6 +49,7 @@ def towers_of(learner, piece_size=None, bfloat16=False, threads=2):
         (HYBRID, {"network": {"normalize": True}}),
         (HYBRID, {"network": MEMORY}),
         (HYBRID, {"network": MEMORY, "hyperparameters": {"shared_critic": True}}),
+        (HYBRID, {"network": {"activation": "tanh"}, "hyperparameters": {"max_grad_norm": 0.05}}),
         (CAMERA, {"network": {"standardize_images": False}}),
         (EVERYTHING, {"network": MEMORY}),
         (HYBRID, {**POCA, "network": {"normalize": True, "hidden_units": 18}}),
@@ -58,11 +57,11 @@ def towers_of(learner, piece_size=None, bfloat16=False, threads=2):
     ],
 )
 def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_size):
-    (ours, samples, batches), (theirs, _, _) = stirred(spec, **settings), stirred(spec, **settings)
-    descents = towers_of(ours, piece_size), EagerDescent(theirs.loss, theirs.optimizer)
+    (ours, rollout, batches), (theirs, _, _) = stirred(spec, **settings), stirred(spec, **settings)
+    descents = towers_of(ours, piece_size), theirs.optimize
 
     for part in np.split(batches(30), [1]):
-        terms, expected = (descent(samples, part, RATES) for descent in descents)
+        terms, expected = (descent(rollout, part, RATES) for descent in descents)
 
         assert terms == pytest.approx(expected, rel=1e-3, abs=1e-5)
         for buffer in ("gradients", "means", "squares"):
@@ -88,9 +87,9 @@ def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_s
 def test_bfloat16_changes_a_gradient_but_by_little(spec, settings):
     gradients = []
     for bfloat16 in (False, True):
-        learner, samples, batches = stirred(spec, 100, stir=0, **settings)
-        towers_of(learner, bfloat16=bfloat16)(samples, batches(270)[:1], RATES)
-        gradients.append(learner.optimizer.gradients)
+        algorithm, rollout, batches = stirred(spec, 100, stir=0, **settings)
+        towers_of(algorithm, bfloat16=bfloat16)(rollout, batches(270)[:1], RATES)
+        gradients.append(algorithm.optimizer.gradients)
 
     assert 0 < (gradients[1] - gradients[0]).norm() / gradients[0].norm() < 0.05
 
@@ -98,21 +97,21 @@ def test_bfloat16_changes_a_gradient_but_by_little(spec, settings):
 def test_the_result_does_not_depend_on_the_number_of_threads():
     weights = []
     for threads in (1, 4):
-        learner, samples, batches = stirred(HYBRID, **POCA, network=MEMORY)
-        towers_of(learner, piece_size=8, threads=threads)(samples, batches(30), RATES)
-        weights.append(learner.optimizer.values)
+        algorithm, rollout, batches = stirred(HYBRID, **POCA, network=MEMORY)
+        towers_of(algorithm, piece_size=8, threads=threads)(rollout, batches(30), RATES)
+        weights.append(algorithm.optimizer.values)
 
     assert torch.equal(*weights)
 
 
 def test_a_step_that_is_not_finite_is_skipped():
-    learner, samples, batches = stirred(HYBRID, network=MEMORY)
-    samples.returns[:], before = 1e38, learner.optimizer.values.clone()
+    algorithm, rollout, batches = stirred(HYBRID, network=MEMORY)
+    rollout.returns[:], before = 1e38, algorithm.optimizer.values.clone()
 
-    towers_of(learner)(samples, batches(30)[:2], RATES._replace(clip_values=False))
+    towers_of(algorithm)(rollout, batches(30)[:2], RATES._replace(clip_values=False))
 
-    assert (learner.optimizer.skipped, learner.optimizer.steps) == (2, 0)
-    assert torch.equal(learner.optimizer.values, before)
+    assert (algorithm.optimizer.skipped, algorithm.optimizer.steps) == (2, 0)
+    assert torch.equal(algorithm.optimizer.values, before)
 
 
 @pytest.mark.parametrize(
@@ -130,9 +129,9 @@ def test_bfloat16_needs_large_layers_the_processor_and_the_setting(
 ):
     monkeypatch.setattr(choose, "processor_has_bfloat16", lambda: processor)
 
-    learner, _ = make_learner(spec, network=network, hyperparameters={"batch_size": 1024})
+    algorithm, _ = make_learner(spec, network=network, hyperparameters={"batch_size": 1024})
 
-    assert ("bfloat16" in learner.method) == expected
+    assert ("bfloat16" in algorithm.method) == expected
 
 
 @pytest.mark.parametrize(("rows", "most"), [(1, 1), (3, 1), (5, 9), (100, 7), (101, 50)])
@@ -143,5 +142,5 @@ def test_a_table_in_parts_has_each_row_once_and_in_order(rows, most):
         sizes.append(len(numbers[part]))
         return numbers[part]
 
-    assert torch.equal(in_parts(work, rows, most, make_learner(HYBRID)[0].policy), numbers)
+    assert torch.equal(in_parts(work, rows, most, ThreadedAccelerator("two threads", 2)), numbers)
     assert 0 < min(sizes) <= max(sizes) <= most

@@ -256,7 +256,7 @@ class PPO(ActorCritic):
         epochs = []
         for epoch in np.split(minibatches, hyper.num_epoch):
             epochs.append(optimize(rollout, epoch, coefficients))
-            if self._policy_shift(rollout, epoch, coefficients.epsilon)[KL] > hyper.target_kl:
+            if policy_shift(self.policy, rollout, epoch, coefficients.epsilon)[KL] > hyper.target_kl:
                 break
         return mean_metrics(epochs) | {"Policy/Epochs": len(epochs)}
 
@@ -325,24 +325,25 @@ class PPO(ActorCritic):
             return {}
         self._last_kl_interval = interval
         sample = minibatches[: max(int(len(minibatches) * _KL_SHARE), 1)]
-        return self._policy_shift(rollout, sample, epsilon)
+        return policy_shift(self.policy, rollout, sample, epsilon)
 
-    def _policy_shift(self, rollout: Rollout, minibatches: Array, epsilon: float) -> Metrics:
-        """How far the policy has moved in this update, on the first of [minibatches, W, L] windows.
 
-        KL is the mean over steps of `r - 1 - log r`, summed over an action's components. The clip fraction is the
-        share of components whose ratio `r` is further than `epsilon` from 1.
-        """
-        count = max(_MOST_KL_STEPS // minibatches[0].size, 1)
-        minibatch = Minibatch(np.concatenate(minibatches[:count]), self.device)
-        log_prob = current_log_prob(self.policy, rollout.experience, minibatch)
-        active, old_log_prob = rollout.active[minibatch.rows], rollout.experience.log_prob[minibatch.rows]
-        log_ratio = np.where(active, log_prob - old_log_prob, 0).astype(np.float64)
-        change = np.expm1(log_ratio)
-        return {
-            KL: float((change - log_ratio).sum(axis=1).mean()),
-            "Policy/Clip Fraction": float((abs(change) > epsilon).sum() / max(active.sum(), 1)),
-        }
+def policy_shift(policy: Policy, rollout: Rollout, minibatches: Array, epsilon: float) -> Metrics:
+    """How far the policy has moved in this update, on the first of [minibatches, W, L] windows.
+
+    KL is the mean over steps of `r - 1 - log r`, summed over an action's components. The clip fraction is the
+    share of components whose ratio `r` is further than `epsilon` from 1.
+    """
+    count = max(_MOST_KL_STEPS // minibatches[0].size, 1)
+    minibatch = Minibatch(np.concatenate(minibatches[:count]), next(policy.parameters()).device)
+    log_prob = current_log_prob(policy, rollout.experience, minibatch)
+    active, old_log_prob = rollout.active[minibatch.rows], rollout.experience.log_prob[minibatch.rows]
+    log_ratio = np.where(active, log_prob - old_log_prob, 0).astype(np.float64)
+    change = np.expm1(log_ratio)
+    return {
+        KL: float((change - log_ratio).sum(axis=1).mean()),
+        "Policy/Clip Fraction": float((abs(change) > epsilon).sum() / max(active.sum(), 1)),
+    }
 
 
 def _normalizer_samples(policy: Policy) -> int:

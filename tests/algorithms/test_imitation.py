@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
+from sparring.algorithms.imitation import cloning_loss
 from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian
-from sparring.ops.losses import cloning_loss
 from tests.lives import HYBRID, RandomLives, collect, make_learner
 from tests.scripted_demos import record_noise
 
@@ -23,17 +23,17 @@ def test_the_loss_compares_in_the_games_scale_and_honours_masks():
 
 @pytest.fixture
 def clone(tmp_path):
-    """Learn once, with 24 demonstrated steps. Returns the learner and the number of cloning steps."""
+    """Learn once, with 24 demonstrated steps. Returns the algorithm and the number of cloning steps."""
 
     def clone(step=0, trainer="ppo", hyperparameters=(), **cloning):
-        learner, collector = make_learner(
+        algorithm, collector = make_learner(
             HYBRID,
             trainer_type=trainer,
             hyperparameters=STILL | dict(hyperparameters),
             behavioral_cloning={"demo_path": record_noise(tmp_path / "noise.demo", HYBRID), **cloning},
         )
-        learner.learn(collect(collector, RandomLives(HYBRID, 1), 10), step)
-        return learner, learner.state_dict()["cloning"]["steps"]
+        algorithm.train_on(collect(collector, RandomLives(HYBRID, 1), 10), step)
+        return algorithm, algorithm.state_dict()["cloning"]["steps"]
 
     return clone
 
@@ -55,9 +55,9 @@ def test_the_settings_decide_how_many_steps_follow_an_update(clone, cloning, ste
 
 
 def test_sac_clones_after_each_of_its_gradient_steps(clone):
-    learner, steps = clone(trainer="sac", hyperparameters={"steps_per_update": 10})
+    algorithm, steps = clone(trainer="sac", hyperparameters={"steps_per_update": 10})
 
-    assert steps == 9 * learner.updates > 9
+    assert steps == 9 * algorithm.updates > 9
 
 
 def test_the_rate_is_the_trainers_times_strength_and_fades_linearly(clone):

@@ -7,15 +7,11 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.algorithms.catalog import build_learner
 from sparring.config.behavior import BehaviorSettings
-from sparring.experience.resident import Resident
-from sparring.fast import choose
-from sparring.fast.copy_actor import CopyActor
-from sparring.fast.device import Acceleration
-from sparring.fast.eager import EagerActor
-from sparring.fast.graphs import Repeated
-from sparring.fast.products import LargeLayersInBfloat16
+from sparring.fast import choose, hardware
+from sparring.fast.actors import CopyActor, TorchActor, choose_actor
+from sparring.fast.choose import build_algorithm
+from sparring.fast.gpu import DeviceOptions, LargeLayersInBfloat16, Repeated, Resident
 from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import HyperLayer
 from sparring.spec import BehaviorSpec, Sensor
@@ -24,6 +20,7 @@ from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, 
 
 SEEING = BehaviorSpec(EVERYTHING.sensors[:2], continuous=1, branches=(3,))
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
+ON_POLICY = {"num_epoch": 2, "max_grad_norm": 1.0}
 GPUS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
     pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
@@ -31,7 +28,7 @@ GPUS = [
 
 
 def build(spec, trainer, device="cpu", **network):
-    own = {"steps_per_update": 10, "buffer_size": 1000} if trainer == "sac" else {"num_epoch": 2}
+    own = {"steps_per_update": 10, "buffer_size": 1000} if trainer == "sac" else ON_POLICY
     settings = {
         "trainer_type": trainer,
         "max_steps": 300,
@@ -39,20 +36,22 @@ def build(spec, trainer, device="cpu", **network):
         "network_settings": {"hidden_units": 16, "normalize": True, **network},
     }
     torch.manual_seed(0)
-    learner = build_learner(spec, BehaviorSettings.model_validate(settings), device, np.random.default_rng(0))
-    if learner.replay is not None:
-        learner.replay.reserve()
-    return learner
+    algorithm = build_algorithm(
+        spec, BehaviorSettings.model_validate(settings), np.random.default_rng(0), device=device
+    )
+    if algorithm.replay is not None:
+        algorithm.replay.reserve()
+    return algorithm
 
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    """Builds a learner that takes the GPU's path."""
+    """Builds an algorithm that takes the GPU's path."""
 
     def built(recorder, *arguments, **network):
         with monkeypatch.context() as patch:
             patch.setattr(choose, "_is_on_cpu", lambda policy: False)
-            patch.setattr(choose, "_acceleration", lambda *_: Acceleration(recorder, bfloat16=False))
+            patch.setattr(choose, "_device_options", lambda _: DeviceOptions(recorder))
             return build(*arguments, **network)
 
     return built
@@ -66,10 +65,10 @@ def tables(spec, sizes=(16, 14, 30), **network):
 def assert_learn_alike(ours, theirs, experience, tolerance=1e-3):
     """Over updates that differ in their tables' sizes and in their scheduled rates."""
     for index, table in enumerate(experience):
-        metrics, expected = (learner.learn(table, step=100 * index) for learner in (ours, theirs))
+        metrics, expected = (algorithm.learn(table, step=100 * index) for algorithm in (ours, theirs))
         for tag in ("Losses/Policy Loss", "Losses/Value Loss", "Policy/Entropy"):
             assert metrics[tag] == pytest.approx(expected[tag], rel=tolerance, abs=tolerance / 10)
-    for mine, reference in zip(ours.optimizers, theirs.optimizers, strict=True):
+    for mine, reference in zip(ours.flat_optimizers, theirs.flat_optimizers, strict=True):
         assert mine.steps == reference.steps > 0
         felt = reference.squares > 1e-12  # Adam makes whole steps of rounding noise.
         torch.testing.assert_close(
@@ -88,7 +87,7 @@ def test_replayed_steps_equal_the_cpus(spec, trainer, as_on_a_gpu, caplog):
 
     assert not caplog.records
     assert 0 < recorder.recordings <= 3
-    assert ours._descent.repeated.replays >= ours.optimizers[0].steps - 3 * recorder.recordings
+    assert ours.accelerator.repeated.replays >= ours.flat_optimizers[0].steps - 3 * recorder.recordings
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
@@ -146,16 +145,16 @@ def test_a_column_is_uploaded_once_and_its_buffer_stays_until_it_is_outgrown():
 
 
 def test_a_copy_acts_as_the_policy_does_after_an_update_and_after_loading(as_on_a_gpu):
-    learner = as_on_a_gpu(None, HYBRID, "ppo", normalize=False)
+    algorithm = as_on_a_gpu(None, HYBRID, "ppo", normalize=False)
     actor, reference = (
-        CopyActor(learner.policy, True, np.random.default_rng(0)),
-        EagerActor(learner.policy, True),
+        CopyActor(algorithm.policy, True, np.random.default_rng(0)),
+        TorchActor(algorithm.policy, True),
     )
     steps, other = random_steps(HYBRID, np.random.default_rng(1), range(9)), make_learner(HYBRID, 1)[0].policy
     arguments = steps.observations, steps.masks, np.zeros((9, 0), np.float32)
-    update = partial(learner.learn, *tables(HYBRID, [16]), step=0)
+    update = partial(algorithm.learn, *tables(HYBRID, [16]), step=0)
 
-    for change in (update, partial(learner.policy.load_state_dict, other.state_dict())):
+    for change in (update, partial(algorithm.policy.load_state_dict, other.state_dict())):
         before = actor(*arguments).continuous
         change()
         assert abs(actor(*arguments).continuous - before).max() > 1e-4
@@ -187,9 +186,9 @@ def test_only_large_layers_and_convolutions_are_rounded():
 def test_unasked_cuda_gets_only_the_networks_that_are_worth_it(sensor, network, expected, monkeypatch):
     policy = build(BehaviorSpec((sensor,), continuous=1), "ppo", **network).policy
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(choose, "_failure_on", lambda device: None)
+    monkeypatch.setattr(hardware, "_failure_on", lambda device: None)
 
-    assert choose.choose_device(policy, None).type == expected
+    assert hardware.choose_device(policy, None).type == expected
 
 
 @pytest.mark.parametrize("device", GPUS)
@@ -200,6 +199,6 @@ def test_a_gpu_learns_as_the_cpu_does(device, trainer, spec, network):
 
     assert_learn_alike(ours, theirs, tables(spec, **network), tolerance=3e-2)
 
-    assert (ours._descent.repeated.replays > 0) == (device == "cuda" and not network)
-    actor = choose.choose_actor(ours.policy, True, np.random.default_rng(0))
-    assert type(actor) is (CopyActor if spec is HYBRID else EagerActor)
+    assert (ours.accelerator.repeated.replays > 0) == (device == "cuda" and not network)
+    actor = choose_actor(ours.policy, True, np.random.default_rng(0))
+    assert type(actor) is (CopyActor if spec is HYBRID else TorchActor)

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from sparring.algorithms.sac import SoftPolicy, entropy_targets, taken_value
 from sparring.ops.distributions import ActionDistribution, Categorical, SquashedGaussian
-from sparring.ops.soft import SoftPolicy, entropy_targets, taken_value
 
 
 def test_the_squashed_density_is_that_of_a_normal_through_tanh_and_stays_finite_far_out():

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sparring.ops.losses import clipped_policy_loss, value_loss
+from sparring.algorithms.ppo import clipped_policy_loss, value_loss
 
 
 def test_each_component_is_clipped_alone_and_only_where_that_is_pessimistic():
