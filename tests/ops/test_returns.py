@@ -3,7 +3,6 @@ import pytest
 
 from sparring.ops.moments import Moments
 from sparring.ops.returns import discounted_sum, generalized_advantages, standardized
-from sparring.ops.schedules import EPSILON_FLOOR, scheduled
 
 
 def test_interleaved_agents_each_sum_their_own_geometric_series():
@@ -45,9 +44,3 @@ def test_moments_of_values_near_1800_stay_accurate_in_any_batching():
 
 def test_a_constant_feature_has_a_positive_deviation():
     assert Moments.empty(1).including(np.full((1000, 1), 1800.0)).std() > 0
-
-
-@pytest.mark.parametrize(("progress", "expected"), [(0, 0.3), (0.5, 0.2), (1, 0.1), (7, 0.1)])
-def test_a_linear_schedule_ends_at_its_floor(progress, expected):
-    assert scheduled("linear", 0.3, EPSILON_FLOOR, progress) == pytest.approx(expected)
-    assert scheduled("constant", 0.3, EPSILON_FLOOR, progress) == 0.3

@@ -405,7 +405,7 @@ def as_metrics(returned: Any) -> Metrics:
     try:
         return {
             tag: float(value.item() if isinstance(value, Tensor) else value)
-            for tag, value in (returned or {}).items()
+            for tag, value in ({} if returned is None else returned).items()
         }
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
         raise ConfigError(

@@ -1,0 +1,148 @@
+"""Algorithms that are written on `sparring.extend` alone learn, resume, export and are scored."""
+
+import importlib
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+import sparring
+from sparring.checkpoints.checkpoint import read_checkpoint
+from sparring.errors import SparringError
+from sparring.extend import Algorithm
+from tests.tiny_games import Aim, Patience, quick_settings
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "extending"
+CARTPOLE = "gym:CartPole-v1"
+
+
+@pytest.fixture
+def example(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    return importlib.import_module
+
+
+@pytest.fixture
+def train(tmp_path):
+    def train(game, settings, **options):
+        return sparring.train(game, settings, results_dir=tmp_path, seed=1, verbose=False, **options)
+
+    return train
+
+
+def score(model, game, episodes=10):
+    (found,) = sparring.evaluate(model, game, episodes=episodes, seed=2, deterministic=True).values()
+    return found.mean_reward
+
+
+def saved(result):
+    (path,) = result.folder.glob("*/checkpoint.pt")
+    return read_checkpoint(path)
+
+
+def test_q_learning_learns_cartpole_across_a_resume_and_its_export_plays_as_well(example, train, caplog):
+    own = example("q_learning").SETTINGS
+    hyper = own["hyperparameters"] | {"exploration_steps": 4000}
+
+    def run(max_steps, **options):
+        behavior = own | {"max_steps": max_steps, "hyperparameters": hyper}
+        return train(CARTPOLE, {"default_settings": behavior, "env_settings": {"num_envs": 4}}, **options)
+
+    def updates(result):
+        return saved(result).learner["optimizer"]["state"][0]["step"].item()
+
+    first = updates(run(4000))
+    result = run(8000, resume=True)
+
+    # Without its replay it would wait for 500 steps, and without its optimiser count from 0.
+    assert updates(result) - first == pytest.approx(4000 / 8, abs=3) and "afresh" not in caplog.text
+    (model,) = result.folder.glob("*.onnx")
+    assert score(result.folder, CARTPOLE, 5) > 120 and score(model, CARTPOLE, 5) > 120  # At random: 22.
+
+
+@pytest.mark.long
+def test_q_learning_solves_cartpole(example, train):
+    result = train(CARTPOLE, {"default_settings": example("q_learning").SETTINGS})
+
+    assert score(result.folder, CARTPOLE, 20) >= 475
+
+
+def test_q_learning_is_short_and_refuses_continuous_actions(example, train):
+    assert len((EXAMPLES / "q_learning.py").read_text(encoding="utf-8").splitlines()) < 150
+    with pytest.raises(SparringError, match="one discrete action"):
+        train(Aim, {"default_settings": example("q_learning").SETTINGS})
+
+
+def test_ppo_with_a_further_term_learns_and_the_term_holds_its_actions_back(example, train):
+    example("ppo_extra_loss")
+
+    def run(penalty, max_steps, **options):
+        settings = quick_settings(
+            max_steps,
+            trainer_type="ppo_extra_loss:GentlePPO",
+            summary_freq=1000,
+            hyperparameters={"action_penalty": penalty},
+            network={"normalize": True},
+        )
+        sizes = []
+        note = [lambda summary: sizes.append(summary.metrics.get("Losses/Action Size"))]
+        return train(Aim, settings, run_id=f"penalty-{penalty}", callbacks=note, **options), sizes[-1]
+
+    run(0.001, 2000)
+    (free, large), (held, small) = run(0.001, 5000, resume=True), run(10, 3000)
+
+    assert saved(free).learner["optimizer"]["steps"] == 5000 // 256 * 12
+    assert score(next(free.folder.glob("*.onnx")), Aim, 50) > 0.85 and score(held.folder, Aim, 50) < 0.65
+    assert small < large / 20
+
+
+class TemporalDifference(Algorithm):
+    """An actor-critic with no hyperparameters, and plain SGD."""
+
+    def __init__(self, policy, settings, rng):
+        super().__init__(policy, settings, rng)
+        self.value = torch.nn.Linear(1, 1)
+        self.optimizer = torch.optim.SGD([*policy.parameters(), *self.value.parameters()], lr=0.3)
+
+    def ready(self, table):
+        return table.transitions >= 32
+
+    def update(self, batch, step):
+        distribution, _ = self.policy(batch.observations, batch.masks, batch.memory)
+        future = self.value(batch.next_observations[0]).detach()
+        td_error = batch.rewards + batch.discounts * future - self.value(batch.observations[0])
+        log_prob = distribution.log_prob(batch.continuous, batch.discrete)
+        loss = (td_error.square() - 0.1 * log_prob * td_error.detach()).mean()
+        self.optimizer.zero_grad()
+        loss.backward()
+        self.optimizer.step()
+        return {"Losses/Loss": loss}
+
+
+def bare(max_steps, **behavior):
+    own = {
+        "trainer_type": TemporalDifference,
+        "max_steps": max_steps,
+        "network_settings": {"hidden_units": 16},
+    }
+    return {"env_settings": {"num_envs": 16}, "default_settings": own | behavior, "preset": "tuned"}
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_an_algorithm_without_hyperparameters_learns_through_a_time_limit(train, threaded):
+    result = train(Patience, bare(6000, threaded=threaded))
+
+    assert score(result.folder, Patience) == pytest.approx(0.4)  # It stays, which only bootstrapping prefers.
+
+
+def test_weights_that_a_torch_optimiser_has_made_nan_are_not_saved(train, tmp_path):
+    def enormous():
+        return gymnasium.wrappers.TransformReward(Patience(), lambda reward: 1e38 * reward)
+
+    with pytest.raises(SparringError, match="NaN or infinite"):
+        train(enormous, bare(2000))
+
+    for path in tmp_path.glob("**/*.pt"):
+        assert all(np.isfinite(each).all() for each in read_checkpoint(path).policy.values())
