@@ -18,7 +18,7 @@ def weights(algorithm):
 
 def test_a_worker_applies_only_its_own_fresh_gradient_and_then_holds_everyones_weights():
     (one, collector), (other, _), (alone, _) = (make_a3c() for _ in range(3))
-    Replica(other, Replica.first(one).shared)
+    Replica(other, Replica.first(one).share().optimizers)
     first, second = (collect(collector, RandomLives(HYBRID, seed), 10) for seed in (1, 2))
     alone.learn(second, step=0)
 
@@ -42,7 +42,7 @@ def test_every_weight_of_memory_reward_models_and_cloning_changes_in_the_shared_
     }
     (main, _), (worker, collector) = (make_a3c(EVERYTHING, seed, **settings) for seed in (0, 1))
     replica = Replica.first(main)
-    Replica(worker, replica.shared)
+    Replica(worker, replica.share().optimizers)
     parameters = [pair for each in main.flat_optimizers for pair in each.module.named_parameters()]
     before = [value.clone() for _, value in parameters]
 
