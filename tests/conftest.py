@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from sparring.cli.main import main
-from sparring.fast.threads import modest_threads
+from sparring.fast.hardware import modest_threads
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -42,7 +42,7 @@ def train(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def play(tmp_path, monkeypatch):
+def play(tmp_path):
     """Train on a `ShapedGame` with a tiny network. Keyword arguments go under `default_settings`."""
 
     def run(game, top=None, resume=False, **behavior):
@@ -51,6 +51,6 @@ def play(tmp_path, monkeypatch):
             "network_settings": {"hidden_units": 8},
         }
         settings = {"default_settings": {"max_steps": 200, "summary_freq": 50, **small, **behavior}}
-        return game.train(monkeypatch, tmp_path, settings | (top or {}), resume=resume)
+        return game.train(tmp_path, settings | (top or {}), resume=resume)
 
     return run

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import sparring
-from sparring.config.imports import import_named
 from sparring.config.load import load_settings
+from sparring.config.registry import import_named
 from tests.engines.python.games import Fixed
 from tests.engines.python.zoo_games import Relay
 from tests.tiny_games import Aim, Recall, quick_settings

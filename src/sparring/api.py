@@ -24,7 +24,7 @@ from sparring.tools.agent import Agent
 from sparring.tools.evaluate import evaluate_models
 from sparring.tools.models import load_models
 from sparring.tools.trials import Score
-from sparring.training.callbacks import Callback, TrainingSummary, checked_callbacks
+from sparring.training.callbacks import Callback, TrainingSummary
 from sparring.training.configure import Source, run_settings
 
 __all__ = ["Agent", "Score", "TrainingResult", "TrainingSummary", "evaluate", "export_onnx", "load", "train"]
@@ -75,7 +75,6 @@ def train(
             and the exception passes on.
         side_channels: for a Unity game, objects like ML-Agents' `SideChannel`, which exchange messages with it.
     """
-    callbacks = checked_callbacks(callbacks)
     start = {
         "run_id": run_id,
         "results_dir": results_dir and os.fspath(results_dir),

@@ -1,7 +1,7 @@
 """A run from start to end: what is opened around the trainer, which driver plays, and how it stops."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,7 +25,7 @@ from sparring.files import current
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
-from sparring.training.callbacks import Callback
+from sparring.training.callbacks import Callback, Callbacks
 from sparring.training.interrupts import Interrupts
 from sparring.training.loop import LocalDriver
 from sparring.training.prepare import check_machine
@@ -47,7 +47,11 @@ class TrainingResult:
 
 
 def run_training(
-    settings: RunSettings, *, live: bool, engine: Engine | None = None, callbacks: Sequence[Callback] = ()
+    settings: RunSettings,
+    *,
+    live: bool,
+    engine: Engine | None = None,
+    callbacks: Iterable[Callback] | None = None,
 ) -> TrainingResult:
     """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved.
 
@@ -61,6 +65,7 @@ def run_training(
     require_wandb(settings)
     check_machine(settings, engine, workers=a3c_workers or settings.workers * on_this_machine)
     with (
+        Callbacks(callbacks) as calls,  # Outermost, so that nothing takes their exceptions for the run's.
         ram.explaining_shortage(),
         connected(settings),
         extra_learners(settings) as build_shared,
@@ -74,7 +79,7 @@ def run_training(
             run,
             reporter,
             engine.advice,
-            callbacks=callbacks,
+            calls,
             workers=a3c_workers or settings.workers,
             build_shared=build_shared,
         )
@@ -87,7 +92,8 @@ def run_training(
         steps={name: behavior.step for name, behavior in behaviors.items()},
         rewards={name: reporter.recent_reward(name) for name in behaviors},
         models=_models(run.folder, behaviors),
-        interrupted=interrupted or interrupts.pending,  # A sweep must hear of Ctrl-C during the last save.
+        # A sweep must also hear of Ctrl-C during the last save.
+        interrupted=interrupted or calls.interrupted or interrupts.pending,
         best_models=_models(run.folder.best, behaviors),
     )
 

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from sparring.training.supervisor import Supervisor
 
 import sparring
+from sparring.algorithms.base import Algorithm
 from sparring.checkpoints import archive
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
 from sparring.metrics.run_logs import Timers
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.training import trainee
+from sparring.training import checkpointer
+from sparring.training.trainer import Trainer
 from tests.checkpoints.test_exact_resume import RUNS, assert_same
 from tests.checkpoints.test_exact_resume import train as train_builtin
 from tests.shaped_game import ShapedGame, Side
@@ -80,17 +81,17 @@ def run(play, caplog):
 
 @pytest.mark.parametrize(("length", "copies"), [(1, 16), (6, 128)], ids=["short episodes", "many agents"])
 def test_a_run_that_peaks_and_collapses_keeps_the_peak(tmp_path, monkeypatch, length, copies):
-    update = trainee.checked_update
+    update = Algorithm.train_on
 
-    def collapse_halfway(learner, experience, step):
+    def collapse_halfway(algorithm, experience, step):
         if step < 4500:
-            return update(learner, experience, step)
+            return update(algorithm, experience, step)
         with torch.no_grad():
-            for weights in learner.policy.parameters():
+            for weights in algorithm.policy.parameters():
                 weights.zero_()
         return {}, False
 
-    monkeypatch.setattr(trainee, "checked_update", collapse_halfway)
+    monkeypatch.setattr(Algorithm, "train_on", collapse_halfway)
     hyper = {"learning_rate": 0.01}
     own = {"checkpoint_interval": 3500, "keep_checkpoints": 1, "reward_signals": {"extrinsic": {"gamma": 0}}}
     settings = quick_settings(7000, hyperparameters=hyper, copies=copies, **own)
@@ -224,12 +225,12 @@ def test_the_end_of_a_run_names_the_best_and_it_is_exported_only_at_saves(run, c
 
 
 def test_the_best_is_written_although_the_weights_have_become_nan(run, monkeypatch, tmp_path):
-    def diverge(learner, experience, step):
+    def diverge(algorithm, experience, step):
         if step > 700:
-            learner.optimizers[0].values.fill_(torch.nan)
+            algorithm.trained_weights[0].fill_(torch.nan)
         return {}, False
 
-    monkeypatch.setattr(trainee, "checked_update", diverge)
+    monkeypatch.setattr(Algorithm, "train_on", diverge)
 
     with pytest.raises(sparring.SparringError, match="NaN"):
         run(Scripted(hill))
@@ -284,11 +285,14 @@ def test_an_earlier_lessons_best_stays_until_another_is_judged(run, caplog):
 
 
 def test_the_best_survives_a_kill_and_a_worse_resume_and_yields_to_a_better_one(run, monkeypatch, tmp_path):
+    def pay(step):
+        killed.setattr(checkpointer, "SECONDS_BETWEEN_SAVES", -1 if step == 792 else 1e9)
+        return hill(step) if step < 900 else 1 / 0
+
     with monkeypatch.context() as killed:  # Only the clock saves, as when the process is killed.
-        killed.setattr(trainee.Trainee, "overdue", property(lambda own: own.step == 800))
-        killed.setattr(Supervisor, "finish", lambda supervisor: None)
-        with pytest.raises(ZeroDivisionError):
-            run(Scripted(lambda step: hill(step) if step < 900 else 1 / 0))
+        killed.setattr(Trainer, "finish", lambda trainer: None)
+        with pytest.raises(sparring.SparringError, match="ZeroDivisionError"):
+            run(Scripted(pay))
     peak = best(tmp_path / "ppo")
     (tmp_path / "ppo/best/A.onnx").unlink()
 
@@ -350,9 +354,9 @@ def test_before_the_last_lesson_only_a_plateau_in_a_stuck_one_stops_a_run(run, r
 
 def test_a_run_that_is_out_of_time_saves_and_resumes_exactly(tmp_path, monkeypatch):
     straight = train_builtin(tmp_path / "straight", *RUNS["ppo"], max_steps=1400, seed=3)
-    note, clock = Supervisor.note_report, []
+    note, clock = Trainer.record_report, []
     monkeypatch.setattr(Timers, "elapsed", property(lambda timers: len(clock)))  # A second an exchange.
-    monkeypatch.setattr(Supervisor, "note_report", lambda *arguments: clock.append(1) or note(*arguments))
+    monkeypatch.setattr(Trainer, "record_report", lambda *arguments: clock.append(1) or note(*arguments))
     config = tmp_path / "straight/ppo/configuration.yaml"
 
     assert main(["train", str(config), "--results-dir", str(tmp_path), "--max-minutes", "0.5"]) == 0

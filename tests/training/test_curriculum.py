@@ -1,7 +1,9 @@
 import json
 
 import gymnasium
+import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import sparring
 from sparring.config.load import load_settings
@@ -141,14 +143,56 @@ def test_a_curriculum_teaches_a_gymnasium_game_that_is_hopeless_without_one(tmp_
     assert score("taught", taught) > 0.8 and score("alone", settings) < 0.1
 
 
-def test_a_checkpoint_is_scored_in_the_lesson_that_it_reached_and_a_model_in_the_last(play, monkeypatch):
+def test_a_checkpoint_is_scored_in_the_lesson_that_it_reached_and_a_model_in_the_last(play):
     lessons = curriculum(PLAIN, PLAIN | {"threshold": 5})
     result = play(paying(), lessons)
     play(paying(), resume=True, max_steps=220)  # A config that forgets the curriculum loses nothing.
     game = paying()
-    monkeypatch.setattr("sparring.tools.evaluate.open_env", lambda *_: game)
 
     for model in (result.folder, result.models["A"]):
-        sparring.evaluate(model, None, {"default_settings": {}} | lessons, episodes=4)
+        sparring.evaluate(model, game, {"default_settings": {}} | lessons, episodes=4)
 
     assert [value for _, value in changes(game)] == [1, 2]
+
+
+class Dock(gymnasium.Env):
+    """One step: name the sign of the observation. The reward hints at that, and only `info` says so outright."""
+
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (1,)), gymnasium.spaces.Discrete(2)
+    bonus = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.side = self.np_random.integers(2)
+        return np.float32([2 * self.side - 1]), {}
+
+    def step(self, action):
+        docked = action == self.side
+        return np.float32([0]), docked - 5.0, True, False, {"is_success": docked, "bonus": self.bonus}
+
+
+def test_a_lesson_can_wait_for_a_python_games_is_success_which_the_logs_show(tmp_path):
+    tag, lesson = "Info/is_success", "Environment/Lesson Number/bonus"
+    criteria = {"behavior": "Dock", "measure": "statistic", "statistic": tag}
+    lessons = curriculum(criteria | {"threshold": 0.9, "min_lesson_length": 200}, name="bonus")
+
+    settings = quick_settings(4000, summary_freq=250) | lessons
+    folder = sparring.train(Dock, settings, results_dir=tmp_path, seed=1, verbose=False).folder
+
+    rows = [json.loads(line)["tags"] for line in (folder / "metrics.jsonl").read_bytes().splitlines()]
+    passed = [row[lesson] for row in rows].index(1)
+    assert rows[0][tag] == pytest.approx(0.5, abs=0.1) and passed > 1 and rows[passed + 1][tag] > 0.9
+    assert (rows[passed - 1]["Info/bonus"], rows[-1]["Info/bonus"]) == (0, 1)
+    curve = EventAccumulator(str(folder / "Dock")).Reload().Scalars(tag)
+    assert [point.value for point in curve] == pytest.approx([row[tag] for row in rows])
+
+
+def test_a_statistic_of_one_behavior_counts_for_no_other(play):
+    stats = [Stat("Info/won", 0, behavior="A"), Stat("Info/won", 1, behavior="B")]
+    game = ShapedGame(Side("A", HYBRID), Side("B", HYBRID), stats=stats)
+
+    result = play(game, curriculum({"measure": "statistic", "statistic": "Info/won", "threshold": 0.1}))
+
+    rows = map(json.loads, (result.folder / "metrics.jsonl").read_bytes().splitlines())
+    assert {(row["behavior"], row["tags"]["Info/won"]) for row in rows} == {("A", 0), ("B", 1)}
+    assert changes(game) == [(0, 0)]

@@ -7,7 +7,7 @@ import torch
 
 import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
-from sparring.checkpoints.mlagents.convert import weights_fit
+from sparring.checkpoints.mlagents_run import weights_fit
 from sparring.cli.main import main
 from sparring.demos.write import encode_demo
 from sparring.export.runtime import OnnxPolicy

@@ -12,8 +12,8 @@ import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.checkpoints.folder import sole_use
 from sparring.config.settings import CheckpointSettings
-from sparring.training import trainee
-from sparring.training.supervisor import Supervisor
+from sparring.training import checkpointer
+from sparring.training.trainer import Trainer
 from tests.lives import HYBRID
 from tests.shaped_game import ShapedGame, Side
 
@@ -69,12 +69,11 @@ def test_bad_values_that_keep_coming_end_the_run_saved(play, tmp_path):
     assert read_checkpoint(tmp_path / "ppo/A/checkpoint.pt").step >= 40
 
 
-def test_scoring_refuses_a_bad_value(play, monkeypatch):
+def test_scoring_refuses_a_bad_value(play):
     folder = play(Faulty([])).folder
-    monkeypatch.setattr("sparring.tools.evaluate.open_env", lambda *_: Faulty([3]))
 
     with pytest.raises(sparring.SparringError, match="agent 2 of game 0: sensor 'b' is nan"):
-        sparring.evaluate(folder, None)
+        sparring.evaluate(folder, Faulty([3]))
 
 
 @pytest.mark.parametrize("memory", [None, {"sequence_length": 4, "memory_size": 4}], ids=["fused", "eager"])
@@ -87,11 +86,9 @@ def test_an_update_that_is_not_finite_is_skipped_and_the_run_goes_on(play, caplo
 
 
 def test_a_slow_run_is_saved_by_the_clock_without_numbered_checkpoints(train, monkeypatch):
-    monkeypatch.setattr(trainee, "SECONDS_BETWEEN_SAVES", -1)
-    monkeypatch.setattr(Supervisor, "finish", lambda _: None)  # as if killed
-    monkeypatch.setattr(
-        Supervisor, "done", property(lambda supervisor: supervisor.trainees["Basic"].step == 5)
-    )
+    monkeypatch.setattr(checkpointer, "SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr(Trainer, "finish", lambda _: None)  # as if killed
+    monkeypatch.setattr(Trainer, "done", property(lambda trainer: trainer.behaviors["Basic"].step == 5))
 
     train()
 
@@ -159,7 +156,7 @@ def test_auto_resume_after_a_kill_before_the_first_save_initializes_again(train,
     train("--run-id", "teacher")
     flags = "--auto-resume", "--initialize-from", "teacher"
     with monkeypatch.context() as patch:
-        patch.setattr(Supervisor, "_save", lambda *_: None)
+        patch.setattr(checkpointer.Checkpointer, "_save", lambda *_, **__: None)
         train(*flags)
     capsys.readouterr()
 

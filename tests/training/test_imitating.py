@@ -13,7 +13,7 @@ from sparring.algorithms.imitation import Imitation, split_demonstrations
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
 from sparring.demos.load import load_demonstrations
-from sparring.engines.builtin.basic import Basic
+from sparring.engines.builtin.walks import Basic
 from tests.demos.episodes import write_demo
 from tests.lives import EVERYTHING, HYBRID
 from tests.reference_data import reference

@@ -12,7 +12,7 @@ from sparring.checkpoints import archive
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
 from sparring.config.load import load_settings
-from sparring.engines.builtin.simulation import Simulation
+from sparring.engines.builtin.scene import Simulation
 from sparring.errors import ExportError, GameClosed, GameError
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player

@@ -19,6 +19,7 @@ from sparring.errors import ConfigError
 from sparring.experience.windows import cut_windows, shuffled_minibatches
 from sparring.nets.body import Body
 from sparring.spec import BehaviorSpec, Sensor
+from sparring.training.prepare import _body_weights
 from tests.demos.episodes import write_demo
 from tests.lives import EVERYTHING, HYBRID
 from tests.shaped_game import ShapedGame, Side
@@ -101,12 +102,10 @@ def test_behaviors_that_only_fit_one_at_a_time_are_refused(play, caplog):
 @pytest.mark.parametrize("spec", [HYBRID, EVERYTHING])
 @pytest.mark.parametrize("layers", [1, 3])
 def test_the_estimate_of_a_network_is_low_but_of_the_right_order(spec, layers):
-    from sparring.training.footprint import _weights
-
     network = NetworkSettings(hidden_units=128, num_layers=layers, memory={"memory_size": 64})
     real = sum(map(torch.numel, Body(spec.sensors, network).parameters()))
 
-    assert real / 3 < _weights(spec, network) <= real
+    assert real / 3 < _body_weights(spec, network) <= real
 
 
 @pytest.mark.parametrize(

@@ -108,22 +108,25 @@ class Reporter:
         self._notes = notes
 
     def advance(
-        self, name: str, step: int, *, training: bool, preview: Callable[[Summary], None] | None = None
+        self,
+        name: str,
+        step: int,
+        *,
+        training: bool,
+        amend: Callable[[Summary], Mapping[str, float]] | None = None,
     ) -> None:
         """Note the step count, and write a summary or draw a frame if one is due.
 
-        `preview` sees a summary first, and may `add_metrics` to it. It is written even if that raises.
+        `amend` sees a summary first, and gives further metrics for it.
         """
         record = self._records[name]
         record.advance(step, training)
         if step >= record.next_summary:
             record.add_metrics(self._lesson_numbers)
-            try:
-                if preview is not None:
-                    preview(record.summary())
-            finally:
-                self._write(record.summary())
-                record.start_period()
+            if amend is not None:
+                record.add_metrics(amend(record.summary()))
+            self._write(record.summary())
+            record.start_period()
         if self._view is not None and perf_counter() >= self._next_frame:
             self._view.draw(self._records.values(), self._notes)
             self._next_frame = perf_counter() + _SECONDS_BETWEEN_FRAMES

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from types import MappingProxyType
-from typing import SupportsFloat
+from typing import Self, SupportsFloat
 
 import numpy as np
 import torch
@@ -75,19 +75,51 @@ class TrainingSummary:
 Callback = Callable[[TrainingSummary], object]
 
 
-def checked_callbacks(callbacks: Iterable[Callback] | None) -> list[Callback]:
-    """Refuse at the start what would otherwise fail at the first summary."""
-    if callbacks is None:
-        return []
-    if isinstance(callbacks, str) or not isinstance(callbacks, Iterable):
-        raise ConfigError(f"callbacks must be a list of functions, got {callbacks!r}. Write callbacks=[f].")
-    callbacks = list(callbacks)
-    for index, callback in enumerate(callbacks):
-        if not _takes_one_argument(callback):
+class Callbacks:
+    """Calls a run's callbacks. One that raises stops the run, so that it is saved as at any end.
+
+    Leaving this context then raises that exception.
+    """
+
+    def __init__(self, functions: Iterable[Callback] | None) -> None:
+        if isinstance(functions, str) or not isinstance(functions, Iterable | None):
             raise ConfigError(
-                f"callbacks[{index}] must be a function that takes one argument, the summary, got {callback!r}."
+                f"callbacks must be a list of functions, got {functions!r}. Write callbacks=[f]."
             )
-    return callbacks
+        self._functions = list(functions or ())
+        for index, each in enumerate(self._functions):
+            if not _takes_one_argument(each):
+                raise ConfigError(
+                    f"callbacks[{index}] must be a function that takes one argument, the summary, got {each!r}."
+                )
+        self._raised: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._raised is not None and not self.interrupted:
+            raise self._raised
+
+    def __bool__(self) -> bool:
+        return bool(self._functions) and self._raised is None
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C has ended a callback."""
+        return isinstance(self._raised, KeyboardInterrupt)
+
+    def call(self, summary: Summary, policy: Policy, seed: int, stop: Callable[[], None]) -> dict[str, float]:
+        """Call each in turn, and return the metrics that they have recorded."""
+        seen = TrainingSummary(summary, policy, stop)
+        try:
+            with _own_random_numbers([seed, seen.step]):
+                for function in self._functions:
+                    function(seen)
+        except BaseException as error:
+            self._raised = error
+            stop()
+        return seen._close()
 
 
 @contextmanager
@@ -105,25 +137,6 @@ def _own_random_numbers(seed: Sequence[int]) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
-
-
-def run_callbacks(
-    callbacks: Sequence[Callback],
-    summary: Summary,
-    policy: Policy,
-    *,
-    seed: int,
-    stop: Callable[[], None],
-    record: Callable[[dict[str, float]], None],
-) -> None:
-    """Call each in turn. `record` is given what they have recorded, even if one raises."""
-    seen = TrainingSummary(summary, policy, stop)
-    try:
-        with _own_random_numbers([seed, seen.step]):
-            for callback in callbacks:
-                callback(seen)
-    finally:
-        record(seen._close())
 
 
 def _takes_one_argument(callback: object) -> bool:

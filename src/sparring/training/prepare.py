@@ -18,7 +18,7 @@ from sparring.algorithms.base import Algorithm, Traits, describe_tuning
 from sparring.checkpoints.archive import try_export
 from sparring.checkpoints.checkpoint import Checkpoint, check_storable, load_replay
 from sparring.checkpoints.matching import Match
-from sparring.checkpoints.restore import load_start, restore_learner
+from sparring.checkpoints.restore import load_start, restore_algorithm
 from sparring.checkpoints.run import Run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.network import NetworkSettings
@@ -97,7 +97,7 @@ class BehaviorBuilder:
             algorithm = build_algorithm(spec, own, rng, device=device, autograd=autograd)
         start = load_start(name, algorithm.policy, settings, run, alone=alone)
         if start is not None and not inference:
-            restore_learner(algorithm, settings, start.checkpoint)
+            restore_algorithm(algorithm, settings, start.checkpoint)
         resumed = start.checkpoint if start is not None and start.resumed else None
         step = 0 if resumed is None else resumed.step
         behavior = BehaviorTrainer(

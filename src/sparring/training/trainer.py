@@ -1,8 +1,7 @@
 """A run's behaviors, lessons, reports and checkpoints, whoever plays the game."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from sparring.checkpoints.folder import RunFolder
@@ -20,7 +19,7 @@ from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 from sparring.training.behavior import BehaviorTrainer
 from sparring.training.best_model import BestModelTracker
-from sparring.training.callbacks import Callback, run_callbacks
+from sparring.training.callbacks import Callbacks
 from sparring.training.checkpointer import Checkpointer, GameState
 from sparring.training.curriculum import Lessons, Standing
 from sparring.training.prepare import BehaviorBuilder, BuildShared
@@ -65,8 +64,8 @@ class Trainer:
         run: Run,
         reporter: Reporter,
         advice: Advice,
+        callbacks: Callbacks,
         *,
-        callbacks: Sequence[Callback] = (),
         workers: int = 0,
         build_shared: BuildShared | None = None,
     ) -> None:
@@ -161,19 +160,12 @@ class Trainer:
         if minutes is not None and not self._stopped and self.timers.elapsed >= 60 * minutes:
             logger.info("The run stops: max_minutes (%g) have passed.", minutes)
             self.stop()
-        try:
-            for name, behavior in self._behaviors.items():
-                self._reporter.advance(
-                    name, behavior.step, training=behavior.training, preview=self._call_back
-                )
-                self._monitor.advance(name, behavior.step, behavior.last_update, training=behavior.training)
-        except BaseException:
-            self.stop()
-            raise
-        finally:
-            ending = self._stopped and game_state is not None
-            for behavior in self._behaviors.values():
-                self._checkpointer.save_if_due(behavior, game_state, force=ending)
+        for name, behavior in self._behaviors.items():
+            self._reporter.advance(name, behavior.step, training=behavior.training, amend=self._call_back)
+            self._monitor.advance(name, behavior.step, behavior.last_update, training=behavior.training)
+        ending = self._stopped and game_state is not None
+        for behavior in self._behaviors.values():
+            self._checkpointer.save_if_due(behavior, game_state, force=ending)
 
     def stop(self) -> None:
         """Make the trainer `done`."""
@@ -217,12 +209,13 @@ class Trainer:
         if reason := self._trackers[behavior.name].reason_to_stop():
             behavior.finish_early(reason)
 
-    def _call_back(self, summary: Summary) -> None:
-        if self._callbacks:
-            name = summary.behavior
-            policy, record = self._behaviors[name].policy, partial(self._reporter.add_metrics, name)
-            run_callbacks(self._callbacks, summary, policy, seed=self.run.seed, stop=self.stop, record=record)
-            self.timers.lap("callbacks")
+    def _call_back(self, summary: Summary) -> dict[str, float]:
+        if not self._callbacks:
+            return {}
+        policy = self._behaviors[summary.behavior].policy
+        recorded = self._callbacks.call(summary, policy, self.run.seed, self.stop)
+        self.timers.lap("callbacks")
+        return recorded
 
     def _advance_lessons(self) -> Changes:
         standings = {
