@@ -4,11 +4,13 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
+from operator import length_hint
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
 
+from sparring.engines.checks import shown
 from sparring.engines.python.spaces import Keys, choices, described, leaf_name, leaves, nest, pick
 from sparring.errors import GameError
 from sparring.spec import Leaf
@@ -208,6 +210,30 @@ class MaskReader:
                 "values a bit, for whether it may be off and whether on."
             )
         return np.stack([values != 1, values != 0], axis=1).ravel()
+
+
+def split_masks(behavior: str, masks: Any, count: int, present: Array | None = None) -> list[Any]:
+    """A batch of `count` masks as one a row. A row gets None if there are no masks, or it is not `present`."""
+    try:
+        return [
+            _unbatched(masks, row, count) if present is None or present[row] else None for row in range(count)
+        ]
+    except ValueError:
+        raise GameError(
+            f"The action mask of {behavior!r} is {shown(masks)}. Give {count} rows, one a sub-environment."
+        ) from None
+
+
+def _unbatched(masks: Any, row: int, count: int) -> Any:
+    if masks is None:
+        return None
+    if isinstance(masks, Mapping):
+        return {key: _unbatched(part, row, count) for key, part in masks.items()}
+    if isinstance(masks, tuple):
+        return tuple(_unbatched(part, row, count) for part in masks)
+    if length_hint(masks) != count:
+        raise ValueError
+    return masks[row]
 
 
 def _is_usual(mask: Any, size: int) -> bool:

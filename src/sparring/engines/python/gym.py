@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from operator import length_hint
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from sparring.config.parameters import Sampler
 from sparring.engines.checks import WrongAnswer, close_all, failure, raised_in, shown
+from sparring.engines.python.actions import _unbatched, split_masks  # noqa: F401  # MOVED
 from sparring.engines.python.codec import (
     RESET,
     STEP,
@@ -26,7 +26,7 @@ from sparring.engines.python.codec import (
 )
 from sparring.engines.python.episodes import EpisodeStarter, InfoStats, info_of_row, like
 from sparring.engines.python.observations import MASK_KEY
-from sparring.errors import ConfigError, GameError, SparringError
+from sparring.errors import ConfigError, SparringError
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, GAME_SHIFT, TERMINATED, TRUNCATED, Actions, Array, Report, Stat, Steps
 
@@ -298,15 +298,7 @@ class VectorGame:
             masks = getattr(self._base, MASK_METHOD)()
             if isinstance(masks, tuple):  # of whole masks, as from `call`
                 masks = list(masks)
-        try:
-            return [
-                _unbatched(masks, row, count) if present is None or present[row] else None
-                for row in range(count)
-            ]
-        except ValueError:
-            raise GameError(
-                f"The action mask of {self._behavior!r} is {shown(masks)}. Give {count} rows, one a sub-environment."
-            ) from None
+        return split_masks(self._behavior, masks, count, present)
 
     def _hand_parameters(self, starting: Array) -> None:
         drawn = {index: self._starters[index].draw() for index in np.flatnonzero(starting).tolist()}
@@ -319,15 +311,3 @@ class VectorGame:
     def _copies_have(self, attribute: str) -> bool:
         reachable = isinstance(self._base, SyncVectorEnv | AsyncVectorEnv)
         return reachable and all(self._base.call("has_wrapper_attr", attribute))
-
-
-def _unbatched(masks: Any, row: int, count: int) -> Any:
-    if masks is None:
-        return None
-    if isinstance(masks, Mapping):
-        return {key: _unbatched(part, row, count) for key, part in masks.items()}
-    if isinstance(masks, tuple):
-        return tuple(_unbatched(part, row, count) for part in masks)
-    if length_hint(masks) != count:
-        raise ValueError
-    return masks[row]
