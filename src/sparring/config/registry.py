@@ -45,10 +45,10 @@ class Registry:
             return name
         if (name := spelled(written, self.names())) in self._installed:
             return name
-        known = "".join(f"{each!r}, " for each in self.names())
+        known = f"{', '.join(map(repr, self.names()))} or " if self.names() else ""
         hint = did_you_mean(written, self.names()) or self._if_unknown
         raise ValueError(
-            f"expected {known}or your own {self.kind} as module:Class, got {written!r}.{hint}".removesuffix(
+            f"expected {known}your own {self.kind} as module:Class, got {written!r}.{hint}".removesuffix(
                 "."
             )
         )
