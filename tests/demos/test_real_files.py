@@ -9,7 +9,7 @@ import pytest
 from sparring.demos.framing import DemoError
 from sparring.demos.load import load_demonstrations
 from sparring.engines.builtin import basic, gridworld
-from sparring.engines.builtin.catalog import open_builtin
+from sparring.engines.builtin.engine import open_builtin
 from sparring.steps import DECIDING, TRUNCATED
 from tests.demo_files import read_demo
 from tests.engines.builtin.test_gridworld import read_cells

@@ -12,6 +12,7 @@ from torch import nn
 import sparring
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.network import NetworkSettings
+from sparring.config.registry import BODIES
 from sparring.errors import CheckpointError, ConfigError
 from sparring.export import unity
 from sparring.export.runtime import OnnxPolicy
@@ -118,6 +119,19 @@ def test_a_body_gets_every_sensor_in_order_with_vectors_normalised_and_pixels_fr
     np.testing.assert_array_equal(seen[0], observations[0])
     np.testing.assert_allclose(seen[1], observations[1] / 255, rtol=1e-6)
     np.testing.assert_allclose(seen[2].mean(dim=0), 0, atol=1e-4)
+
+
+def test_an_installed_body_goes_by_its_entry_points_name(tmp_path, monkeypatch):
+    (info := tmp_path / "bodies-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: bodies\nVersion: 1.0\n", encoding="utf-8")
+    (info / "entry_points.txt").write_text(f"[sparring.bodies]\nflat = {__name__}:Flat\n", encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    vars(BODIES).pop("_installed", None)
+
+    policy = Policy(HYBRID, NetworkSettings(body={"module": "flat", "arguments": {"width": 7}}))
+
+    del vars(BODIES)["_installed"]
+    assert isinstance(policy.body.encoder.network, Flat) and policy.body.width == 7
 
 
 def test_a_body_exports_with_memory_masks_and_hybrid_actions(tmp_path):

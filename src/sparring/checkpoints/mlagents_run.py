@@ -59,7 +59,7 @@ def checkpoint_fields(saved: dict[str, Any], path: Path) -> dict[str, Any]:
         step = int(saved["global_step"]["_GlobalSteps__global_step"])
         settings = _settings(saved, policy, _configured_settings(path))
         spec = BehaviorSpec((), *weights.action_sizes(saved["Policy"]))
-        learner = _algorithm_state(saved, settings)
+        algorithm_state = _algorithm_state(saved, settings)
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise CheckpointError(
             f"{path} is an ML-Agents checkpoint, but not of a network that Sparring knows (at {error}). It may "
@@ -74,7 +74,7 @@ def checkpoint_fields(saved: dict[str, Any], path: Path) -> dict[str, Any]:
         "step": step,
         "seed": 0,  # ML-Agents does not record the one it drew.
         "policy": policy,
-        "learner": learner,
+        "learner": algorithm_state,
         "lessons": {key: at for key, at in lessons.items() if isinstance(at, int) and at >= 0},
         "self_play": _self_play(status.get(name, {}).get("elo"), step, policy),
     }

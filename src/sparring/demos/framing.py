@@ -51,7 +51,7 @@ def check_decoded_size(path: Path, spec: BehaviorSpec, records: int) -> None:
     _check_record_count(path, records)
     if (size := records * decoded_row_bytes(spec)) > MAX_DECODED_BYTES:
         raise _too_large(path, f"take {_gib(size)} or more once decoded", _gib(MAX_DECODED_BYTES))
-    # For a moment they are held twice: as decoded, and as a table.
+    # Briefly they are held twice: as decoded, and as a table.
     ram.require(2 * size, f"{path}: loading the recordings", "Use fewer or shorter recordings.")
 
 

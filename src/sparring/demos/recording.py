@@ -13,8 +13,7 @@ from google.protobuf.message import DecodeError
 
 from sparring.config.rewards import FloatOrder, Pairing
 from sparring.demos.framing import DemoError, DemoFile, check_decoded_size, decoded_row_bytes
-from sparring.engines.unity.layout import ImageOrder, read_sensor, split_key
-from sparring.engines.unity.messages import DemoStep
+from sparring.engines.unity.messages import DemoStep, ImageOrder, read_sensor, split_key
 from sparring.engines.unity.records import RecordDecoder
 from sparring.errors import GameError
 from sparring.spec import BehaviorSpec, SensorKind

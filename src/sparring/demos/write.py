@@ -8,8 +8,7 @@ import numpy as np
 from PIL import Image
 
 from sparring.demos.framing import HEADER_BYTES, VERSION, delimited
-from sparring.engines.unity.layout import GOAL, PNG
-from sparring.engines.unity.messages import Brain, DemoHeader, DemoStep, Message
+from sparring.engines.unity.messages import GOAL, PNG, Brain, DemoHeader, DemoStep, Message
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Steps
 

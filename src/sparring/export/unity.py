@@ -5,7 +5,7 @@ import logging
 import numpy as np
 import onnx
 
-from sparring.engines.unity.layout import parse_version
+from sparring.engines.unity.messages import parse_version
 from sparring.spec import BehaviorSpec
 from sparring.steps import Array
 

@@ -1,6 +1,7 @@
 """A behavior's reward streams, side by side. `R` counts the transitions asked about and `S` the streams."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,15 @@ class RewardStreams:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @contextmanager
+    def without_signals(self) -> Iterator[None]:
+        """Meanwhile every stream pays the game's reward. A signal need not bear the blank table of a warm-up."""
+        signals, self.signals = self.signals, {}
+        try:
+            yield
+        finally:
+            self.signals = signals
 
     def observe(self, table: Experience, rows: Array) -> None:
         """Show the signals newly played transitions."""
