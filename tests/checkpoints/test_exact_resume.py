@@ -134,13 +134,15 @@ def why_new_episodes(caplog):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_stopping_and_resuming_gives_the_weights_of_not_stopping(tmp_path, name, caplog):
+def test_stopping_and_resuming_gives_the_bytes_of_not_stopping(tmp_path, name, caplog):
     straight = train(tmp_path / "straight", *RUNS[name], max_steps=1400, seed=3)
     train(tmp_path, *RUNS[name], max_steps=500, seed=3)
     assert "under way" not in caplog.text
 
-    assert_same(train(tmp_path, *RUNS[name], max_steps=1400, resume=True), straight)
-    assert GO_ON in caplog.messages
+    resumed = train(tmp_path, *RUNS[name], max_steps=1400, resume=True)
+
+    assert_same(resumed, straight)
+    assert resumed[0].read_bytes() == straight[0].read_bytes() and GO_ON in caplog.messages
 
 
 def test_ctrl_c_and_resuming_gives_the_weights_of_not_stopping_for_two_behaviors(tmp_path):

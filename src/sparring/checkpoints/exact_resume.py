@@ -15,6 +15,7 @@ from sparring.checkpoints.checkpoint import Checkpoint, UnstorableState, pack, r
 from sparring.checkpoints.run import Run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import differences
+from sparring.nets.custom import UserCode
 from sparring.play.collector import Collector
 from sparring.play.player import Player
 from sparring.play.quarantine import Quarantined
@@ -28,6 +29,7 @@ _GAME_SETTINGS: dict[str, Any] = {
     "include": {"env_settings", "environment_parameters"},
     "exclude": {"env_settings": {"seed"}},
 }
+_SAVED_APART = "the behaviors were last saved at different times"
 # These may differ between the run that stopped and the one that goes on.
 _BOOKKEEPING = {"max_steps", "summary_freq", "checkpoint_interval", "keep_checkpoints", "even_checkpoints"}
 _BOOKKEEPING |= {"judged_episodes", "target_reward", "plateau_steps"}
@@ -40,6 +42,8 @@ class _Stateful(Protocol):
 
 
 class _Behavior(Protocol):
+    """What is read of a behavior in training."""
+
     @property
     def step(self) -> int: ...
 
@@ -72,9 +76,7 @@ class ExactResume:
         """The state before the game is given `actions`, or is `reset`. If it cannot be had, the reason why."""
         tables = [collector.table for collector in self.collectors.values() if collector.table is not None]
         if sum(table.nbytes for table in tables) > _MOST_TABLE_BYTES:
-            return {
-                "missing": f"the steps since the last update took over {_MOST_TABLE_BYTES >> 20} MiB to save"
-            }
+            return {"missing": f"the steps since the last update took over {_MOST_TABLE_BYTES >> 20} MiB"}
         try:
             state = {
                 "settings": self.run.settings.model_dump(mode="json", **_GAME_SETTINGS),
@@ -84,9 +86,7 @@ class ExactResume:
                 "game": self.env.state_dict(),
             }
             packed: dict[str, Any] = pack(state | self._trainer_state(), "rollout")
-        except (
-            Exception
-        ) as error:  # The game or the algorithm may be the user's, and the weights must be saved.
+        except Exception as error:  # A user's code may raise anything, and the weights must be saved.
             logger.warning("The episodes that are under way cannot be saved: %s", _describe(error))
             return {"missing": f"they could not be saved: {_describe(error)}"}
         return packed
@@ -96,9 +96,8 @@ class ExactResume:
 
         Returns the actions for the game's next step, and whether to reset it instead.
         """
-        checkpoints = {
-            each.behavior: each for each in map(read_checkpoint, self.run.folder.newest_checkpoints())
-        }
+        paths = self.run.folder.newest_checkpoints()
+        checkpoints = {each.behavior: each for each in map(read_checkpoint, paths)}
         if not checkpoints:
             return {}, True
         state = max(checkpoints.values(), key=lambda checkpoint: checkpoint.step).rollout
@@ -118,11 +117,11 @@ class ExactResume:
             return str(state.get("missing", "the run was not saved between two steps of this game"))
         if changes := _changes(state["settings"], self.run.settings, **_GAME_SETTINGS):
             return changes
-        steps = {name: progress["step"] for name, progress in state["behaviors"].items()}
-        if steps != {name: checkpoint.step for name, checkpoint in checkpoints.items()}:
-            return "the behaviors were last saved at different times"
+        if state["behaviors"].keys() != checkpoints.keys():
+            return _SAVED_APART
         # A game may know its behaviors only once it has begun, for which loading stands in.
-        if not steps.keys() <= self.env.behaviors.keys() and (failure := _failure(self._load_game, state)):
+        unknown = checkpoints.keys() - self.env.behaviors.keys()
+        if unknown and (failure := _failure(self._load_game, state)):
             return failure
         changed = [name for name, each in checkpoints.items() if self.env.behaviors.get(name) != each.spec]
         return f"the sensors or actions of {', '.join(changed)} have changed" if changed else None
@@ -132,6 +131,8 @@ class ExactResume:
     ) -> str | None:
         for name, behavior in self.behaviors.items():
             then, now = state["behaviors"][name], _progress(behavior)
+            if then["step"] != now["step"]:
+                return _SAVED_APART
             settings = checkpoints[name].settings.model_dump(mode="json", exclude=_BOOKKEEPING)
             if changes := _changes(settings, behavior.settings, exclude=_BOOKKEEPING):
                 return f"for {name}, {changes}"
@@ -143,9 +144,10 @@ class ExactResume:
 
     def _load_or_undo(self, state: dict[str, Any]) -> str | None:
         """Returns what failed, if anything. The game comes last, since only a reset can undo its loading."""
-        before = unpack(pack(self._trainer_state(), "rollout"))
-        if failure := _failure(self._load_trainer_state, state) or _failure(self._load_game, state):
-            self._load_trainer_state(before)
+        with UserCode("An algorithm's rollout state"):
+            before = unpack(pack(self._trainer_state(), "rollout"))
+            if failure := _failure(self._load_trainer_state, state) or _failure(self._load_game, state):
+                self._load_trainer_state(before)
         return failure
 
     def _load_game(self, state: dict[str, Any]) -> None:

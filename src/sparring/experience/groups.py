@@ -21,10 +21,6 @@ class Groups(NamedTuple):
     outcome: Array  # [N] where a transition's future is read: its successor, or a survivor's row if it left
     score: Array  # [N] the members' rewards and the group's, from a transition to its outcome
 
-    @property
-    def moment(self) -> Array:  # MOVED
-        return self.lineup
-
 
 class GroupBatch(NamedTuple):
     """The groups of R rows, renumbered so that each of their U members is encoded once."""
@@ -34,10 +30,6 @@ class GroupBatch(NamedTuple):
     lineup: Array  # [R] each row's line of `members`
     own: Array  # [R] each row's own place
 
-    @property
-    def moment(self) -> Array:  # MOVED
-        return self.lineup
-
     @classmethod
     def of(cls, groups: Groups, rows: Array) -> Self:
         """The part of `groups` that these rows of the table need."""
@@ -46,9 +38,6 @@ class GroupBatch(NamedTuple):
         needed = np.unique(present[present >= 0])
         members = np.where(present >= 0, np.searchsorted(needed, present), -1)
         return cls(needed, members, lineup, np.searchsorted(needed, rows))
-
-
-Company = GroupBatch  # MOVED
 
 
 class GroupTracker:

@@ -76,8 +76,6 @@ class Experience:
         experience.successor[0], experience.age[1], experience.ending[1] = 1, 1, TERMINATED
         return experience
 
-    rehearsal = one_step  # MOVED
-
     def map(self, change: Callable[[Array], Array]) -> Self:
         """Apply one function to every column."""
         columns: list[Any] = [change(column) for column in _plain_columns(self)]

@@ -103,8 +103,6 @@ class Minibatch:
         members, lineup, own = map(self.tensor, places)
         return Minibatch(rows[:, None], self._device), members, lineup, own
 
-    company = groups  # MOVED
-
     def tensor(self, values: Array) -> Tensor:
         """The values on this minibatch's device."""
         # CUDA has taken its copy of ordinary memory by the time the call returns, so there is no need to wait.
