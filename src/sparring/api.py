@@ -19,7 +19,7 @@ from sparring.engines.catalog import as_engine
 from sparring.errors import CheckpointError, ConfigError
 from sparring.metrics.console import console_logging
 from sparring.run import TrainingResult, run_training
-from sparring.streams import unfailing_streams
+from sparring.terminal import unfailing_streams
 from sparring.tools.agent import Agent
 from sparring.tools.evaluate import evaluate_models
 from sparring.tools.models import load_models

@@ -25,8 +25,8 @@ from sparring.files import current
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
+from sparring.terminal import Interrupts
 from sparring.training.callbacks import Callback, Callbacks
-from sparring.training.interrupts import Interrupts
 from sparring.training.loop import LocalDriver
 from sparring.training.prepare import check_machine
 from sparring.training.trainer import Trainer

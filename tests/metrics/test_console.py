@@ -35,7 +35,7 @@ def test_lines_are_flushed_with_escapes_for_what_the_stream_cannot_show():
 LOGGING_PROGRAM = """
 import logging, sys
 from sparring.metrics.console import console_logging
-from sparring.streams import unfailing_streams
+from sparring.terminal import unfailing_streams
 with unfailing_streams(), console_logging(debug=False, stream=sys.stdout):
     for _ in range(1000):
         logging.getLogger("sparring").info("nobody reads this")

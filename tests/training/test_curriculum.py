@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sparring
 from sparring.config.load import load_settings
 from sparring.steps import Aggregation, Stat
-from sparring.training.curriculum import Lessons, Standing
+from sparring.training.curriculum import BehaviorProgress, Lessons
 from tests.lives import HYBRID
 from tests.shaped_game import ShapedGame, Side
 from tests.tiny_games import quick_settings
@@ -107,7 +107,7 @@ def test_the_live_view_is_told_how_far_the_next_lesson_is():
         load_settings({"default_settings": {}} | curriculum(criteria)).environment_parameters, 0, {}
     )
 
-    lessons.advance({"A": Standing(0.25, None)})
+    lessons.advance({"A": BehaviorProgress(0.25, None)})
 
     assert lessons.describe() == ["height: L0 (1/2), progress 0.25 of 0.5, episodes 0 of 10"]
 

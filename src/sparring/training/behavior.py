@@ -39,9 +39,6 @@ def seed_behavior(name: str, seed: int) -> np.random.Generator:
     return rng
 
 
-checked_update = Algorithm.train_on  # MOVED
-
-
 class BehaviorTrainer:
     """A behavior's algorithm and step count. It learns from one source, or is told of the updates of workers.
 

@@ -17,14 +17,14 @@ logger = logging.getLogger(__name__)
 _SMOOTHING = 0.25  # the share of the earlier measure that stays
 
 
-class Standing(NamedTuple):
-    """How far a behavior is."""
+class BehaviorProgress(NamedTuple):
+    """The measures of a behavior that do not come from its episodes."""
 
     progress: float  # step / max_steps
     elo: float | None
 
 
-class _Record:
+class _EpisodeRewards:
     """A behavior's last episodes in this lesson."""
 
     def __init__(self, length: int) -> None:
@@ -47,7 +47,7 @@ class _Record:
 
 
 @dataclass
-class _Statistic:
+class _GameStatistic:
     """What the game recorded under one key during a behavior's last episodes."""
 
     episodes: deque[tuple[float, float]]  # the sum and count of the values that came with each
@@ -122,7 +122,7 @@ class Lessons:
             "smoothed": self._smoothed,
             "measured": self._measured,
             "keys_seen": self._keys_seen,
-            "records": {behavior: each.state_dict() for behavior, each in self._records.items()},
+            "records": {behavior: each.state_dict() for behavior, each in self._rewards.items()},
             "statistics": {key: each.state_dict() for key, each in self._statistics.items()},
         }
 
@@ -132,15 +132,17 @@ class Lessons:
         self._start_lesson()
         self._smoothed, self._measured = dict(state["smoothed"]), dict(state["measured"])
         self._keys_seen = set(state["keys_seen"])
-        for behavior, record in self._records.items():
-            record.load_state_dict(state["records"][behavior])
+        for behavior, rewards in self._rewards.items():
+            rewards.load_state_dict(state["records"][behavior])
         for key, statistic in self._statistics.items():
             statistic.load_state_dict(state["statistics"][key])
 
     def samplers(self) -> dict[str, Sampler]:
+        """What the games are to draw each parameter from in its current lesson."""
         return lesson_samplers(self._parameters, self._seed, self.numbers)
 
     def add_stats(self, stats: Sequence[Stat]) -> None:
+        """Take in the game's statistics. They count from the next episodes that end."""
         for stat in stats if self._statistics else ():
             self._keys_seen.add(stat.key)
             for (behavior, key), statistic in self._statistics.items():
@@ -148,18 +150,19 @@ class Lessons:
                     statistic.add(stat)
 
     def add_episodes(self, behavior: str, episodes: Episodes) -> None:
-        if behavior in self._records:
-            self._records[behavior].add(episodes)
-            for (judged, _), statistic in self._statistics.items():
-                if judged == behavior:
+        """Take in episodes that have ended in this lesson."""
+        if behavior in self._rewards:
+            self._rewards[behavior].add(episodes)
+            for (name, _), statistic in self._statistics.items():
+                if name == behavior:
                     statistic.end_episodes(len(episodes.returns))
 
-    def advance(self, standings: Mapping[str, Standing]) -> list[CompletionCriteria]:
+    def advance(self, progress: Mapping[str, BehaviorProgress]) -> list[CompletionCriteria]:
         """End each lesson whose criteria are met. Returns those criteria."""
         passed = {
             name: criteria
             for name, criteria in self._current.items()
-            if self._test(name, criteria, standings)
+            if self._is_met(name, criteria, progress)
         }
         for name in passed:
             self.numbers[name] += 1
@@ -172,7 +175,7 @@ class Lessons:
         """A line for each parameter with a lesson to come: how far off that is."""
         lines = []
         for name, criteria in self._current.items():
-            measured, held = self._measured.get(name), len(self._records[criteria.behavior].rewards)
+            measured, held = self._measured.get(name), len(self._rewards[criteria.behavior].rewards)
             what = criteria.statistic or criteria.measure.replace("_", " ")
             place = f"{self.numbers[name] + 1}/{len(self._parameters[name].curriculum)}"
             line = f"{name}: {self._lesson_name(name)} ({place})"
@@ -206,28 +209,32 @@ class Lessons:
         lengths: dict[str, int] = {}
         for _, each in self._all_criteria:
             lengths[each.behavior] = max(lengths.get(each.behavior, 1), each.min_lesson_length)
-        self._records = {behavior: _Record(length) for behavior, length in lengths.items()}
+        self._rewards = {behavior: _EpisodeRewards(length) for behavior, length in lengths.items()}
         self._statistics = {
-            (each.behavior, each.statistic): _Statistic(deque(maxlen=lengths[each.behavior]))
+            (each.behavior, each.statistic): _GameStatistic(deque(maxlen=lengths[each.behavior]))
             for _, each in self._all_criteria
             if each.statistic is not None
         }
         self._measured.clear()
 
-    def _test(self, name: str, criteria: CompletionCriteria, standings: Mapping[str, Standing]) -> bool:
-        measured = self._measured[name] = self._measure(criteria, standings)
-        if measured is None or len(self._records[criteria.behavior].rewards) < criteria.min_lesson_length:
+    def _is_met(
+        self, name: str, criteria: CompletionCriteria, progress: Mapping[str, BehaviorProgress]
+    ) -> bool:
+        measured = self._measured[name] = self._measure(criteria, progress)
+        if measured is None or len(self._rewards[criteria.behavior].rewards) < criteria.min_lesson_length:
             return False
         if criteria.signal_smoothing and criteria.measure in ("reward", "group_reward"):
             measured = self._smoothed[name] = _SMOOTHING * self._smoothed[name] + (1 - _SMOOTHING) * measured
         return measured > criteria.threshold
 
-    def _measure(self, criteria: CompletionCriteria, standings: Mapping[str, Standing]) -> float | None:
-        if (standing := standings.get(criteria.behavior)) is None:
+    def _measure(
+        self, criteria: CompletionCriteria, progress: Mapping[str, BehaviorProgress]
+    ) -> float | None:
+        if (own := progress.get(criteria.behavior)) is None:
             return None
         if criteria.statistic is not None:
             return self._statistics[criteria.behavior, criteria.statistic].value
-        return (self._records[criteria.behavior].means | standing._asdict()).get(criteria.measure)
+        return (self._rewards[criteria.behavior].means | own._asdict()).get(criteria.measure)
 
     def _lesson_name(self, name: str) -> str:
         return self._parameters[name].curriculum[self.numbers[name]].name

@@ -17,8 +17,8 @@ from sparring.fast.hardware import modest_threads
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.summary import HELD_OUT_LOSS
+from sparring.terminal import Interrupts
 from sparring.training.behavior import seed_behavior
-from sparring.training.interrupts import Interrupts
 from sparring.training.prepare import check_device, check_memory, memory_needs, naming_behavior
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from sparring.engines.base import Env, can_save
 from sparring.play.collector import Collector
 from sparring.play.player import Player
 from sparring.play.quarantine import Quarantined
-from sparring.training.interrupts import Interrupts
+from sparring.terminal import Interrupts
 from sparring.training.trainer import Trainer
 
 

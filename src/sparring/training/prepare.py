@@ -110,7 +110,7 @@ class BehaviorBuilder:
                 "%s is past max_steps (%d) and will not learn. Raise it to go on.", name, settings.max_steps
             )
         if settings.self_play is not None and not inference:
-            opponents = self._league.behaviors[name] = Opponents(behavior.policy, settings, step, rng)
+            self._league.add(name, opponents := Opponents(behavior.policy, settings, step, rng))
             if resumed is not None and resumed.self_play:
                 opponents.load_state_dict(resumed.self_play["opponents"])
         if (

@@ -21,7 +21,7 @@ from sparring.training.behavior import BehaviorTrainer
 from sparring.training.best_model import BestModelTracker
 from sparring.training.callbacks import Callbacks
 from sparring.training.checkpointer import Checkpointer, GameState
-from sparring.training.curriculum import Lessons, Standing
+from sparring.training.curriculum import BehaviorProgress, Lessons
 from sparring.training.prepare import BehaviorBuilder, BuildShared
 
 logger = logging.getLogger(__name__)
@@ -218,11 +218,11 @@ class Trainer:
         return recorded
 
     def _advance_lessons(self) -> Changes:
-        standings = {
-            name: Standing(behavior.step / behavior.settings.max_steps, self.league.rating(name))
+        progress = {
+            name: BehaviorProgress(behavior.step / behavior.settings.max_steps, self.league.rating(name))
             for name, behavior in self._behaviors.items()
         }
-        passed = self.lessons.advance(standings)
+        passed = self.lessons.advance(progress)
         if passed:
             self._monitor.start_lessons(self.lessons.numbers)
             for tracker in self._trackers.values():

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from sparring.metrics.run_logs import TrainingStatus
+from sparring.metrics import run_logs
+from sparring.metrics.run_logs import Timers, TrainingStatus
 from tests.reference_data import reference
 
 
@@ -111,3 +112,15 @@ def test_failed_writes_warn_once_and_lose_nothing(path, caplog):
 
     assert len(caplog.messages) == 1
     assert steps(path) == [100, 200, 300]
+
+
+def test_each_lap_gets_the_time_since_the_previous_one(monkeypatch):
+    monkeypatch.setattr(run_logs, "perf_counter", iter([10.0, 11.0, 13.0, 17.0, 25.0]).__next__)
+    timers = Timers()
+
+    for stage in ["game", "acting", "game"]:
+        timers.lap(stage)
+
+    assert timers.seconds == {"game": 5.0, "acting": 2.0}
+    assert timers.counts == {"game": 2, "acting": 1}
+    assert timers.elapsed == 15.0

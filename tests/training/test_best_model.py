@@ -190,9 +190,10 @@ def test_an_earlier_lessons_best_yields_to_weights_that_have_learned_in_this_one
 
 
 def test_a_rating_that_falls_because_another_behavior_learns_does_not_keep_early_weights(run, monkeypatch):
-    monkeypatch.setattr(League, "rating", lambda own, name: 1200 - own.behaviors[name].step)
+    game = Scripted(float, Side("B", SPEC, team=1))
+    monkeypatch.setattr(League, "rating", lambda *_: 1200 - 4 * game.exchanges)
 
-    result = run(Scripted(float, Side("B", SPEC, team=1)), self_play={"team_change": 400}, max_steps=300)
+    result = run(game, self_play={"team_change": 400}, max_steps=300)
 
     assert best(result.folder).step > 300
 
@@ -262,9 +263,10 @@ def test_group_reward_counts(run):
 
 
 def test_self_play_is_judged_by_elo(run, monkeypatch, caplog):
-    monkeypatch.setattr(League, "rating", lambda own, name: 1300 - abs(own.behaviors[name].step - 480) / 10)
+    game = Scripted(float, Side("A", SPEC, team=1))
+    monkeypatch.setattr(League, "rating", lambda *_: 1300 - abs(4 * (game.exchanges + 1) - 480) / 10)
 
-    saved = best(run(Scripted(float, Side("A", SPEC, team=1)), self_play={}).folder)
+    saved = best(run(game, self_play={}).folder)
 
     assert 320 < saved.step <= 480 and saved.verdict["elo"] > 1295 and "Elo 129" in caplog.text
 
