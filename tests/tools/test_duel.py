@@ -10,7 +10,7 @@ from sparring.config.load import load_settings
 from sparring.engines.catalog import open_env
 from sparring.experience.table import Decisions
 from sparring.steps import Actions
-from sparring.tools.duel import Tally, duel
+from sparring.tools.evaluate import Tally, duel
 from sparring.tools.models import Model
 from tests.engines.python.zoo_games import Spaces
 from tests.fake_unity.client import free_ports

@@ -11,7 +11,7 @@ from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.engines.builtin.catalog import open_builtin
 from sparring.engines.catalog import open_env
-from sparring.tools import trials
+from sparring.tools import scores as scoring
 from sparring.tools.evaluate import play
 from sparring.tools.models import load_models
 from tests.reference_data import reference
@@ -87,7 +87,7 @@ def test_short_episodes_do_not_bias_the_mean(untrained):
 
 
 def test_an_episode_that_never_ends_is_an_error_and_not_a_hang(untrained, monkeypatch):
-    monkeypatch.setattr(trials, "MAX_EPISODE_STEPS", 100)
+    monkeypatch.setattr(scoring, "MAX_EPISODE_STEPS", 100)
     with pytest.raises(sparring.SparringError, match="has not ended after 100 decisions"):
         sparring.evaluate(untrained, lambda: Lottery(10**9), seed=0)
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sparring.tools.intervals import Estimate, difference, mean_interval, one_per_cluster, share_of_points
-from sparring.tools.trials import Score
+from sparring.tools.scores import Estimate, Score, difference, mean_interval, one_per_cluster, share_of_points
 
 REPEATS = 1000
 LEAST_COVERAGE = 0.93  # 95%, less three standard errors of that many repeats

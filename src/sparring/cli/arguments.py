@@ -1,8 +1,10 @@
-"""Arguments that several commands take."""
+"""What several commands share: argument types, flags, and printing."""
 
 import argparse
 import math
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 
 def positive_integer(text: str) -> int:
@@ -18,9 +20,41 @@ def finite_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number, got {text!r}")
 
 
+def positive_number(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
+
+
+def add_output(
+    parser: argparse.ArgumentParser,
+    metavar: str,
+    help: str,
+    *,
+    default: Path | None = None,
+    required: bool = False,
+) -> None:
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar=metavar, help=help, default=default, required=required
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON, and nothing else")
+
+
 def add_import_encoders(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--import-encoders",
         action="store_true",
-        help="import the custom encoders that the checkpoint names; that runs their code",
+        help="import all the custom classes that the checkpoint needs (encoders, a network body, an algorithm), "
+        "which runs their code",
     )
+
+
+def say(line: str) -> None:
+    """Print a line that holds users' names, which may have control characters."""
+    from sparring.metrics.console import printable
+
+    print(printable(line, sys.stdout.encoding))

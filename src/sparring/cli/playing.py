@@ -1,28 +1,179 @@
-"""What the commands in which a trained model plays a game have in common."""
+"""The commands in which a trained model plays a game."""
 
 import argparse
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sparring.cli.arguments import add_import_encoders, finite_number, positive_integer
+from sparring.cli.arguments import (
+    add_import_encoders,
+    add_json,
+    add_output,
+    finite_number,
+    positive_integer,
+    say,
+)
 from sparring.config.flags import add_game_flags, flag_overrides
+from sparring.errors import ConfigError
 
 if TYPE_CHECKING:
+    from sparring.cli.eval_output import EvalOutput
     from sparring.config.settings import RunSettings
 
-MODEL_HELP = "a run's folder, a checkpoint or an .onnx file"
+_MODEL = "a run's folder, a checkpoint or an .onnx file"
+_BASELINE = "or a baseline of the game, such as baseline:random in StarCraft II"
 
 
-def add_episodes(parser: argparse.ArgumentParser) -> None:
+def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--episodes", type=positive_integer, default=100, metavar="N", help="for each behavior (default: 100)"
+        "models",
+        type=Path,
+        nargs="+",
+        metavar="model",
+        help=f"score {_MODEL}, {_BASELINE}; further models are compared with the first",
+    )
+    _add_episodes(parser, "score")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--against", type=Path, metavar="MODEL", help="play against this model, on both sides")
+    mode.add_argument(
+        "--real-time",
+        action="store_true",
+        help="score the exported .onnx file at the time scale of training and at 1, and compare the two",
+    )
+    parser.add_argument(
+        "--min-reward",
+        type=_minimum,
+        action="append",
+        default=[],
+        metavar="[BEHAVIOR=]NUMBER",
+        help="exit with status 3 if a mean reward is below this; may be repeated",
+    )
+    add_json(parser)
+    _add_play_arguments(parser)
+
+
+def run_eval(arguments: argparse.Namespace) -> None:
+    """Score trained runs or ONNX models in a game, compare them, or play one against another."""
+    if len(arguments.models) > 1 and (arguments.against or arguments.real_time):
+        flag = "--against" if arguments.against else "--real-time"
+        raise ConfigError(
+            f"{flag} takes one model before it, not {len(arguments.models)}. Run it once for each."
+        )
+    with _game_settings(arguments) as settings:
+        output = _evaluate(arguments, settings)
+    if arguments.json:
+        print(json.dumps(output.data))
+    else:
+        for line in output.lines:
+            say(line)
+    output.require_rewards(dict(arguments.min_reward))
+
+
+def _evaluate(arguments: argparse.Namespace, settings: "RunSettings") -> "EvalOutput":
+    from sparring.cli import eval_output
+    from sparring.tools.evaluate import at_training_speed, compare_models, duel_models, score_at_both_speeds
+
+    models, episodes = arguments.models, arguments.episodes
+    how = {"deterministic": arguments.greedy, "import_encoders": arguments.import_encoders}
+    if arguments.against:
+        duel = duel_models(models[0], arguments.against, settings, episodes, **how)
+        return eval_output.of_duel(str(models[0]), str(arguments.against), duel)
+    if arguments.real_time:
+        settings = at_training_speed(models[0], settings)
+        return eval_output.of_speeds(
+            score_at_both_speeds(models[0], settings, episodes, deterministic=arguments.greedy)
+        )
+    comparison = compare_models(models, settings, episodes, **how)
+    if len(models) == 1:
+        return eval_output.of_scores(comparison.scores[0], comparison.played_itself)
+    return eval_output.of_comparison(list(map(str, models)), comparison)
+
+
+def add_watch_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=f"film {_MODEL}, {_BASELINE}")
+    add_output(
+        parser,
+        "FILE",
+        "write this .gif or .mp4 file, replacing any earlier one (default: watch.gif)",
+        default=Path("watch.gif"),
+    )
+    parser.add_argument(
+        "--seconds",
+        type=finite_number,
+        default=10,
+        metavar="X",
+        help="make the film this long, at most 60 (default: 10)",
+    )
+    parser.add_argument(
+        "--speed",
+        type=finite_number,
+        default=1,
+        metavar="X",
+        help="show the game at X times its own pace (default: 1)",
+    )
+    _add_play_arguments(parser)
+
+
+def run_watch(arguments: argparse.Namespace) -> None:
+    """Film a trained run or an ONNX model at play, as a GIF or a video."""
+    from sparring.tools.watch.film import Film, film_models
+
+    film = Film(arguments.output, arguments.seconds, arguments.speed)
+    with _game_settings(arguments) as settings:
+        film_models(
+            arguments.model,
+            settings,
+            film,
+            deterministic=arguments.greedy,
+            import_encoders=arguments.import_encoders,
+        )
+    say(f"Wrote {film.path} ({film.path.stat().st_size / 1000:,.0f} kB).")
+
+
+def add_record_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help=f"record {_MODEL}")
+    add_output(
+        parser, "PATH", "write this .demo file, or one for each behavior in this folder", required=True
+    )
+    parser.add_argument("--force", action="store_true", dest="overwrite", help="replace a file that exists")
+    _add_episodes(parser, "record")
+    _add_play_arguments(parser)
+
+
+def run_record(arguments: argparse.Namespace) -> None:
+    """Record a trained run or an ONNX model as a .demo file."""
+    from sparring.tools.record import record_models
+
+    with _game_settings(arguments) as settings:
+        recorded = record_models(
+            arguments.model,
+            settings,
+            arguments.episodes,
+            arguments.output,
+            deterministic=arguments.greedy,
+            overwrite=arguments.overwrite,
+            import_encoders=arguments.import_encoders,
+        )
+    for name, each in recorded.items():
+        say(
+            f"{name}: {each.score.episodes} episodes, mean reward {each.score.mean_reward:.3f}, in {each.path}"
+        )
+
+
+def _add_episodes(parser: argparse.ArgumentParser, verb: str) -> None:
+    parser.add_argument(
+        "--episodes",
+        type=positive_integer,
+        default=100,
+        metavar="N",
+        help=f"{verb} this many episodes of each behavior (default: 100)",
     )
 
 
-def add_play_arguments(parser: argparse.ArgumentParser) -> None:
+def _add_play_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--deterministic",
         action="store_true",
@@ -48,7 +199,7 @@ def add_play_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def game_settings(arguments: argparse.Namespace) -> Iterator["RunSettings"]:
+def _game_settings(arguments: argparse.Namespace) -> Iterator["RunSettings"]:
     """The settings to play with. What a Python game prints within the block is kept out of the result."""
     from sparring.config.load import load_settings
 
@@ -58,15 +209,13 @@ def game_settings(arguments: argparse.Namespace) -> Iterator["RunSettings"]:
         yield settings
 
 
-def say(line: str) -> None:
-    """Print a line that holds users' names."""
-    from sparring.metrics.console import printable
-
-    print(printable(line, sys.stdout.encoding))
-
-
 def _parameter(text: str) -> tuple[str, float]:
     name, _, value = text.rpartition("=")
     if not name:
         raise argparse.ArgumentTypeError(f"expected NAME=NUMBER, such as gravity=9.81, got {text!r}")
     return name, finite_number(value)
+
+
+def _minimum(text: str) -> tuple[str, float]:
+    behavior, _, value = text.rpartition("=")
+    return behavior, finite_number(value)

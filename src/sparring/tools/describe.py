@@ -1,6 +1,7 @@
-"""What a recording, a checkpoint or an ONNX model holds, as plain values."""
+"""What a recording, a checkpoint or an ONNX model holds, as plain values and as text."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,12 @@ from sparring.demos.framing import SUFFIX, find_demos, is_demo, read_file
 from sparring.demos.pairing import arrange, detect_pairing
 from sparring.demos.recording import decode_file, open_decoder
 from sparring.errors import SparringError
-from sparring.spec import BehaviorSpec
+from sparring.spec import BehaviorSpec, Leaf
 from sparring.steps import DECIDING
 
 Description = dict[str, Any]
+
+_LABEL_WIDTH = 19
 
 
 def describe(path: Path) -> list[Description]:
@@ -31,6 +34,13 @@ def describe(path: Path) -> list[Description]:
     except OSError as error:
         raise SparringError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     raise SparringError(f"Cannot tell what {path} is. Name a {SUFFIX}, .pt or .onnx file, or a folder.")
+
+
+def as_lines(description: Description) -> Iterator[str]:
+    """The file's path, and a line for each fact."""
+    yield description["path"]
+    for label, text in _facts(description):
+        yield f"  {label:{_LABEL_WIDTH}}{text}"
 
 
 def _common(kind: str, path: Path, behavior: str, spec: BehaviorSpec) -> Description:
@@ -92,3 +102,28 @@ def _onnx(path: Path) -> Description:
 
     policy = OnnxPolicy(newest(path))
     return _common("onnx", path, path.stem, policy.spec) | {"memory_size": policy.memory_size}
+
+
+def _facts(description: Description) -> Iterator[tuple[str, str]]:
+    for key, value in description.items():
+        if key == "sensors":
+            yield from ((f"sensor {index}", _sensor(**sensor)) for index, sensor in enumerate(value))
+        elif key in ("actions", "one_hots"):
+            yield from ((key[:-1].replace("_", "-"), Leaf(**leaf).describe()) for leaf in value)
+        elif key != "path" and value is not None:
+            yield key.replace("_", " "), _text(value)
+
+
+def _sensor(name: str, shape: tuple[int, ...], dtype: str, goal: bool) -> str:
+    return f"{list(shape)} {dtype}{' goal' if goal else ''} {name}".rstrip()
+
+
+def _text(value: object) -> str:
+    match value:
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:,.3f}"
+        case tuple():
+            return str(list(value))
+    return str(value)

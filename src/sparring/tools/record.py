@@ -1,6 +1,5 @@
 """Recording trained models as demonstrations."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,16 +12,14 @@ from sparring.demos.framing import SUFFIX
 from sparring.demos.limits import DemoError
 from sparring.demos.write import encode_demo
 from sparring.engines.catalog import Factory
-from sparring.engines.forwarding import Forwarding
-from sparring.engines.protocol import Env
 from sparring.errors import ConfigError
-from sparring.experience.roster import Roster
+from sparring.experience.roster import Arrivals
 from sparring.files import replacing
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, Actions, Report, Steps
-from sparring.tools.evaluate import game_for, play
+from sparring.steps import DECIDING, Actions, Steps
+from sparring.tools.evaluate import game_for, scores_by_behavior
 from sparring.tools.models import load_models
-from sparring.tools.trials import Score
+from sparring.tools.scores import Score, Scorer
 
 
 @dataclass(frozen=True)
@@ -48,58 +45,56 @@ def record_models(
     destination = _Destination(output, overwrite)
     seed = settings.env_settings.real_seed()
     models = load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
+    recordings: dict[str, _EpisodeRows] = {}
+
+    def keep(name: str, arrivals: Arrivals, actions: Actions | None) -> None:
+        if name not in recordings:
+            if env.behaviors[name].screen is not None:
+                raise DemoError(f"{name!r} reads feature layers, which a .demo file cannot hold.")
+            recordings[name] = _EpisodeRows(destination.claim(name), env.behaviors[name], episodes)
+        recordings[name].add(arrivals, actions)
+
     with game_for(models, settings, seed, factory) as env:
-        recorder = _Recorder(env, episodes, destination)
-        scores = play(recorder, models, episodes)
-    for name, tape in recorder.tapes.items():
-        destination.write(name, tape)
-    return {name: Recorded(recorder.tapes[name].path, score) for name, score in scores.items()}
+        scores = scores_by_behavior(Scorer(env, episodes, models, on_batch=keep), models)
+    for name, rows in recordings.items():
+        destination.write(name, rows)
+    return {name: Recorded(recordings[name].path, score) for name, score in scores.items()}
 
 
-class _Tape:
-    """The rows of the first episodes of one behavior that begin."""
+class _EpisodeRows:
+    """The rows of the first episodes of one behavior that begin, and the action after each."""
 
     def __init__(self, path: Path, spec: BehaviorSpec, episodes: int) -> None:
         self.path, self.spec, self._episodes = path, spec, episodes
-        self._roster = Roster()
         self._steps: list[Steps] = []
-        self._answers: list[Actions] = []  # for the deciding rows of `_steps`
-        self._waiting = np.empty(0, bool)  # [D] which of the last batch's deciding rows were kept
+        self._actions: list[Actions] = []  # a row for each row of `_steps`; zeros at an ending
         self._rows = 0
 
-    def see(self, steps: Steps) -> None:
-        arrivals, _ = self._roster.admit(steps, 0)
-        episode = arrivals.life["birth"]
+    def add(self, arrivals: Arrivals, actions: Actions | None) -> None:
+        steps, episode = arrivals.steps, arrivals.life["birth"]
         wanted = episode < self._episodes
-        self._waiting = wanted[arrivals.steps.ending == DECIDING]
         if not wanted.any():
             return
-        kept = arrivals.steps.take(wanted)
+        kept = steps.take(wanted)
         kept.agent = episode[wanted]
         # A reward that comes before any action belongs to none.
         is_first = arrivals.life["age"][wanted] == 0
         kept.reward[is_first] = kept.group_reward[is_first] = 0
+        continuous = np.zeros((len(steps), self.spec.continuous), np.float32)
+        discrete = np.zeros((len(steps), len(self.spec.branches)), np.int64)
+        if actions is not None:
+            deciding = steps.ending == DECIDING
+            continuous[deciding], discrete[deciding] = actions
         self._steps.append(kept)
+        self._actions.append(Actions(continuous[wanted], discrete[wanted]))
         self._rows += len(kept)
         limits.check_decoded_size(self.path, self.spec, self._rows)
 
-    def answer(self, actions: Actions) -> None:
-        if self._waiting.any():
-            self._answers.append(Actions(actions.continuous[self._waiting], actions.discrete[self._waiting]))
-
-    def episodes(self) -> tuple[Steps, Actions]:
-        """The rows, episode by episode, and the action after each."""
+    def by_episode(self) -> tuple[Steps, Actions]:
         steps = Steps.join(self._steps)
-        # An agent can decide and end in the very last report. The game never gets that action: it stays zero.
-        answered = np.flatnonzero(steps.ending == DECIDING)[
-            : sum(len(each.discrete) for each in self._answers)
-        ]
-        continuous = np.zeros((len(steps), self.spec.continuous), np.float32)
-        discrete = np.zeros((len(steps), len(self.spec.branches)), np.int64)
-        if self._answers:
-            continuous[answered], discrete[answered] = map(np.concatenate, zip(*self._answers, strict=True))
         order = np.argsort(steps.agent, kind="stable")
-        return steps.take(order), Actions(continuous[order], discrete[order])
+        columns = (np.concatenate(column)[order] for column in zip(*self._actions, strict=True))
+        return steps.take(order), Actions(*columns)
 
 
 class _Destination:
@@ -123,14 +118,14 @@ class _Destination:
         self._check(path)
         return path
 
-    def write(self, name: str, tape: _Tape) -> None:
-        self._check(tape.path)  # It may have appeared during play.
+    def write(self, name: str, rows: _EpisodeRows) -> None:
+        self._check(rows.path)  # It may have appeared during play.
         try:
-            with replacing(tape.path) as file:
-                file.writelines(encode_demo(name, tape.spec, *tape.episodes()))
-                limits.check_file_size(tape.path, [file.tell()])
+            with replacing(rows.path) as file:
+                file.writelines(encode_demo(name, rows.spec, *rows.by_episode()))
+                limits.check_file_size(rows.path, [file.tell()])
         except OSError as error:
-            raise _unwritable(tape.path, error) from error
+            raise _unwritable(rows.path, error) from error
 
     def _check(self, path: Path) -> None:
         try:
@@ -146,29 +141,3 @@ class _Destination:
 
 def _unwritable(path: Path, error: OSError) -> DemoError:
     return DemoError(f"Cannot write {path}: {error}. Choose another --output.")
-
-
-class _Recorder(Forwarding):
-    """An `Env` that copies what passes through it onto a tape for each behavior."""
-
-    def __init__(self, env: Env, episodes: int, destination: _Destination) -> None:
-        super().__init__(env)
-        self._episodes, self._destination = episodes, destination
-        self.tapes: dict[str, _Tape] = {}
-
-    def reset(self) -> Report:
-        return self._note(self._env.reset())
-
-    def step(self, actions: Mapping[str, Actions]) -> Report:
-        for name, chosen in actions.items():
-            self.tapes[name].answer(chosen)
-        return self._note(self._env.step(actions))
-
-    def _note(self, report: Report) -> Report:
-        for name, steps in report.steps.items():
-            if self.behaviors[name].screen is not None:
-                raise DemoError(f"{name!r} reads feature layers, which a .demo file cannot hold.")
-            if name not in self.tapes:
-                self.tapes[name] = _Tape(self._destination.claim(name), self.behaviors[name], self._episodes)
-            self.tapes[name].see(steps)
-        return report

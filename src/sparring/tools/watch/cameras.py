@@ -10,7 +10,7 @@ from sparring.config.settings import RunSettings
 from sparring.config.starcraft import StarCraftSettings
 from sparring.engines.advice import engine_of
 from sparring.engines.builtin.matches import Matches
-from sparring.engines.builtin.simulation import Simulation
+from sparring.engines.builtin.scene import Simulation
 from sparring.engines.protocol import Env
 from sparring.engines.python.faults import failure
 from sparring.engines.python.gym import GymCopies

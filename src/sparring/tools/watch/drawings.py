@@ -8,11 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.spatial.transform import Rotation
 
-from sparring.engines.builtin import basic, gridworld, hallway, maze, sumo
-from sparring.engines.builtin.ball import Ball
-from sparring.engines.builtin.ball_physics import HALF_SIDE
-from sparring.engines.builtin.drawbridge import Drawbridge
-from sparring.engines.builtin.floor_physics import HEADING, X, Z
+from sparring.engines.builtin import gridworld, hallway, team_games, walks
+from sparring.engines.builtin.ball import HALF_SIDE, Ball
+from sparring.engines.builtin.hallway import HEADING, X, Z
 from sparring.engines.starcraft import units
 from sparring.engines.starcraft.simulation import SimulatedGames
 from sparring.steps import Array
@@ -108,20 +106,20 @@ def _hidden(place: Array, towards_viewer: Array) -> bool:
     return bool((np.abs(ray).max(axis=1) < HALF_SIDE).any())
 
 
-def draw_basic(scene: basic.Basic, agent: int) -> Image.Image:
-    canvas = Canvas((600, 110), span=basic.CELLS + 1, centre=((basic.CELLS - 1) / 2, 0))
-    for cell in range(basic.CELLS):
+def draw_basic(scene: walks.Basic, agent: int) -> Image.Image:
+    canvas = Canvas((600, 110), span=walks.CELLS + 1, centre=((walks.CELLS - 1) / 2, 0))
+    for cell in range(walks.CELLS):
         canvas.box((cell, 0), 0.46, 0.7, FLOOR)
-    for cell, reward in basic.GOAL_REWARDS.items():
+    for cell, reward in walks.GOAL_REWARDS.items():
         canvas.disc((cell, 0), 0.18 + 0.24 * reward, GREEN)
     canvas.box((scene.cell[agent], 0), 0.34, 0.34, BLUE)
     return canvas.picture()
 
 
-def draw_maze(scene: maze.Maze, agent: int) -> Image.Image:
-    rows, columns = maze.PLAN.shape
+def draw_maze(scene: walks.Maze, agent: int) -> Image.Image:
+    rows, columns = walks.PLAN.shape
     canvas = Canvas((300, 224), span=columns + 1, centre=((columns - 1) / 2, -(rows - 1) / 2))
-    for (row, column), cell in np.ndenumerate(maze.PLAN):
+    for (row, column), cell in np.ndenumerate(walks.PLAN):
         canvas.box((column, -row), 0.5, 0.5, {"#": WALL, "G": GREEN}.get(str(cell), FLOOR))
     row, column = scene.place[agent]
     canvas.disc((column, -row), 0.4, BLUE)
@@ -163,18 +161,18 @@ def draw_hallway(scene: hallway.Hallway, agent: int) -> Image.Image:
     return canvas.picture()
 
 
-def draw_sumo(rules: sumo.Sumo, arena: int) -> Image.Image:
+def draw_sumo(rules: team_games.Sumo, arena: int) -> Image.Image:
     seen = rules.observe()[arena]
     ring, widest = seen[0, -1], max(seen[0, -1], rules.parameters["ring"].value)
     canvas = Canvas((200, 200), span=2.2 * widest)
     canvas.disc((0, 0), ring, FLOOR)
     canvas.ring((0, 0), ring, 0.025 * widest, CHALK)
     for place, colour in zip(seen[:, :2], (BLUE, RED), strict=True):
-        canvas.disc(place, sumo.RADIUS, colour)
+        canvas.disc(place, team_games.RADIUS, colour)
     return canvas.picture()
 
 
-def draw_drawbridge(rules: Drawbridge, arena: int) -> Image.Image:
+def draw_drawbridge(rules: team_games.Drawbridge, arena: int) -> Image.Image:
     """The three have a lane each. The winch is at the left."""
     seen = rules.observe()[arena]
     reach, down = round(2 * (seen[0, 0] + seen[0, 1])), seen[0, 2]

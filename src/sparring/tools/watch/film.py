@@ -14,12 +14,11 @@ from tempfile import TemporaryDirectory
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from sparring.config.settings import RunSettings
-from sparring.engines.protocol import Env
 from sparring.errors import ConfigError
 from sparring.files import replacing
 from sparring.tools.evaluate import game_for, load_players
 from sparring.tools.models import baseline_models
-from sparring.tools.trials import Trials
+from sparring.tools.scores import Scorer
 from sparring.tools.watch.cameras import Camera, camera_for, ready_for_filming
 from sparring.tools.watch.drawings import CHALK, NIGHT
 
@@ -58,11 +57,10 @@ def film_models(
                 f"That is more than {MAX_STEPS:,} steps of the game. Lower --speed or --seconds."
             )
         stride = math.ceil(pace / _MOST_FPS)  # steps from one frame to the next
-        trials = Trials(env, MAX_STEPS, models or baseline_models(str(path), game, env.behaviors, seed))
-        frames = _frames(env, trials, camera, math.ceil(film.seconds * pace / stride), stride)
-        draft = Path(
-            scratch, f"film{film.path.suffix}"
-        )  # ffmpeg wants a name, and one that is no option or URL.
+        scorer = Scorer(env, MAX_STEPS, models or baseline_models(str(path), game, env.behaviors, seed))
+        frames = _frames(scorer, camera, math.ceil(film.seconds * pace / stride), stride)
+        # ffmpeg wants a name, and one that is no option or URL.
+        draft = Path(scratch, f"film{film.path.suffix}")
         write(draft, frames, pace / stride)
         with draft.open("rb") as finished:
             shutil.copyfileobj(finished, file)
@@ -81,24 +79,25 @@ def _checked_suffix(film: Film) -> str:
     return suffix
 
 
-def _frames(env: Env, trials: Trials, camera: Camera, count: int, stride: int) -> Iterator[Image.Image]:
+def _frames(scorer: Scorer, camera: Camera, count: int, stride: int) -> Iterator[Image.Image]:
     """All of one size, with even sides, as video needs."""
-    actions = trials.answer(env.reset())
+    exchanges = scorer.exchanges()
+    next(exchanges)
     width, height = camera.shoot().size
     size = max(width + width % 2, _LEAST_WIDTH), height + height % 2
     font = ImageFont.load_default(14)
     for number in range(count):
         for _ in range(stride if number else 0):
-            actions = trials.answer(env.step(actions))
+            next(exchanges)
         frame = Image.new("RGB", (size[0], size[1] + _CAPTION_HEIGHT), NIGHT)
         frame.paste(ImageOps.pad(camera.shoot(), size, color=NIGHT))
-        ImageDraw.Draw(frame).text((10, size[1] + 5), _caption(trials, number * stride), CHALK, font)
+        ImageDraw.Draw(frame).text((10, size[1] + 5), _caption(scorer, number * stride), CHALK, font)
         yield frame
 
 
-def _caption(trials: Trials, step: int) -> str:
+def _caption(scorer: Scorer, step: int) -> str:
     """The episodes are those of the first behavior, in all arenas, shown or not."""
-    totals = next((trial.totals for trial in trials.by_seat.values()), [])
+    totals = next((card.totals for card in scorer.cards.values()), [])
     return f"step {step:,}" + (
         f"   ·   {len(totals):,} ended, mean reward {fmean(totals):.2f}" if totals else ""
     )

@@ -1,4 +1,4 @@
-"""The outcome of each kind of evaluation: in words, as JSON, and against a least reward."""
+"""What `sparring eval` prints, in words or as JSON, and its check of `--min-reward`."""
 
 import logging
 from collections.abc import Mapping
@@ -7,17 +7,14 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from sparring.errors import ConfigError, RewardTooLow
-from sparring.tools.duel import Duel, Tally
-from sparring.tools.evaluate import Comparison, Scores, differences
-from sparring.tools.intervals import Estimate
-from sparring.tools.real_time import TwoSpeeds
-from sparring.tools.trials import Score
+from sparring.tools.evaluate import Comparison, Duel, Scores, Tally, TwoSpeeds, differences
+from sparring.tools.scores import Estimate, Score
 
 logger = logging.getLogger(__name__)
 
 
-class Reward(NamedTuple):
-    """One figure that a least reward applies to."""
+class _MeanReward(NamedTuple):
+    """One figure that `--min-reward` applies to."""
 
     behavior: str
     where: str  # which model or speed it belongs to, if there are several
@@ -25,12 +22,14 @@ class Reward(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Verdict:
+class EvalOutput:
+    """The outcome of any kind of evaluation."""
+
     lines: list[str]
     data: dict[str, Any]  # for JSON
-    rewards: list[Reward]
+    rewards: list[_MeanReward]
 
-    def require(self, minimums: Mapping[str, float]) -> None:
+    def require_rewards(self, minimums: Mapping[str, float]) -> None:
         """Raise if a mean is below its behavior's minimum. That of "" holds for behaviors without their own."""
         scored = list(dict.fromkeys(reward.behavior for reward in self.rewards))
         if unknown := sorted(minimums.keys() - {"", *scored}):
@@ -50,17 +49,17 @@ class Verdict:
             raise RewardTooLow("\n".join(failures))
 
 
-def of_scores(scores: Scores, played_itself: bool) -> Verdict:
+def of_scores(scores: Scores, played_itself: bool) -> EvalOutput:
     lines = [f"{name}: {_describe(score)}" for name, score in scores.items()]
     if played_itself:
         lines.append(
             "The model played itself, on every side of the game. If the sides compete, this score does not show "
             "its strength: give it an opponent with --against."
         )
-    return Verdict(lines, _plain(scores), _rewards(scores, ""))
+    return EvalOutput(lines, _plain(scores), _rewards(scores, ""))
 
 
-def of_comparison(names: list[str], comparison: Comparison) -> Verdict:
+def of_comparison(names: list[str], comparison: Comparison) -> EvalOutput:
     """Every model but the first is measured against the first."""
     lines, entries, rewards = [], [], []
     scores, played_itself = comparison
@@ -74,25 +73,25 @@ def of_comparison(names: list[str], comparison: Comparison) -> Verdict:
             "Each model played itself, on every side of the game. If the sides compete, these scores do not show "
             "which is stronger: play one against the other with `sparring eval MODEL --against MODEL`."
         )
-    return Verdict(lines, {"models": entries, "played_itself": played_itself}, rewards)
+    return EvalOutput(lines, {"models": entries, "played_itself": played_itself}, rewards)
 
 
-def of_speeds(speeds: TwoSpeeds) -> Verdict:
+def of_speeds(speeds: TwoSpeeds) -> EvalOutput:
     fast, slow, scale = speeds.fast, speeds.real_time, f"time scale {speeds.time_scale:g}"
     leads = differences(slow, fast)
     lines = [f"At {scale}", *_indented(fast, {}, ""), "At time scale 1", *_indented(slow, leads, scale)]
     data = {"time_scale": speeds.time_scale, "scores": _plain(fast), "real_time": _plain(slow)}
     rewards = _rewards(fast, f" at {scale}") + _rewards(slow, " at time scale 1")
-    return Verdict(lines, data | {"difference": _plain(leads)}, rewards)
+    return EvalOutput(lines, data | {"difference": _plain(leads)}, rewards)
 
 
-def of_duel(model: str, opponent: str, duel: Duel) -> Verdict:
+def of_duel(model: str, opponent: str, duel: Duel) -> EvalOutput:
     overall, points = duel.overall, duel.overall.points
     lines = [
-        f"{model} against {opponent}: {_record(overall)}",
+        f"{model} against {opponent}: {_won_drawn_lost(overall)}",
         f"  Share of the points {_with_interval(points)}: {_judgement(points, 0.5)}",
-        f"  As team {duel.home}: {_record(duel.at_home)}",
-        f"  With sides swapped: {_record(duel.away)}",
+        f"  As team {duel.home}: {_won_drawn_lost(duel.at_home)}",
+        f"  With sides swapped: {_won_drawn_lost(duel.away)}",
     ]
     sides, means = [], dict[str, list[float]]()
     for side in duel.sides:
@@ -112,15 +111,17 @@ def of_duel(model: str, opponent: str, duel: Duel) -> Verdict:
         **tallies,
         "sides": sides,
     }
-    return Verdict(lines, data, [Reward(name, "", Estimate(fmean(own), None)) for name, own in means.items()])
+    return EvalOutput(
+        lines, data, [_MeanReward(name, "", Estimate(fmean(own), None)) for name, own in means.items()]
+    )
 
 
 def _plain(figures: Mapping[str, Any]) -> dict[str, Any]:
     return {name: asdict(figure) for name, figure in figures.items()}
 
 
-def _rewards(scores: Scores, where: str) -> list[Reward]:
-    return [Reward(name, where, score.total) for name, score in scores.items()]
+def _rewards(scores: Scores, where: str) -> list[_MeanReward]:
+    return [_MeanReward(name, where, score.total) for name, score in scores.items()]
 
 
 def _indented(
@@ -141,10 +142,10 @@ def _describe(score: Score) -> str:
         f"mean reward {score.mean_reward:.3f} (std {score.std_reward:.3f}, {score.min_reward:.3f} to "
         f"{score.max_reward:.3f}){group} over {score.episodes} episodes of {score.mean_length:.1f} decisions"
     )
-    if score.interval is None:
-        return text
-    low, high = score.interval
-    return f"{text}; 95% interval {low:.3f} to {high:.3f}{' for both together' if group else ''}"
+    if score.interval is not None:
+        low, high = score.interval
+        text += f"; 95% interval {low:.3f} to {high:.3f}{' for both together' if group else ''}"
+    return text + "".join(f"; mean {key} {mean:.3f}" for key, mean in score.info.items())
 
 
 def _with_interval(estimate: Estimate, sign: str = "") -> str:
@@ -160,5 +161,5 @@ def _judgement(estimate: Estimate, even: float) -> str:
     return "better" if estimate.mean > even else "worse"
 
 
-def _record(tally: Tally) -> str:
+def _won_drawn_lost(tally: Tally) -> str:
     return f"{tally.wins} won, {tally.draws} drawn, {tally.losses} lost"
