@@ -7,36 +7,33 @@ from pettingzoo import ParallelEnv
 import sparring
 from sparring.cli.main import main
 from sparring.config.load import load_settings
-from sparring.engines.catalog import open_env
-from sparring.experience.table import Decisions
+from sparring.engines.catalog import as_engine, open_env
+from sparring.play.collector import ScriptedActor
 from sparring.steps import Actions
-from sparring.tools.evaluate import Tally, duel
-from sparring.tools.models import Model
+from sparring.tools.evaluate import Evaluator, Tally, duel
+from sparring.tools.models import Lineup, Model
 from tests.engines.python.zoo_games import Spaces
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.tiny_games import quick_settings
 
 
-def scripted(settings, factory, script):
-    """Models for all of a game's behaviors. `script(observations, masks)` gives their [D, size] actions."""
+def scripted(behaviors, script):
+    """Models for all behaviors. `script(observations, masks)` gives their [D, size] actions."""
 
-    def act(observations, masks, memory):
+    def act(observations, masks):
         chosen, nothing = script(observations[0], masks), np.empty((len(masks), 0), np.float32)
-        actions = Actions(nothing, chosen) if masks.size else Actions(chosen, nothing.astype(int))
-        return Decisions(actions, nothing, nothing, memory)
+        return Actions(nothing, chosen) if masks.size else Actions(chosen, nothing.astype(int))
 
-    return [
-        Model(name, spec, act, 0) for name, spec in open_env(settings, 0, None, factory).behaviors.items()
-    ]
+    return Lineup([Model(name, spec, ScriptedActor(act), 0) for name, spec in behaviors.items()])
 
 
 def play(game, ours, theirs, episodes, **env_settings):
-    factory = game if callable(game) else None
-    settings = load_settings({"env_settings": {"env_path": "gym:x" if factory else game, **env_settings}})
-    return duel(
-        scripted(settings, factory, ours), scripted(settings, factory, theirs), settings, episodes, 0, factory
-    )
+    engine = as_engine(game)
+    settings = load_settings({"env_settings": {"env_path": engine.env_path, "seed": 0, **env_settings}})
+    behaviors = open_env(settings, 0, None, engine).behaviors
+    evaluator = Evaluator(settings, engine=engine)
+    return duel(evaluator, scripted(behaviors, ours), scripted(behaviors, theirs), episodes)
 
 
 def always(choice):

@@ -5,15 +5,15 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import SyncVectorEnv
 
 import sparring
 from sparring.cli.main import main
 from sparring.config.load import load_settings
-from sparring.engines.builtin.catalog import open_builtin
-from sparring.engines.catalog import open_env
+from sparring.engines.builtin.engine import open_builtin
+from sparring.engines.catalog import as_engine, open_env
 from sparring.tools import scores as scoring
-from sparring.tools.evaluate import play
-from sparring.tools.models import load_models
+from sparring.tools.models import Lineup, load_models
 from tests.reference_data import reference
 from tests.tiny_games import Patience, quick_settings
 
@@ -21,6 +21,11 @@ from tests.tiny_games import Patience, quick_settings
 @pytest.fixture(scope="module")
 def basic(tmp_path_factory):
     return sparring.train("builtin:Basic", results_dir=tmp_path_factory.mktemp("runs"), seed=1, verbose=False)
+
+
+def score_in(env, models, episodes):
+    (card,) = scoring.Scorer(env, episodes, Lineup(models)).play().values()
+    return card.score()
 
 
 def evaluated(capsys, model, *flags):
@@ -67,7 +72,8 @@ class Lottery(Patience):
 
     def step(self, action):
         self.left -= 1
-        return np.ones(1, np.float32), float(self.won and not self.left), not self.left, False, {}
+        info = {"is_success": self.won, "left": self.left} | ({"prize": {"size": 7}} if self.won else {})
+        return np.ones(1, np.float32), float(self.won and not self.left), not self.left, False, info
 
 
 @pytest.fixture(scope="module")
@@ -86,6 +92,28 @@ def test_short_episodes_do_not_bias_the_mean(untrained):
     assert scores["Lottery"].mean_reward == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.parametrize("game", [lambda: Lottery(50), lambda: SyncVectorEnv([lambda: Lottery(50)] * 8)])
+def test_final_info_is_averaged_over_just_the_scored_episodes(untrained, game):
+    """Many more losses end while the last wins are awaited."""
+    (score,) = sparring.evaluate(
+        untrained, game, {"env_settings": {"num_envs": 1}}, episodes=20, seed=0
+    ).values()
+
+    assert 0 < score.mean_reward < 1
+    assert score.info == {"is_success": pytest.approx(score.mean_reward), "left": 0, "prize/size": 7}
+
+
+def test_the_command_shows_final_info_in_words_and_as_json(untrained, capsys, monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Lottery-v0", EnvSpec("Lottery-v0", lambda: Lottery(9)))
+    flags = "--env=gym:Lottery-v0", "--num-envs=8", "--episodes=20"
+
+    score = evaluated(capsys, untrained, *flags)["Lottery-v0"]
+
+    assert score["info"]["is_success"] == pytest.approx(score["mean_reward"])
+    assert main(["eval", str(untrained), "--seed=3", *flags]) == 0
+    assert f"mean is_success {score['mean_reward']:.3f}" in capsys.readouterr().out
+
+
 def test_an_episode_that_never_ends_is_an_error_and_not_a_hang(untrained, monkeypatch):
     monkeypatch.setattr(scoring, "MAX_EPISODE_STEPS", 100)
     with pytest.raises(sparring.SparringError, match="has not ended after 100 decisions"):
@@ -96,8 +124,8 @@ def test_the_interval_covers_the_truth_although_short_episodes_end_first(untrain
     models = load_models(untrained, deterministic=False, seed=0)
     settings = load_settings({"env_settings": {"env_path": "gym:Lottery", "num_envs": 20}})
 
-    games = (open_env(settings, seed, None, lambda: Lottery(8)) for seed in range(100))
-    intervals = [play(game, models, 30)["Lottery"].interval for game in games]
+    games = (open_env(settings, seed, None, as_engine(lambda: Lottery(8))) for seed in range(100))
+    intervals = [score_in(game, models, 30).interval for game in games]
 
     assert sum(low <= 0.5 <= high for low, high in intervals) >= 90
     assert max(high - low for low, high in intervals) < 0.4
@@ -109,7 +137,7 @@ def test_groupmates_that_end_together_are_one_sample_and_their_group_reward_coun
     )
     models = load_models(run.folder, deterministic=False, seed=0)
 
-    scores = [play(open_builtin("Drawbridge", seed=seed), models, 120)["Drawbridge"] for seed in range(40)]
+    scores = [score_in(open_builtin("Drawbridge", seed=seed), models, 120) for seed in range(40)]
 
     truth = np.mean([score.mean_reward + score.mean_group_reward for score in scores])
     assert truth > 0.05 and sum(score.interval[0] <= truth <= score.interval[1] for score in scores) >= 36

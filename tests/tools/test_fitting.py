@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 import sparring
 from sparring.cli.main import main
-from sparring.tools.models import load_models, match_model
+from sparring.tools.models import load_models
 from tests.engines.python.games import VECTOR, Fixed
 from tests.tiny_games import quick_settings
 

@@ -10,10 +10,11 @@ from gymnasium import spaces
 import sparring
 from sparring.cli.main import main
 from sparring.config.load import load_settings
-from sparring.demos import limits
+from sparring.demos import framing
 from sparring.demos.load import load_demonstrations
+from sparring.engines.catalog import as_engine
 from sparring.steps import DECIDING, TRUNCATED
-from sparring.tools import record
+from sparring.tools.evaluate import Evaluator
 from sparring.tools.record import record_models
 from tests.demos.episodes import EVERYTHING, random_episodes, write_demo
 from tests.engines.python.zoo_games import Party
@@ -65,8 +66,10 @@ def untrained(game, folder, **options):
     return sparring.train(game, quick_settings(1, **options), results_dir=folder, seed=0, verbose=False)
 
 
-def game_settings(copies):
-    return load_settings({"env_settings": {"env_path": "gym:<factory>", "num_envs": copies, "seed": 0}}, {})
+def record(model, game, copies, episodes, output):
+    engine = as_engine(game)
+    settings = load_settings({"env_settings": {"env_path": engine.env_path, "num_envs": copies, "seed": 0}})
+    return record_models(Evaluator(settings, engine=engine), model, episodes, output)
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +86,7 @@ def test_the_file_holds_exactly_what_the_game_saw_played(tmp_path, kind):
     run = untrained(lambda: Diary({}), tmp_path, network={"memory": {"memory_size": 8, "sequence_length": 4}})
     model, notes = run.folder if kind == "checkpoint" else run.models["Diary"], {}
 
-    recorded = record_models(model, game_settings(5), 20, tmp_path / "d.demo", factory=lambda: Diary(notes))
+    recorded = record(model, lambda: Diary(notes), 5, 20, tmp_path / "d.demo")
 
     table = load_demonstrations(tmp_path / "d.demo").table
     rows, (states,) = table.transitions(), table.observations
@@ -98,7 +101,7 @@ def test_the_file_holds_exactly_what_the_game_saw_played(tmp_path, kind):
 def test_short_episodes_do_not_crowd_out_long_ones(tmp_path):
     model = untrained(Patience, tmp_path).folder
 
-    record_models(model, game_settings(100), 100, tmp_path / "d.demo", factory=lambda: Lottery(20))
+    record(model, lambda: Lottery(20), 100, 100, tmp_path / "d.demo")
 
     assert load_demonstrations(tmp_path / "d.demo").table.reward.sum() == pytest.approx(50, abs=15)
 
@@ -109,13 +112,13 @@ def test_several_behaviors_get_a_file_each_and_need_a_folder(tmp_path):
 
     model = untrained(party, tmp_path, copies=1).folder
 
-    recorded = record_models(model, game_settings(1), 2, tmp_path / "demos", factory=party)
+    recorded = record(model, party, 1, 2, tmp_path / "demos")
 
     loaded = [load_demonstrations(each.path) for each in recorded.values()]
     assert [each.path.name for each in recorded.values()] == [f"{each.name}.demo" for each in loaded]
     assert sorted((each.spec.branches, len(each.table)) for each in loaded) == [((2,), 8), ((5,), 12)]
     with pytest.raises(sparring.SparringError, match="Name a folder"):
-        record_models(model, game_settings(1), 2, tmp_path / "one.demo", factory=party)
+        record(model, party, 1, 2, tmp_path / "one.demo")
 
 
 @pytest.mark.parametrize("output", ["Basic.demo", "."])
@@ -132,7 +135,7 @@ def test_a_file_is_replaced_only_with_force(basic, tmp_path, capsys, output):
 @pytest.mark.parametrize("limit", ["MAX_FILE_BYTES", "MAX_RECORDS"])
 def test_a_recording_too_large_to_read_is_not_written(basic, tmp_path, capsys, monkeypatch, limit):
     (path := tmp_path / "a.demo").write_bytes(b"precious")
-    monkeypatch.setattr(limits, limit, 5)
+    monkeypatch.setattr(framing, limit, 5)
 
     assert run_record(basic, path, "--force") == 1
 
@@ -142,7 +145,7 @@ def test_a_recording_too_large_to_read_is_not_written(basic, tmp_path, capsys, m
 
 def test_an_impossible_output_is_refused_before_the_game_starts(basic, tmp_path, capsys, monkeypatch):
     (tmp_path / "file").touch()
-    monkeypatch.delattr(record, "game_for")
+    monkeypatch.delattr(Evaluator, "open_game")
 
     assert run_record(basic, tmp_path / "file" / "a.demo") == 1
     assert "Cannot write" in capsys.readouterr().err

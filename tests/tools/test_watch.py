@@ -12,8 +12,9 @@ from sparring.config.starcraft import MINI_GAMES
 from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES
 from sparring.engines.catalog import open_env
 from sparring.steps import DECIDING, Actions
-from sparring.tools.watch.cameras import camera_for, ready_for_filming
+from sparring.tools.evaluate import Evaluator
 from sparring.tools.watch.drawings import BLUE
+from sparring.tools.watch.film import camera_for, settings_for_filming
 from tests.tiny_games import Patience, quick_settings
 
 
@@ -57,9 +58,9 @@ def frames_of(path):
 
 
 def open_camera(game):
-    settings = ready_for_filming(load_settings({"env_settings": {"env_path": game}}))
-    env = open_env(settings, 0, None)
-    return env, camera_for(env, settings)
+    evaluator = Evaluator(load_settings({"env_settings": {"env_path": game}}))
+    env = open_env(settings_for_filming(evaluator), 0, None)
+    return env, camera_for(env, evaluator)
 
 
 def random_actions(spec, steps, rng):

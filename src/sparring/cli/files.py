@@ -20,7 +20,7 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_export(arguments: argparse.Namespace) -> None:
     """Write the ONNX model of a checkpoint, or of each behavior in a run."""
-    from sparring.checkpoints.reexport import export_checkpoints
+    from sparring.checkpoints.archive import export_checkpoints
 
     trusting = arguments.import_encoders
     for path in export_checkpoints(arguments.checkpoint, arguments.output, import_encoders=trusting):

@@ -21,7 +21,7 @@ from sparring.errors import ConfigError
 
 if TYPE_CHECKING:
     from sparring.cli.eval_output import EvalOutput
-    from sparring.config.settings import RunSettings
+    from sparring.tools.evaluate import Evaluator
 
 _MODEL = "a run's folder, a checkpoint or an .onnx file"
 _BASELINE = "or a baseline of the game, such as baseline:random in StarCraft II"
@@ -62,8 +62,8 @@ def run_eval(arguments: argparse.Namespace) -> None:
         raise ConfigError(
             f"{flag} takes one model before it, not {len(arguments.models)}. Run it once for each."
         )
-    with _game_settings(arguments) as settings:
-        output = _evaluate(arguments, settings)
+    with _evaluator(arguments) as evaluator:
+        output = _evaluate(evaluator, arguments)
     if arguments.json:
         print(json.dumps(output.data))
     else:
@@ -72,21 +72,18 @@ def run_eval(arguments: argparse.Namespace) -> None:
     output.require_rewards(dict(arguments.min_reward))
 
 
-def _evaluate(arguments: argparse.Namespace, settings: "RunSettings") -> "EvalOutput":
+def _evaluate(evaluator: "Evaluator", arguments: argparse.Namespace) -> "EvalOutput":
     from sparring.cli import eval_output
-    from sparring.tools.evaluate import at_training_speed, compare_models, duel_models, score_at_both_speeds
+    from sparring.tools.evaluate import compare_models, duel, score_at_both_speeds
 
-    models, episodes = arguments.models, arguments.episodes
-    how = {"deterministic": arguments.greedy, "import_encoders": arguments.import_encoders}
-    if arguments.against:
-        duel = duel_models(models[0], arguments.against, settings, episodes, **how)
-        return eval_output.of_duel(str(models[0]), str(arguments.against), duel)
+    models, opponent, episodes = arguments.models, arguments.against, arguments.episodes
+    if opponent:
+        # With one seed, their random choices would be each other's.
+        ours, theirs = evaluator.load(models[0]), evaluator.load(opponent, seed_offset=1)
+        return eval_output.of_duel(str(models[0]), str(opponent), duel(evaluator, ours, theirs, episodes))
     if arguments.real_time:
-        settings = at_training_speed(models[0], settings)
-        return eval_output.of_speeds(
-            score_at_both_speeds(models[0], settings, episodes, deterministic=arguments.greedy)
-        )
-    comparison = compare_models(models, settings, episodes, **how)
+        return eval_output.of_speeds(score_at_both_speeds(evaluator, models[0], episodes))
+    comparison = compare_models(evaluator, models, episodes)
     if len(models) == 1:
         return eval_output.of_scores(comparison.scores[0], comparison.played_itself)
     return eval_output.of_comparison(list(map(str, models)), comparison)
@@ -122,14 +119,8 @@ def run_watch(arguments: argparse.Namespace) -> None:
     from sparring.tools.watch.film import Film, film_models
 
     film = Film(arguments.output, arguments.seconds, arguments.speed)
-    with _game_settings(arguments) as settings:
-        film_models(
-            arguments.model,
-            settings,
-            film,
-            deterministic=arguments.greedy,
-            import_encoders=arguments.import_encoders,
-        )
+    with _evaluator(arguments) as evaluator:
+        film_models(evaluator, arguments.model, film)
     say(f"Wrote {film.path} ({film.path.stat().st_size / 1000:,.0f} kB).")
 
 
@@ -147,20 +138,13 @@ def run_record(arguments: argparse.Namespace) -> None:
     """Record a trained run or an ONNX model as a .demo file."""
     from sparring.tools.record import record_models
 
-    with _game_settings(arguments) as settings:
+    with _evaluator(arguments) as evaluator:
         recorded = record_models(
-            arguments.model,
-            settings,
-            arguments.episodes,
-            arguments.output,
-            deterministic=arguments.greedy,
-            overwrite=arguments.overwrite,
-            import_encoders=arguments.import_encoders,
+            evaluator, arguments.model, arguments.episodes, arguments.output, overwrite=arguments.overwrite
         )
     for name, each in recorded.items():
-        say(
-            f"{name}: {each.score.episodes} episodes, mean reward {each.score.mean_reward:.3f}, in {each.path}"
-        )
+        score = each.score
+        say(f"{name}: {score.episodes} episodes, mean reward {score.mean_reward:.3f}, in {each.path}")
 
 
 def _add_episodes(parser: argparse.ArgumentParser, verb: str) -> None:
@@ -199,14 +183,18 @@ def _add_play_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def _game_settings(arguments: argparse.Namespace) -> Iterator["RunSettings"]:
-    """The settings to play with. What a Python game prints within the block is kept out of the result."""
+def _evaluator(arguments: argparse.Namespace) -> Iterator["Evaluator"]:
+    """What a user's code prints within the block is kept out of the result."""
     from sparring.config.load import load_settings
 
     parameters = {"environment_parameters": dict(arguments.param)} if arguments.param else {}
-    settings = load_settings(arguments.config, flag_overrides(arguments) | parameters)
     with redirect_stdout(sys.stderr):
-        yield settings
+        settings = load_settings(arguments.config, flag_overrides(arguments) | parameters)
+
+        # Only now, so that a mistake in the flags is reported without waiting for PyTorch.
+        from sparring.tools.evaluate import Evaluator
+
+        yield Evaluator(settings, deterministic=arguments.greedy, import_encoders=arguments.import_encoders)
 
 
 def _parameter(text: str) -> tuple[str, float]:

@@ -1,25 +1,15 @@
 """The commands that train, and those that prepare a training's configuration."""
 
 import argparse
-import json
 import sys
-import textwrap
-from collections.abc import Iterator
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from sparring.cli.arguments import add_json, add_output, positive_integer, positive_number
+from sparring.cli.arguments import add_json, add_output, positive_integer, positive_number, say
 from sparring.config.flags import add_game_flags, add_run_flags, flag_overrides
 from sparring.errors import ConfigError, SparringError
 
-if TYPE_CHECKING:
-    from sparring.tools.doctor.examine import Baseline, Diagnosis
-
-_JSON_VERSION = 1
-_WIDTH = 100
 _IMITATION_DEFAULTS = {
     "default_settings": {
         "max_steps": 5_000_000,
@@ -31,10 +21,10 @@ _IMITATION_DEFAULTS = {
 
 def run_train(arguments: argparse.Namespace) -> None:
     """Train agents, and export each behavior as an ONNX model."""
-    from sparring.engines.catalog import default_config
+    from sparring.engines.catalog import as_engine
     from sparring.training.configure import run_settings
 
-    defaults = None if arguments.config else default_config(arguments.env_path)
+    defaults = None if arguments.config else as_engine(arguments.env_path).default_config()
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
 
     # Only now, so that a mistake in the config is reported without waiting for PyTorch.
@@ -63,11 +53,13 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
 def run_imitate(arguments: argparse.Namespace) -> None:
     """Train and export a policy from recordings alone. No game is started: --env only chooses default settings."""
     from sparring.demos.load import load_demonstrations
-    from sparring.engines.catalog import default_config
+    from sparring.engines.catalog import as_engine
     from sparring.training.configure import run_settings
     from sparring.training.imitating import run_imitation
 
-    defaults = None if arguments.config else default_config(arguments.env_path) or _IMITATION_DEFAULTS
+    defaults = (
+        None if arguments.config else as_engine(arguments.env_path).default_config() or _IMITATION_DEFAULTS
+    )
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
     order = settings.env_settings.float_image_order
     demonstrations = load_demonstrations(arguments.demos, pairing=arguments.pairing, float_image_order=order)
@@ -115,22 +107,19 @@ def run_sweep(arguments: argparse.Namespace) -> None:
     """Search for hyperparameters within a time budget, and write the best as a config."""
     if find_spec("optuna") is None:
         raise ConfigError('A sweep needs Optuna. Install it with: pip install "sparring[sweep]"')
-    from sparring.config.load import load_settings
-    from sparring.engines.catalog import default_config
-    from sparring.tools.sweep.plan import Plan
+    from sparring.tools.sweep.session import sweep
 
-    overrides = flag_overrides(arguments)
-    typed = overrides.pop("checkpoint_settings", {})
-    # These are about the sweep's folder. A config's own are meant for training, as is its run_id.
-    start = {key: bool(typed.pop(key, False)) for key in ("resume", "load_model", "auto_resume", "force")}
-    overrides["checkpoint_settings"] = {"run_id": "sweep"} | typed | dict.fromkeys(start, False)
-    settings = load_settings(arguments.config or default_config(arguments.env_path), overrides)
-    plan = Plan.of(settings, arguments.behavior, arguments.space, arguments.seeds, arguments.steps)
-
-    # Only now, so that a mistake is reported without waiting for PyTorch.
-    from sparring.tools.sweep.session import run_sweep as sweep
-
-    print(sweep(plan, arguments.minutes, arguments.trials, start))
+    best = sweep(
+        arguments.config,
+        flag_overrides(arguments),
+        behavior=arguments.behavior,
+        space=arguments.space,
+        seeds=arguments.seeds,
+        steps=arguments.steps,
+        minutes=arguments.minutes,
+        trials=arguments.trials,
+    )
+    print(best)
 
 
 def _steps(text: str) -> int:
@@ -142,10 +131,10 @@ def _steps(text: str) -> int:
 def run_check(arguments: argparse.Namespace) -> None:
     """Check a configuration, and print the settings that it resolves to."""
     from sparring.config.load import load_settings, settings_yaml
-    from sparring.engines.catalog import default_config
+    from sparring.engines.catalog import as_engine
     from sparring.training.configure import with_tuned_preset
 
-    source = arguments.config or with_tuned_preset(default_config(arguments.env_path))
+    source = arguments.config or with_tuned_preset(as_engine(arguments.env_path).default_config())
     settings = load_settings(source, flag_overrides(arguments), runnable=False)
     # As bytes: redirected into a file, the text must be UTF-8 whatever the console's encoding.
     sys.stdout.buffer.write(settings_yaml(settings).encode())
@@ -193,58 +182,21 @@ def add_doctor_arguments(parser: argparse.ArgumentParser) -> None:
 def run_doctor(arguments: argparse.Namespace) -> None:
     """Say why an agent would not learn a game, and write a config to start with."""
     from sparring.config.load import load_settings
-    from sparring.engines.catalog import default_config
-    from sparring.metrics.console import printable
+    from sparring.engines.catalog import as_engine
     from sparring.tools.doctor.examine import examine
     from sparring.tools.doctor.starter import check_output, write_config
 
     check_output(arguments.output)
-    source = arguments.config or default_config(arguments.env_path)
+    source = arguments.config or as_engine(arguments.env_path).default_config()
     settings = load_settings(source, flag_overrides(arguments))
-    keep_settings = arguments.config is not None or (arguments.env_path or "").startswith(
-        ("builtin:", "sc2:")
-    )
     with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
-        diagnosis = examine(settings, arguments.seconds, keep_settings=keep_settings)
+        diagnosis = examine(settings, arguments.seconds, keep_settings=arguments.config is not None)
     path = None
     try:
         path = write_config(diagnosis.config, arguments.output)
     finally:  # A folder that cannot be written to must not cost the findings.
-        lines = [_json(diagnosis, path)] if arguments.json else _lines(diagnosis, path)
-        print("\n".join(printable(line, sys.stdout.encoding) for line in lines))
+        for line in [diagnosis.as_json(path)] if arguments.json else diagnosis.lines(path):
+            say(line)
     if faults := diagnosis.faults:
         codes = dict.fromkeys(fault.code for fault in faults)
         raise SparringError(f"Likely to stop learning: {', '.join(codes)}.")
-
-
-def _json(diagnosis: "Diagnosis", path: Path | None) -> str:
-    findings = [
-        {key: value for key, value in asdict(each).items() if key != "step"} for each in diagnosis.findings
-    ]
-    baselines = {name: asdict(baseline) for name, baseline in diagnosis.baselines.items()}
-    result = {"seed": diagnosis.seed, "faults": len(diagnosis.faults), "findings": findings}
-    return json.dumps({"version": _JSON_VERSION, **result, "random": baselines, "config": path and str(path)})
-
-
-def _lines(diagnosis: "Diagnosis", path: Path | None) -> Iterator[str]:
-    for finding in diagnosis.findings:
-        about = f", {finding.behavior}" if finding.behavior else ""
-        heading = f"{finding.severity.upper()} ({finding.code}{about}): {finding.summary}"
-        yield from textwrap.wrap(heading, _WIDTH, subsequent_indent="  ")
-        for label, text in (("  Evidence: ", finding.evidence), ("  Fix:      ", finding.fix)):
-            yield from textwrap.wrap(text, _WIDTH, initial_indent=label, subsequent_indent=" " * len(label))
-        yield ""
-    for name, baseline in diagnosis.baselines.items():
-        yield f"Random play, {name}: {_baseline(baseline)}."
-    faults = len(diagnosis.faults)
-    yield f"Faults: {faults}. Notes: {len(diagnosis.findings) - faults}. The seed was {diagnosis.seed}."
-    if path is not None:
-        yield f"A config to start with is in {path}. Pass it to sparring train."
-
-
-def _baseline(baseline: "Baseline") -> str:
-    if baseline.mean_reward is None:
-        return f"no score after {baseline.decisions:,} decisions"
-    error = "" if baseline.standard_error is None else f" (standard error {baseline.standard_error:.2g})"
-    episodes = f"{baseline.episodes:,} episodes of {baseline.mean_length:.1f} decisions"
-    return f"mean reward {baseline.mean_reward:.4g}{error} over {episodes}"

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from sparring.engines.python.codec import Codec
+from sparring.engines.python.gym import _unbatched
 from sparring.engines.python.spaces import leaves, nest, pick
-from sparring.engines.python.vector import _unbatched
 from sparring.errors import GameError
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.spec import BehaviorSpec, Leaf

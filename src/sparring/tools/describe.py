@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from sparring.demos.framing import SUFFIX, find_demos, is_demo, read_file
-from sparring.demos.pairing import arrange, detect_pairing
-from sparring.demos.recording import decode_file, open_decoder
+from sparring.demos.recording import arrange, decode_file, detect_pairing, open_decoder
 from sparring.errors import SparringError
 from sparring.spec import BehaviorSpec, Leaf
 from sparring.steps import DECIDING

@@ -8,122 +8,139 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-import yaml
 
 from sparring.checkpoints.folder import RunFolder
+from sparring.config.games import engine_of
 from sparring.config.load import load_settings
 from sparring.config.parameters import lesson_samplers
 from sparring.config.settings import RunSettings
-from sparring.config.starcraft import is_starcraft
-from sparring.engines.advice import engine_of
-from sparring.engines.catalog import Factory, open_env
-from sparring.engines.protocol import Env
+from sparring.config.yaml_file import read_yaml
+from sparring.engines.base import Engine, Env
+from sparring.engines.catalog import open_env
 from sparring.errors import ConfigError
 from sparring.fast.hardware import modest_threads
 from sparring.nets.policy import Policy
 from sparring.play.player import DRAW, LOSS, WIN
-from sparring.tools.models import BASELINES, Model, baseline_models, load_exported, load_models
+from sparring.tools.models import BaselineLineup, Lineup, load_exported, load_models
 from sparring.tools.scores import Estimate, Score, Scorecard, Scorer, Seat, share_of_points
 
-_WITHOUT_TIME_SCALE = ("builtin:", "gym:", "pettingzoo:", "sc2:")
 logger = logging.getLogger(__name__)
+
+_BASELINE_PREFIX = "baseline:"
 
 Scores = dict[str, Score]  # by behavior
 
 
+class Evaluator:
+    """Loads models and opens the game for them, all from one seed.
+
+    Args:
+        settings: Only the game's settings and parameters matter.
+        deterministic: Whether models take the most likely action instead of sampling.
+        engine: The game. None means the one that the settings name.
+        import_encoders: Whether to import the user's classes that a checkpoint names.
+    """
+
+    def __init__(
+        self,
+        settings: RunSettings,
+        *,
+        deterministic: bool = False,
+        engine: Engine | None = None,
+        import_encoders: bool = False,
+    ) -> None:
+        self.settings, self.seed = settings, settings.env_settings.real_seed()
+        self.engine = engine or engine_of(settings.env_settings.env_path)
+        self.deterministic, self._import_encoders = deterministic, import_encoders
+
+    def load(self, source: Path | Policy, *, seed_offset: int = 0) -> Lineup:
+        """The models of a policy or at a path, or the engine's baseline for the path `baseline:NAME`."""
+        seed = (self.seed + seed_offset) % 2**31
+        if isinstance(source, Path) and (text := str(source).lower()).startswith(_BASELINE_PREFIX):
+            return BaselineLineup(self.engine, self._baseline(text.removeprefix(_BASELINE_PREFIX)), seed)
+        how = {"deterministic": self.deterministic, "import_encoders": self._import_encoders}
+        return Lineup(load_models(source, seed=seed, **how))
+
+    @contextmanager
+    def open_game(self, lineups: Sequence[Lineup], settings: RunSettings | None = None) -> Iterator[Env]:
+        """The game, with each curriculum in the lesson that the models had reached, or else in its last.
+
+        `settings` stand in for the evaluator's own.
+        """
+        settings, lessons = settings or self.settings, {}
+        models = [model for lineup in lineups for model in lineup.models]
+        for name, parameter in settings.environment_parameters.items():
+            last = len(parameter.curriculum) - 1
+            reached = max((model.lessons[name] for model in models if name in model.lessons), default=last)
+            lessons[name] = min(reached, last)
+            if last:
+                lesson = parameter.curriculum[lessons[name]]
+                logger.info("Parameter '%s' is in lesson '%s'.", name, lesson.name)
+        with (
+            closing(open_env(settings, self.seed, None, self.engine)) as env,
+            modest_threads(),
+            torch.random.fork_rng([]),
+        ):
+            torch.manual_seed(self.seed)
+            env.set_parameters(lesson_samplers(settings.environment_parameters, self.seed, lessons))
+            yield env
+
+    def _baseline(self, name: str) -> str:
+        known = {each.lower(): each for each in self.engine.baselines}
+        if name not in known:
+            choices = " or ".join(_BASELINE_PREFIX + each for each in known.values())
+            remedy = choices or "a model, or a game that has baselines, as in --env builtin:MoveToBeacon"
+            game = self.engine.env_path or "The Unity Editor"
+            raise ConfigError(f"{game} has no baseline {name!r}. Name {remedy}.")
+        return known[name]
+
+
 class Comparison(NamedTuple):
+    """Several models' scores in the same game."""
+
     scores: list[Scores]  # of each model
     played_itself: bool  # The game has sides, and each model played them all.
 
 
 def evaluate_models(
-    path: Path | Policy,
+    source: Path | Policy,
     settings: RunSettings,
     episodes: int,
     *,
     deterministic: bool,
-    factory: Factory | None = None,
-    import_encoders: bool = False,
+    engine: Engine | None = None,
+    factory: Engine | None = None,  # MOVED
 ) -> Scores:
-    """Play the models at `path`, or one of the `BASELINES`, in the game that `settings` or `factory` give."""
-    comparison = compare_models(
-        [path],
-        settings,
-        episodes,
-        deterministic=deterministic,
-        factory=factory,
-        import_encoders=import_encoders,
-    )
-    return comparison.scores[0]
+    """Score each behavior on the first `episodes` episodes that begin. See `Evaluator` for the arguments."""
+    engine = engine or factory  # MOVED
+    evaluator = Evaluator(settings, deterministic=deterministic, engine=engine)
+    return compare_models(evaluator, [source], episodes).scores[0]
 
 
-def compare_models(
-    paths: Sequence[Path | Policy],
-    settings: RunSettings,
-    episodes: int,
-    *,
-    deterministic: bool,
-    factory: Factory | None = None,
-    import_encoders: bool = False,
-) -> Comparison:
-    """Score each path in a fresh game, all with one seed and in the same lessons."""
-    seed, game = settings.env_settings.real_seed(), settings.env_settings.env_path or ""
-    how = {"deterministic": deterministic, "import_encoders": import_encoders}
-    loaded = [load_players(path, game, seed, **how) for path in paths]  # first, so that a typo costs no time
-    everyone, scores, played_itself = [model for models in loaded for model in models], [], False
-    for path, models in zip(paths, loaded, strict=True):
-        with game_for(everyone, settings, seed, factory) as env:
-            scorer = Scorer(env, episodes, models or baseline_models(str(path), game, env.behaviors, seed))
-            scores.append(scores_by_behavior(scorer, models))
+def compare_models(evaluator: Evaluator, sources: Sequence[Path | Policy], episodes: int) -> Comparison:
+    """Score each source in a fresh game, all with one seed and in the same lessons."""
+    lineups = [evaluator.load(source) for source in sources]  # first, so that a typo costs no time
+    scores, played_itself = [], False
+    for lineup in lineups:
+        with evaluator.open_game(lineups) as env:
+            scorer = Scorer(env, episodes, lineup)
+            scores.append(scores_by_behavior(scorer, lineup))
             played_itself |= scorer.has_sides
     return Comparison(scores, played_itself)
 
 
-def load_players(
-    path: Path | Policy, game: str, seed: int, *, deterministic: bool, import_encoders: bool
-) -> list[Model]:
-    """As `load_models`. For one of the `BASELINES` it is empty: they are made once the game is open."""
-    if str(path).lower() not in BASELINES:
-        return load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
-    if not is_starcraft(game):
-        raise ConfigError(
-            f"{path} plays StarCraft II only. Pass such a game, as in --env builtin:MoveToBeacon."
-        )
-    return []
+def scores_by_behavior(scorer: Scorer, lineup: Lineup) -> Scores:
+    """Let the scorer play, and warn of any model in its `lineup` that the game never asked for."""
+    scores = {seat.behavior: card.score() for seat, card in scorer.play().items()}
+    absent = [model.behavior for model in lineup.models if model.behavior not in scores]
+    if absent and len(lineup.models) > 1:
+        logger.warning("These had not appeared when the others were done, and have no score: %s.", absent)
+    return scores
 
 
 def differences(scores: Scores, reference: Scores) -> dict[str, Estimate]:
     """By how much each behavior that both have scored more than in `reference`."""
     return {name: scores[name].lead_over(reference[name]) for name in scores if name in reference}
-
-
-@contextmanager
-def game_for(models: list[Model], settings: RunSettings, seed: int, factory: Factory | None) -> Iterator[Env]:
-    """The game, with each curriculum in the lesson that the models had reached, or else in its last."""
-    lessons = {}
-    for name, parameter in settings.environment_parameters.items():
-        last = len(parameter.curriculum) - 1
-        reached = max((model.lessons[name] for model in models if name in model.lessons), default=last)
-        lessons[name] = min(reached, last)
-        if last:
-            logger.info("Parameter '%s' is in lesson '%s'.", name, parameter.curriculum[lessons[name]].name)
-    with closing(open_env(settings, seed, None, factory)) as env, modest_threads(), torch.random.fork_rng([]):
-        torch.manual_seed(seed)
-        env.set_parameters(lesson_samplers(settings.environment_parameters, seed, lessons))
-        yield env
-
-
-def play(env: Env, models: list[Model], episodes: int) -> Scores:
-    """Score each behavior on the first `episodes` episodes that begin."""
-    return scores_by_behavior(Scorer(env, episodes, models), models)
-
-
-def scores_by_behavior(scorer: Scorer, models: list[Model]) -> Scores:
-    """Let the scorer play, and warn of any of its `models` that the game never asked for."""
-    scores = {seat.behavior: card.score() for seat, card in scorer.play().items()}
-    if len(models) > 1 and (absent := [each.behavior for each in models if each.behavior not in scores]):
-        logger.warning("These had not appeared when the others were done, and have no score: %s.", absent)
-    return scores
 
 
 @dataclass(frozen=True)
@@ -168,51 +185,24 @@ class Duel:
         return Tally(home.wins + away.wins, home.draws + away.draws, home.losses + away.losses)
 
 
-def duel_models(
-    path: Path,
-    opponent: Path,
-    settings: RunSettings,
-    episodes: int,
-    *,
-    deterministic: bool,
-    import_encoders: bool = False,
-) -> Duel:
-    """`duel`, of the models at two paths."""
-    seed = settings.env_settings.real_seed()
-    ours, theirs = (  # With one seed, their random choices would be each other's.
-        load_models(
-            each, deterministic=deterministic, seed=(seed + offset) % 2**31, import_encoders=import_encoders
-        )
-        for offset, each in enumerate((path, opponent))
-    )
-    return duel(ours, theirs, settings, episodes, seed)
-
-
-def duel(
-    ours: list[Model],
-    theirs: list[Model],
-    settings: RunSettings,
-    episodes: int,
-    seed: int,
-    factory: Factory | None = None,
-) -> Duel:
-    """Each round has `episodes` episodes of each seat. The home team is the first to report."""
+def duel(evaluator: Evaluator, ours: Lineup, theirs: Lineup, episodes: int) -> Duel:
+    """Play both rounds, each with `episodes` episodes of each seat. The home team is the first to report."""
     teams: list[int] = []  # in the order in which they were met
 
-    def play_round(home: list[Model], others: list[Model]) -> dict[Seat, Scorecard]:
-        def models_of(team: int) -> list[Model]:
+    def play_round(home: Lineup, others: Lineup) -> dict[Seat, Scorecard]:
+        def lineup_of(team: int) -> Lineup:
             if team not in teams:
                 teams.append(team)
             return home if team == teams[0] else others
 
-        with game_for(ours + theirs, settings, seed, factory) as env:
-            return Scorer(env, episodes, models_of).play()
+        with evaluator.open_game([ours, theirs]) as env:
+            return Scorer(env, episodes, lineup_of).play()
 
     first = play_round(ours, theirs)
     if len(teams) < 2:
         raise ConfigError(
             "--against needs a game with two teams, and all agents of this one are on the same. "
-            f"{engine_of(settings.env_settings.env_path).teams} "
+            f"{evaluator.engine.advice.teams} "
             "To compare models that play alone, name them all and leave out --against."
         )
     second, home = play_round(theirs, ours), teams[0]
@@ -221,9 +211,8 @@ def duel(
         model, opponent = (first, second) if seat.team == home else (second, first)
         sides.append(Side(seat, model[seat].score(), opponent[seat].score()))
     # The home team's results alone decide both rounds, so equal models come out even in any game.
-    return Duel(
-        home, Tally(*_count_results(first, home)), Tally(*reversed(_count_results(second, home))), sides
-    )
+    at_home, away = _count_results(first, home), _count_results(second, home)[::-1]
+    return Duel(home, Tally(*at_home), Tally(*away), sides)
 
 
 def _count_results(cards: dict[Seat, Scorecard], team: int) -> list[int]:
@@ -239,58 +228,46 @@ def _count_results(cards: dict[Seat, Scorecard], team: int) -> list[int]:
 
 @dataclass(frozen=True)
 class TwoSpeeds:
-    """The same files' scores."""
+    """The scores of the same files at two time scales."""
 
     time_scale: float  # of training
     fast: Scores
     real_time: Scores
 
 
-def at_training_speed(path: Path, settings: RunSettings) -> RunSettings:
-    """The settings with the time scale of the run that `path` lies in, unless they name one themselves."""
-    if "time_scale" in settings.engine_settings.model_fields_set:
-        return settings
-    for folder in [path, *path.absolute().parents[:3]]:
-        if (file := RunFolder(folder).configuration).is_file():
-            return _with_time_scale(_stored_time_scale(file), settings)
-    return settings
-
-
-def _stored_time_scale(file: Path) -> float:
-    """Only this section is read, since to validate the behaviors would import the classes that they name."""
-    try:
-        engine = yaml.safe_load(file.read_bytes()).get("engine_settings") or {}
-    except (yaml.YAMLError, AttributeError) as error:
-        raise ConfigError(f"{file} is damaged. Name the time scale of training with --time-scale.") from error
-    return load_settings({"engine_settings": engine}, runnable=False).engine_settings.time_scale
-
-
-def score_at_both_speeds(
-    path: Path, settings: RunSettings, episodes: int, *, deterministic: bool
-) -> TwoSpeeds:
-    """Play at the time scale of `settings` and then at 1, and warn of each behavior whose scores differ."""
-    game, time_scale = settings.env_settings.env_path or "", settings.engine_settings.time_scale
-    if game.startswith(_WITHOUT_TIME_SCALE):
-        raise ConfigError(f"--real-time is for Unity games, and {game} has no time scale. Leave it out.")
-    if time_scale == 1:
+def score_at_both_speeds(evaluator: Evaluator, path: Path, episodes: int) -> TwoSpeeds:
+    """Play the exported models at the time scale of training and at 1, and warn of scores that differ."""
+    settings, engine = evaluator.settings, evaluator.engine
+    if not engine.has_time_scale:
+        raise ConfigError(
+            f"--real-time is for games like Unity's, and {engine.env_path} has no time scale. Leave it out."
+        )
+    if (time_scale := _training_time_scale(path, settings)) == 1:
         raise ConfigError(
             "--real-time compares time scale 1 with that of training, which is 1 too. "
             "Leave it out, or name another with --time-scale."
         )
-    seed, scores = settings.env_settings.real_seed(), []
-    models = load_exported(path, deterministic=deterministic, seed=seed)
+    lineup = Lineup(load_exported(path, deterministic=evaluator.deterministic, seed=evaluator.seed))
+    scores = []
     for scale in (time_scale, 1.0):
         logger.info("Playing at time scale %g.", scale)
-        with game_for(models, _with_time_scale(scale, settings), seed, None) as env:
-            scores.append(play(env, models, episodes))
+        at_scale = settings.engine_settings.model_copy(update={"time_scale": scale})
+        with evaluator.open_game([lineup], settings.model_copy(update={"engine_settings": at_scale})) as env:
+            scores.append(scores_by_behavior(Scorer(env, episodes, lineup), lineup))
     speeds = TwoSpeeds(time_scale, *scores)
     _warn_of_gaps(speeds)
     return speeds
 
 
-def _with_time_scale(time_scale: float, settings: RunSettings) -> RunSettings:
-    engine = settings.engine_settings.model_copy(update={"time_scale": time_scale})
-    return settings.model_copy(update={"engine_settings": engine})
+def _training_time_scale(path: Path, settings: RunSettings) -> float:
+    """The one that `settings` name, or else that of the run in which `path` lies, or else the default."""
+    if "time_scale" not in settings.engine_settings.model_fields_set:
+        for folder in [path, *path.absolute().parents[:3]]:
+            if (file := RunFolder(folder).configuration).is_file():
+                # This section alone: to validate the others would import the classes that they name.
+                stored = {"engine_settings": read_yaml(file).values.get("engine_settings") or {}}
+                return load_settings(stored, runnable=False).engine_settings.time_scale
+    return settings.engine_settings.time_scale
 
 
 def _warn_of_gaps(speeds: TwoSpeeds) -> None:

@@ -13,7 +13,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from sparring.checkpoints.carry.names import (
+from sparring.checkpoints.checkpoint import find_checkpoints, read_checkpoint
+from sparring.checkpoints.folder import NEWEST_CHECKPOINT, RunFolder
+from sparring.checkpoints.matching import (
     Misfit,
     columns,
     has_names,
@@ -24,9 +26,7 @@ from sparring.checkpoints.carry.names import (
     pair_sensors,
     plain_name,
 )
-from sparring.checkpoints.checkpoint import find_checkpoints, read_checkpoint
-from sparring.checkpoints.folder import NEWEST_CHECKPOINT, RunFolder
-from sparring.engines.starcraft.baselines import RandomPlayer, ScriptedPlayer
+from sparring.engines.base import Engine
 from sparring.errors import CheckpointError
 from sparring.experience.table import Decisions
 from sparring.export.runtime import HeadOutputs, OnnxPolicy
@@ -39,9 +39,6 @@ from sparring.spec import BehaviorSpec, Leaf, Sensor
 from sparring.steps import Actions, Array
 
 logger = logging.getLogger(__name__)
-
-RANDOM = "baseline:random"
-BASELINES = RANDOM, "baseline:scripted"
 
 _OTHER_GAME = "Use the game that it was trained on."
 _CARRY_OVER = "Undo the change, or carry the model over by training with --resume or --initialize-from."
@@ -76,6 +73,35 @@ class Model:
             return replace(self, spec=game)
         actor = _ReorderedActor(self, game, *orders)
         return replace(self, spec=game, actor=actor, head_outputs=actor.head_outputs)
+
+
+class Lineup:
+    """Says which of some models plays each behavior of a game."""
+
+    def __init__(self, models: Sequence[Model]) -> None:
+        self.models = models
+
+    def model_for(self, name: str, behaviors: Mapping[str, BehaviorSpec]) -> Model:
+        """The behavior's namesake, or the only model if the game has only one behavior."""
+        named = [model for model in self.models if model.behavior == name]
+        if not named and (len(self.models) > 1 or len(behaviors) > 1):
+            raise CheckpointError(
+                f"The game has the behaviors {list(behaviors)}, and {name!r} has no model among "
+                f"{[model.behavior for model in self.models]}. Name the folder of a run that trained them all."
+            )
+        return (named or self.models)[0].fitted(behaviors[name], f"the behavior {name!r}")
+
+
+class BaselineLineup(Lineup):
+    """Has one of an engine's baselines play every behavior."""
+
+    def __init__(self, engine: Engine, baseline: str, seed: int) -> None:
+        super().__init__([])
+        self._engine, self._baseline, self._rng = engine, baseline, np.random.default_rng(seed)
+
+    def model_for(self, name: str, behaviors: Mapping[str, BehaviorSpec]) -> Model:
+        script = self._engine.baseline(self._baseline, name, behaviors[name], self._rng)
+        return Model(name, behaviors[name], ScriptedActor(script), memory_size=0)
 
 
 def load_models(
@@ -117,35 +143,6 @@ def load_exported(path: Path, *, deterministic: bool, seed: int) -> list[Model]:
         (model,) = load_models(exported, deterministic=deterministic, seed=seed)
         models.append(replace(model, behavior=checkpoint.behavior, lessons=checkpoint.lessons))
     return models
-
-
-def baseline_models(
-    which: str, env_path: str, behaviors: Mapping[str, BehaviorSpec], seed: int
-) -> list[Model]:
-    """One of the `BASELINES`, for each behavior of a StarCraft II game."""
-    rng, map_name = np.random.default_rng(seed), env_path.partition(":")[2]
-    models = []
-    for name, spec in behaviors.items():
-        player = (
-            RandomPlayer(spec, rng) if which.lower() == RANDOM else ScriptedPlayer(name, spec, map_name, rng)
-        )
-        models.append(Model(name, spec, ScriptedActor(partial(_baseline, player)), 0))
-    return models
-
-
-def match_model(name: str, behaviors: Mapping[str, BehaviorSpec], models: list[Model]) -> Model:
-    """The model that plays the behavior `name`: its namesake, or the only one if the game has only one behavior."""
-    named = [model for model in models if model.behavior == name]
-    if not named and (len(models) > 1 or len(behaviors) > 1):
-        raise CheckpointError(
-            f"The game has the behaviors {list(behaviors)}, and {name!r} has no model among "
-            f"{[model.behavior for model in models]}. Name the folder of a run that trained them all."
-        )
-    return (named or models)[0].fitted(behaviors[name], f"the behavior {name!r}")
-
-
-def _baseline(player: Callable[[Array, Array], Array], observations: list[Array], masks: Array) -> Actions:
-    return Actions(np.empty((len(masks), 0), np.float32), player(observations[0], masks))
 
 
 def _policy_model(behavior: str, policy: Policy, deterministic: bool, rng: np.random.Generator) -> Model:

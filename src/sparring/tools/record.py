@@ -5,20 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from sparring.checkpoints.names import file_name
-from sparring.config.settings import RunSettings
-from sparring.demos import limits
-from sparring.demos.framing import SUFFIX
-from sparring.demos.limits import DemoError
+from sparring.checkpoints.folder import file_name
+from sparring.demos.framing import SUFFIX, DemoError, check_decoded_size, check_file_size
 from sparring.demos.write import encode_demo
-from sparring.engines.catalog import Factory
 from sparring.errors import ConfigError
 from sparring.experience.roster import Arrivals
 from sparring.files import replacing
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Actions, Steps
-from sparring.tools.evaluate import game_for, scores_by_behavior
-from sparring.tools.models import load_models
+from sparring.tools.evaluate import Evaluator, scores_by_behavior
 from sparring.tools.scores import Score, Scorer
 
 
@@ -31,20 +26,10 @@ class Recorded:
 
 
 def record_models(
-    path: Path,
-    settings: RunSettings,
-    episodes: int,
-    output: Path,
-    *,
-    deterministic: bool = False,
-    overwrite: bool = False,
-    factory: Factory | None = None,
-    import_encoders: bool = False,
+    evaluator: Evaluator, path: Path, episodes: int, output: Path, *, overwrite: bool = False
 ) -> dict[str, Recorded]:
-    """Write the episodes that `evaluate_models` would score to a `.demo` file, or to one a behavior in a folder."""
-    destination = _Destination(output, overwrite)
-    seed = settings.env_settings.real_seed()
-    models = load_models(path, deterministic=deterministic, seed=seed, import_encoders=import_encoders)
+    """Write the episodes that `eval` would score to a `.demo` file, or to one for each behavior in a folder."""
+    destination, lineup = _Destination(output, overwrite), evaluator.load(path)
     recordings: dict[str, _EpisodeRows] = {}
 
     def keep(name: str, arrivals: Arrivals, actions: Actions | None) -> None:
@@ -54,8 +39,8 @@ def record_models(
             recordings[name] = _EpisodeRows(destination.claim(name), env.behaviors[name], episodes)
         recordings[name].add(arrivals, actions)
 
-    with game_for(models, settings, seed, factory) as env:
-        scores = scores_by_behavior(Scorer(env, episodes, models, on_batch=keep), models)
+    with evaluator.open_game([lineup]) as env:
+        scores = scores_by_behavior(Scorer(env, episodes, lineup, on_batch=keep), lineup)
     for name, rows in recordings.items():
         destination.write(name, rows)
     return {name: Recorded(recordings[name].path, score) for name, score in scores.items()}
@@ -88,7 +73,7 @@ class _EpisodeRows:
         self._steps.append(kept)
         self._actions.append(Actions(continuous[wanted], discrete[wanted]))
         self._rows += len(kept)
-        limits.check_decoded_size(self.path, self.spec, self._rows)
+        check_decoded_size(self.path, self.spec, self._rows)
 
     def by_episode(self) -> tuple[Steps, Actions]:
         steps = Steps.join(self._steps)
@@ -123,7 +108,7 @@ class _Destination:
         try:
             with replacing(rows.path) as file:
                 file.writelines(encode_demo(name, rows.spec, *rows.by_episode()))
-                limits.check_file_size(rows.path, [file.tell()])
+                check_file_size(rows.path, [file.tell()])
         except OSError as error:
             raise _unwritable(rows.path, error) from error
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -10,16 +10,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import stats
 
-from sparring.engines.protocol import Env
+from sparring.engines.base import Env
 from sparring.errors import GameError
 from sparring.experience.roster import Arrivals
 from sparring.play.collector import Collector
 from sparring.play.player import DRAW, INTERRUPTED, LEFT_EARLY, Played, Player
 from sparring.play.quarantine import find_faults, is_finite
-from sparring.steps import Actions, Array, Report
-from sparring.tools.models import Model, match_model
+from sparring.steps import Actions, Array, Report, Stat
+from sparring.tools.models import Lineup, Model
 
 MAX_EPISODE_STEPS = 100_000
+_INFO_PREFIX = "Info/"
 
 _CONFIDENCE = 0.95
 _RESAMPLES = 999
@@ -29,6 +30,8 @@ _VALUES_AT_ONCE = 2**20  # Bounds the bootstrap's memory.
 Interval = tuple[float, float]
 # The exchange in which some episodes ended, and their group; or, for an agent without one, its episode and 0.
 Match = tuple[int, int]
+# By behavior and agent, and then by key: a value for each of the agent's episodes that ended in one report.
+FinalInfo = Mapping[tuple[str, int], Mapping[str, list[float]]]
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,8 @@ class Scorecard:
         net, paid = (np.bincount(clusters.ravel(), each) for each in (self.totals, np.abs(self.totals)))
         return bool(2 * np.count_nonzero(np.abs(net) < 1e-4 * paid) > np.count_nonzero(paid))
 
-    def count(self, played: Played, exchange: int) -> None:
-        """Take in the episodes that ended in an exchange."""
+    def count(self, played: Played, info: FinalInfo, exchange: int) -> None:
+        """Take in the episodes that ended in an exchange, using up their values in `info`."""
         self._last_seen = exchange
         if (ended := played.episodes) is None:
             return
@@ -117,6 +120,11 @@ class Scorecard:
         numbers = np.where(groups, exchange, ended.births[scored])
         matches = list(zip(numbers.tolist(), groups.tolist(), strict=True))
         self._matches += matches
+        for agent, is_scored in zip(ended.steps.agent[ended.rows].tolist(), scored, strict=True):
+            for key, values in info.get((self._behavior, agent), {}).items():
+                if values and is_scored:
+                    self._info[key].append(values[0])
+                del values[:1]
         if played.team is not None:
             for match, result in zip(matches, played.results[scored].tolist(), strict=True):
                 if result != LEFT_EARLY:
@@ -161,7 +169,7 @@ class Scorer:
     Args:
         env: The game, which is reset when play starts.
         episodes: How many to score for each seat.
-        models: Those of all teams, or a function that gives a team's.
+        lineup: That of all teams, or a function that gives a team's.
         on_batch: Is shown the rows of each batch, and the actions of its behavior.
     """
 
@@ -169,11 +177,11 @@ class Scorer:
         self,
         env: Env,
         episodes: int,
-        models: list[Model] | Callable[[int], list[Model]],
+        lineup: Lineup | Callable[[int], Lineup],
         on_batch: Callable[[str, Arrivals, Actions | None], None] | None = None,
     ) -> None:
-        self._env, self._episodes, self._models, self._on_batch = env, episodes, models, on_batch
-        self._player = Player(self._seat, by_team=lambda _: callable(models))
+        self._env, self._episodes, self._lineup, self._on_batch = env, episodes, lineup, on_batch
+        self._player = Player(self._seat, by_team=lambda _: callable(lineup))
         self._exchange = 0
         self._teams: set[int] = set()
         self.cards: dict[Seat, Scorecard] = {}
@@ -208,9 +216,10 @@ class Scorer:
             self._teams.update(steps.team.tolist())
         self._exchange += 1
         actions, played = self._player.answer(report)
+        info = _final_info(report.stats)
         for each in played:
             card = self.cards[Seat(each.behavior, each.team)]
-            card.count(each, self._exchange)
+            card.count(each, info, self._exchange)
             if self._on_batch and card.collector.arrivals:
                 self._on_batch(each.behavior, card.collector.arrivals, actions.get(each.behavior))
         for card in self.cards.values():
@@ -218,10 +227,19 @@ class Scorer:
         return actions
 
     def _seat(self, behavior: str, team: int | None) -> Collector:
-        models = self._models(team or 0) if callable(self._models) else self._models
-        model = match_model(behavior, self._env.behaviors, models)
+        lineup = self._lineup if isinstance(self._lineup, Lineup) else self._lineup(team or 0)
+        model = lineup.model_for(behavior, self._env.behaviors)
         card = self.cards[Seat(behavior, team)] = Scorecard(behavior, model, self._episodes)
         return card.collector
+
+
+def _final_info(statistics: list[Stat]) -> FinalInfo:
+    info: dict[tuple[str, int], dict[str, list[float]]] = {}
+    for stat in statistics:
+        if stat.key.startswith(_INFO_PREFIX) and stat.behavior is not None and stat.agent is not None:
+            values = info.setdefault((stat.behavior, stat.agent), {})
+            values.setdefault(stat.key.removeprefix(_INFO_PREFIX), []).append(stat.value)
+    return info
 
 
 def mean_interval(samples: Array) -> Interval | None:

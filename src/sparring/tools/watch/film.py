@@ -3,67 +3,116 @@
 import importlib.util
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from sparring.config.settings import RunSettings
-from sparring.errors import ConfigError
+from sparring.config.starcraft import StarCraftSettings
+from sparring.engines.base import Env
+from sparring.engines.builtin.matches import Matches
+from sparring.engines.builtin.scene import Simulation
+from sparring.engines.checks import failure
+from sparring.engines.starcraft.agents import Flat, SelectThenMove
+from sparring.errors import ConfigError, GameError
 from sparring.files import replacing
-from sparring.tools.evaluate import game_for, load_players
-from sparring.tools.models import baseline_models
+from sparring.tools.evaluate import Evaluator
 from sparring.tools.scores import Scorer
-from sparring.tools.watch.cameras import Camera, camera_for, ready_for_filming
-from sparring.tools.watch.drawings import CHALK, NIGHT
+from sparring.tools.watch.drawings import CHALK, LAYOUTS, NIGHT, mini_game_layout
 
 MAX_SECONDS = 60  # Pillow holds a whole GIF in memory.
 MAX_STEPS = 100_000
 _MOST_FPS = 25
-_CAPTION_HEIGHT, _LEAST_WIDTH = 28, 400  # pixels
+_DEFAULT_FPS = 25  # of a game that does not say
+_CAPTION_HEIGHT, _LEAST_WIDTH, _LONGEST_SIDE = 28, 400, 640  # pixels
 
 
 @dataclass(frozen=True)
 class Film:
-    """What to make."""
+    """The file to write, its length, and how fast the game runs in it."""
 
     path: Path
     seconds: float
     speed: float  # as a multiple of the game's own
 
 
-def film_models(
-    path: Path, settings: RunSettings, film: Film, *, deterministic: bool, import_encoders: bool = False
-) -> None:
-    """Write a film of the models at `path`, or of one of the `BASELINES`. An earlier file is replaced at the end."""
+class Camera(NamedTuple):
+    """Takes pictures of a running game."""
+
+    shoot: Callable[[], Image.Image]
+    steps_per_second: float  # at the game's own speed
+
+
+def film_models(evaluator: Evaluator, path: Path, film: Film) -> None:
+    """Write a film of the models at `path`, or of a baseline. An earlier file is replaced at the end."""
     write = _WRITERS[_checked_suffix(film)]
-    settings = ready_for_filming(settings)
-    seed, game = settings.env_settings.real_seed(), settings.env_settings.env_path or ""
-    models = load_players(path, game, seed, deterministic=deterministic, import_encoders=import_encoders)
+    settings, lineup = settings_for_filming(evaluator), evaluator.load(path)
     with (
         replacing(film.path) as file,
-        game_for(models, settings, seed, None) as env,
+        evaluator.open_game([lineup], settings) as env,
         TemporaryDirectory() as scratch,
     ):
-        camera = camera_for(env, settings)
-        pace = camera.pace * film.speed
+        camera = camera_for(env, evaluator)
+        pace = camera.steps_per_second * film.speed
         if pace * film.seconds > MAX_STEPS:
             raise ConfigError(
                 f"That is more than {MAX_STEPS:,} steps of the game. Lower --speed or --seconds."
             )
         stride = math.ceil(pace / _MOST_FPS)  # steps from one frame to the next
-        scorer = Scorer(env, MAX_STEPS, models or baseline_models(str(path), game, env.behaviors, seed))
+        scorer = Scorer(env, MAX_STEPS, lineup)
         frames = _frames(scorer, camera, math.ceil(film.seconds * pace / stride), stride)
         # ffmpeg wants a name, and one that is no option or URL.
         draft = Path(scratch, f"film{film.path.suffix}")
         write(draft, frames, pace / stride)
         with draft.open("rb") as finished:
             shutil.copyfileobj(finished, file)
+
+
+def settings_for_filming(evaluator: Evaluator) -> RunSettings:
+    """One copy of the game, in this process, with the options that make it render."""
+    engine, game = evaluator.engine, evaluator.settings.env_settings
+    if engine.render_options is None:
+        raise ConfigError(f"watch cannot film {engine.title}; pass another as --env. {engine.advice.watch}")
+    options = {**game.env_kwargs, **engine.render_options}
+    single = {"num_envs": 1, "num_areas": 1, "subprocesses": False, "env_kwargs": options}
+    return evaluator.settings.model_copy(update={"env_settings": game.model_copy(update=single)})
+
+
+def camera_for(env: Env, evaluator: Evaluator) -> Camera:
+    """The built-in games are drawn here. Any other renders itself."""
+    name = evaluator.engine.name or type(evaluator.engine).__name__
+    if isinstance(env, Simulation | Matches):
+        layout, state = LAYOUTS[name], env.scene if isinstance(env, Simulation) else env.rules
+        return Camera(lambda: layout.picture(state), layout.steps_per_second)
+    if isinstance(env, Flat | SelectThenMove):
+        layout = mini_game_layout((evaluator.settings.env_settings.starcraft or StarCraftSettings()).step_mul)
+        return Camera(lambda: layout.picture(env.games), layout.steps_per_second)
+    if (render := getattr(env, "render", None)) is None:
+        raise ConfigError(f"{name} is a vector environment, which cannot be filmed. Name a single game.")
+    return Camera(lambda: _rendered(name, render), getattr(env, "render_fps", None) or _DEFAULT_FPS)
+
+
+def _rendered(name: str, render: Callable[[], object]) -> Image.Image:
+    try:
+        pixels = np.asarray(render())
+    except Exception as error:
+        raise failure(name, "render", error) from error
+    if pixels.ndim != 3 or pixels.shape[2] not in (3, 4) or not pixels.size:
+        raise GameError(
+            f"{name} draws no picture. Its render method must return an array of shape (height, width, 3), "
+            'in a Gymnasium or PettingZoo game with render_mode="rgb_array".'
+        )
+    picture = Image.fromarray(pixels[:, :, :3].astype(np.uint8))
+    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    return picture
 
 
 def _checked_suffix(film: Film) -> str:
