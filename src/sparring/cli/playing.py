@@ -125,7 +125,7 @@ def run_watch(arguments: argparse.Namespace) -> None:
 
 
 def add_record_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help=f"record {_MODEL}")
+    parser.add_argument("model", type=Path, help=f"record {_MODEL}, {_BASELINE}")
     add_output(
         parser, "PATH", "write this .demo file, or one for each behavior in this folder", required=True
     )
