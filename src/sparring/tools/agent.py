@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
+from sparring.engines.python.actions import split_masks
 from sparring.engines.python.codec import Codec
-from sparring.engines.python.gym import _unbatched
 from sparring.engines.python.spaces import leaves, nest, pick
 from sparring.errors import GameError
 from sparring.ops.distributions import ACTION_RANGE
@@ -101,7 +101,7 @@ class Agent:
         elif masks is None and self._observer.holds_mask:
             masks = self._observer.mask_in(observations)
         sensors = self._shaped(self._observer.from_batch(observations, count))
-        return sensors, self._controls.masks([_unbatched(masks, row, count) for row in range(count)])
+        return sensors, self._controls.masks(split_masks(self._model.behavior, masks, count))
 
     def _shaped(self, sensors: list[Array]) -> list[Array]:
         pairs = zip(sensors, self._model.spec.sensors, strict=True)
