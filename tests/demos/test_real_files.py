@@ -8,7 +8,7 @@ import pytest
 
 from sparring.demos.framing import DemoError
 from sparring.demos.load import load_demonstrations
-from sparring.engines.builtin import basic, gridworld
+from sparring.engines.builtin import gridworld, walks
 from sparring.engines.builtin.engine import open_builtin
 from sparring.steps import DECIDING, TRUNCATED
 from tests.demo_files import read_demo
@@ -116,10 +116,10 @@ def test_the_change_after_an_observation_explains_its_action_best(name, wrong, f
 def test_basics_actions_move_its_cell_and_an_ending_is_also_the_next_start():
     table = load("ExpertBasic").table
     cell, rows = table.observations[0].argmax(axis=1), table.transitions()
-    arrival = cell[rows] + basic.MOVES[table.discrete[rows, 0]]
+    arrival = cell[rows] + walks.BASIC_MOVES[table.discrete[rows, 0]]
 
     np.testing.assert_array_equal(arrival, np.where(table.ending[rows + 1], 17, cell[rows + 1]))
-    assert (cell[table.age == 0] == basic.START).all()
+    assert (cell[table.age == 0] == walks.START).all()
     assert table.age[table.ending != DECIDING].tolist() == [7] * 10
 
 

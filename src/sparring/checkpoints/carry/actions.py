@@ -1,1 +1,0 @@
-from sparring.checkpoints.transfer import carry_actions  # noqa # MOVED

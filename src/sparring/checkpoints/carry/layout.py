@@ -1,1 +1,0 @@
-from sparring.checkpoints.transfer import layout  # noqa # MOVED

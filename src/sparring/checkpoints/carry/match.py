@@ -1,2 +1,0 @@
-from sparring.checkpoints.matching import Match  # noqa # MOVED
-from sparring.checkpoints.matching import Misfit  # noqa # MOVED

@@ -1,5 +1,0 @@
-import sys  # MOVED
-
-from sparring.demos import framing
-
-sys.modules[__name__] = framing

@@ -1,1 +1,0 @@
-from sparring.export.unity import warn_if_unrunnable  # noqa # MOVED
