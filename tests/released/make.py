@@ -1,6 +1,6 @@
 """Store tiny runs as the installed release writes them: `python tests/released/make.py FOLDER`.
 
-Run it once for each release, into a new folder. A stored folder is never made again or edited.
+Run it once for each release or new format version, into a new folder. A stored folder is never made again or edited.
 """
 
 import contextlib

@@ -62,7 +62,7 @@ class Checkpoint:
 
     def without_unstorable_parts(self) -> "Checkpoint":
         """The checkpoint with only those parts of the algorithm's state that `pack` takes."""
-        parts = {}
+        parts: dict[str, Any] = {}
         for key, part in self.learner.items():
             with suppress(UnstorableState):
                 parts |= pack({key: part}, key)

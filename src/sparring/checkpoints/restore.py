@@ -13,7 +13,7 @@ from sparring.checkpoints.folder import RunFolder
 from sparring.checkpoints.matching import Match, Misfit
 from sparring.checkpoints.mlagents_run import weights_fit
 from sparring.checkpoints.run import Run
-from sparring.checkpoints.transfer import State, carry_actions, carry_inputs, layout
+from sparring.checkpoints.transfer import State, carry_actions, carry_inputs
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import differences
 from sparring.config.network import NetworkSettings
@@ -21,6 +21,7 @@ from sparring.config.rewards import RewardSettings
 from sparring.errors import CheckpointError, ConfigError
 from sparring.nets.custom import UserCode
 from sparring.nets.inputs import PixelNormalizer
+from sparring.nets.layers import state_layout
 from sparring.nets.policy import Policy
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec
@@ -153,7 +154,7 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
             "Otherwise restore the agent's sensors and actions, or start afresh with a new --run-id."
         ) from misfit
     weights = _carried(checkpoint.policy, policy, match, checkpoint)
-    if layout(policy.state_dict()) != layout(weights) or _function_of(then) != _function_of(now):
+    if state_layout(policy.state_dict()) != state_layout(weights) or _function_of(then) != _function_of(now):
         raise _other_network(checkpoint, settings, path)
     if (
         then.body and now.body and then.body.module != now.body.module
@@ -241,12 +242,9 @@ def _for_same_signals(saved: State, then: BehaviorSettings, now: BehaviorSetting
 
 def _fits(algorithm: Algorithm, own: State, key: str, part: object, unchanged: bool) -> bool:
     """Whether a saved part can be loaded. `unchanged` says that the algorithm and the game are as they were."""
-    if key in algorithm.settings.reward_signals:
-        return key in own and layout(part) == layout(own[key])
     # What an algorithm adds to its state by hand may grow as it learns, or appear only then, as a Q-table does.
-    if unchanged and key not in algorithm.parts() and key not in algorithm.RUNNING_KEYS:
-        return True
-    return key in own and algorithm.fits(key, part)
+    by_hand = key not in {*algorithm.parts(), *algorithm.RUNNING_KEYS, *algorithm.settings.reward_signals}
+    return (by_hand and unchanged) or (key in own and algorithm.fits(key, part))
 
 
 def _why_afresh(

@@ -1,0 +1,99 @@
+default_settings:
+  trainer_type: poca
+  hyperparameters:
+    batch_size: 32
+    buffer_size: 128
+    learning_rate: 0.0003
+    beta: 0.005
+    epsilon: 0.2
+    lambd: 0.95
+    num_epoch: 1
+    learning_rate_schedule: linear
+    beta_schedule: linear
+    epsilon_schedule: linear
+  checkpoint_interval: 500000
+  network_settings:
+    normalize: true
+    hidden_units: 4
+    num_layers: 1
+    vis_encode_type: simple
+    memory: null
+    goal_conditioning_type: hyper
+    deterministic: false
+  reward_signals:
+    extrinsic:
+      gamma: 0.99
+      strength: 1.0
+      network_settings:
+        normalize: false
+        hidden_units: 128
+        num_layers: 2
+        vis_encode_type: simple
+        memory: null
+        goal_conditioning_type: hyper
+        deterministic: false
+  init_path: null
+  keep_checkpoints: 5
+  even_checkpoints: false
+  max_steps: 1000
+  time_horizon: 64
+  summary_freq: 100
+  threaded: false
+  self_play: null
+  behavioral_cloning: null
+behaviors: {}
+env_settings:
+  env_path: builtin:Drawbridge
+  env_args: null
+  base_port: 5005
+  num_envs: 1
+  num_areas: 1
+  timeout_wait: 60
+  seed: 3
+  max_lifetime_restarts: 10
+  restarts_rate_limit_n: 1
+  restarts_rate_limit_period_s: 60
+engine_settings:
+  width: 84
+  height: 84
+  quality_level: 5
+  time_scale: 20.0
+  target_frame_rate: -1
+  capture_frame_rate: 60
+  no_graphics: false
+  no_graphics_monitor: false
+environment_parameters:
+  reach:
+    curriculum:
+    - value:
+        sampler_type: constant
+        sampler_parameters:
+          seed: -1
+          value: 2.0
+      name: near
+      completion_criteria:
+        behavior: Drawbridge
+        measure: reward
+        min_lesson_length: 0
+        signal_smoothing: true
+        threshold: -9.0
+        require_reset: false
+    - value:
+        sampler_type: constant
+        sampler_parameters:
+          seed: -1
+          value: 3.0
+      name: far
+      completion_criteria: null
+checkpoint_settings:
+  run_id: poca
+  initialize_from: null
+  load_model: false
+  resume: false
+  force: false
+  train_model: false
+  inference: false
+  results_dir: .
+torch_settings:
+  device: null
+debug: false
