@@ -73,6 +73,6 @@ def test_a_path_that_is_too_long_for_the_system_is_refused_before_training(monke
     deep = game(name)
 
     with pytest.raises(SparringError, match="too long"):
-        deep.train(monkeypatch, results, {"default_settings": {"max_steps": 8}})
+        deep.train(results, {"default_settings": {"max_steps": 8}})
 
     assert deep.exchanges == 0

@@ -24,7 +24,7 @@ from sparring.errors import CheckpointError, ConfigError, ExportError
 from sparring.experience.replay import Replay
 from sparring.export.model import export_policy
 from sparring.files import current, explain, remove, saving, write_atomically
-from sparring.metrics.status import TrainingStatus
+from sparring.metrics.run_logs import TrainingStatus
 from sparring.nets.policy import Policy
 
 logger = logging.getLogger(__name__)

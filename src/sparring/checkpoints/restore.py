@@ -77,10 +77,9 @@ def restore_algorithm(algorithm: Algorithm, settings: BehaviorSettings, checkpoi
     with UserCode(f"Loading the saved state into {type(algorithm).__name__}", advice):
         own, match = algorithm.state_dict(), Match.between(checkpoint.spec, algorithm.policy.spec)
         saved = checkpoint.learner if match.same_sensors else _for_new_sensors(algorithm, checkpoint, match)
-        saved, misfits = algorithm.adapt_state(
-            _for_same_signals(saved, checkpoint.settings, settings), checkpoint.settings
-        )
-        unchanged = checkpoint.settings.trainer_type == settings.trainer_type and match.same_actions
+        then = checkpoint.settings
+        saved, misfits = algorithm.adapt_state(_for_same_signals(saved, then, settings), then)
+        unchanged = then.trainer_type == settings.trainer_type and match.same_actions
         kept = {key: part for key, part in saved.items() if _fits(algorithm, own, key, part, unchanged)}
         if not kept.keys() >= set(algorithm.CRITIC_KEYS):  # Its statistics would not be those of a new one.
             kept = {key: part for key, part in kept.items() if key not in algorithm.RUNNING_KEYS}
@@ -93,9 +92,6 @@ def restore_algorithm(algorithm: Algorithm, settings: BehaviorSettings, checkpoi
         logger.log(
             level, "The checkpoint's policy is kept, but these start afresh, since %s: %s.", why, afresh
         )
-
-
-restore_learner = restore_algorithm  # MOVED
 
 
 class Progress(NamedTuple):

@@ -167,7 +167,7 @@ def test_the_baselines_score_as_an_independent_simulation_of_the_rules_did(name,
         ("builtin:MoveToBeacon", {"layers": ["creep"]}, "needs the layers player_relative and selected"),
         ("builtin:MoveToBeacon", {"screen": 5000}, "screen"),
         ("builtin:Basic", {}, "only for a StarCraft II game"),
-        ("builtin:Basic", None, "plays StarCraft II only"),
+        ("builtin:Basic", None, "has no baseline"),
     ],
 )
 def test_bad_settings_are_explained(env, starcraft, message):

@@ -1,1 +1,0 @@
-from sparring.checkpoints.archive import export_checkpoints as export_checkpoints  # MOVED

@@ -1,1 +1,0 @@
-from sparring.engines.builtin.team_games import Drawbridge as Drawbridge  # MOVED

@@ -1,1 +1,0 @@
-from sparring.engines.builtin.walks import PLAN as PLAN, Maze as Maze  # noqa  # MOVED

@@ -1,1 +1,0 @@
-from sparring.engines.builtin.scene import Simulation as Simulation  # MOVED
