@@ -52,12 +52,6 @@ UNIT_LAYERS = (
 _Side = Annotated[PositiveCount, Field(ge=8, le=256)]
 
 
-def is_starcraft(env_path: str | None) -> bool:
-    """Whether a value of `--env` names the real game or one of its simulations."""
-    kind, colon, name = (env_path or "").partition(":")
-    return bool(colon) and (kind == "sc2" or (kind == "builtin" and name in MINI_GAMES))
-
-
 class StarCraftSettings(Section):
     """The same for the real game and for its simulations, but for `pickup_range`."""
 

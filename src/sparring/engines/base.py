@@ -159,7 +159,6 @@ class Engine:
     """Whether it follows `engine_settings.time_scale`."""
     has_tailored_config: ClassVar[bool] = False
     """Whether `default_config` was made for this very game, so that the doctor should keep it."""
-    saves_state: ClassVar[bool] = False  # MOVED
     render_options: ClassVar[Mapping[str, Any] | None] = None
     """The `env_kwargs` with which its `Env` can `render`. None if it cannot be filmed."""
     baselines: ClassVar[tuple[str, ...]] = ()

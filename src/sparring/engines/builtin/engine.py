@@ -48,7 +48,6 @@ class BuiltinEngine(BundledEngine):
     title = "a built-in game"
     advice = _ADVICE
     has_tailored_config = True
-    saves_state = True
     render_options = MappingProxyType({})
 
     @classmethod

@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from sparring.config.parameters import Sampler
 from sparring.engines.checks import WrongAnswer, close_all, failure, raised_in, shown
-from sparring.engines.python.actions import _unbatched, split_masks  # noqa: F401  # MOVED
+from sparring.engines.python.actions import split_masks
 from sparring.engines.python.codec import (
     RESET,
     STEP,
@@ -65,13 +65,8 @@ class GymCopies:
         return {self._behavior: self._codec.spec}
 
     @property
-    def first(self) -> Any:
-        """The first copy itself."""
-        return self._copies[0].env
-
-    @property
     def render_fps(self) -> float | None:
-        return self.first.metadata.get("render_fps")
+        return self._copies[0].env.metadata.get("render_fps")
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for copy in self._copies:
@@ -99,7 +94,7 @@ class GymCopies:
         return Report({self._behavior: self._codec.steps(rows)}, stats)
 
     def render(self) -> Array:
-        return self.first.render()
+        return self._copies[0].env.render()
 
     def close(self) -> None:
         copies, self._copies = self._copies, []

@@ -28,8 +28,6 @@ from sparring.steps import MOST_GAMES
 
 _log = logging.getLogger(__name__)
 
-GIVEN_IN_PYTHON = "<factory>"  # MOVED
-
 
 @dataclass(frozen=True)
 class Instance:

@@ -311,13 +311,8 @@ class ZooCopies:
         return {behavior: codec.spec for behavior, codec in self._roles.codecs.items()}
 
     @property
-    def first(self) -> Any:
-        """The first copy itself."""
-        return next(iter(self._matches.values())).env
-
-    @property
     def render_fps(self) -> float | None:
-        return getattr(self.first, "metadata", {}).get("render_fps")
+        return getattr(self._matches[0].env, "metadata", {}).get("render_fps")
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for match in self._matches.values():
@@ -343,7 +338,7 @@ class ZooCopies:
         return self._report(rows)
 
     def render(self) -> Array:
-        return self.first.render()
+        return self._matches[0].env.render()
 
     def close(self) -> None:
         matches, self._matches = self._matches, {}

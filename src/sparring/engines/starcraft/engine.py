@@ -76,7 +76,6 @@ class StarCraftEngine(BundledEngine):
 class MiniGameEngine(StarCraftEngine):
     """The simulation of a mini-game, which is among the built-in games."""
 
-    saves_state = True
     render_options = MappingProxyType({})
 
     @property

@@ -1,1 +1,0 @@
-from sparring.engines.pool import own_draws  # noqa: F401  # MOVED

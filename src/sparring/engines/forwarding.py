@@ -1,1 +1,0 @@
-from sparring.engines.base import Forwarding  # noqa: F401  # MOVED

@@ -1,1 +1,0 @@
-from sparring.engines.checks import failure  # noqa: F401  # MOVED
