@@ -13,12 +13,14 @@ import pytest
 import torch
 
 import sparring
+from sparring.algorithms.a3c import A3C
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.config.settings import RunSettings
 from sparring.engines.catalog import as_engine, open_env
 from sparring.fast.choose import build_algorithm
 from sparring.steps import DECIDING, TERMINATED, Actions
 from sparring.training.behavior import seed_behavior
+from tests.distributed.own_classes import train_with_own_classes
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.terminal import in_terminal, press_ctrl_c, survivors
@@ -198,3 +200,7 @@ def test_a_worker_is_sent_the_game_itself_and_an_encoder_that_it_could_not_impor
     settings = a3c(40, network={"encoders": {"observation": Local}}, workers=1)
 
     assert train(Recall(), settings, tmp_path)[0].steps["Recall"] >= 40
+
+
+def test_a_worker_learns_with_an_algorithm_a_signal_a_body_and_an_engine_that_it_could_not_import(tmp_path):
+    train_with_own_classes(A3C, tmp_path, {"workers": 1})

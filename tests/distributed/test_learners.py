@@ -15,7 +15,9 @@ import torch
 
 import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
+from sparring.extend import PPO
 from sparring.fast import hardware
+from tests.distributed.own_classes import train_with_own_classes
 from tests.lives import HYBRID
 from tests.scripted_demos import record_noise
 from tests.shaped_game import ShapedGame, Side
@@ -37,6 +39,11 @@ def test_two_learners_learn_and_one_takes_over(tmp_path, caplog):
     assert not multiprocessing.active_children() and dict(os.environ) == environment
     further = sparring.train(Aim, quick_settings(6500, network={"normalize": True}), resume=True, **start)
     assert further.steps["Aim"] > 6500
+
+
+@pytest.mark.long
+def test_another_learner_is_sent_the_classes_that_it_could_not_import(tmp_path):
+    train_with_own_classes(PPO, tmp_path, {"batch_size": 32, "buffer_size": 64}, **TWO)
 
 
 class Eventful(ShapedGame):

@@ -95,6 +95,19 @@ def test_its_own_ray_listens_on_loopback_and_ends_with_the_run(start, tmp_path, 
     assert stop == "SIGKILL" or read_checkpoint(tmp_path / "results/ppo/Choose/checkpoint.pt").step >= 500
 
 
+@pytest.mark.long
+def test_a_worker_is_sent_the_classes_that_it_could_not_import(start):
+    program = (
+        "from sparring.extend import PPO; from tests.distributed.own_classes import train_with_own_classes as t;"
+        "t(PPO, 'results', {'batch_size': 32, 'buffer_size': 64}, cluster_settings={'workers': 1})"
+    )
+
+    run = start(["-c", program], quick_settings(0))
+
+    output, _ = run.communicate(timeout=200)
+    assert run.returncode == 0, output
+
+
 @pytest.mark.parametrize("command", ["train", "sweep"])
 def test_without_ray_workers_name_the_extra_before_anything_is_written(
     command, tmp_path, monkeypatch, capsys

@@ -22,6 +22,7 @@ import torch
 from torch import Tensor
 
 from sparring.algorithms.base import Algorithm, Metrics
+from sparring.checkpoints.checkpoint import pack, unpack
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver
@@ -115,7 +116,7 @@ class Replica:
     @classmethod
     def of(cls, algorithm: Algorithm, model: SharedModel) -> Self:
         """Make a fresh algorithm a copy of the one that gave `model`."""
-        policy_state, algorithm_state = torch.load(io.BytesIO(model.state), weights_only=True)
+        policy_state, algorithm_state = unpack(torch.load(io.BytesIO(model.state), weights_only=True))
         algorithm.policy.load_state_dict(policy_state)
         algorithm.load_state_dict(algorithm_state)
         algorithm.streams.join_buffers(model.buffers)
@@ -124,7 +125,8 @@ class Replica:
     def share(self) -> SharedModel:
         """What another process needs for `of`."""
         file = io.BytesIO()
-        torch.save([self.algorithm.policy.state_dict(), self.algorithm.state_dict()], file)
+        states = [self.algorithm.policy.state_dict(), self.algorithm.state_dict()]
+        torch.save(pack(states, "the state that a worker starts from"), file)
         return SharedModel(self._shared, self.algorithm.streams.share_buffers(), file.getvalue())
 
     def pull(self) -> None:
