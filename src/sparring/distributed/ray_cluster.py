@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from sparring.config.settings import ClusterSettings, RunSettings
-from sparring.engines.unity.layout import parse_version
+from sparring.engines.unity.messages import parse_version
 from sparring.errors import ConfigError
 
 logger = logging.getLogger(__name__)
