@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import sparring
-from sparring.engines.builtin.catalog import builtin_config
+from sparring.engines.builtin.engine import BuiltinEngine
 from sparring.health.findings import read_findings
 from tests.broken_games import Fetch, Lottery
 from tests.tiny_games import quick_settings
@@ -95,7 +95,7 @@ def test_a_game_that_is_solved_raises_no_alarm_and_neither_does_going_on_with_it
 
 def test_a_rise_that_is_small_beside_the_spread_of_the_episodes_is_a_rise(warned):
     """From 0.44 to 0.63, the most there is, with a deviation of 0.5. The first 50 episodes happen to earn 0.53."""
-    settings = builtin_config("Drawbridge")
+    settings = BuiltinEngine("Drawbridge").default_config()
     settings["behaviors"]["Drawbridge"]["max_steps"] = 22_000
 
     assert warned("builtin:Drawbridge", settings) == []

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sparring.config.load import load_settings
-from sparring.engines.advice import Engine
+from sparring.engines.base import Advice
 from sparring.experience.roster import Episodes
 from sparring.health.findings import read_findings
 from sparring.health.monitor import Monitor
@@ -31,7 +31,7 @@ class MonitoredRun:
     def __init__(self, folder, behavior, step_reward=0.0, group=0):
         settings = load_settings({"default_settings": {"max_steps": 50_000, **behavior}})
         self._folder, self._group, self._step = folder, group, 1
-        self.monitor = Monitor(settings, Engine(), folder, {}, lambda behaviors: [])
+        self.monitor = Monitor(settings, Advice(), folder, {}, lambda behaviors: [])
         self.monitor.add_behavior("A", SPEC, settings.for_behavior("A"), step=1, untrained=False, workers=0)
         self.monitor.add_report(Report({"A": records([step_reward] * 4, DECIDING, group)}))
         self._rng = np.random.default_rng(0)

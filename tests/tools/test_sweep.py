@@ -55,14 +55,14 @@ def formula(monkeypatch):
     """In place of training, a score that peaks at a learning rate of 0.001. A stage takes a second."""
     calls = SimpleNamespace(seeds=[], seconds=0, before=lambda rate: None)
 
-    def trial(settings, behavior, seed, report):
+    def trial(settings, engine, behavior, seed, report):
         rate = settings.default_settings.hyperparameters.learning_rate
         calls.seeds.append(seed)
         calls.before(rate)
         score = 10 - abs(math.log10(rate) + 3) + seed / 10_000
         for stage in range(1, STAGES + 1):
             calls.seconds += 1
-            if stage < STAGES and not report(stage, score * stage / STAGES):
+            if stage < STAGES and report and not report(stage, score * stage / STAGES):
                 return None
         return score
 
@@ -154,10 +154,10 @@ def test_values_that_fail_cost_a_trial_but_a_broken_game_ends_the_sweep(sweep, f
 def test_a_real_sweep_survives_ctrl_c_and_its_config_trains_better(sweep, monkeypatch):
     flags = "--seeds", "1", "--steps", "1500", "--trials", "2"
 
-    def interrupt_the_second_trial(settings, live, callbacks):
+    def interrupt_the_second_trial(settings, callbacks, **options):
         if settings.checkpoint_settings.run_id.endswith("1-0"):
             callbacks = [*callbacks, lambda summary: signal.raise_signal(signal.SIGINT)]
-        return training.run_training(settings, live=live, callbacks=callbacks)
+        return training.run_training(settings, callbacks=callbacks, **options)
 
     with monkeypatch.context() as pressed:
         pressed.setattr(trial_module, "run_training", interrupt_the_second_trial)
@@ -178,17 +178,15 @@ def test_a_training_that_outlasts_the_budget_is_cut_short(sweep, capsys):
 
 
 @pytest.fixture
-def trial(tmp_path, monkeypatch):
+def trial(tmp_path):
     """Returns a trial's score, and the stages that it reported."""
 
     def run(game, behavior=None, stop_at=None, top=None, **own):
-        monkeypatch.setattr(training, "open_env", lambda *_: game)
-        monkeypatch.setattr("sparring.tools.evaluate.open_env", lambda *_: game)
         start = {"checkpoint_settings": {"results_dir": str(tmp_path), "force": True}}
         settings = load_settings({"default_settings": SMALL | own, **start, **(top or {})})
         stages = []
         score = train_and_score(
-            settings, behavior, 1, lambda stage, _: stages.append(stage) or stage != stop_at
+            settings, as_engine(game), behavior, 1, lambda stage, _: stages.append(stage) or stage != stop_at
         )
         return score, stages
 

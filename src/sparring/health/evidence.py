@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sparring.engines.advice import Engine
+from sparring.engines.base import Advice
 from sparring.experience.roster import Episodes
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 from sparring.steps import DECIDING, TERMINATED, Array, Steps
@@ -80,7 +80,7 @@ class SensorRange:
 class Evidence:
     """All that the checks know of one behavior. `add_steps` may be given just a sample of its batches."""
 
-    def __init__(self, spec: BehaviorSpec, advice: Engine, *, untrained: bool, patience: int) -> None:
+    def __init__(self, spec: BehaviorSpec, advice: Advice, *, untrained: bool, patience: int) -> None:
         self.spec, self.advice = spec, advice
         self.untrained = untrained  # A skilled player's episodes say little about how hard learning is.
         self.patience = patience  # decisions after which a reward that has not come is taken to be missing

@@ -8,7 +8,7 @@ from pathlib import Path
 from sparring.algorithms.base import Metrics
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
-from sparring.engines.advice import Engine
+from sparring.engines.base import Advice
 from sparring.experience.roster import Episodes
 from sparring.health.evidence import STRIDE, EpisodeStats, Evidence, has_several_teams, note_mixed_groups
 from sparring.health.findings import FILE_NAME, Finding, finding_line, read_findings
@@ -53,7 +53,7 @@ class Monitor:
     def __init__(
         self,
         settings: RunSettings,
-        advice: Engine,
+        advice: Advice,
         folder: Path,
         lessons: Mapping[str, int],
         unknown_names: Callable[[list[str]], list[str]],

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.engines.advice import Engine
+from sparring.engines.base import Advice
 from sparring.health.evidence import Evidence, SensorRange
 from sparring.health.findings import Finding
 from sparring.spec import SensorKind
@@ -28,7 +28,7 @@ def check_observations(evidence: Evidence, settings: BehaviorSettings) -> Iterat
         yield from _masked(evidence)
 
 
-def not_finite(detail: str, advice: Engine) -> Finding:
+def not_finite(detail: str, advice: Advice) -> Finding:
     return Finding(
         "not-finite",
         "fault",

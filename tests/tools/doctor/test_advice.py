@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 import sparring
 from sparring.config.load import load_settings
+from sparring.engines.catalog import as_engine
 from sparring.tools.doctor.examine import examine
 from tests.broken_games import Fetch
 from tests.tiny_games import quick_settings
@@ -43,7 +44,9 @@ def advice_for(env, factory=None, copies=8, **behavior):
         "env_settings": {"env_path": env, "num_envs": copies, "seed": 1},
         "default_settings": behavior,
     }
-    findings = examine(load_settings(settings), 45, keep_settings=True, factory=factory).findings
+    findings = examine(
+        load_settings(settings), 45, keep_settings=True, engine=factory and as_engine(factory)
+    ).findings
     return " ".join(finding.describe() for finding in findings)
 
 

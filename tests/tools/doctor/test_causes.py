@@ -7,7 +7,7 @@ import pytest
 
 from sparring.config.load import load_settings
 from sparring.config.starcraft import MINI_GAMES
-from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES
+from sparring.engines.builtin.engine import SCENES, TEAM_GAMES
 from tests.broken_games import FetchScene
 from tests.fake_unity.client import free_ports, playing
 from tests.reference_data import reference

@@ -7,6 +7,7 @@ import pytest
 import sparring
 from sparring.cli.main import main
 from sparring.config.load import load_settings
+from sparring.engines.catalog import as_engine
 from sparring.tools.doctor import examine, play
 from tests.broken_games import Fetch
 
@@ -80,7 +81,7 @@ def test_a_slow_game_is_left_in_time_and_not_blamed_for_what_was_not_seen(monkey
             return super().step(action)
 
     diagnosis = examine.examine(
-        load_settings(None), 45, keep_settings=False, factory=lambda: Slow("pays nothing")
+        load_settings(None), 45, keep_settings=False, engine=as_engine(lambda: Slow("pays nothing"))
     )
 
     assert 25 < clock.now <= 45

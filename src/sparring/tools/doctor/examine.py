@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from sparring.config.behavior import BehaviorSettings
+from sparring.config.games import engine_of
 from sparring.config.parameters import lesson_samplers
 from sparring.config.settings import RunSettings
-from sparring.engines.advice import GYMNASIUM, engine_of
-from sparring.engines.catalog import Factory, open_env
-from sparring.engines.protocol import Env
+from sparring.engines.base import Engine, Env
+from sparring.engines.catalog import open_env
 from sparring.health.evidence import has_several_teams, standard_error
 from sparring.health.findings import Finding
 from sparring.health.observation_checks import ENOUGH_ROWS, check_observations
@@ -111,24 +111,29 @@ class Diagnosis:
 
 
 def examine(
-    settings: RunSettings, seconds: float, *, keep_settings: bool, factory: Factory | None = None
+    settings: RunSettings, seconds: float, *, keep_settings: bool, engine: Engine | None = None
 ) -> Diagnosis:
-    """Diagnose a game within `seconds`, which include its start. `keep_settings` is as for `starting_config`."""
-    seed, in_editor = settings.env_settings.real_seed(), not (settings.env_settings.env_path or factory)
-    advice = GYMNASIUM if factory else engine_of(settings.env_settings.env_path)
+    """Diagnose a game within `seconds`, which include its start.
+
+    Args:
+        keep_settings: whether the user chose the settings, so that the starting config only mends them.
+        engine: the game. None means the one that the settings name.
+    """
+    engine = engine or engine_of(settings.env_settings.env_path)
+    seed, keep_settings = settings.env_settings.real_seed(), keep_settings or engine.has_tailored_config
     start = time.monotonic()
-    with _game(settings, seed, factory) as env:
+    with _game(settings, seed, engine) as env:
         first = env.reset()
         for name in first.steps:
             settings.for_behavior(name)  # A config that does not cover the game is refused at once.
         now = time.monotonic()
-        launch = 0.0 if in_editor else now - start  # The wait for Play does not count.
+        launch = 0.0 if engine.started_by_hand else now - start  # The wait for a person does not count.
         left = max(seconds - launch, _LEAST_SHARE * seconds)
-        playthrough = play_strategies(env, advice, first, seed, now + _PLAY_SHARE * left)
+        playthrough = play_strategies(env, engine.advice, first, seed, now + _PLAY_SHARE * left)
 
     def again(action_seed: int) -> Generator[int, None, None]:
-        if not in_editor and time.monotonic() + launch < now + left:
-            with _game(settings, seed, factory) as env:
+        if not engine.started_by_hand and time.monotonic() + launch < now + left:
+            with _game(settings, seed, engine) as env:
                 yield from rerun(env, action_seed, now + left)
 
     findings = [
@@ -150,9 +155,9 @@ def examine(
 
 
 @contextmanager
-def _game(settings: RunSettings, seed: int, factory: Factory | None) -> Iterator[Env]:
+def _game(settings: RunSettings, seed: int, engine: Engine) -> Iterator[Env]:
     """Open the game in its first lessons, where training would start."""
-    with closing(open_env(settings, seed, None, factory)) as env:
+    with closing(open_env(settings, seed, None, engine)) as env:
         env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
         yield env
 

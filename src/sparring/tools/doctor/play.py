@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparring.engines.advice import Engine
-from sparring.engines.protocol import Env
+from sparring.engines.base import Advice, Env
 from sparring.experience.roster import Arrivals, Episodes
 from sparring.health.evidence import EpisodeStats, Evidence, note_mixed_groups
 from sparring.health.reward_checks import ENDLESS
@@ -212,13 +211,13 @@ def _pooled(values: Array, axis: int, most: int) -> Array:
 class Playthrough:
     """All that blind play has shown. The mappings are by behavior."""
 
-    advice: Engine
+    advice: Advice
     evidence: dict[str, Evidence] = field(default_factory=dict)
     trials: dict[str, dict[Strategy, BlindTrial]] = field(default_factory=dict)
     checksums: list[int] = field(default_factory=list)  # of the first reports under random play
 
 
-def play_strategies(env: Env, advice: Engine, first: Report, seed: int, deadline: float) -> Playthrough:
+def play_strategies(env: Env, advice: Advice, first: Report, seed: int, deadline: float) -> Playthrough:
     """Play each strategy from a reset, until it has shown enough or its share of the time is up."""
     playthrough, rng = Playthrough(advice), np.random.default_rng(seed)
     _play(env, first, RANDOM, rng, _share_of(deadline, _RANDOM_SHARE), playthrough)

@@ -11,10 +11,12 @@ from pydantic import model_validator
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import Document, Problem, from_mapping, merged
 from sparring.config.fields import Number, Section, did_you_mean
+from sparring.config.games import engine_of
 from sparring.config.load import settings_yaml
 from sparring.config.settings import CheckpointSettings, ClusterSettings, RunSettings
 from sparring.config.validation import validate
 from sparring.config.yaml_file import Dumper, read_yaml
+from sparring.engines.base import Engine
 from sparring.errors import ConfigError
 
 Value = bool | int | float | str
@@ -140,6 +142,7 @@ class SweepPlan:
     """The settings, the space and the size of a sweep's trials."""
 
     settings: RunSettings
+    engine: Engine
     behavior: str | None  # that is tuned and scored; None for `default_settings` and the game's only one
     space: Space
     seeds: int  # trainings in a trial
@@ -150,9 +153,10 @@ class SweepPlan:
         cls, settings: RunSettings, behavior: str | None, space: Path | None, seeds: int, steps: int | None
     ) -> Self:
         """Fill in the behavior and the space that were left out, and refuse what cannot be swept."""
-        if settings.env_settings.env_path is None:
+        if (engine := engine_of(settings.env_settings.env_path)).started_by_hand:
             raise ConfigError(
-                "A sweep starts the game many times, so it cannot use the Unity Editor. Give --env."
+                "A sweep starts the game many times, so it cannot use one that you start yourself, as in the "
+                "Unity Editor. Give --env."
             )
         if settings.checkpoint_settings.inference:
             raise ConfigError("A sweep trains. Leave out --inference.")
@@ -171,7 +175,7 @@ class SweepPlan:
             raise ConfigError("There is nothing to tune. Name a behavior that is not frozen with --behavior.")
         loads = bool(tuned.init_path or settings.checkpoint_settings.initialize_from)
         searched = default_space(tuned, keep_network=loads) if space is None else read_space(space, tuned)
-        return cls(settings, behavior, searched, seeds, steps)
+        return cls(settings, engine, behavior, searched, seeds, steps)
 
     def describe(self) -> dict[str, Any]:
         """All that must be equal for two trials to be comparable."""

@@ -13,7 +13,7 @@ from sparring.checkpoints.folder import claim_folder, sole_use
 from sparring.config.document import differences
 from sparring.config.load import load_settings
 from sparring.distributed.ray_cluster import connected
-from sparring.engines.catalog import default_config
+from sparring.engines.catalog import as_engine
 from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
 from sparring.files import write_atomically
 from sparring.tools.sweep.plan import SweepPlan, Value
@@ -56,7 +56,7 @@ def sweep(
     # These are about the sweep's folder. A config's own are meant for training, as is its run_id.
     start = {key: bool(typed.pop(key, False)) for key in ("resume", "load_model", "auto_resume", "force")}
     overrides = overrides | {"checkpoint_settings": {"run_id": "sweep"} | typed | dict.fromkeys(start, False)}
-    source = config or default_config(overrides.get("env_settings", {}).get("env_path"))
+    source = config or as_engine(overrides.get("env_settings", {}).get("env_path")).default_config()
     plan = SweepPlan.of(load_settings(source, overrides), behavior, space, seeds, steps)
     return run_sweep(plan, minutes, trials, start)
 
@@ -222,7 +222,7 @@ class _RayRunner:
                 raise cause from None
             raise GameError(
                 f"Ray could not run a trial: {str(error).strip().splitlines()[-1]}\n"
-                "Every node needs this Sparring with its sweep extra, and the game at the same path."
+                "Every node needs this Sparring with its sweep extra, and your game and modules at the same paths."
             ) from error
 
     def close(self) -> None:

@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.parameters import Curriculum
 from sparring.config.settings import RunSettings
-from sparring.engines.catalog import located
+from sparring.engines.base import Engine
+from sparring.engines.catalog import with_own_ports
 from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
 from sparring.metrics.console import PACKAGE_LOGGER
 from sparring.metrics.summary import ELO, GROUP_REWARD, REWARD
@@ -46,8 +47,8 @@ class TrialRequest(NamedTuple):
     minutes: float  # that it may take
 
     def at(self, place: int) -> Self:
-        """This trial as one of several that run at once, elsewhere: with ports of its own, and absolute paths."""
-        settings = located(self.plan.settings, place)
+        """This trial as one of several that run at once elsewhere, with its own ports and an absolute folder."""
+        settings = with_own_ports(self.plan.settings, place)
         start = settings.checkpoint_settings
         start = start.model_copy(update={"results_dir": str(Path(start.results_dir).absolute())})
         return self._replace(
@@ -71,7 +72,7 @@ def run_trial(request: TrialRequest) -> TrialResult:
         seed = (request.seed + _SEED_STRIDE * index) % 2**31
         try:
             with _quiet(logging.ERROR if request.values else logging.WARNING, settings.debug):
-                score = train_and_score(settings, plan.behavior, seed, (lambda *_: True) if index else report)
+                score = train_and_score(settings, plan.engine, plan.behavior, seed, None if index else report)
         except SparringError as error:
             # Other values will not mend the game, the disk, or the user's own settings.
             if isinstance(error, GameError | CheckpointError) or (
@@ -99,14 +100,14 @@ def _quiet(level: int, debug: bool) -> Iterator[None]:
 
 
 def train_and_score(
-    settings: RunSettings, behavior: str | None, seed: int, report: StageCallback
+    settings: RunSettings, engine: Engine, behavior: str | None, seed: int, report: StageCallback | None
 ) -> float | None:
     """Train, and return the score of `behavior`, or of the only one. None if `report` said to stop."""
     settings = _staged(settings, seed)
     # Rewards from different lessons cannot be compared, so with lessons only the end is scored.
     has_lessons = any(each.criteria() for each in settings.environment_parameters.values())
-    scorer = _Scorer(settings, behavior, (lambda stage, score: True) if has_lessons else report)
-    result = run_training(settings, live=False, callbacks=[scorer])
+    scorer = _Scorer(settings, behavior, None if has_lessons else report)
+    result = run_training(settings, live=False, engine=engine, callbacks=[scorer])
     scored = scorer.behavior
     if scored is not None and result.steps and scored not in result.steps:
         raise ConfigError(f"The game has no {scored!r}. Give --behavior one of {list(result.steps)}.")
@@ -115,7 +116,7 @@ def train_and_score(
     if scorer.pruned:
         return None
     if has_lessons and scored is not None and settings.for_behavior(scored).self_play is None:
-        return _score_in_last_lesson(result.folder, settings, scored)
+        return _score_in_last_lesson(result.folder, settings, engine, scored)
     if scorer.score is None:
         raise SparringError("No episode ended, so there is nothing to score. Raise --steps.")
     return scorer.score
@@ -124,7 +125,7 @@ def train_and_score(
 class _Scorer:
     """A callback that scores each stage: by the mean reward of the last stages' episodes, or by Elo under self-play."""
 
-    def __init__(self, settings: RunSettings, behavior: str | None, report: StageCallback) -> None:
+    def __init__(self, settings: RunSettings, behavior: str | None, report: StageCallback | None) -> None:
         self._settings, self._report, self._chosen = settings, report, behavior is not None
         self._recent: deque[tuple[float, int]] = deque(maxlen=_STAGES_AVERAGED)  # total reward, episodes
         self.behavior, self._stage, self.pruned = behavior, 0, False
@@ -140,7 +141,7 @@ class _Scorer:
         self._stage = summary.step // self._settings.for_behavior(summary.behavior).summary_freq
         if (score := self._score(summary)) is not None:
             self.score = score
-        if self.score is not None and self._stage < STAGES:
+        if self._report is not None and self.score is not None and self._stage < STAGES:
             self.pruned = not self._report(self._stage, self.score)
         if self.done:
             summary.stop()
@@ -180,10 +181,10 @@ def _staged(settings: RunSettings, seed: int) -> RunSettings:
     return settings.with_each_behavior(staged).model_copy(update={"env_settings": game})
 
 
-def _score_in_last_lesson(folder: Path, settings: RunSettings, behavior: str) -> float:
+def _score_in_last_lesson(folder: Path, settings: RunSettings, engine: Engine, behavior: str) -> float:
     parameters = settings.environment_parameters.items()
     last = {name: Curriculum(curriculum=each.curriculum[-1:]) for name, each in parameters}
     hardest = settings.model_copy(update={"environment_parameters": last})
     episodes = settings.for_behavior(behavior).judged_episodes
-    score = evaluate_models(folder, hardest, episodes, deterministic=False)[behavior]
+    score = evaluate_models(folder, hardest, episodes, deterministic=False, engine=engine)[behavior]
     return score.mean_reward + score.mean_group_reward
