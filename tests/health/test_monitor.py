@@ -9,6 +9,7 @@ import sparring
 from sparring.engines.builtin.engine import BuiltinEngine
 from sparring.health.findings import read_findings
 from tests.broken_games import Fetch, Lottery
+from tests.health.user_classes import Reinforce
 from tests.tiny_games import quick_settings
 
 SAC = {"trainer_type": "sac", "hyperparameters": {"buffer_size": 5000, "steps_per_update": 100}}
@@ -53,6 +54,17 @@ def test_an_episode_lost_to_nan_is_stored(warned, tmp_path):
 @pytest.mark.parametrize("trainer", TRAINERS)
 def test_a_reward_that_cannot_rise_is_noticed(warned, trainer):
     assert "no-progress" in warned(Lottery, quick_settings(11_000, copies=32, **TRAINERS[trainer]))
+
+
+def test_a_users_algorithm_is_judged_by_its_reward_alone_and_advised_in_no_key_that_it_lacks(
+    warned, tmp_path
+):
+    behavior = {"trainer_type": Reinforce, "max_steps": 11_000, "network_settings": {"hidden_units": 8}}
+
+    found = warned(Lottery, {"env_settings": {"num_envs": 32}, "default_settings": behavior})
+
+    assert found == ["no-progress"]
+    assert read_findings(tmp_path / "ppo")[-1].fix.endswith("another learning rate.")
 
 
 def test_a3c_sees_its_workers_observations_and_progress(warned):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from sparring.metrics.summary import GROUP_REWARD, REWARD
 from sparring.tools.report.analysis import find_differences, findings_of, form_cohorts, outcome_of
 from sparring.tools.report.page import render, spread_of
 from sparring.tools.report.runs import read_runs
+from tests.broken_games import Fetch
 from tests.reference_data import reference
 from tests.tiny_games import Patience, quick_settings
 from tests.tools.logged_runs import log_run, log_session
@@ -41,6 +43,37 @@ def test_a_resumed_runs_curve_is_that_of_its_metrics_with_or_without_event_files
         assert curve.values == pytest.approx([row["tags"][REWARD] for row in rows])
         assert (run.trainer, run.problems, outcome_of(run, "Patience").share_done) == ("Sparring", [], None)
         assert {"game", "acting", "learning"} <= run.timing.seconds.keys()
+
+
+USER_MODULE = """
+from tests.health import user_classes
+
+class Mine(user_classes.Reinforce):
+    pass
+"""
+
+
+def test_a_games_info_and_a_users_metrics_are_drawn_and_their_code_is_not_imported(tmp_path, monkeypatch):
+    class Succeeding(Fetch):
+        def _info(self):
+            return {"is_success": self.place == self.prize}
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "reported_algorithm.py").write_text(USER_MODULE)
+    behavior = {"trainer_type": "reported_algorithm:Mine", "max_steps": 600, "summary_freq": 200}
+    run = sparring.train(
+        Succeeding,
+        {"preset": "tuned", "default_settings": behavior},  # With a preset, the checkpoints are read too.
+        results_dir=tmp_path,
+        callbacks=[lambda summary: summary.record("Eval/Score", 1)],
+        verbose=False,
+    )
+    del sys.modules["reported_algorithm"]
+
+    shown, folded = render([read(run.folder)]).split("<details>")[:2]
+
+    assert "Info/is_success" in shown and "Eval/Score" in folded and "Mine/Loss" in folded
+    assert "reported_algorithm" not in sys.modules
 
 
 def test_what_a_resume_does_again_is_replaced_and_the_pause_does_not_count(tmp_path):

@@ -17,6 +17,7 @@ from sparring.cli.main import main
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.load import load_settings
 from sparring.config.registry import ALGORITHMS
+from sparring.engines.catalog import as_engine
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.tools.sweep.plan import Range, default_space, with_values
@@ -43,9 +44,11 @@ def sweep(tmp_path, monkeypatch):
 
     def run(*flags, space=f"{RATE}: {{low: 1e-6, high: 1e-1, log: true}}", config=None, env="builtin:Basic"):
         Path("config.yaml").write_text(yaml.safe_dump(config or {"default_settings": SMALL}))
-        Path("space.yaml").write_text(space)
+        if space is not None:
+            Path("space.yaml").write_text(space)
+            flags = "--space", "space.yaml", *flags
         game = ["--env", env] if env else []
-        return main(["sweep", "config.yaml", "--space", "space.yaml", "--seed", "1", *game, *flags])
+        return main(["sweep", "config.yaml", "--seed", "1", *game, *flags])
 
     return run
 
@@ -237,6 +240,48 @@ def test_each_trainer_has_a_space_that_leaves_out_what_cannot_change(trainer):
         "network_settings.hidden_units",
         "network_settings.normalize",
     }
+
+
+def with_algorithm(name):
+    behavior = {"trainer_type": f"tests.health.user_classes:{name}", "network_settings": {"hidden_units": 8}}
+    return {"default_settings": behavior}
+
+
+def test_a_users_algorithm_is_swept_over_its_own_space(sweep):
+    flags = "--seeds", "1", "--steps", "3000", "--trials", "2"
+
+    assert sweep(*flags, space=None, config=with_algorithm("Searchable")) == 0
+
+    own, searched = (trial["scores"][0] for trial in trials())
+    assert searched > own + 0.3 and found().default_settings.hyperparameters.step_size == 0.02
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "complaint"),
+    [("Reinforce", "Give --space"), ("Misspelled", "Did you mean 'hyperparameters.step_size'")],
+)
+def test_an_algorithm_with_no_usable_space_is_swept_only_over_a_given_one(
+    sweep, capsys, algorithm, complaint
+):
+    assert sweep(space=None, config=with_algorithm(algorithm)) == 2
+
+    error = capsys.readouterr().err
+    assert algorithm in error and complaint in error and not Path("results").exists()
+    flags = "--seeds", "1", "--steps", "200", "--trials", "1"
+    assert sweep(*flags, space="hyperparameters.step_size: [0.1]", config=with_algorithm(algorithm)) == 0
+
+
+def test_a_sweep_stored_in_version_1_goes_on(sweep, formula):
+    stored = Path(__file__).with_name("sweep_version_1.json").read_bytes()
+    Path("results/sweep").mkdir(parents=True)
+    Path("results/sweep/sweep.json").write_bytes(stored)
+    config = {"default_settings": {"max_steps": 100, "reward_signals": {"extrinsic": {}, "curiosity": {}}}}
+
+    assert (
+        sweep("--resume", "--seeds", "1", "--steps", "100", "--trials", "3", space=None, config=config) == 0
+    )
+
+    assert trials()[:2] == json.loads(stored)["trials"] and len(trials()) == 3
 
 
 def test_values_take_the_types_of_their_keys(sweep, formula):
