@@ -164,7 +164,7 @@ def test_a_second_agent_is_refused_with_the_class_that_takes_it(first):
     ("game", "arguments", "message"),
     [
         ("builtin:Basic", {"port": 6000}, "for a built player"),
-        ("builtin:Basic", {"side_channels": [object()]}, "without side channels"),
+        ("builtin:Basic", {"side_channels": [object()]}, "side_channels are for Unity"),
         ("builtin:Basic", {"time_scale": -1}, "`time_scale` cannot be -1"),
         ("builtin:Basik", {}, "Did you mean"),
         ("Game", {"port": 0}, "`port` cannot be 0"),

@@ -49,7 +49,7 @@ class EpisodeStarter:
         for name, value in self.draw().items():
             game = env.unwrapped
             if hasattr(game, name) and not callable(current := getattr(game, name)):
-                setattr(game, name, like(current, value))
+                setattr(game, name, cast_like(current, value))
             else:
                 options[name] = value
                 self._announce(name, game)
@@ -122,6 +122,6 @@ def _numbers(value: Any, key: str, depth: int) -> Iterator[tuple[str, float]]:
                 yield key, number
 
 
-def like(current: Any, value: float) -> Any:
+def cast_like(current: Any, value: float) -> Any:
     """`value` as an integer where it is whole and replaces one, so that sizes and counts stay usable."""
     return type(current)(value) if isinstance(current, int | np.integer) and value % 1 == 0 else value

@@ -24,7 +24,7 @@ from sparring.engines.python.codec import (
     last_row,
     unpacked,
 )
-from sparring.engines.python.episodes import EpisodeStarter, InfoStats, info_of_row, like
+from sparring.engines.python.episodes import EpisodeStarter, InfoStats, cast_like, info_of_row
 from sparring.engines.python.observations import MASK_KEY
 from sparring.errors import ConfigError, SparringError
 from sparring.spec import BehaviorSpec
@@ -300,7 +300,7 @@ class VectorGame:
         for name in next(iter(drawn.values())):
             values = list(self._base.get_attr(name))
             for index, parameters in drawn.items():
-                values[index] = like(values[index], parameters[name])
+                values[index] = cast_like(values[index], parameters[name])
             self._base.set_attr(name, values)
 
     def _copies_have(self, attribute: str) -> bool:

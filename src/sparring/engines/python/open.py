@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Instance:
+class _Created:
     """The factory of a game that the user has created already."""
 
     game: Any
@@ -40,28 +40,28 @@ class Instance:
 
 
 def open_gym(name: str, settings: EnvSettings, *, seed: int) -> Env:
-    """`name` is `ID`, `module:ID` where the module registers the ID, or `module:factory`."""
+    """Open what follows `gym:`, in one of the forms that `GymEngine` lists."""
     module, _, game_id = name.rpartition(":")
     if not game_id:
         raise ConfigError(
             f"gym:{name} names no game. Write gym:ID, such as gym:CartPole-v1, or gym:MODULE:ID."
         )
-    if module and hasattr(found := import_named(module), game_id) and not is_gym_id(game_id):
+    if module and hasattr(found := import_named(module), game_id) and not _is_gym_id(game_id):
         return open_factory(as_factory(getattr(found, game_id)), settings, seed=seed)
-    factory = gym_factory(module, game_id)
-    return _open(game_id, factory, create(game_id, factory, settings), settings, seed)
+    factory = _gym_factory(module, game_id)
+    return _open(game_id, factory, _create(game_id, factory, settings), settings, seed)
 
 
 def open_pettingzoo(name: str, settings: EnvSettings, *, seed: int) -> Env:
-    """`name` is as for `zoo_factory`."""
-    factory = zoo_factory(name)
-    return _open(name, factory, create(name, factory, settings), settings, seed)
+    """Open what follows `pettingzoo:`, in one of the forms that `PettingZooEngine` lists."""
+    factory = _zoo_factory(name)
+    return _open(name, factory, _create(name, factory, settings), settings, seed)
 
 
 def as_factory(given: Any) -> Callable[..., Any]:
     """From a game, its class, or a function that creates it."""
-    if is_game(given):
-        return Instance(given)
+    if _is_game(given):
+        return _Created(given)
     if not callable(given):
         raise ConfigError(
             f"The game is {given!r:.100}, of the type {type(given).__module__}.{type(given).__name__}. Give a "
@@ -76,9 +76,9 @@ def open_factory(factory: Callable[..., Any], settings: EnvSettings, *, seed: in
 
     A Gymnasium game's behavior is named by its registered ID, or else by its class.
     """
-    if isinstance(factory, Instance):
+    if isinstance(factory, _Created):
         return _borrow(factory.game, settings, seed)
-    first = create("The game's factory", factory, settings)
+    first = _create("The game's factory", factory, settings)
     return _open(_name_of(first), factory, first, settings, seed)
 
 
@@ -114,7 +114,7 @@ def _borrow(game: Any, settings: EnvSettings, seed: int) -> Env:
             "subprocesses to apply, give its class or a function that creates it.",
             name,
         )
-    return _Borrowed(Checked(name, game) if is_native(game) else adapt(name, {0: game}, settings, seed))
+    return _Borrowed(Checked(name, game) if is_native(game) else _adapt(name, {0: game}, settings, seed))
 
 
 class _Borrowed(Forwarding):
@@ -131,7 +131,7 @@ def _name_of(game: Any) -> str:
     return _name_of(base.envs[0]) if isinstance(base, SyncVectorEnv) else type(base).__name__
 
 
-def create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> Any:
+def _create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> Any:
     """One game, made with `env_kwargs`."""
     try:
         game = factory(**settings.env_kwargs)
@@ -153,7 +153,7 @@ def create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> Any
                 f"{name} cannot be created with env_kwargs {settings.env_kwargs}: {describe(error)}."
             ) from error
         raise failure(name, "its constructor", error) from error
-    if not is_game(game):
+    if not _is_game(game):
         raise ConfigError(
             f"{name} returned a {type(game).__module__}.{type(game).__name__}. It must return a "
             "gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, or a "
@@ -162,7 +162,7 @@ def create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> Any
     return game
 
 
-def is_game(game: Any) -> bool:
+def _is_game(game: Any) -> bool:
     return _is_of_a_library(type(game)) or (is_native(game) and not isinstance(game, type))
 
 
@@ -188,29 +188,29 @@ def _open_copies(
         for number in ram.while_there_is_room(
             numbers[len(games) :], settings.num_envs, what, "Lower --num-envs."
         ):
-            games[number] = create(name, factory, settings)
+            games[number] = _create(name, factory, settings)
             if len(games) > 1 and games[number] is games[numbers[0]]:
                 raise ConfigError(
                     f"The factory of {name} returns the same game each time, but num_envs asks for "
                     f"{settings.num_envs}. Create the game inside the factory, or set num_envs to 1."
                 )
-        return adapt(name, games, settings, seed)
+        return _adapt(name, games, settings, seed)
     except Exception:
         close_all(name, games.values())
         raise
 
 
-def adapt(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
+def _adapt(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
     """The `Env` that plays these games, which are by copy number."""
     try:
-        return _adapt(name, games, settings, seed)
+        return _env_of_kind(name, games, settings, seed)
     except SparringError:
         raise
     except Exception as error:
         raise failure(name, "declaring its spaces", error) from error
 
 
-def _adapt(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
+def _env_of_kind(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
     game = next(iter(games.values()))
     if is_native(game):
         return pool_of(
@@ -228,18 +228,17 @@ def _is_zoo(kind: type, class_name: str) -> bool:
     return "pettingzoo" in sys.modules and issubclass(kind, getattr(sys.modules["pettingzoo"], class_name))
 
 
-def gym_factory(module: str, game_id: str) -> Callable[..., Any]:
+def _gym_factory(module: str, game_id: str) -> Callable[..., Any]:
     # The registry's entry travels to worker processes, where a script's own `register` call may not run.
     return partial(_make_gym, module, gymnasium.registry.get(game_id, game_id))
 
 
-def is_gym_id(name: str) -> bool:
+def _is_gym_id(name: str) -> bool:
     """Whether it is registered, with its version or without."""
     return any(name in (key, key.rpartition("-v")[0]) for key in gymnasium.registry)
 
 
-def zoo_factory(name: str) -> Callable[..., Any]:
-    """`name` is `ID`, `module:ID`, `module:factory`, or a module with a `parallel_env` or an `env` function."""
+def _zoo_factory(name: str) -> Callable[..., Any]:
     if importlib.util.find_spec("pettingzoo") is None:
         raise ConfigError(
             f"pettingzoo:{name} needs PettingZoo, which is not installed. Install Sparring's `pettingzoo` "

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from sparring.config.games import engine_of
 from sparring.config.parameters import Sampler, read_sampler
 from sparring.config.settings import EngineSettings, EnvSettings
-from sparring.engines.base import Env
-from sparring.engines.builtin.engine import open_builtin
-from sparring.engines.unity.env import UnityEnv
+from sparring.engines.base import Env, Launch
+from sparring.engines.builtin.engine import BuiltinEngine
+from sparring.engines.unity.engine import UnityEngine
 from sparring.engines.unity.side_channels import SideChannel
 from sparring.errors import ConfigError, GameClosed
 from sparring.spec import BehaviorSpec
@@ -21,7 +22,6 @@ from sparring.steps import Actions, Aggregation, Report
 
 _log = logging.getLogger(__name__)
 
-_BUILTIN = "builtin:"
 _KEPT_STATS = 100_000  # Bounds the memory of a caller who never takes them.
 _ARGUMENT_OF = {"env_path": "game", "base_port": "port", "timeout_wait": "timeout"}
 
@@ -51,26 +51,30 @@ class WrappedGame:
         unity_message_mib: int,
     ) -> None:
         path = None if game is None else os.fspath(game)
-        self._scene = path.removeprefix(_BUILTIN) if path and path.startswith(_BUILTIN) else None
-        is_player = path is not None and self._scene is None
+        engine = engine_of(path)
+        if not isinstance(engine, UnityEngine | BuiltinEngine):
+            raise ConfigError(
+                f"{path} is {engine.title}, which this wrapper cannot play. Give a Unity player's path, a "
+                "built-in scene such as builtin:3DBall, or None for the Editor."
+            )
+        is_player = "env_args" in engine.reads and not engine.started_by_hand
         if not is_player and (port is not None or env_args):
             raise ConfigError(
                 f"`port` and `env_args` are for a built player, not {path or 'the Editor (port 5004)'}. "
                 "Leave them out."
             )
-        if self._scene is not None and side_channels:
-            raise ConfigError(f"{path} is a simulation, without side channels. Leave `side_channels` out.")
+        self._engine = engine.with_side_channels(side_channels)
         given: dict[str, Any] = {"env_path": path, "env_args": env_args, "timeout_wait": timeout}
         if is_player:
             given["base_port"] = _free_port() if port is None else port
         try:
             self._settings = EnvSettings(**given, unity_message_mib=unity_message_mib)
-            self._engine = EngineSettings(no_graphics=no_graphics, time_scale=time_scale)
+            self._engine_settings = EngineSettings(no_graphics=no_graphics, time_scale=time_scale)
         except ValidationError as error:
             problem = error.errors()[0]
             name = _ARGUMENT_OF.get(str(problem["loc"][0]), problem["loc"][0])
             raise ConfigError(f"`{name}` cannot be {problem['input']!r}. {problem['msg']}.") from None
-        self._seed, self._side_channels = seed, side_channels
+        self._seed = seed
         self._parameters: dict[str, Sampler] = {}
         self._stats: deque[RecordedStat] = deque(maxlen=_KEPT_STATS)
         self._warned_of_seed = False
@@ -105,7 +109,7 @@ class WrappedGame:
 
     def _reseed(self, seed: int) -> None:
         """Unity takes a seed only in the handshake, so the game has to be started anew."""
-        if self._settings.env_path is not None:
+        if not self._engine.started_by_hand:
             self._running()
             self.close()
             self._seed = seed
@@ -117,10 +121,7 @@ class WrappedGame:
 
     def _open(self) -> Env:
         seed = int(self._seed) % 2**31  # Unity's has 32 bits, with a sign.
-        if self._scene is not None:
-            return open_builtin(self._scene, seed=seed)
-        channels = self._side_channels
-        return UnityEnv(self._settings, self._engine, seed=seed, log_folder=None, side_channels=channels)
+        return self._engine.open(Launch(seed, None, self._settings, self._engine_settings))
 
     def _running(self) -> Env:
         if self._env is None:
