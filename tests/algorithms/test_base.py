@@ -186,6 +186,12 @@ class WideMetric(Algorithm):
         return {"Rewards": batch.rewards}
 
 
+class OwnReplay(Algorithm):
+    def __init__(self, policy, settings, rng):
+        super().__init__(policy, settings, rng)
+        self.replay = []
+
+
 class OtherKeys(PPO):
     class Hyperparameters(Settings):
         weight: float = 1.0
@@ -200,6 +206,7 @@ class OtherKeys(PPO):
         (Raises, r"Raises failed with AttributeError at .*test_base.py, line \d+"),
         (BareLoss, "must return a dict of metrics"),
         (WideMetric, "one number each"),
+        (OwnReplay, r"sets self\.replay, which its base class uses"),
         (OtherKeys, r"class Hyperparameters\(PPO.Hyperparameters\)"),
     ],
 )

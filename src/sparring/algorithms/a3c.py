@@ -48,10 +48,6 @@ class A3CHyperparameters(Section):
     shared_critic: bool = False
     """Put the value heads on the policy's body instead of a second network."""
 
-    @property
-    def buffer_size(self) -> int:  # MOVED
-        return self.batch_size
-
 
 class A3C(ActorCritic):
     """The policy gradient with a learned baseline, applied by each worker to weights that all of them share."""

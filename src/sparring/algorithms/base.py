@@ -1,5 +1,6 @@
 """The base class of every learning algorithm, built in or a user's. `N` counts rows and `S` reward streams."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from sparring.experience.replay import Replay
 from sparring.experience.table import Experience, Table
 from sparring.nets.custom import UserCode
 from sparring.nets.flat import FlatAdam
+from sparring.nets.layers import state_layout
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
 from sparring.ops.returns import discounted_sum
@@ -69,7 +71,7 @@ class Traits:
     batch_steps: int = 0  # in one gradient step
     buffer_steps: int = 0  # that an update draws on
 
-    # What the health checks may read and advise. Each key is a hyperparameter's.
+    # What the health checks may read and advise. A check is left out if its hyperparameter's key or its tag is None.
     buffer_key: str | None = None  # of a buffer that should hold a whole episode
     first_update_key: str | None = None  # of the steps before the first update
     entropy_key: str | None = None  # to raise for more exploration
@@ -169,24 +171,11 @@ class Algorithm:
     """
 
     Hyperparameters: ClassVar[type[Section]] = Section
-    sweep_space: ClassVar[
-        Mapping[str, Any]
-    ] = {}  # what `sparring sweep` searches, in the form of its --space
+    # What `sparring sweep` searches by default, in the form of its --space.
+    sweep_space: ClassVar[Mapping[str, Any]] = {}
     # Among the keys of `state_dict`: networks that can be carried over to changed sensors,
     CRITIC_KEYS: ClassVar[tuple[str, ...]] = ()
     RUNNING_KEYS: ClassVar[tuple[str, ...]] = ()  # and statistics that are soon measured again.
-    NOT_CAPTURED = (
-        "accelerator",
-        "_cloning",
-        "_guard",
-        "_as_built",
-        "_trained",
-        "_pace",
-        "_scales",
-        "_takes",
-        "target_weights",
-        "_last_kl_interval",
-    )  # MOVED
 
     def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         self.policy, self.settings, self.rng = policy, settings, rng
@@ -279,6 +268,12 @@ class Algorithm:
     def start(self, accelerator: Accelerator) -> None:
         """Finish building, with the means to take its gradient steps."""
         self.accelerator = accelerator
+        taken = [name for name in vars(self) if inspect.isfunction(getattr(type(self), name, None))]
+        if taken or not isinstance(self.replay, Replay | None):
+            raise ConfigError(
+                f"{type(self).__name__} sets self.{taken[0] if taken else 'replay'}, which its base class uses. "
+                "Give that attribute another name."
+            )
         for name, part in self.parts().items():
             if isinstance(part, nn.Module):
                 part.to(self.device)
@@ -289,7 +284,8 @@ class Algorithm:
                 f"reward_signals.{min(clash)}: a part of the algorithm is saved under that name. Rename the stream."
             )
         self.ready(Table(self.policy.spec, self.policy.memory_size))  # A fault in it then shows here.
-        self.warm_up()
+        with self.streams.without_signals():
+            self.warm_up()
 
     def warm_up(self) -> None:
         """Compile any kernels, so that the game does not wait for them at the first update."""
@@ -321,8 +317,6 @@ class Algorithm:
     def flat_optimizers(self) -> list[FlatAdam]:
         """Its own, then the reward signals' and cloning's."""
         return self._trained.optimizers
-
-    optimizers = flat_optimizers  # MOVED
 
     @property
     def trained_weights(self) -> list[Tensor]:
@@ -391,13 +385,10 @@ def _is_saved(value: Any) -> bool:
     return isinstance(value, nn.Module | FlatAdam | Optimizer | LRScheduler)
 
 
-def _layout(state: Any) -> Any:
-    """The keys and tensor shapes of a nested state, without its values."""
-    if not isinstance(state, dict):
-        return getattr(state, "shape", None)
-    if "param_groups" in state:  # A torch optimiser has no tensors before its first step.
-        return state.get("fits"), [len(group["params"]) for group in state["param_groups"]]
-    return {key: _layout(value) for key, value in state.items()}
+def _layout(part: Any) -> Any:
+    if isinstance(part, dict) and "param_groups" in part:  # A torch optimiser has no tensors before its first step.
+        return part.get("fits"), [len(group["params"]) for group in part["param_groups"]]
+    return state_layout(part)
 
 
 def as_metrics(returned: Any) -> Metrics:

@@ -292,8 +292,7 @@ class PPO(ActorCritic):
         rollout = self.estimate_advantages(experience)
         if self.accelerator.optimize is not None:
             self.accelerator.optimize(rollout, no_minibatches, self.coefficients(0))
-        # That table is none of the run's, so nothing may be carried over from it.
-        self.load_rollout_state(before | {"rng": self.rng.bit_generator.state})
+        self.load_rollout_state(before)  # That table is none of the run's, so nothing may be carried over.
 
     def state_dict(self) -> State:
         return super().state_dict() | self._pace.state_dict()

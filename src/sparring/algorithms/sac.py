@@ -257,6 +257,7 @@ class SAC(OffPolicyAlgorithm):
         parts = bool(spec.continuous) + len(spec.branches)
         self.alphas = nn.ParameterDict({"log": torch.full((parts,), math.log(hyper.init_entcoef))})
         trained = {"policy": policy, "critics": self.critics, "alphas": self.alphas}
+        # Checkpoints hold these as "policy optimizer" and so on.
         self.optimizer = {name: FlatAdam(module.to(self.device)) for name, module in trained.items()}
         self.target_weights = TargetValue(self.critics, self.optimizer["critics"], hyper.tau)
         self.target = self.target_weights.network

@@ -11,12 +11,11 @@ from sparring.algorithms.ppo import PPO
 from sparring.algorithms.sac import SAC
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import ConfigError
-from sparring.fast.actors import choose_actor, kernels_match  # noqa: F401  # MOVED: choose_actor
+from sparring.fast.actors import kernels_match
 from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.fused_sac import FusedSAC
 from sparring.fast.gpu import CudaRecorder, DeviceOptions, OnDevice
 
-from sparring.fast.hardware import choose_devices, usable_device  # noqa: F401  # isort: skip  # MOVED
 from sparring.fast.hardware import choose_device, useful_threads
 from sparring.fast.inputs import has_images, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import fused_unroll

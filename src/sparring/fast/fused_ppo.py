@@ -52,10 +52,8 @@ class FusedPPO(ThreadedAccelerator):
         self._stacks = _stacks(ppo.policy, ppo.critic, len(ppo.optimizer.values))
 
     def optimize(self, rollout: Rollout, minibatches: Array, coefficients: Coefficients) -> Metrics:
-        targets, optimizer = (
-            Targets.of(rollout, self._inputs(rollout.experience.observations)),
-            self._optimizer,
-        )
+        optimizer = self._optimizer
+        targets = Targets.of(rollout, self._inputs(rollout.experience.observations))
         buffers = optimizer.values, optimizer.gradients, optimizer.means, optimizer.squares
         state = tuple(buffer.numpy() for buffer in buffers)
         order = np.ascontiguousarray(minibatches[:, :, 0])

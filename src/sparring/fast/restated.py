@@ -12,6 +12,7 @@ import pkgutil
 import textwrap
 import zlib
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from types import CodeType
 from typing import Any
 
@@ -22,13 +23,16 @@ from sparring.algorithms.sac import SAC
 
 # By the module that uses it, since that is where a patch takes effect.
 FINGERPRINTS = {
+    "algorithms.ppo:PPO.build_critic": "",
     "algorithms.ppo:PPO.optimize": "cf53d64b",
     "algorithms.ppo:PPO.evaluate_actions": "1a77c8e7",
     "algorithms.ppo:PPO.loss": "d20e859d",
     "algorithms.ppo:clipped_policy_loss": "b88e24d2",
     "algorithms.ppo:value_loss": "3fc49cb5",
+    "algorithms.on_policy:Critic": "",
     "algorithms.on_policy:rollout_batch": "84939546",
     "algorithms.on_policy:RolloutBatch": "47198224",
+    "algorithms.poca:POCA.build_critic": "",
     "algorithms.poca:POCA.optimize": "cf53d64b",
     "algorithms.poca:POCA.evaluate_actions": "f2f520dd",
     "algorithms.poca:POCA.loss": "2c48d6a1",
@@ -43,6 +47,7 @@ FINGERPRINTS = {
     "algorithms.sac:SoftPolicy": "8dc3d99c",
     "algorithms.sac:StateValue": "e4680736",
     "algorithms.sac:ActionValue": "36c7bf19",
+    "algorithms.sac:SoftCritics": "",
     "algorithms.sac:TargetValue": "f3d6b09d",
     "algorithms.sac:activity": "a9322811",
     "algorithms.sac:taken_value": "813eb4cf",
@@ -80,8 +85,10 @@ def fingerprint(definition: Any) -> str | None:
     """Of a function, or of all methods of a class. None if its source cannot be read."""
     functions = [definition]
     if isinstance(definition, type):  # Without the methods that `dataclass` and `NamedTuple` write.
-        named = (getattr(definition, name) for name in vars(definition) if not name.startswith("__"))
-        functions = [each for each in named if callable(each) and each.__module__ != "collections"]
+        init = [] if is_dataclass(definition) else ["__init__"]
+        names = [name for name in vars(definition) if not name.startswith("__") or name in init]
+        methods = (getattr(definition, name) for name in names)
+        functions = [each for each in methods if callable(each) and each.__module__ != "collections"]
     try:
         syntax = " ".join(_syntax(each.__code__) for each in functions)
     except (AttributeError, OSError, SyntaxError):

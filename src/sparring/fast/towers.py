@@ -92,13 +92,8 @@ class ActorTower:
         log_std, d_log_std = (nothing, nothing) if spread is None else passes.views(spread)
         # The kernels average over the piece: the policy loss over its active components, entropy over its rows.
         weight = active_count(targets, piece.rows) / active_count(targets, piece.whole)
-        common = (
-            targets,
-            piece.rows,
-            coefficients.epsilon,
-            coefficients.beta * piece.share / weight,
-            d_outputs,
-        )
+        beta = coefficients.beta * piece.share / weight
+        common = targets, piece.rows, coefficients.epsilon, beta, d_outputs
         gaussian = gaussian_gradient(outputs, log_std, *common, d_log_std)
         choices = categorical_gradient(outputs, self._branches, *common)
         d_log_std *= weight
@@ -200,9 +195,8 @@ class GroupTower:
         baseline = value_gradient(estimates[count:], targets, piece.rows, clip, gradient[count:])
         gradient[count:] *= 0.5
         d_features = np.ascontiguousarray(back(gradient * piece.share)[:, :-1])
-        return {VALUE_LOSS: value * piece.share, BASELINE_LOSS: baseline * piece.share}, to_features(
-            d_features
-        )
+        terms = {VALUE_LOSS: value * piece.share, BASELINE_LOSS: baseline * piece.share}
+        return terms, to_features(d_features)
 
 
 class _BodyPass:
@@ -319,11 +313,9 @@ def _towers_of(ppo: PPO) -> list[Tower]:
     policy, critic = ppo.policy, ppo.critic
     if isinstance(critic, GroupCritic):
         return [ActorTower(policy), GroupTower(policy, critic, ppo.hyperparameters.clips_baseline)]
-    return (
-        [ActorTower(policy, critic)]
-        if critic.body is None
-        else [CriticTower(policy, critic), ActorTower(policy)]
-    )
+    if critic.body is None:
+        return [ActorTower(policy, critic)]
+    return [CriticTower(policy, critic), ActorTower(policy)]
 
 
 def _run(rollout: Rollout, windows: Array, coefficients: Coefficients, job: _Job) -> Metrics:

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from sparring.algorithms.imitation import LOSS  # noqa  # MOVED

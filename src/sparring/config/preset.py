@@ -1,3 +1,0 @@
-"""Moved."""
-
-from sparring.algorithms.base import describe_tuning  # noqa  # MOVED

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from sparring.fast.shared import LostContact, Ranks  # noqa  # MOVED
