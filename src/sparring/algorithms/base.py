@@ -386,7 +386,9 @@ def _is_saved(value: Any) -> bool:
 
 
 def _layout(part: Any) -> Any:
-    if isinstance(part, dict) and "param_groups" in part:  # A torch optimiser has no tensors before its first step.
+    if (
+        isinstance(part, dict) and "param_groups" in part
+    ):  # A torch optimiser has no tensors before its first step.
         return part.get("fits"), [len(group["params"]) for group in part["param_groups"]]
     return state_layout(part)
 

@@ -15,7 +15,6 @@ from sparring.fast.actors import kernels_match
 from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.fused_sac import FusedSAC
 from sparring.fast.gpu import CudaRecorder, DeviceOptions, OnDevice
-
 from sparring.fast.hardware import choose_device, useful_threads
 from sparring.fast.inputs import has_images, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import fused_unroll

@@ -1,3 +1,0 @@
-"""Moved."""
-
-from sparring.fast.actors import Actor  # noqa  # MOVED

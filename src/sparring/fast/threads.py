@@ -1,3 +1,0 @@
-"""Moved."""
-
-from sparring.fast.hardware import modest_threads  # noqa  # MOVED
