@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from sparring.algorithms.on_policy import Critic
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.checkpoints.matching import Match, Misfit
 from sparring.errors import CheckpointError
-from sparring.nets.actor_critic import ActorCritic
+from sparring.nets.body import Body
 from sparring.spec import BehaviorSpec, Sensor
 from tests.shaped_game import ShapedGame, Side
 
@@ -58,10 +59,10 @@ def decide(checkpoint, seen):
 
 
 def value(checkpoint, seen):
-    network = ActorCritic(checkpoint.spec, checkpoint.settings.network_settings, 1, shared=False)
-    network.policy.load_state_dict(checkpoint.policy)
-    network.critic.load_state_dict(checkpoint.learner["critic"])
-    return network.critic.heads(network.critic.body.perceive(network.policy.inputs(seen)))
+    body = Body(checkpoint.spec.sensors, checkpoint.settings.network_settings)
+    critic = Critic(body, body.width, streams=1)
+    critic.load_state_dict(checkpoint.learner["critic"])
+    return critic.heads(body.perceive(checkpoint.build_policy().inputs(seen)))
 
 
 @pytest.mark.parametrize(("trainer", "layers"), [("ppo", 2), ("ppo", 1), ("sac", 2), ("poca", 2)])
