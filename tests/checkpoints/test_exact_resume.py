@@ -32,15 +32,31 @@ LESSONS = [
 TUNED = "normalize_values", "steady_advantages", "growing_updates", "vtrace"
 RUNS = {
     "ppo": ("builtin:3DBall", {}, {}),
-    "the tuned preset's parts": ("builtin:3DBall", {"hyperparameters": ON_POLICY | dict.fromkeys(TUNED, True)}, {}),
+    "the tuned preset's parts": (
+        "builtin:3DBall",
+        {"hyperparameters": ON_POLICY | dict.fromkeys(TUNED, True)},
+        {},
+    ),
     "memory and curiosity": (
         "builtin:3DBallHard",
         {"network_settings": MEMORY, "reward_signals": {"extrinsic": {}, "curiosity": {}}},
         {},
     ),
-    "poca and a curriculum": ("builtin:Drawbridge", {"trainer_type": "poca"}, {"reach": {"curriculum": LESSONS}}),
-    "self-play": ("builtin:Sumo", {"self_play": {"save_steps": 100, "swap_steps": 150, "team_change": 300}}, {}),
-    "sac": ("builtin:3DBall", {"trainer_type": "sac", "hyperparameters": SAC | {"save_replay_buffer": True}}, {}),
+    "poca and a curriculum": (
+        "builtin:Drawbridge",
+        {"trainer_type": "poca"},
+        {"reach": {"curriculum": LESSONS}},
+    ),
+    "self-play": (
+        "builtin:Sumo",
+        {"self_play": {"save_steps": 100, "swap_steps": 150, "team_change": 300}},
+        {},
+    ),
+    "sac": (
+        "builtin:3DBall",
+        {"trainer_type": "sac", "hyperparameters": SAC | {"save_replay_buffer": True}},
+        {},
+    ),
 }
 GO_ON = "The episodes that were under way go on."
 
@@ -68,7 +84,9 @@ class Walkers:
 
     def rows(self, agents, ending):
         seen, count = self.place[agents].astype(np.float32), len(agents)
-        return Steps.solo(agents, [seen], seen[:, 0], np.full(count, ending, np.int8), np.ones((count, 0), bool))
+        return Steps.solo(
+            agents, [seen], seen[:, 0], np.full(count, ending, np.int8), np.ones((count, 0), bool)
+        )
 
     def close(self):
         pass
@@ -124,7 +142,9 @@ def assert_same(one, other):
     for paths in zip(one, other, strict=True):
         ours, theirs = map(read_checkpoint, paths)
         assert (ours.step, ours.seed, ours.lessons) == (theirs.step, theirs.seed, theirs.lessons)
-        torch.testing.assert_close([ours.policy, ours.learner], [theirs.policy, theirs.learner], rtol=0, atol=0)
+        torch.testing.assert_close(
+            [ours.policy, ours.learner], [theirs.policy, theirs.learner], rtol=0, atol=0
+        )
 
 
 def why_new_episodes(caplog):
@@ -176,7 +196,9 @@ def test_a_users_game_with_a_state_resumes_exactly(tmp_path, game):
         (CarelessWalkers, CarelessWalkers, "['rng'] is of the type Generator"),
     ],
 )
-def test_a_users_game_whose_state_cannot_be_had_begins_new_episodes_and_says_why(tmp_path, caplog, first, second, why):
+def test_a_users_game_whose_state_cannot_be_had_begins_new_episodes_and_says_why(
+    tmp_path, caplog, first, second, why
+):
     train(tmp_path, first(), {}, {}, max_steps=200, seed=3)
 
     (saved,) = train(tmp_path, second(), {}, {}, max_steps=400, resume=True)

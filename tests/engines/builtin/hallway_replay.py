@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from sparring.engines.builtin import hallway
-from sparring.engines.builtin.catalog import open_builtin
+from sparring.engines.builtin.engine import open_builtin
 from sparring.engines.builtin.hallway import (
     BODY_SIZE,
     CUE,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from sparring.config.parameters import Constant, Uniform
-from sparring.engines.builtin.catalog import open_builtin
+from sparring.engines.builtin.engine import open_builtin
 from sparring.errors import ConfigError
 from sparring.steps import TERMINATED, TRUNCATED
 from tests.demo_files import read_demo

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sparring.engines.builtin.catalog import open_builtin
+from sparring.engines.builtin.engine import open_builtin
 from sparring.steps import TERMINATED
 from tests.demo_files import read_demo
 from tests.engines.builtin.playing import UnityModel, deciding, discrete, mean_reward, play, reset, step

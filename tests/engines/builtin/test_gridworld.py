@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sparring.config.parameters import Constant, Uniform
-from sparring.engines.builtin.catalog import open_builtin
+from sparring.engines.builtin.engine import open_builtin
 from sparring.engines.builtin.gridworld import COLOURS, CROSS, EMPTY, MOVES, PLUS
 from sparring.engines.builtin.scene import Ledger
 from sparring.errors import ConfigError

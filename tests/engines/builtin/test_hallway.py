@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from sparring.engines.builtin.catalog import open_builtin
+from sparring.engines.builtin.engine import open_builtin
 from sparring.engines.builtin.hallway import (
     CUE,
     FORWARD,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sparring.config.parameters import Constant
-from sparring.engines.builtin.catalog import SCENES, open_builtin
+from sparring.engines.builtin.engine import SCENES, open_builtin
 from sparring.steps import DECIDING
 from tests.engines.builtin.playing import deciding, random_player, reset, step
 

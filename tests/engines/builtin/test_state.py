@@ -5,7 +5,7 @@ import pytest
 
 from sparring.config.parameters import Uniform
 from sparring.config.starcraft import MINI_GAMES, StarCraftSettings
-from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES, open_builtin
+from sparring.engines.builtin.engine import SCENES, TEAM_GAMES, open_builtin
 from sparring.engines.builtin.walks import Maze
 from sparring.engines.starcraft.agents import Flat, SelectThenMove
 from sparring.engines.starcraft.simulation import SimulatedGames
