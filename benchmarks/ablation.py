@@ -24,7 +24,7 @@ import numpy as np
 import sparring
 from benchmarks.learning import GROUP_REWARD, REWARD, curve, final_reward
 from sparring.config.load import load_settings
-from sparring.engines.catalog import default_config, open_env
+from sparring.engines.catalog import as_engine, open_env
 
 SUMMARIES = 100  # in a run
 DEFAULT, TUNED = "default", "tuned"
@@ -59,7 +59,7 @@ def _sac(env: str, target: float, steps: int, steps_per_update: int = 4) -> Task
     return Task(env, target, steps, {"default_settings": behavior}, episodes=10)
 
 
-_CROWD = {**(default_config("builtin:3DBall") or {}), "env_settings": {"num_areas": 40}}
+_CROWD = {**(as_engine("builtin:3DBall").default_config() or {}), "env_settings": {"num_areas": 40}}
 SUITES = {
     "ppo": Suite(
         {
@@ -101,7 +101,7 @@ TASKS = {name: task for suite in SUITES.values() for name, task in suite.tasks.i
 def config_of(task: Task, tune: bool, without: Sequence[str] = ()) -> dict[str, Any]:
     """The task's settings, with the preset's hyperparameters written out."""
     settings = load_settings(
-        task.config or default_config(task.env), {"env_settings": {"env_path": task.env}}
+        task.config or as_engine(task.env).default_config(), {"env_settings": {"env_path": task.env}}
     )
     with closing(open_env(settings, 0, None)) as env:
         env.reset()

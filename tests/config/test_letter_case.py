@@ -4,7 +4,7 @@ from jsonschema import Draft7Validator
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.schema import config_schema
-from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES
+from sparring.engines.builtin.engine import SCENES, TEAM_GAMES
 from sparring.tools.sweep.plan import read_space
 
 WRITTEN = """

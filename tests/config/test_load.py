@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from sparring.algorithms.poca import POCAHyperparameters
+from sparring.algorithms.sac import SACHyperparameters
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.hyperparameters import POCAHyperparameters, SACHyperparameters
 from sparring.config.load import load_settings, settings_yaml
 from sparring.errors import ConfigError
 from tests.reference_data import reference

@@ -1,10 +1,11 @@
 import pytest
 from pydantic import ValidationError
 
+from sparring.algorithms.ppo import PPOHyperparameters
+from sparring.algorithms.sac import SACHyperparameters
 from sparring.config import behavior, network, parameters, settings
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section
-from sparring.config.hyperparameters import PPOHyperparameters, SACHyperparameters
 from sparring.config.settings import CheckpointSettings, EnvSettings, RunSettings
 from sparring.errors import ConfigError
 
