@@ -98,7 +98,7 @@ def _costs(spec: BehaviorSpec, settings: BehaviorSettings) -> list[float]:
     for _ in range(5):
         messages = []
         for _ in range(PARTS):
-            while collector.table.transitions < settings.hyperparameters.buffer_size / PARTS:
+            while collector.table.transitions < settings.traits.buffer_steps / PARTS:
                 collector.act(_noise(spec, rng))
             messages.append(pickle.dumps(collector.drain(), pickle.HIGHEST_PROTOCOL))
         began = time.perf_counter()

@@ -38,8 +38,8 @@ from sparring.ops.moments import Moments
 from sparring.play.collector import Collector
 from sparring.processes import CLOSING_SECONDS, ChildFunction, LogRelay, pickle_for_child, send_logs
 from sparring.spec import BehaviorSpec
+from sparring.terminal import Interrupts
 from sparring.training.behavior import BehaviorTrainer
-from sparring.training.interrupts import Interrupts
 from sparring.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
@@ -211,7 +211,7 @@ class A3CDriver(Driver[LearnTask, WorkerUpdate]):
         def job_for(worker: int, restarts: int) -> Job:
             return Job.of(trainer.run, engine, worker, launch=restarts * size + worker)
 
-        super().__init__(trainer, ProcessPool(size, job_for, settings.env_settings.max_lifetime_restarts))
+        super().__init__(trainer, PipePool(size, job_for, settings.env_settings.max_lifetime_restarts))
         self._replicas: dict[str, Replica] = {}
         # By worker, the behaviors that it has found, and whether it has been sent each one's model.
         self._has_model: defaultdict[int, dict[str, bool]] = defaultdict(dict)
@@ -263,7 +263,7 @@ class _WorkerProcess:
     busy: bool = False  # with a request
 
 
-class ProcessPool:
+class PipePool:
     """Workers as child processes, each with a pipe and one request at a time.
 
     Args:

@@ -11,8 +11,8 @@ from sparring.distributed.messages import NewBehavior, OutputT, Request, TaskT, 
 from sparring.experience.table import Experience, Table
 from sparring.selfplay.league import Pairing
 from sparring.steps import GAME_SHIFT, Aggregation, Array
+from sparring.terminal import Interrupts
 from sparring.training.behavior import BehaviorTrainer
-from sparring.training.interrupts import Interrupts
 from sparring.training.trainer import Trainer
 
 POLL_SECONDS = 0.2  # On Windows, Ctrl-C is not noticed during a wait.

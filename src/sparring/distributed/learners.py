@@ -30,7 +30,7 @@ from sparring.fast.hardware import choose_devices, modest_threads
 from sparring.fast.shared import JoinIn, LostContact, Ranks
 from sparring.processes import ChildFunction, pickle_for_child
 from sparring.spec import BehaviorSpec
-from sparring.training.interrupts import SIGNALS
+from sparring.terminal import SIGNALS
 
 _PATIENCE = timedelta(minutes=5)  # of rank 0, for one collective
 _IDLE = timedelta(days=20)  # of the others, which also wait while the game plays or is paused

@@ -15,10 +15,10 @@ from sparring.steps import DECIDING, GAME_SHIFT, Actions, Array, Report, Steps
 
 logger = logging.getLogger(__name__)
 
-_LONGEST_STAY = 1000  # records after which an episode that will not end counts as a new one
+_MAX_WITHHELD = 1000  # records after which an episode that will not end counts as a new one
 # The run ends when this share is lost, in a mean over about that many batches.
-_MEMORY, _MOST_LOST = 2000, 0.5
-_FEWEST_FAULTS = 10  # Fewer never end it, however long their episodes.
+_MEMORY, _MAX_LOST = 2000, 0.5
+_MIN_FAULTS = 10  # Fewer never end it, however long their episodes.
 _ADVICE = "Look for a division by zero in the game, or physics that has blown up."
 
 
@@ -103,7 +103,7 @@ class Quarantined(Forwarding):
             passed[row] = agent not in stays and agent not in dropped
             if agent in stays:
                 stays[agent] += 1
-                if steps.ending[row] != DECIDING or stays[agent] >= _LONGEST_STAY:
+                if steps.ending[row] != DECIDING or stays[agent] >= _MAX_WITHHELD:
                     del stays[agent]
         self._note_loss(name, 1 - passed.mean())
         if (deciding := steps.ending == DECIDING).any():
@@ -126,7 +126,7 @@ class Quarantined(Forwarding):
     def _note_loss(self, name: str, share: float) -> None:
         lost = self._lost.get(name, 0.0)
         self._lost[name] = lost + (share - lost) / _MEMORY
-        if self._lost[name] > _MOST_LOST and self._episodes >= _FEWEST_FAULTS:
+        if self._lost[name] > _MAX_LOST and self._episodes >= _MIN_FAULTS:
             raise GameUnusable(
                 f"Most of what {name!r} sends is lost to values that are NaN or infinite, so the run ends here. "
                 f"The last of {self._episodes:,} such episodes: {self._last_fault}"
