@@ -44,6 +44,8 @@ def test_a_loaded_agent_acts_in_the_games_own_units(tmp_path):
         assert action in Aim.action_space and action[0] == pytest.approx(0.8, abs=0.15)
     with pytest.raises(sparring.SparringError, match="does not fit these spaces"):
         sparring.load(result.folder, Recall.observation_space, Recall.action_space)
+    with pytest.raises(sparring.SparringError, match="model is of the type TrainingResult"):
+        sparring.load(result, Aim.observation_space, Aim.action_space)
     with pytest.raises(sparring.SparringError, match="holds 'Aim'"):
         sparring.load(result.folder, Aim.observation_space, Aim.action_space, behavior="Other")
 

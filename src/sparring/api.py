@@ -18,12 +18,13 @@ from sparring.engines.base import Engine, Env
 from sparring.engines.catalog import as_engine
 from sparring.errors import CheckpointError, ConfigError
 from sparring.metrics.console import console_logging
+from sparring.nets.policy import Policy
 from sparring.run import TrainingResult, run_training
 from sparring.terminal import unfailing_streams
 from sparring.tools.agent import Agent
 from sparring.tools.evaluate import evaluate_models
 from sparring.tools.models import load_models
-from sparring.tools.trials import Score
+from sparring.tools.scores import Score
 from sparring.training.callbacks import Callback, TrainingSummary
 from sparring.training.configure import Source, run_settings
 
@@ -95,7 +96,7 @@ def train(
 
 
 def evaluate(
-    model: PathLike,
+    model: PathLike | Policy,
     env: Game,
     settings: Settings = None,
     *,
@@ -106,7 +107,7 @@ def evaluate(
     """Score a model, as `sparring eval` does. Returns the scores by behavior name.
 
     Args:
-        model: a run's folder, a checkpoint or an `.onnx` file.
+        model: a run's folder, a checkpoint, an `.onnx` file, or a `TrainingSummary`'s `policy`.
         env: as for `train`.
         settings: as for `train`; only the game's settings and parameters matter.
         episodes: how many to score for each behavior.
@@ -117,11 +118,11 @@ def evaluate(
         raise ConfigError(f"episodes must be 1 or more, got {episodes}.")
     given = None if env is None else as_engine(env)
     resolved = load_settings(_source(settings), _overrides(given, seed))
-    return evaluate_models(Path(model), resolved, episodes, deterministic=deterministic, factory=given)
+    return evaluate_models(_model(model), resolved, episodes, deterministic=deterministic, engine=given)
 
 
 def load(
-    model: PathLike,
+    model: PathLike | Policy,
     observation_space: Space[Any],
     action_space: Space[Any],
     *,
@@ -132,7 +133,7 @@ def load(
     """Load a policy, to act with it in a game that has these spaces.
 
     Args:
-        model: a run's folder, a checkpoint or an `.onnx` file.
+        model: a run's folder, a checkpoint, an `.onnx` file, or a `TrainingSummary`'s `policy`.
         observation_space: one agent's.
         action_space: one agent's.
         behavior: which to load from a run that has several.
@@ -140,12 +141,12 @@ def load(
         seed: of the sampling. A policy that acts through PyTorch follows `torch.manual_seed` instead.
     """
     models = load_models(
-        Path(model), deterministic=deterministic, seed=secrets.randbits(31) if seed is None else seed
+        _model(model), deterministic=deterministic, seed=secrets.randbits(31) if seed is None else seed
     )
-    chosen = [each for each in models if behavior in (None, each.behavior)]
+    chosen = [each for each in models if behavior in (None, each.behavior) or isinstance(model, Policy)]
     if len(chosen) != 1:
         names = ", ".join(repr(each.behavior) for each in models)
-        raise CheckpointError(f"{os.fspath(model)} holds {names}. Pass one of them as `behavior`.")
+        raise CheckpointError(f"{model} holds {names}. Pass one of them as `behavior`.")
     return Agent(chosen[0], observation_space, action_space)
 
 
@@ -157,6 +158,15 @@ def export_onnx(checkpoint: PathLike, output: PathLike | None = None) -> list[Pa
         output: an `.onnx` file or a folder. None means where training puts the model.
     """
     return export_checkpoints(Path(checkpoint), None if output is None else Path(output))
+
+
+def _model(model: PathLike | Policy) -> Path | Policy:
+    if not isinstance(model, str | os.PathLike | Policy):
+        raise ConfigError(
+            f"The model is of the type {type(model).__name__}. Give the path of a run's folder, a checkpoint or an "
+            ".onnx file, or in a callback `summary.policy`."
+        )
+    return model if isinstance(model, Policy) else Path(model)
 
 
 def _source(settings: Settings) -> Source:

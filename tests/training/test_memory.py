@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import sparring
+from sparring.algorithms.ppo import PPO
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
 from sparring.config.load import load_settings
@@ -169,19 +170,17 @@ def test_row_numbers_that_cannot_fit_are_refused_once_the_episodes_show_it():
 
 
 @pytest.mark.parametrize("allocate", [np.zeros, torch.empty], ids=["NumPy", "PyTorch"])
-def test_a_run_that_runs_out_of_memory_is_saved_and_says_so(play, tmp_path, allocate):
-    class Greedy(ShapedGame):
-        def step(self, actions):
-            return allocate(2**58) if self.exchanges == 5 else super().step(actions)
+def test_a_run_that_runs_out_of_memory_is_saved_and_says_so(play, tmp_path, monkeypatch, allocate):
+    monkeypatch.setattr(PPO, "learn", lambda *_: allocate(2**58))
 
     with pytest.raises(sparring.SparringError, match=r"Memory ran out: .*allocate.*--resume"):
-        play(Greedy(Side("A", HYBRID)))
+        play(ShapedGame(Side("A", HYBRID)))
 
-    assert read_checkpoint(tmp_path / "ppo/A/checkpoint.pt").step == 24
+    assert read_checkpoint(tmp_path / "ppo/A/checkpoint.pt").step == 36
 
 
 def test_any_command_that_runs_out_of_memory_says_so(monkeypatch, capsys):
-    monkeypatch.setattr("sparring.cli.schema.run", lambda _: bytearray(2**60))
+    monkeypatch.setattr("sparring.config.schema.schema_text", lambda: bytearray(2**60))
 
     assert main(["schema"]) == 1
     assert "[ERROR] Memory ran out" in capsys.readouterr().err

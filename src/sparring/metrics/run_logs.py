@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from sparring.engines.unity.replies import PROTOCOL_VERSION
+from sparring.engines.unity.messages import PROTOCOL_VERSION
 from sparring.files import current, saving
 from sparring.metrics.logfiles import WRITER_VERSION, WriteGuard, finite_or_none
 from sparring.metrics.summary import Summary

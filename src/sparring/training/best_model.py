@@ -132,6 +132,8 @@ class BestModelTracker:
         self._decline: str | None = None  # the last weights' figures, if they are clearly worse
         self._least_round = min(behavior.settings.traits.buffer_steps or math.inf, _MOST_STEPS_AWAITED)
         self._agents = 0
+        self._candidate: tuple[Checkpoint, _Round] | None = None  # weights, and the round before them
+        self._round, self._episodes_to_skip = _Round(behavior.step), 0
         self._start_counting()
 
     def add_episodes(self, episodes: Episodes, elo: float | None, agents: int) -> bool:
@@ -239,7 +241,7 @@ class BestModelTracker:
         behavior, samplers = self._behavior, self._lessons.samplers()
         self._window, self._began = _EpisodeWindow(behavior.settings.judged_episodes), behavior.step
         self._round, self._episodes_to_skip = _Round(behavior.step), self._agents
-        self._candidate: tuple[Checkpoint, _Round] | None = None  # weights, and the round before them
+        self._candidate = None
         self._conditions = {
             "game": behavior.policy.spec.describe(),
             "self_play": behavior.settings.self_play is not None,

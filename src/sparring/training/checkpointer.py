@@ -70,13 +70,16 @@ class Checkpointer:
         self._next_look = 0.0
         self._locks = ExitStack()
 
+    def check_saveable(self, behavior: BehaviorTrainer) -> None:
+        """Refuse a behavior whose files could not be written, before any of them is looked for."""
+        if self._writes:
+            self._archive.admit(behavior.name, behavior.settings.max_steps)
+
     def add_behavior(
         self, behavior: BehaviorTrainer, tracker: BestModelTracker | None, self_play: Mapping[str, Any]
     ) -> None:
-        """Check that the behavior can be saved, and record its settings. `self_play` is that of its checkpoint."""
+        """Record the behavior's settings, and save it from here on. `self_play` is that of its checkpoint."""
         name = behavior.name
-        if self._writes:
-            self._archive.admit(name, behavior.settings.max_steps)
         self._configured |= behavior.training  # A start that learns nothing leaves the record as it is.
         if self._configured:
             in_force = {each.name: each.settings for each in (*self._behaviors.values(), behavior)}

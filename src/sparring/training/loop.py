@@ -49,7 +49,7 @@ class LocalDriver:
 
             if interrupts.pending:
                 trainer.stop()
-            trainer.report_and_save(resume and partial(resume.state_dict, actions, reset))
+            trainer.report_and_save(partial(resume.state_dict, actions, reset) if resume else None)
             if trainer.done:
                 return
             if not resume:  # Interrupted halfway through a step, a game could not be saved.

@@ -186,6 +186,7 @@ class Trainer:
         run = self.run
         behavior, resumed = self._builder.build(name, spec, alone=alone, others=self._behaviors.values())
         settings, step = behavior.settings, behavior.step
+        self._checkpointer.check_saveable(behavior)
         if behavior.training:
             self._trackers[name] = BestModelTracker(behavior, self.lessons, run.seed, run.folder)
             self._finish_early_if_due(behavior)  # It may have done so before it was resumed.
