@@ -17,8 +17,6 @@ from sparring.engines.pool import open_pool
 from sparring.engines.python.engine import GivenEngine
 from sparring.errors import ConfigError
 
-Factory = Any  # MOVED
-
 
 def as_engine(game: Any) -> Engine:
     """From a value of `--env`; an engine or its class; or an environment, its class or a function that makes it."""
@@ -85,14 +83,3 @@ def _open_copy(engine: Engine, launch: Launch, number: int) -> Env:
 
 def _label(engine: Engine) -> str:
     return type(engine).__name__
-
-
-def located(settings: RunSettings, place: int) -> RunSettings:  # MOVED
-    settings = with_own_ports(settings, place)
-    game = settings.env_settings
-    path = getattr(engine_of(game.env_path), "_path", None) or game.env_path
-    return settings.model_copy(update={"env_settings": game.model_copy(update={"env_path": path})})
-
-
-def default_config(env: Any) -> dict[str, Any] | None:  # MOVED
-    return as_engine(env).default_config()

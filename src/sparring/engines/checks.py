@@ -159,7 +159,11 @@ def _spec_problem(name: Any, spec: Any) -> str | None:
     if not isinstance(spec.sensors, tuple | list) or not spec.sensors:
         return f"has {shown(spec.sensors)} as its sensors. Give a tuple of one or more Sensors."
     for sensor in spec.sensors:
-        if not isinstance(sensor, Sensor) or not _are_sizes(sensor.shape) or not 1 <= len(sensor.shape) <= 3:
+        if (
+            not isinstance(sensor, Sensor)
+            or not _are_sizes(sensor.shape, least=0)
+            or not 1 <= len(sensor.shape) <= 3
+        ):
             return f"has the sensor {sensor!r:.100}. Give a Sensor whose shape is a tuple of 1 to 3 sizes."
         allowed = ("int16",) if sensor.layers else ("float32", "uint8")[: 1 + (len(sensor.shape) == 3)]
         if sensor.dtype not in allowed:

@@ -1,1 +1,0 @@
-from sparring.engines.base import Env  # noqa: F401  # MOVED
