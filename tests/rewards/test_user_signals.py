@@ -12,7 +12,7 @@ import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import ConfigError
-from sparring.extend import RewardSignal, Transitions
+from sparring.extend import Algorithm, RewardSignal, Transitions
 from sparring.nets.policy import Policy
 from sparring.rewards.streams import RewardStreams
 from sparring.steps import TERMINATED, TRUNCATED
@@ -43,7 +43,7 @@ class Tally(RewardSignal):
         self.by_action.update(batch.discrete[:, 0].tolist())
 
     def reward(self, batch):
-        return torch.ones(len(batch))
+        return self.seen / self.seen.expand(len(batch))  # NaN, were it asked before it has observed
 
     def get_extra_state(self):
         return self.by_action
@@ -130,6 +130,26 @@ def test_fixed_counting_and_learned_signals_train_and_resume_with_each_algorithm
     assert "afresh" not in caplog.text
 
 
+def test_a_users_algorithm_is_paid_by_the_signals_and_trains_and_saves_them(tmp_path):
+    paid = []
+
+    class Watcher(Algorithm):
+        def update(self, batch, step):
+            paid.append(batch.rewards.mean(dim=0).tolist())
+            return {}
+
+    signals = {
+        "tally": {"module": Tally, "strength": 3},
+        "learned": {"module": Learned, "learning_rate": 0.25},
+    }
+    settings = {"default_settings": {"trainer_type": Watcher, "max_steps": 2600, "reward_signals": signals}}
+
+    saved = saved_signals(train(Recall, settings | {"env_settings": {"num_envs": 16}}, tmp_path))
+
+    np.testing.assert_allclose(paid, [[3, 0], [3, 0.25]], atol=1e-6)
+    assert saved["tally"]["model"]["seen"] >= 2048 and saved["learned"]["optimizer"]["steps"] == 2
+
+
 def test_a_batch_holds_each_actions_outcome(table):
     rows = table.transitions()
     after = table.successor[rows]
@@ -166,6 +186,7 @@ def test_the_sums_of_episodes_under_way_survive_a_resume():
     whole, resumed, forgetful = (streams_of(own=Tally) for _ in range(3))
 
     def report(streams, table):
+        streams.observe(table, table.transitions())
         return streams.episode_rewards(table, streams.for_agents(table, table.transitions())[0])
 
     report(whole, first)

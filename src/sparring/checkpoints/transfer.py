@@ -10,7 +10,6 @@ from torch.nn import functional as F
 
 from sparring.checkpoints.matching import Match, frames
 from sparring.nets.attention import EntityEncoder
-from sparring.nets.layers import state_layout as layout  # noqa # MOVED
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 
