@@ -4,6 +4,7 @@ import sys
 import pytest
 import yaml
 
+from sparring.cli.commands import build_parser
 from sparring.cli.main import main, mlagents_learn
 
 
@@ -51,3 +52,11 @@ def test_a_behavior_missing_from_the_config_is_named(tmp_path, capsys):
 
     assert main(["train", str(config), "--env=builtin:Basic", f"--results-dir={tmp_path}"]) == 2
     assert "The game has a behavior 'Basic', but the configuration lists 'basic'" in capsys.readouterr().err
+
+
+def test_every_command_and_argument_has_help_for_the_reference():
+    (commands,) = (action.choices for action in build_parser()._actions if action.choices)
+
+    for name, command in commands.items():
+        assert command.description.endswith(".") and command.format_help()
+        assert [action.dest for action in command._actions if not action.help] == [], name

@@ -9,7 +9,7 @@ import sparring
 from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.config.starcraft import MINI_GAMES
-from sparring.engines.builtin.catalog import SCENES, TEAM_GAMES
+from sparring.engines.builtin.engine import SCENES, TEAM_GAMES
 from sparring.engines.catalog import open_env
 from sparring.steps import DECIDING, Actions
 from sparring.tools.evaluate import Evaluator

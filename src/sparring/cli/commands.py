@@ -12,7 +12,7 @@ from contextlib import nullcontext
 from sparring.cli import files, playing, training
 from sparring.config.flags import add_run_flags
 from sparring.errors import SparringError
-from sparring.streams import unfailing_streams
+from sparring.terminal import unfailing_streams
 from sparring.version import __version__
 
 _COMMANDS = {

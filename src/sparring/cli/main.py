@@ -40,7 +40,7 @@ def _run(arguments: "Sequence[str] | None", *, trains: bool) -> int:
         handling = False
     try:
         from sparring.cli.commands import run_mlagents_learn, run_sparring
-        from sparring.streams import unfailing_streams
+        from sparring.terminal import unfailing_streams
 
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.closed:
             sys.stdout.reconfigure(errors="backslashreplace")  # As standard error has it.

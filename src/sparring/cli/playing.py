@@ -37,7 +37,9 @@ def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
     )
     _add_episodes(parser, "score")
     mode = parser.add_mutually_exclusive_group()
-    mode.add_argument("--against", type=Path, metavar="MODEL", help="play against this model, on both sides")
+    mode.add_argument(
+        "--against", type=Path, metavar="MODEL", help="play against this model or baseline, on both sides"
+    )
     mode.add_argument(
         "--real-time",
         action="store_true",
@@ -186,14 +188,11 @@ def _add_play_arguments(parser: argparse.ArgumentParser) -> None:
 def _evaluator(arguments: argparse.Namespace) -> Iterator["Evaluator"]:
     """What a user's code prints within the block is kept out of the result."""
     from sparring.config.load import load_settings
+    from sparring.tools.evaluate import Evaluator
 
     parameters = {"environment_parameters": dict(arguments.param)} if arguments.param else {}
     with redirect_stdout(sys.stderr):
         settings = load_settings(arguments.config, flag_overrides(arguments) | parameters)
-
-        # Only now, so that a mistake in the flags is reported without waiting for PyTorch.
-        from sparring.tools.evaluate import Evaluator
-
         yield Evaluator(settings, deterministic=arguments.greedy, import_encoders=arguments.import_encoders)
 
 

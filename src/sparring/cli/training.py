@@ -5,6 +5,7 @@ import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from sparring.cli.arguments import add_json, add_output, positive_integer, positive_number, say
 from sparring.config.flags import add_game_flags, add_run_flags, flag_overrides
@@ -21,15 +22,11 @@ _IMITATION_DEFAULTS = {
 
 def run_train(arguments: argparse.Namespace) -> None:
     """Train agents, and export each behavior as an ONNX model."""
-    from sparring.engines.catalog import as_engine
+    from sparring.run import run_training
     from sparring.training.configure import run_settings
 
-    defaults = None if arguments.config else as_engine(arguments.env_path).default_config()
+    defaults = None if arguments.config else _default_config(arguments)
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
-
-    # Only now, so that a mistake in the config is reported without waiting for PyTorch.
-    from sparring.run import run_training
-
     run_training(settings, live=sys.stdout.isatty())
 
 
@@ -53,13 +50,10 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
 def run_imitate(arguments: argparse.Namespace) -> None:
     """Train and export a policy from recordings alone. No game is started: --env only chooses default settings."""
     from sparring.demos.load import load_demonstrations
-    from sparring.engines.catalog import as_engine
     from sparring.training.configure import run_settings
     from sparring.training.imitating import run_imitation
 
-    defaults = (
-        None if arguments.config else as_engine(arguments.env_path).default_config() or _IMITATION_DEFAULTS
-    )
+    defaults = None if arguments.config else _default_config(arguments) or _IMITATION_DEFAULTS
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
     order = settings.env_settings.float_image_order
     demonstrations = load_demonstrations(arguments.demos, pairing=arguments.pairing, float_image_order=order)
@@ -131,10 +125,9 @@ def _steps(text: str) -> int:
 def run_check(arguments: argparse.Namespace) -> None:
     """Check a configuration, and print the settings that it resolves to."""
     from sparring.config.load import load_settings, settings_yaml
-    from sparring.engines.catalog import as_engine
     from sparring.training.configure import with_tuned_preset
 
-    source = arguments.config or with_tuned_preset(as_engine(arguments.env_path).default_config())
+    source = arguments.config or with_tuned_preset(_default_config(arguments))
     settings = load_settings(source, flag_overrides(arguments), runnable=False)
     # As bytes: redirected into a file, the text must be UTF-8 whatever the console's encoding.
     sys.stdout.buffer.write(settings_yaml(settings).encode())
@@ -182,12 +175,11 @@ def add_doctor_arguments(parser: argparse.ArgumentParser) -> None:
 def run_doctor(arguments: argparse.Namespace) -> None:
     """Say why an agent would not learn a game, and write a config to start with."""
     from sparring.config.load import load_settings
-    from sparring.engines.catalog import as_engine
     from sparring.tools.doctor.examine import examine
     from sparring.tools.doctor.starter import check_output, write_config
 
     check_output(arguments.output)
-    source = arguments.config or as_engine(arguments.env_path).default_config()
+    source = arguments.config or _default_config(arguments)
     settings = load_settings(source, flag_overrides(arguments))
     with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
         diagnosis = examine(settings, arguments.seconds, keep_settings=arguments.config is not None)
@@ -200,3 +192,10 @@ def run_doctor(arguments: argparse.Namespace) -> None:
     if faults := diagnosis.faults:
         codes = dict.fromkeys(fault.code for fault in faults)
         raise SparringError(f"Likely to stop learning: {', '.join(codes)}.")
+
+
+def _default_config(arguments: argparse.Namespace) -> dict[str, Any] | None:
+    """What the game named by --env is trained with when there is no config file."""
+    from sparring.engines.catalog import as_engine
+
+    return as_engine(arguments.env_path).default_config()
