@@ -173,6 +173,21 @@ def test_each_row_of_a_batch_has_a_memory_of_its_own(remembering, rows_as):
             apart[row].reset()
 
 
+def test_in_next_step_mode_a_row_is_reset_after_the_action_that_is_ignored(remembering):
+    envs, agent = SyncVectorEnv([Corridor] * 3, autoreset_mode=AutoresetMode.NEXT_STEP), remembering()
+    (observations, _), ended, restarts = envs.reset(seed=0), np.zeros(3, bool), 0
+
+    for _ in range(8):
+        actions, starting = agent.act_batch(observations), ended
+        agent.reset(ended)
+        observations, _, ended, _, _ = envs.step(actions)
+
+        now, fresh = (each.probabilities_batch(observations)[0].mean for each in (agent, remembering()))
+        np.testing.assert_array_equal((now == fresh)[:, 0], starting)
+        restarts += starting.sum()
+    assert restarts
+
+
 def test_acting_moves_the_memory_and_probabilities_do_not(remembering):
     agent, (seen, _) = remembering(), Corridor().reset(seed=0)
 
