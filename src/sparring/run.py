@@ -121,9 +121,8 @@ def _play_and_save(driver: LocalDriver | Driver[Any, Any], trainer: Trainer, int
     """Returns whether the run was cut short."""
     try:
         driver.run(interrupts)
-        if not interrupts.pending:
-            return False
-        logger.info("Interrupted.")
+        interrupts.raise_if_pending()
+        return False
     except KeyboardInterrupt:
         logger.info("Interrupted.")
     except GameClosed as error:

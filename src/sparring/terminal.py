@@ -55,6 +55,10 @@ class Interrupts:
     def release(self) -> None:
         """Let a signal interrupt, at once if one has waited."""
         self._held = False
+        self.raise_if_pending()
+
+    def raise_if_pending(self) -> None:
+        """Let a signal that has waited interrupt. Later ones still wait."""
         if self._pending:
             self._interrupt()
 

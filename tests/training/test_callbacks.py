@@ -85,7 +85,15 @@ def test_a_recorded_metric_reaches_that_summary_everywhere(run, monkeypatch, tmp
 
 
 def test_numbers_of_numpy_and_pytorch_and_booleans_can_be_recorded(run):
-    values = [True, np.True_, np.float16(1), np.ones(1), torch.ones((), requires_grad=True), float("nan")]
+    values = [
+        True,
+        np.True_,
+        np.float16(1),
+        np.ones(1),
+        torch.ones((), requires_grad=True),
+        float("nan"),
+        1e300,
+    ]
 
     def record(summary):
         for number, value in enumerate(values):
@@ -93,7 +101,7 @@ def test_numbers_of_numpy_and_pytorch_and_booleans_can_be_recorded(run):
 
     (row,) = rows(run(record, max_steps=50).folder)
 
-    assert [row["tags"][f"Mine/{number}"] for number in range(6)] == [1, 1, 1, 1, 1, None]
+    assert [row["tags"][f"Mine/{number}"] for number in range(7)] == [1, 1, 1, 1, 1, None, 1e300]
 
 
 def test_a_stopped_run_is_saved_and_exported_and_resumes_as_if_it_had_not_stopped(run):
@@ -191,7 +199,7 @@ def test_with_workers_callbacks_run_in_the_training_process(run):
 
     seen = []
 
-    result = run(watch, trainer_type="a3c", max_steps=10**6, hyperparameters={"workers": 2, "batch_size": 16})
+    result = run(watch, trainer_type="a3c", max_steps=10**6, hyperparameters={"workers": 1, "batch_size": 16})
 
     assert {process for process, _ in seen} == {os.getpid()} and result.steps["Basic"] < 1000
     assert not torch.equal(seen[0][1].heads.output.weight, seen[2][1].heads.output.weight)

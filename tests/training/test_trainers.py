@@ -10,9 +10,11 @@ import torch
 import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.experience.replay import Replay
+from sparring.extend import Algorithm
 from tests.lives import EVERYTHING, HYBRID
 from tests.scripted_demos import record_noise
 from tests.shaped_game import ShapedGame, Side
+from tests.training.test_best_model import Sign
 
 SAC = {"batch_size": 16, "buffer_size": 400, "steps_per_update": 20}
 MEMORY = {"hidden_units": 8, "normalize": True, "memory": {"sequence_length": 4, "memory_size": 4}}
@@ -138,3 +140,35 @@ def test_replays_that_only_fit_one_at_a_time_are_refused(play):
 
     with pytest.raises(sparring.SparringError, match=r"Behavior 'B'.* other behaviors' replays take"):
         play(game, trainer_type="sac", hyperparameters={"buffer_size": rows})
+
+
+class Bandit(Algorithm):
+    """Has none of the built-in hyperparameters, and trains a weight that is not float32 beside the policy."""
+
+    def __init__(self, policy, settings, rng):
+        super().__init__(policy, settings, rng)
+        self.baseline = torch.nn.Linear(1, 1).to(torch.bfloat16)
+        self.optimizer = torch.optim.RMSprop([*policy.parameters(), *self.baseline.parameters()], 0.003)
+
+    def ready(self, table):
+        return table.transitions >= 64
+
+    def update(self, batch, step):
+        distribution, _ = self.policy(batch.observations, batch.masks, batch.memory)
+        advantage = batch.rewards[:, 0] - self.baseline.bias.float()
+        log_prob = distribution.log_prob(batch.continuous, batch.discrete).sum(dim=1)
+        self.optimizer.zero_grad()
+        (advantage.square() - log_prob * advantage.detach()).mean().backward()
+        self.optimizer.step()
+        return {}
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+def test_a_users_algorithm_is_trained_until_its_target_and_has_a_best_model(tmp_path, threaded):
+    own = {"trainer_type": Bandit, "threaded": threaded, "max_steps": 50_000, "target_reward": 0.95}
+    settings = {"default_settings": own, "env_settings": {"num_envs": 16}}
+
+    result = sparring.train(Sign, settings, results_dir=tmp_path, seed=1, verbose=False)
+
+    assert result.steps["Sign"] < 20_000
+    assert sparring.evaluate(result.best_models["Sign"], Sign, seed=2)["Sign"].mean_reward > 0.9

@@ -1,1 +1,0 @@
-from sparring.metrics.run_logs import TrainingStatus as TrainingStatus  # MOVED
