@@ -1,6 +1,6 @@
 import json
 
-from sparring.health.findings import Finding, append_finding, read_findings
+from sparring.health.findings import Finding, append_finding, findings_file, read_findings
 
 FIRST = Finding("no-reward", "fault", "Nothing is earned.", "In 9 steps.", "Pay.", "Bällchen\n<b>", 12)
 SECOND = Finding("lesson-stuck", "note", "a", "b", "c")
@@ -8,17 +8,17 @@ SECOND = Finding("lesson-stuck", "note", "a", "b", "c")
 
 def test_findings_come_back_in_order_past_a_line_that_was_cut_short(tmp_path, caplog):
     assert read_findings(tmp_path) == []
-    append_finding(tmp_path, FIRST)
+    append_finding(findings_file(tmp_path), FIRST)
     with (tmp_path / "findings.jsonl").open("ab") as file:
         file.write(b'{"version": 1, "co')
-    append_finding(tmp_path, SECOND)
+    append_finding(findings_file(tmp_path), SECOND)
 
     assert read_findings(tmp_path) == [FIRST, SECOND]
     assert "Line 2" in caplog.text
 
 
 def test_the_stored_keys_are_those_of_version_1(tmp_path):
-    append_finding(tmp_path, SECOND)
+    append_finding(findings_file(tmp_path), SECOND)
 
     stored = json.loads((tmp_path / "findings.jsonl").read_text())
 

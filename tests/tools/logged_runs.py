@@ -4,7 +4,7 @@ import yaml
 from tensorboard.compat.proto import event_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from sparring.checkpoints.names import file_name
+from sparring.checkpoints.folder import file_name
 from sparring.metrics.summary import REWARD
 
 

@@ -8,12 +8,12 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from sparring.metrics.logfiles import append_line
+from sparring.metrics.logfiles import LogFile, WriteGuard
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
-FILE_NAME = "findings.jsonl"
+_FILE_NAME = "findings.jsonl"
 
 Severity = Literal["fault", "note"]
 
@@ -34,17 +34,18 @@ class Finding:
         return f"{self.summary} {self.evidence} {self.fix}"
 
 
-def finding_line(finding: Finding) -> str:
-    return json.dumps({"version": FORMAT_VERSION, **asdict(finding)})
+def append_finding(file: LogFile, finding: Finding) -> None:
+    file.append(f"{json.dumps({'version': FORMAT_VERSION, **asdict(finding)})}\n".encode())
 
 
-def append_finding(run_folder: Path, finding: Finding) -> None:
-    append_line(run_folder / FILE_NAME, finding_line(finding))
+def findings_file(run_folder: Path) -> LogFile:
+    """A run's findings.jsonl, for `append_finding`."""
+    return LogFile(run_folder / _FILE_NAME, WriteGuard())
 
 
 def read_findings(run_folder: Path) -> list[Finding]:
     """A run's findings in order; none if it has no such file. A damaged line is skipped, with a warning."""
-    path = run_folder / FILE_NAME
+    path = run_folder / _FILE_NAME
     findings, adapter = [], TypeAdapter(Finding)
     for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else (), 1):
         try:

@@ -11,11 +11,10 @@ from sparring.config.settings import RunSettings
 from sparring.engines.base import Advice
 from sparring.experience.roster import Episodes
 from sparring.health.evidence import STRIDE, EpisodeStats, Evidence, has_several_teams, note_mixed_groups
-from sparring.health.findings import FILE_NAME, Finding, finding_line, read_findings
+from sparring.health.findings import Finding, append_finding, findings_file, read_findings
 from sparring.health.learning_checks import CollapseCheck, CriticCheck, ProgressCheck
 from sparring.health.observation_checks import ENOUGH_ROWS, check_observations, not_finite
 from sparring.health.reward_checks import check_episodes, check_missing_teams, check_teams, game_reward
-from sparring.metrics.logfiles import LogFile, WriteGuard
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 
@@ -65,7 +64,7 @@ class Monitor:
         self._reports, self._stride = 0, STRIDE
         self._reported: set[tuple[str | None, str, str]] = set()
         self._stored = set(map(_identity, read_findings(folder)))  # before a resume
-        self._file = LogFile(folder / FILE_NAME, WriteGuard())
+        self._file = findings_file(folder)
 
     def add_behavior(
         self,
@@ -155,7 +154,7 @@ class Monitor:
             usual = logging.INFO if common else logging.WARNING
             logger.log(level or usual, "%s%s", about, finding.describe())
             if identity not in self._stored:
-                self._file.append(f"{finding_line(finding)}\n".encode())
+                append_finding(self._file, finding)
 
 
 class _BehaviorChecks:

@@ -6,6 +6,7 @@ from contextlib import closing
 from itertools import islice
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from sparring.health.evidence import EpisodeStats, is_higher
 from sparring.health.findings import Finding
@@ -46,7 +47,8 @@ def check_actions(playthrough: Playthrough, seed: int, rerun: Rerun) -> Iterator
         if RANDOM not in trials or trials[RANDOM].decisions < ENOUGH_DECISIONS:
             continue
         spec, rows = playthrough.evidence[name].spec, trials[RANDOM].rows
-        strengths = effect_strengths(spec, rows, rng)
+        with threadpool_limits(1, user_api="blas"):  # With a core busy, more threads are many times slower.
+            strengths = effect_strengths(spec, rows, rng)
         acting = strengths > 1
         if not acting.any() and not _strategies_differ(trials):
             inert.append((name, rows))

@@ -31,7 +31,7 @@ from sparring.tools.doctor.checks import (
     check_first_rewards,
     check_incentives,
 )
-from sparring.tools.doctor.play import RANDOM, BlindTrial, Playthrough, play_strategies, rerun
+from sparring.tools.doctor.play import RANDOM, BlindTrial, Playthrough, rerun
 from sparring.tools.doctor.starter import starting_config
 
 _JSON_VERSION = 1
@@ -129,7 +129,8 @@ def examine(
         now = time.monotonic()
         launch = 0.0 if engine.started_by_hand else now - start  # The wait for a person does not count.
         left = max(seconds - launch, _LEAST_SHARE * seconds)
-        playthrough = play_strategies(env, engine.advice, first, seed, now + _PLAY_SHARE * left)
+        playthrough = Playthrough(engine.advice, seed)
+        playthrough.play(env, first, now + _PLAY_SHARE * left)
 
     def again(action_seed: int) -> Generator[int, None, None]:
         if not engine.started_by_hand and time.monotonic() + launch < now + left:

@@ -2,8 +2,8 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +23,8 @@ _MOST_ROWS = 12_000  # that are kept to look for the effects of actions
 _MOST_FEATURES = 256  # a sensor
 _CELLS = 6  # along each side of a picture
 
-REWARD_PATIENCE = 1000  # decisions; it plays far more if the game is quick enough
+_LONGEST_SEARCH = 30_000  # random decisions, while every episode has earned the same
+_REWARD_PATIENCE = 1000  # decisions; it plays far more if the game is quick enough
 _RANDOM_SHARE = 0.6  # of the time
 _BETWEEN_COUNTS = 32  # exchanges
 _MOST_RERUN = 3000  # exchanges
@@ -123,6 +124,11 @@ class BlindTrial:
         return ended if ended.size > 100 * (unbroken.size + self.collector.agents) else unbroken
 
     @property
+    def oldest_age(self) -> int:
+        """The most decisions that a living agent has made in its episode."""
+        return self.collector.roster.oldest_age()
+
+    @property
     def step_rewards(self) -> Array:
         """What each decision earned, other than an episode's last."""
         return np.concatenate([np.zeros(0), *self._rewards])
@@ -207,35 +213,47 @@ def _pooled(values: Array, axis: int, most: int) -> Array:
         return np.add.reduceat(values, np.arange(0, size, -(-size // most)), axis, np.float32)
 
 
-@dataclass
 class Playthrough:
     """All that blind play has shown. The mappings are by behavior."""
 
-    advice: Advice
-    evidence: dict[str, Evidence] = field(default_factory=dict)
-    trials: dict[str, dict[Strategy, BlindTrial]] = field(default_factory=dict)
-    checksums: list[int] = field(default_factory=list)  # of the first reports under random play
+    def __init__(self, advice: Advice, seed: int) -> None:
+        self.advice, self._rng = advice, np.random.default_rng(seed)
+        self.evidence: dict[str, Evidence] = {}
+        self.trials: dict[str, dict[Strategy, BlindTrial]] = {}
+        self.checksums: list[int] = []  # of the first reports under random play
 
+    def play(self, env: Env, first: Report, deadline: float) -> None:
+        """Play each strategy from a reset, until it has shown enough or its share of the time is up."""
+        self._play(RANDOM, env, first, _share_of(deadline, _RANDOM_SHARE))
+        held = constant_strategies(list(env.behaviors.values()))
+        for name, trials in self.trials.items():
+            if trials[RANDOM].step_rewards.sum() < 0:  # Where living costs, look harder for a way out.
+                held += [each for each in single_strategies(env.behaviors[name]) if each not in held]
+        for index, strategy in enumerate(held):
+            if time.monotonic() < deadline:
+                self._play(strategy, env, env.reset(), _share_of(deadline, 1 / (len(held) - index)))
 
-def play_strategies(env: Env, advice: Advice, first: Report, seed: int, deadline: float) -> Playthrough:
-    """Play each strategy from a reset, until it has shown enough or its share of the time is up."""
-    playthrough, rng = Playthrough(advice), np.random.default_rng(seed)
-    _play(env, first, RANDOM, rng, _share_of(deadline, _RANDOM_SHARE), playthrough)
-    constants = constant_strategies(list(env.behaviors.values()))
-    for name, trials in playthrough.trials.items():
-        if trials[RANDOM].step_rewards.sum() < 0:  # Where living costs, look harder for a way out.
-            constants += [each for each in single_strategies(env.behaviors[name]) if each not in constants]
-    for index, strategy in enumerate(constants):
-        if time.monotonic() < deadline:
-            _play(
-                env,
-                env.reset(),
-                strategy,
-                rng,
-                _share_of(deadline, 1 / (len(constants) - index)),
-                playthrough,
-            )
-    return playthrough
+    def _play(self, strategy: Strategy, env: Env, first: Report, deadline: float) -> None:
+        main, trials = strategy == RANDOM, dict[str, BlindTrial]()
+        enough = _enough_at_random if main else _enough_of_a_constant
+
+        def start_trial(name: str, _: int | None) -> Collector:
+            spec = env.behaviors[name]
+            if name not in self.evidence:
+                self.evidence[name] = Evidence(spec, self.advice, untrained=True, patience=_REWARD_PATIENCE)
+            trials[name] = BlindTrial(self.evidence[name], strategy.collector(spec, self._rng), main=main)
+            self.trials.setdefault(name, {})[strategy] = trials[name]
+            return trials[name].collector
+
+        exchanges = _exchanges(env, first, Player(start_trial), deadline)
+        for count, (report, actions, played) in enumerate(exchanges, 1):
+            for own in played:
+                trials[own.behavior].add(report.steps[own.behavior], actions.get(own.behavior), own.episodes)
+            note_mixed_groups(report.steps, self.evidence)
+            if main and count <= _MOST_RERUN:
+                self.checksums.append(_checksum(report))
+            if count % _BETWEEN_COUNTS == 0 and trials and all(map(enough, trials.values())):
+                return
 
 
 def rerun(env: Env, seed: int, deadline: float) -> Iterator[int]:
@@ -244,37 +262,6 @@ def rerun(env: Env, seed: int, deadline: float) -> Iterator[int]:
     player = Player(lambda name, _: RANDOM.collector(env.behaviors[name], rng))
     for report, *_ in _exchanges(env, env.reset(), player, deadline):
         yield _checksum(report)
-
-
-def _play(
-    env: Env,
-    first: Report,
-    strategy: Strategy,
-    rng: np.random.Generator,
-    deadline: float,
-    playthrough: Playthrough,
-) -> None:
-    main, trials = strategy == RANDOM, dict[str, BlindTrial]()
-    enough: Callable[[BlindTrial], bool] = _enough_at_random if main else _enough_of_a_constant
-
-    def start_trial(name: str, _: int | None) -> Collector:
-        spec = env.behaviors[name]
-        new = Evidence(spec, playthrough.advice, untrained=True, patience=REWARD_PATIENCE)
-        evidence = playthrough.evidence.setdefault(name, new)
-        trials[name] = BlindTrial(evidence, strategy.collector(spec, rng), main=main)
-        playthrough.trials.setdefault(name, {})[strategy] = trials[name]
-        return trials[name].collector
-
-    for count, (report, actions, played) in enumerate(
-        _exchanges(env, first, Player(start_trial), deadline), 1
-    ):
-        for own in played:
-            trials[own.behavior].add(report.steps[own.behavior], actions.get(own.behavior), own.episodes)
-        note_mixed_groups(report.steps, playthrough.evidence)
-        if main and count <= _MOST_RERUN:
-            playthrough.checksums.append(_checksum(report))
-        if count % _BETWEEN_COUNTS == 0 and trials and all(map(enough, trials.values())):
-            return
 
 
 def _exchanges(
@@ -306,16 +293,12 @@ def _enough_at_random(trial: BlindTrial) -> bool:
         return trial.evidence.longest_episode > ENDLESS
     if trial.decisions >= 4000 and episodes.size >= 50 and np.ptp(episodes.returns) > 0:
         return True
-    return trial.decisions >= 30_000 and (
-        episodes.size >= 10 or trial.collector.roster.oldest_age() > ENDLESS
-    )
+    return trial.decisions >= _LONGEST_SEARCH and (episodes.size >= 10 or trial.oldest_age > ENDLESS)
 
 
 def _enough_of_a_constant(trial: BlindTrial) -> bool:
     wanted = 20 if trial.decisions < 2000 else 5
-    return (
-        trial.decisions >= 300 and trial.episodes.size >= wanted
-    ) or trial.collector.roster.oldest_age() > 1100
+    return (trial.decisions >= 300 and trial.episodes.size >= wanted) or trial.oldest_age > 1100
 
 
 def _share_of(deadline: float, share: float) -> float:

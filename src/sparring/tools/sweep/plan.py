@@ -225,6 +225,3 @@ class SweepPlan:
             return settings.model_copy(update={"default_settings": with_values(defaults, values)})
         tuned = {self.behavior: with_values(settings.for_behavior(self.behavior), values)}
         return settings.model_copy(update={"behaviors": settings.behaviors | tuned})
-
-
-Plan = SweepPlan  # MOVED

@@ -58,10 +58,10 @@ def sweep(
     overrides = overrides | {"checkpoint_settings": {"run_id": "sweep"} | typed | dict.fromkeys(start, False)}
     source = config or as_engine(overrides.get("env_settings", {}).get("env_path")).default_config()
     plan = SweepPlan.of(load_settings(source, overrides), behavior, space, seeds, steps)
-    return run_sweep(plan, minutes, trials, start)
+    return _search(plan, minutes, trials, start)
 
 
-def run_sweep(plan: SweepPlan, minutes: float, most_trials: int | None, start: Mapping[str, bool]) -> Path:
+def _search(plan: SweepPlan, minutes: float, most_trials: int | None, start: Mapping[str, bool]) -> Path:
     """Search until either budget is spent, counting earlier starts, or until Ctrl-C. Returns the best config.
 
     `start` has the switches of `checkpoint_settings` that say what becomes of an earlier sweep in the folder.

@@ -186,5 +186,5 @@ def _score_in_last_lesson(folder: Path, settings: RunSettings, engine: Engine, b
     last = {name: Curriculum(curriculum=each.curriculum[-1:]) for name, each in parameters}
     hardest = settings.model_copy(update={"environment_parameters": last})
     episodes = settings.for_behavior(behavior).judged_episodes
-    score = evaluate_models(folder, hardest, episodes, deterministic=False, factory=engine)[behavior]
+    score = evaluate_models(folder, hardest, episodes, deterministic=False, engine=engine)[behavior]
     return score.mean_reward + score.mean_group_reward
