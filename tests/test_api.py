@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import sparring
+from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.config.registry import import_named
 from tests.engines.python.games import Fixed
@@ -133,6 +134,24 @@ def test_an_encoder_given_as_a_class_trains_resumes_exports_and_plays(tmp_path, 
         for each in (result.folder, model)
     ]
     assert agents[0].act([1800]) == pytest.approx(agents[1].act([1800]), abs=1e-3)
+
+
+def test_initializing_without_a_config_runs_no_code_that_the_checkpoint_names(tmp_path, capsys):
+    class Spy(torch.nn.Linear):
+        def __init__(self, sensors):
+            super().__init__(1, 3)
+            built.append(self)
+
+        def forward(self, observations):
+            return super().forward(observations[0])
+
+    built = []
+    trained(Aim, quick_settings(20, copies=1, network={"body": Spy}), tmp_path)
+    built.clear()
+    flags = "--results-dir", str(tmp_path), "--run-id", "next", "--initialize-from", "ppo"
+
+    assert main(["train", "--env", "gym:tests.tiny_games:Aim", *flags]) == 1 and not built
+    assert "does not fit the network: network_settings.body was" in capsys.readouterr().err
 
 
 def test_two_encoder_classes_of_one_name_stay_apart_and_an_object_is_refused():

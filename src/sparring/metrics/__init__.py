@@ -1,1 +1,1 @@
-"""What a run tells its user: console, live view, TensorBoard and the JSON logs. None of it needs torch."""
+"""What a run tells its user: console, live view, TensorBoard and the JSON logs."""

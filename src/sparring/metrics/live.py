@@ -58,6 +58,7 @@ class LiveView:
                 self._undo.callback(setattr, handler, "stream", terminal)
 
     def draw(self, records: Iterable[BehaviorMetrics], notes: Sequence[str] = ()) -> None:
+        """Replace the frame on the screen."""
         if not self._live.is_started:
             return
         now = perf_counter()

@@ -54,10 +54,12 @@ class LogFile:
         self._has_rest = bool(self._waiting)
 
     def append(self, data: bytes) -> None:
+        """Write `data` at the end, now or at a later `flush`."""
         self._waiting += data
         self.flush()
 
     def flush(self) -> None:
+        """Bring the file back if it was deleted, and write what waits."""
         with self._guard.writing(self._path):
             if self._copy.tell() and not self._path.exists():
                 self._restore()
@@ -66,7 +68,7 @@ class LogFile:
             data = bytes(self._waiting)
             if self._path.suffix == ".jsonl" and _ends_mid_line(self._path):
                 data = b"\n" + data
-            append_whole(self._path, data)
+            _append_whole(self._path, data)
             self._waiting.clear()
             if self._has_rest:
                 self._rest.unlink(missing_ok=True)
@@ -91,7 +93,7 @@ class LogFile:
             self._copy.seek(0, os.SEEK_END)
 
 
-def append_whole(path: Path, data: bytes) -> None:
+def _append_whole(path: Path, data: bytes) -> None:
     """Append all of `data` or none of it: half a record would hide the later ones from a reader."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab", buffering=0) as file:
@@ -110,7 +112,8 @@ def finite_or_none(value: float | None) -> float | None:
 
 
 def append_line(path: Path, line: str) -> None:
-    append_whole(path, (b"\n" if _ends_mid_line(path) else b"") + line.encode() + b"\n")
+    """Append a whole line, even if the file's last one lacks its end."""
+    _append_whole(path, (b"\n" if _ends_mid_line(path) else b"") + line.encode() + b"\n")
 
 
 def _ends_mid_line(path: Path) -> bool:

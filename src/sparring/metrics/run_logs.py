@@ -80,6 +80,7 @@ class TimersFile:
         self._gauges: dict[str, _Gauge] = {}
 
     def add(self, summary: Summary) -> None:
+        """Move the gauges."""
         readings = {tag: (f.statistics.mean, f.statistics.total) for tag, f in summary.metrics.items()}
         readings["Step"] = (summary.step, summary.step)
         readings["Is Training"] = (summary.training, summary.training)
@@ -89,6 +90,7 @@ class TimersFile:
             self._read(f"{name}.sum", float(total))
 
     def write(self, path: Path) -> None:
+        """Replace the file."""
         seconds, counts, total = self._timers.seconds, self._timers.counts, self._timers.elapsed
         root = {
             "name": "root",

@@ -182,6 +182,7 @@ class BehaviorMetrics:
 
     @property
     def recent_reward(self) -> float | None:
+        """The mean return of the last episodes, or None before the first."""
         returns = self._recent_returns
         return sum(returns) / len(returns) if returns else None
 
@@ -203,6 +204,7 @@ class BehaviorMetrics:
         self._accumulator(stat.key, stat.aggregation).add(stat.value)
 
     def advance(self, step: int, training: bool) -> None:
+        """Note how far the behavior is. A summary is due from `next_summary` on."""
         self.step, self.training = step, training
 
     def summary(self) -> Summary:
@@ -217,6 +219,7 @@ class BehaviorMetrics:
         )
 
     def start_period(self) -> None:
+        """Drop what has been gathered, and gather for the next summary."""
         self.next_summary = (self.step // self._summary_freq + 1) * self._summary_freq
         self._period_step = self.step
         self._period_time = perf_counter()

@@ -59,6 +59,7 @@ class EventFile:
         self.log.append(_records(_header(now, step, settings_text)))
 
     def write(self, summary: Summary) -> None:
+        """Append one event, with a scalar for each tag and any histograms."""
         event = event_pb2.Event(wall_time=summary.wall_time, step=summary.step)
         for tag, metric in summary.metrics.items():
             event.summary.value.add(tag=tag, simple_value=metric.value)
@@ -173,6 +174,7 @@ class WriterFeed:
             self._call("add_property", PropertyType.SELF_PLAY, True)
 
     def write(self, summary: Summary) -> None:
+        """Hand over all values since the last summary."""
         self.add("Is Training", Aggregation.AVERAGE, [float(summary.training)])
         self.add("Step", Aggregation.AVERAGE, [float(summary.step)])
         period, self._period = self._period, {}

@@ -1,1 +1,1 @@
-"""A training run: collecting, the loop, checkpoints and reports."""
+"""Training: the `Trainer` that drivers talk to, its parts, and the driver that plays in this process."""

@@ -72,8 +72,8 @@ def _with_saved_networks(settings: RunSettings, source: RunFolder) -> RunSetting
     def shaped(own: BehaviorSettings, network: NetworkSettings | None) -> BehaviorSettings:
         if network is None:
             return own
-        # A file must not decide what code runs, so custom encoders still need their config.
-        kept = {"encoders": {}, "deterministic": own.network_settings.deterministic}
+        # A file must not decide what code runs, so a user's encoders and body need their config.
+        kept = {"encoders": {}, "body": None, "deterministic": own.network_settings.deterministic}
         return own.model_copy(update={"network_settings": network.model_copy(update=kept)})
 
     defaults = settings.default_settings
