@@ -109,10 +109,8 @@ def evaluate_models(
     *,
     deterministic: bool,
     engine: Engine | None = None,
-    factory: Engine | None = None,  # MOVED
 ) -> Scores:
     """Score each behavior on the first `episodes` episodes that begin. See `Evaluator` for the arguments."""
-    engine = engine or factory  # MOVED
     evaluator = Evaluator(settings, deterministic=deterministic, engine=engine)
     return compare_models(evaluator, [source], episodes).scores[0]
 

@@ -1,1 +1,0 @@
-from sparring.tools.scores import Score as Score  # MOVED
