@@ -111,11 +111,6 @@ def finite_or_none(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
-def append_line(path: Path, line: str) -> None:
-    """Append a whole line, even if the file's last one lacks its end."""
-    _append_whole(path, (b"\n" if _ends_mid_line(path) else b"") + line.encode() + b"\n")
-
-
 def _ends_mid_line(path: Path) -> bool:
     """A power cut or an editor can leave the last line without its end."""
     if not path.exists() or path.stat().st_size == 0:

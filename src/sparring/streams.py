@@ -1,1 +1,0 @@
-from sparring.terminal import unfailing_streams as unfailing_streams  # MOVED
