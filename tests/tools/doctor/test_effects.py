@@ -3,7 +3,7 @@ import pytest
 
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.tools.doctor.checks import effect_strengths
-from sparring.tools.doctor.play import RANDOM, LinkedRows
+from sparring.tools.doctor.play import RANDOM, PlayedRows
 
 SPEC = BehaviorSpec((Sensor("seen", (4,)),), continuous=2, branches=(3, 40))
 COUNT = 3000
@@ -16,7 +16,7 @@ def wandering(seed):
     masks = np.ones((COUNT, 43), bool)
     masks[:, 0] = features[:, 0] > np.median(features[:, 0])
     actions = RANDOM.act(SPEC, masks, rng)
-    return LinkedRows(
+    return PlayedRows(
         features, rng.normal(size=COUNT), np.zeros(COUNT, bool), masks, np.arange(COUNT) - 1, *actions
     ), rng
 

@@ -14,7 +14,7 @@ from sparring.health.observation_checks import first_few
 from sparring.health.reward_checks import FEWEST_EPISODES
 from sparring.spec import BehaviorSpec
 from sparring.steps import Actions, Array
-from sparring.tools.doctor.play import RANDOM, STILL, BlindTrial, LinkedRows, Playthrough, Strategy
+from sparring.tools.doctor.play import RANDOM, STILL, BlindTrial, PlayedRows, Playthrough, Strategy
 
 # Starts the game again with its first seed. Takes the seed of the actions, and gives the reports' checksums.
 Rerun = Callable[[int], Generator[int, None, None]]
@@ -99,7 +99,7 @@ def _agreement(original: list[int], again: Generator[int, None, None]) -> tuple[
     return same, False
 
 
-def effect_strengths(spec: BehaviorSpec, rows: LinkedRows, rng: np.random.Generator) -> Array:
+def effect_strengths(spec: BehaviorSpec, rows: PlayedRows, rng: np.random.Generator) -> Array:
     """[C] for each continuous action, then each branch, its clearest effect. Chance explains up to 1.
 
     Each random action is paired with a decoy that was drawn alike and never sent. If the game ignores
@@ -138,7 +138,7 @@ def _strategies_differ(trials: Mapping[Strategy, BlindTrial]) -> bool:
     )
 
 
-def _reward_follows_from_observations(rows: LinkedRows) -> bool:
+def _reward_follows_from_observations(rows: PlayedRows) -> bool:
     """Whether observations predict the reward. If not, actions may matter in a hidden way, as in a game of memory."""
     (after,) = np.nonzero(rows.previous >= 0)
     if np.ptp(reward := rows.reward[after]) == 0:
@@ -166,7 +166,7 @@ def _action_features(spec: BehaviorSpec, actions: Actions) -> list[Array]:
     return features
 
 
-def _outcomes(rows: LinkedRows, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
+def _outcomes(rows: PlayedRows, rng: np.random.Generator) -> Iterator[tuple[Array, Array]]:
     """Blocks of [T] rows at which an action was taken, and [T, F] things that happened next."""
     features, reward = _standardized(rows.features), _standardized(rows.reward[:, None])
     (after,) = np.nonzero(rows.previous >= 0)

@@ -87,7 +87,7 @@ def single_strategies(spec: BehaviorSpec) -> list[Strategy]:
     return singles[:_MOST_SINGLES]
 
 
-class LinkedRows(NamedTuple):
+class PlayedRows(NamedTuple):
     """N records, linked as in the experience table."""
 
     features: Array  # [N, F] the observations, made small
@@ -111,7 +111,7 @@ class BlindTrial:
         self._rewards: list[Array] = []
         self._first_rewards: list[Array] = []
         self._second_rewards: list[Array] = []
-        self._kept: list[LinkedRows] = []
+        self._kept: list[PlayedRows] = []
 
     @property
     def episodes(self) -> EpisodeStats:
@@ -149,9 +149,9 @@ class BlindTrial:
         return np.concatenate([np.zeros(0), *self._second_rewards])
 
     @property
-    def rows(self) -> LinkedRows:
+    def rows(self) -> PlayedRows:
         """The first records of the main trial."""
-        return LinkedRows(*map(np.concatenate, zip(*self._kept, strict=True)))
+        return PlayedRows(*map(np.concatenate, zip(*self._kept, strict=True)))
 
     def add(self, steps: Steps, actions: Actions | None, ended: Episodes | None) -> None:
         """Take in the batch that the collector has just answered, as the game sent it."""
@@ -193,7 +193,7 @@ class BlindTrial:
             continuous[deciding], discrete[deciding] = actions
         features = np.column_stack([np.zeros((len(steps), 0), np.float32), *map(_shrunk, steps.observations)])
         self._kept.append(
-            LinkedRows(features, reward, ~deciding, steps.masks, previous, continuous, discrete)
+            PlayedRows(features, reward, ~deciding, steps.masks, previous, continuous, discrete)
         )
         self._rows += len(steps)
 
