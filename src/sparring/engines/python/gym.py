@@ -93,7 +93,7 @@ class GymCopies:
             raise wrapped_failure(self._behavior, "step", error, copy.env) from error
         return Report({self._behavior: self._codec.steps(rows)}, stats)
 
-    def render(self) -> Array:
+    def render(self) -> Any:
         return self._copies[0].env.render()
 
     def close(self) -> None:

@@ -24,7 +24,7 @@ from sparring.engines.python.codec import (
 from sparring.engines.python.episodes import EpisodeStarter, InfoStats
 from sparring.errors import ConfigError, GameError
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, GAME_SHIFT, Actions, Array, Report, Stat, Steps
+from sparring.steps import DECIDING, GAME_SHIFT, Actions, Report, Stat, Steps
 
 _BY_AGENT = ("the observations", "the rewards", "the terminations", "the truncations")  # of a parallel step
 
@@ -337,7 +337,7 @@ class ZooCopies:
             raise failure(self._name, "step", error) from error
         return self._report(rows)
 
-    def render(self) -> Array:
+    def render(self) -> Any:
         return self._matches[0].env.render()
 
     def close(self) -> None:
