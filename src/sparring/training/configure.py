@@ -73,7 +73,11 @@ def _with_saved_networks(settings: RunSettings, source: RunFolder) -> RunSetting
         if network is None:
             return own
         # A file must not decide what code runs, so a user's encoders and body need their config.
-        kept = {"encoders": {}, "body": None, "deterministic": own.network_settings.deterministic}
+        kept: dict[str, Any] = {
+            "encoders": {},
+            "body": None,
+            "deterministic": own.network_settings.deterministic,
+        }
         return own.model_copy(update={"network_settings": network.model_copy(update=kept)})
 
     defaults = settings.default_settings
