@@ -80,7 +80,7 @@ def test_there_are_39():
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_it_trains_for_a_few_updates_and_exports(name, tmp_path, monkeypatch, caplog):
+def test_it_trains_for_a_few_updates_and_exports(name, tmp_path, caplog):
     config, sides = yaml.safe_load(reference(f"{OFFICIAL}/{name}").read_bytes()), []
     for number, (behavior, written) in enumerate(config["behaviors"].items()):
         own = config["behaviors"][behavior] = config.get("default_settings", {}) | written
@@ -89,7 +89,7 @@ def test_it_trains_for_a_few_updates_and_exports(name, tmp_path, monkeypatch, ca
         teams = [0] if "self_play" not in own else [0, 1] if len(config["behaviors"]) == 1 else [number]
         sides += [Side(behavior, shape, 4, team, grouped=own["trainer_type"] == "poca") for team in teams]
 
-    result = ShapedGame(*sides).train(monkeypatch, tmp_path, config)
+    result = ShapedGame(*sides).train(tmp_path, config)
 
     assert set(result.models) == set(config["behaviors"]) and not caplog.messages
     for behavior in result.models:

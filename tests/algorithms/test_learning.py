@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sparring
-from sparring.engines.builtin.catalog import builtin_config
+from sparring.config.games import engine_of
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.scripted_demos import record_script
@@ -171,7 +171,7 @@ def test_poca_learns_to_remember(score):
 
 @pytest.mark.parametrize(("trainer", "solved"), [("poca", True), ("ppo", False)])
 def test_only_poca_learns_that_a_member_must_leave_before_the_team_is_paid(tmp_path, trainer, solved):
-    settings = builtin_config("Drawbridge")
+    settings = engine_of("builtin:Drawbridge").default_config()
     settings["behaviors"]["Drawbridge"] |= {"trainer_type": trainer, "max_steps": 40_000}
 
     result = sparring.train("builtin:Drawbridge", settings, results_dir=tmp_path, seed=1, verbose=False)
@@ -182,7 +182,7 @@ def test_only_poca_learns_that_a_member_must_leave_before_the_team_is_paid(tmp_p
 
 
 def test_self_play_at_sumo_comes_to_beat_its_first_snapshot(tmp_path):
-    settings = builtin_config("Sumo")
+    settings = engine_of("builtin:Sumo").default_config()
     settings["behaviors"]["Sumo"] |= {
         "max_steps": 80_000,
         "self_play": {"save_steps": 10**6, "swap_steps": 2000},

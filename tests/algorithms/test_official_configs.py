@@ -7,7 +7,7 @@ import pytest
 
 import sparring
 from sparring.config.load import load_settings
-from sparring.engines.builtin.catalog import builtin_config
+from sparring.config.games import engine_of
 from tests.reference_data import reference
 
 
@@ -33,7 +33,8 @@ def final_score(scene, result):
 @pytest.mark.parametrize("scene", ["3DBall", "3DBallHard", "Basic", "GridWorld", "Hallway"])
 def test_a_scenes_default_settings_are_unitys_but_for_their_length(scene):
     ours, unitys = (
-        load_settings(source).for_behavior(scene) for source in (builtin_config(scene), official(scene))
+        load_settings(source).for_behavior(scene)
+        for source in (engine_of(f"builtin:{scene}").default_config(), official(scene))
     )
     assert ours.model_dump(exclude={"max_steps"}) == unitys.model_dump(exclude={"max_steps"})
 

@@ -21,6 +21,7 @@ from sparring.experience.replay import Replay
 from sparring.experience.table import Experience, Table
 from sparring.nets.custom import UserCode
 from sparring.nets.flat import FlatAdam
+from sparring.nets.inputs import Normalizer
 from sparring.nets.layers import state_layout
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
@@ -186,6 +187,8 @@ class Algorithm:
         self.accelerator = Accelerator()
         self._cloning: Cloning | None = None
         self._guard = guard_for(type(self))
+        self._normalizes = any(isinstance(each, Normalizer) for each in policy.inputs.modules())
+        self._on_cpu = self.device.type == "cpu"
         self._as_built: dict[str, Any] = {}  # each torch optimiser's options
 
     @classmethod
@@ -237,8 +240,10 @@ class Algorithm:
 
     def observe(self, experience: Experience, rows: Array, stride: int = 1) -> None:
         """Show newly played transitions to the reward signals, and one in `stride` to the policy's normalisers."""
-        self.policy.inputs.observe(experience.observations, rows[::stride])
-        self.streams.observe(experience, rows)
+        if self._normalizes:
+            self.policy.inputs.observe(experience.observations, rows[::stride])
+        if self.streams.signals:
+            self.streams.observe(experience, rows)
 
     def state_dict(self) -> State:
         """All but the policy and the replay, as tensors and plain values. A reward signal is under its name."""
@@ -309,7 +314,7 @@ class Algorithm:
                 self.updates, metrics = updates + 1, as_metrics(metrics)
             if self._cloning is not None:
                 metrics |= self._cloning.follow(self.updates - updates, step)
-        if self.device.type != "cpu":  # For a copy that acts. PyTorch misses changes made through a buffer.
+        if not self._on_cpu:  # For a copy that acts. PyTorch misses changes made through a buffer.
             increment_version(list(self.policy.parameters()))
         return metrics, skipped != [optimizer.skipped for optimizer in optimizers]
 
@@ -321,10 +326,8 @@ class Algorithm:
     @property
     def trained_weights(self) -> list[Tensor]:
         """Between them, they hold every weight that it trains."""
-        return [
-            *(each.values for each in self._trained.optimizers),
-            *(each.data for each in self._trained.others),
-        ]
+        _, buffers, others = self._trained
+        return buffers + [each.data for each in others] if others else buffers
 
     def parts(self) -> dict[str, Any]:
         """What `state_dict` saves. An entry of a dict or list goes by its key, then the attribute's name."""
@@ -351,7 +354,8 @@ class Algorithm:
         for part in parts.values():
             if isinstance(part, Optimizer):
                 others.update(weight for group in part.param_groups for weight in group["params"])
-        return _Trained(optimizers, [weight for weight in others if weight.requires_grad])
+        buffers = [optimizer.values for optimizer in optimizers]
+        return _Trained(optimizers, buffers, [weight for weight in others if weight.requires_grad])
 
     def _state_of(self, name: str, part: Any) -> Any:
         if isinstance(part, Tensor):
@@ -376,7 +380,8 @@ class Algorithm:
 
 class _Trained(NamedTuple):
     optimizers: list[FlatAdam]
-    others: list[Tensor]  # the weights that are in none of their buffers
+    buffers: list[Tensor]  # of their weights
+    others: list[Tensor]  # the weights that are in none of those
 
 
 def _is_saved(value: Any) -> bool:

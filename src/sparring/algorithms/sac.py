@@ -261,6 +261,7 @@ class SAC(OffPolicyAlgorithm):
         self.optimizer = {name: FlatAdam(module.to(self.device)) for name, module in trained.items()}
         self.target_weights = TargetValue(self.critics, self.optimizer["critics"], hyper.tau)
         self.target = self.target_weights.network
+        self._value_tags = [SOFT_VALUE.format(name.capitalize()) for name in settings.reward_signals]
         # [functions, B] which branches each function takes, its own included
         takes = [[at in (0, *taken) for at in range(len(spec.branches))] for taken in spec.arguments]
         self._takes = torch.tensor(takes, device=self.device) if takes else None
@@ -270,7 +271,8 @@ class SAC(OffPolicyAlgorithm):
         samples = (self.replay_sample(self.sample_chains(self._window)) for _ in range(count))
         metrics = (self.accelerator.optimize or self.optimize)(samples, learning_rate)
         self.updates += count
-        return metrics | {LEARNING_RATE: learning_rate}
+        metrics[LEARNING_RATE] = learning_rate
+        return metrics
 
     def replay_sample(self, chains: Array) -> ReplaySample:
         """Work out the rewards along [W, L + n_step] chains of replayed rows."""
@@ -352,9 +354,7 @@ class SAC(OffPolicyAlgorithm):
 
     def level_metrics(self, values: Any, alphas: Any) -> dict[str, Any]:
         """The [S] mean state values and the [parts] alphas by tag. Both are tensors, or both lists."""
-        metrics = {
-            SOFT_VALUE.format(name.capitalize()): values[at] for at, name in enumerate(self.streams.names)
-        }
+        metrics = dict(zip(self._value_tags, values, strict=True))
         spec, (continuous_tag, discrete_tag) = self.policy.spec, ENTROPY_COEFFICIENTS
         if spec.continuous:
             metrics[continuous_tag] = alphas[0]

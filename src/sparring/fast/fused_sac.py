@@ -109,7 +109,7 @@ class FusedSAC(Accelerator):
                 optimizer.count(taken, not taken)
             _follow(*self._target)
             count += 1
-        averages, first_alpha = (sums / count).tolist(), len(_TAGS) + self._streams
+        averages, first_alpha = (sums / count if count > 1 else sums).tolist(), len(_TAGS) + self._streams
         levels = self._level_metrics(averages[len(_TAGS) : first_alpha], averages[first_alpha:])
         return dict(zip(_TAGS, averages, strict=False)) | levels
 
