@@ -2,7 +2,7 @@
 
     python examples/extending/q_learning.py
 
-It solves CartPole in about a minute. From this folder, a config can name it as `trainer_type: q_learning:QLearning`.
+It solves CartPole in under a minute. From this folder, a config can name it as `trainer_type: q_learning:QLearning`.
 Checkpoints, --resume, the ONNX export and `sparring eval` need nothing further.
 """
 
@@ -54,7 +54,7 @@ class QLearning(OffPolicyAlgorithm):
 
         target_interval: int = 50
         """Updates between copies of the network to its target."""
-        final_temperature: float = 0.1
+        final_temperature: float = 0.02
         """The temperature falls from 1 to this."""
         exploration_steps: int = 10_000
         """Steps over which it falls."""
@@ -87,7 +87,8 @@ class QLearning(OffPolicyAlgorithm):
             # There is a column for each reward signal. One Q learns their sum, at the first one's discount.
             target = batch.rewards.sum(dim=1, keepdim=True) + batch.discounts[:, :1] * future
 
-        loss = F.smooth_l1_loss(taken, target)
+        loss = F.mse_loss(taken, target)
+        self.optimizer.param_groups[0]["lr"] = hyper.learning_rate * max(1 - step / self.settings.max_steps, 0)
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
@@ -104,21 +105,21 @@ class QLearning(OffPolicyAlgorithm):
 
 SETTINGS = {
     "trainer_type": QLearning,
-    "max_steps": 40_000,
-    "summary_freq": 5_000,
+    "max_steps": 60_000,
+    "summary_freq": 10_000,
     "hyperparameters": {
-        "learning_rate": 1e-3,
+        "learning_rate": 2e-3,
         "buffer_init_steps": 500,
         "steps_per_update": 8,
-        "n_step": 5,
+        "n_step": 10,
         "save_replay_buffer": True,
     },
     "network_settings": {"hidden_units": 64, "normalize": True},
+    "reward_signals": {"extrinsic": {"strength": 0.1}},
 }
 
 if __name__ == "__main__":
-    result = sparring.train(
-        "gym:CartPole-v1", {"default_settings": SETTINGS}, run_id="q-learning", seed=1, force=True
-    )
+    settings = {"default_settings": SETTINGS, "env_settings": {"num_envs": 8}}
+    result = sparring.train("gym:CartPole-v1", settings, run_id="q-learning", seed=1, force=True)
     (score,) = sparring.evaluate(result.folder, "gym:CartPole-v1", episodes=20, deterministic=True).values()
     print(f"Mean reward: {score.mean_reward:.0f} of 500. The exported model is in {result.folder}.")

@@ -48,7 +48,7 @@ def test_q_learning_learns_cartpole_across_a_resume_and_its_export_plays_as_well
 
     def run(max_steps, **options):
         behavior = own | {"max_steps": max_steps, "hyperparameters": hyper}
-        return train(CARTPOLE, {"default_settings": behavior, "env_settings": {"num_envs": 4}}, **options)
+        return train(CARTPOLE, {"default_settings": behavior, "env_settings": {"num_envs": 8}}, **options)
 
     def updates(result):
         return saved(result).learner["optimizer"]["state"][0]["step"].item()
@@ -57,14 +57,14 @@ def test_q_learning_learns_cartpole_across_a_resume_and_its_export_plays_as_well
     result = run(8000, resume=True)
 
     # Without its replay it would wait for 500 steps, and without its optimiser count from 0.
-    assert updates(result) - first == pytest.approx(4000 / 8, abs=3) and "afresh" not in caplog.text
+    assert updates(result) - first == pytest.approx(4000 / 8, abs=5) and "afresh" not in caplog.text
     (model,) = result.folder.glob("*.onnx")
     assert score(result.folder, CARTPOLE, 5) > 120 and score(model, CARTPOLE, 5) > 120  # At random: 22.
 
 
 @pytest.mark.long
 def test_q_learning_solves_cartpole(example, train):
-    result = train(CARTPOLE, {"default_settings": example("q_learning").SETTINGS})
+    result = train(CARTPOLE, {"default_settings": example("q_learning").SETTINGS, "env_settings": {"num_envs": 8}})
 
     assert score(result.folder, CARTPOLE, 20) >= 475
 

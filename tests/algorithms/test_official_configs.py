@@ -6,8 +6,8 @@ import statistics
 import pytest
 
 import sparring
-from sparring.config.load import load_settings
 from sparring.config.games import engine_of
+from sparring.config.load import load_settings
 from tests.reference_data import reference
 
 
