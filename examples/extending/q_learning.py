@@ -88,7 +88,9 @@ class QLearning(OffPolicyAlgorithm):
             target = batch.rewards.sum(dim=1, keepdim=True) + batch.discounts[:, :1] * future
 
         loss = F.mse_loss(taken, target)
-        self.optimizer.param_groups[0]["lr"] = hyper.learning_rate * max(1 - step / self.settings.max_steps, 0)
+        self.optimizer.param_groups[0]["lr"] = hyper.learning_rate * max(
+            1 - step / self.settings.max_steps, 0
+        )
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()

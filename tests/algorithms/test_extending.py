@@ -64,7 +64,9 @@ def test_q_learning_learns_cartpole_across_a_resume_and_its_export_plays_as_well
 
 @pytest.mark.long
 def test_q_learning_solves_cartpole(example, train):
-    result = train(CARTPOLE, {"default_settings": example("q_learning").SETTINGS, "env_settings": {"num_envs": 8}})
+    result = train(
+        CARTPOLE, {"default_settings": example("q_learning").SETTINGS, "env_settings": {"num_envs": 8}}
+    )
 
     assert score(result.folder, CARTPOLE, 20) >= 475
 

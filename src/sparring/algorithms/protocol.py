@@ -1,3 +1,0 @@
-"""Moved."""
-
-from sparring.algorithms.base import Algorithm as Learner, Metrics  # noqa  # MOVED
