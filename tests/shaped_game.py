@@ -30,8 +30,7 @@ class ShapedGame:
         self.rng = np.random.default_rng(0)
         self.parameters, self.resets, self.exchanges = [], 0, 0
 
-    def train(self, *arguments, **options):
-        folder, settings = arguments[-2:]  # MOVED: take (folder, settings) once no caller passes monkeypatch
+    def train(self, folder, settings, **options):
         return sparring.train(self, settings, results_dir=folder, seed=1, verbose=False, **options)
 
     def set_parameters(self, parameters):
