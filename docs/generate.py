@@ -9,10 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sparring.cli.commands import build_parser
-from sparring.config.behavior import built_in_hyperparameters, built_in_signals
+from sparring.config.behavior import built_in_hyperparameters
 from sparring.config.flags import flag_names
 from sparring.config.load import MLAGENTS_KEYS
 from sparring.config.parameters import SAMPLERS
+from sparring.config.rewards import built_in_signals
 from sparring.config.schema import Schema, config_schema, schema_text
 
 ROOT = Path(__file__).resolve().parents[1]

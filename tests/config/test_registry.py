@@ -1,7 +1,10 @@
 """A user's classes in the settings: given from Python, named as module:Class, or installed as entry points."""
 
+import enum
 import sys
 import textwrap
+from collections.abc import Callable
+from pathlib import Path
 
 import pytest
 import yaml
@@ -167,3 +170,27 @@ def test_an_installed_algorithm_needs_no_trust_and_a_removed_one_is_named(instal
     assert BehaviorSettings.stored(values).trusted().hyperparameters.patience == 3
     with pytest.raises(ConfigError, match="There is no algorithm 'gone'"):
         BehaviorSettings.stored(values | {"trainer_type": "gone"}).trusted()
+
+
+def test_values_of_any_type_that_pydantic_can_write_are_saved_and_read_back():
+    class Mode(enum.Enum):
+        SLOW = "slow"
+
+    class Typed(PPO):
+        class Hyperparameters(PPO.Hyperparameters):
+            mode: Mode = Mode.SLOW
+            table: Path = Path("table.csv")
+            sizes: tuple[int, ...] = (4, 2)
+
+    settings = load_settings({"default_settings": {"trainer_type": Typed}})
+
+    assert load_settings(yaml.safe_load(settings_yaml(settings))).model_dump() == settings.model_dump()
+
+
+def test_a_value_that_cannot_be_saved_is_refused_before_training():
+    class Scheduled(PPO):
+        class Hyperparameters(PPO.Hyperparameters):
+            schedule: Callable[[float], float] = lambda progress: 1 - progress
+
+    with pytest.raises(ConfigError, match=r"default_settings: .* cannot be saved with the run"):
+        behavior(trainer_type=Scheduled)

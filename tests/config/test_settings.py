@@ -3,7 +3,7 @@ from pydantic import ValidationError
 
 from sparring.algorithms.ppo import PPOHyperparameters
 from sparring.algorithms.sac import SACHyperparameters
-from sparring.config import behavior, network, parameters, settings
+from sparring.config import behavior, network, parameters, rewards, settings
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section
 from sparring.config.settings import CheckpointSettings, EnvSettings, RunSettings
@@ -54,7 +54,7 @@ def test_every_key_has_a_one_line_description():
         for module in (behavior, network, parameters, settings)
         for model in vars(module).values()
         if isinstance(model, type) and issubclass(model, Section)
-    } | {*behavior.built_in_hyperparameters().values(), *behavior.built_in_signals().values()}
+    } | {*behavior.built_in_hyperparameters().values(), *rewards.built_in_signals().values()}
     descriptions = [field.description for model in models for field in model.model_fields.values()]
 
     assert len(descriptions) > 100

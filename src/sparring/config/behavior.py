@@ -1,20 +1,16 @@
 """How one behavior is trained: everything under `behaviors.<name>` or `default_settings`."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     SerializeAsAny,
-    TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticSerializationError
 
 from sparring.config.fields import (
     Count,
@@ -27,12 +23,11 @@ from sparring.config.fields import (
     Section,
     Unchecked,
     derive,
-    did_you_mean,
 )
 from sparring.config.network import NetworkSettings
-from sparring.config.registry import ALGORITHMS, REWARD_SIGNALS, needs_trust
-from sparring.config.rewards import DemoSettings, RewardSettings
-from sparring.errors import CheckpointError, ConfigError
+from sparring.config.registry import ALGORITHMS, STORED, as_value_error, needs_trust
+from sparring.config.rewards import DemoSettings, RewardSettings, validate_signals
+from sparring.errors import CheckpointError
 
 if TYPE_CHECKING:  # An algorithm owns its settings, and lies above this layer.
     from sparring.algorithms.base import Algorithm, Traits
@@ -40,8 +35,6 @@ if TYPE_CHECKING:  # An algorithm owns its settings, and lies above this layer.
     Hyperparameters = Any
 else:
     Hyperparameters = Section
-
-STORED = {"stored": True}  # the context of a validation that must import none of the user's code
 
 
 class SelfPlaySettings(Section):
@@ -193,7 +186,7 @@ class BehaviorSettings(Section):
     def _name_algorithm(cls, written: Any, info: ValidationInfo) -> Any:
         if info.context == STORED:
             return written
-        with _as_value_error():
+        with as_value_error():
             name = ALGORITHMS.name_for(written)
             hyperparameters_of(name)
         return name
@@ -210,9 +203,7 @@ class BehaviorSettings(Section):
     @field_validator("reward_signals", mode="before")
     @classmethod
     def _validate_for_signals(cls, written: Any, info: ValidationInfo) -> dict[str, RewardSettings]:
-        if isinstance(written, Mapping):
-            written = {name: (name, entry) for name, entry in written.items()}
-        return _SIGNALS.validate_python(written or {"extrinsic": ("extrinsic", None)}, context=info.context)
+        return validate_signals(written, info.context)
 
     @field_validator("even_checkpoints")
     @classmethod
@@ -222,77 +213,26 @@ class BehaviorSettings(Section):
         return even
 
     @model_validator(mode="after")
+    def _check_storable(self) -> Self:
+        try:
+            self.model_dump(mode="json", include={"hyperparameters", "reward_signals"})
+        except PydanticSerializationError as error:
+            raise ValueError(
+                f"a setting of your class cannot be saved with the run ({error}). Use numbers, text, booleans, "
+                "lists or mappings"
+            ) from None
+        return self
+
+    @model_validator(mode="after")
     def _space_checkpoints_evenly(self) -> Self:
         if self.even_checkpoints:
             self.__dict__["checkpoint_interval"] = max(1, self.max_steps // self.keep_checkpoints)
         return self
 
 
-class _UncheckedSignal(RewardSettings, Unchecked):
-    """The stored settings of a reward signal that is not built in."""
+def hyperparameters_of(algorithm: str) -> type[Section]:
+    return ALGORITHMS.settings_class(algorithm, "Hyperparameters", Section)
 
 
 def built_in_hyperparameters() -> dict[str, type[Section]]:
     return {name: hyperparameters_of(name) for name in ALGORITHMS.built_in}
-
-
-def built_in_signals() -> dict[str, type[Section]]:
-    return {name: REWARD_SIGNALS.find(name).Settings for name in REWARD_SIGNALS.built_in}
-
-
-def hyperparameters_of(algorithm: str) -> type[Section]:
-    section = ALGORITHMS.find(algorithm).Hyperparameters
-    return _checked_section(section, f"{algorithm}.Hyperparameters", Section)
-
-
-def _checked_section(section: Any, where: str, base: type[Section]) -> Any:
-    if not (isinstance(section, type) and issubclass(section, base)):
-        raise ConfigError(f"{where} is not a class of settings. Derive it from the one that it replaces.")
-    return section
-
-
-def _validate_signal(named: tuple[str, Any], info: ValidationInfo) -> RewardSettings:
-    """One entry of `reward_signals`, by the `Settings` of its class. A bare class is short for `module`."""
-    name, written = named
-    if isinstance(written, type) or (isinstance(written, str) and ":" in written and " " not in written):
-        written = {"module": written}
-    elif isinstance(written, RewardSettings):
-        return written
-    module = written.get("module") if isinstance(written, Mapping) else None
-    if info.context == STORED and (module or name) not in REWARD_SIGNALS.built_in:
-        return _UncheckedSignal.model_validate(written)
-    with _as_value_error():
-        if module is not None:
-            if not re.fullmatch(r"\w[\w -]*", name) or name in REWARD_SIGNALS.built_in:
-                raise ValueError(
-                    "a stream with a module needs a name of its own, of letters, digits, - and _"
-                )
-            written = {**written, "module": (module := REWARD_SIGNALS.name_for(module))}
-        elif name not in REWARD_SIGNALS.built_in and name not in REWARD_SIGNALS.names():
-            raise ValueError(_unknown_signal(name))
-        section = REWARD_SIGNALS.find(module or name).Settings
-        section = _checked_section(section, f"{module or name}.Settings", RewardSettings)
-    return section.model_validate(written)
-
-
-def _unknown_signal(name: str) -> str:
-    if name in RewardSettings.model_fields:
-        return "unknown key. It belongs under a reward signal's name: check the indentation"
-    hint = did_you_mean(name, REWARD_SIGNALS.names()) or (
-        f" The signals are {', '.join(REWARD_SIGNALS.names())}. For your own, add module: package.module:Class"
-    )
-    return f"unknown key.{hint}"
-
-
-_SIGNALS = TypeAdapter(
-    dict[str, Annotated[SerializeAsAny[RewardSettings], BeforeValidator(_validate_signal)]]
-)
-
-
-@contextmanager
-def _as_value_error() -> Iterator[None]:
-    """So that a class that cannot be imported is reported with its file and line, like any wrong value."""
-    try:
-        yield
-    except ConfigError as error:
-        raise ValueError(str(error).removesuffix(".")) from error

@@ -3,14 +3,17 @@
 import importlib
 import itertools
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from sparring.config.fields import did_you_mean, spelled
+from sparring.config.fields import Section, did_you_mean, spelled
 from sparring.errors import ConfigError
 
+STORED = {"stored": True}  # the context of a validation that must import none of the user's code
+_Settings = TypeVar("_Settings", bound=Section)
 _GIVEN: dict[str, type] = {}  # classes that importing would not find, by the names that `name_of` gave them
 
 
@@ -48,9 +51,7 @@ class Registry:
         known = f"{', '.join(map(repr, self.names()))} or " if self.names() else ""
         hint = did_you_mean(written, self.names()) or self._if_unknown
         raise ValueError(
-            f"expected {known}your own {self.kind} as module:Class, got {written!r}.{hint}".removesuffix(
-                "."
-            )
+            f"expected {known}your own {self.kind} as module:Class, got {written!r}.{hint}".removesuffix(".")
         )
 
     def find(self, name: str) -> Any:
@@ -68,6 +69,15 @@ class Registry:
                     f"The {self.kind} {name!r} is not a subclass of {base.__name__}. Name a class that is."
                 )
         return found
+
+    def settings_class(self, name: str, attribute: str, base: type[_Settings]) -> type[_Settings]:
+        """The class that validates the keys of the named class, which holds it under `attribute`."""
+        section = getattr(self.find(name), attribute)
+        if not (isinstance(section, type) and issubclass(section, base)):
+            raise ConfigError(
+                f"{name}.{attribute} is not a class of settings. Derive it from the one that it replaces."
+            )
+        return section
 
     def _path(self, name: str) -> str:
         return name if ":" in name else self.built_in.get(name) or self._installed[name]
@@ -115,6 +125,15 @@ ENGINES = Registry(
         "sc2": "sparring.engines.starcraft.engine:StarCraftEngine",
     },
 )
+
+
+@contextmanager
+def as_value_error() -> Iterator[None]:
+    """In a validator, so that a class that cannot be imported is reported with its line, like any wrong value."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ValueError(str(error).removesuffix(".")) from error
 
 
 def checked_class_path(path: str) -> str:

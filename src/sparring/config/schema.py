@@ -10,10 +10,11 @@ from typing import Any
 
 from pydantic.json_schema import models_json_schema
 
-from sparring.config.behavior import built_in_hyperparameters, built_in_signals
+from sparring.config.behavior import built_in_hyperparameters
 from sparring.config.fields import Section
 from sparring.config.parameters import SAMPLERS, WrittenSampler
 from sparring.config.registry import ALGORITHMS, REWARD_SIGNALS
+from sparring.config.rewards import built_in_signals
 from sparring.config.settings import RunSettings
 
 Schema = dict[str, Any]
@@ -31,7 +32,12 @@ def schema_text() -> str:
 
 def config_schema() -> Schema:
     """In draft 7, which every editor reads."""
-    roots = [RunSettings, WrittenSampler, *built_in_hyperparameters().values(), *built_in_signals().values()]
+    roots: list[type[Section]] = [
+        RunSettings,
+        WrittenSampler,
+        *built_in_hyperparameters().values(),
+        *built_in_signals().values(),
+    ]
     _, found = models_json_schema(
         [(model, "validation") for model in roots], ref_template="#/definitions/{model}"
     )

@@ -2,6 +2,7 @@
 
 import re
 import reprlib
+from collections.abc import Mapping
 from functools import reduce
 from operator import getitem
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -12,7 +13,8 @@ from pydantic_core import ErrorDetails
 from sparring.config import behavior, network, parameters, settings
 from sparring.config.document import KeyPath, Problem
 from sparring.config.fields import Section, UnknownIn, did_you_mean
-from sparring.config.registry import REWARD_SIGNALS
+from sparring.config.registry import REWARD_SIGNALS, STORED
+from sparring.config.rewards import built_in_signals
 
 S = TypeVar("S", bound=Section)
 
@@ -68,7 +70,7 @@ def validate(model: type[S], written: Any, at: KeyPath = (), *, stored: bool = F
     With `stored`, none of the user's code is imported; see `BehaviorSettings.stored`.
     """
     try:
-        return Validated(model.model_validate(written, context=behavior.STORED if stored else None), [], [])
+        return Validated(model.model_validate(written, context=STORED if stored else None), [], [])
     except ValidationError as failure:
         findings = failure.errors()
     harmless = [finding for finding in findings if _only_warns(finding)]
@@ -85,7 +87,7 @@ def belongs(key: str) -> str:
     """A sentence that says where a known key should stand; empty for any other key."""
     places = {
         "under hyperparameters": list(behavior.built_in_hyperparameters().values()),
-        "under a reward signal that takes it": list(behavior.built_in_signals().values()),
+        "under a reward signal that takes it": list(built_in_signals().values()),
     } | _HOMES
     homes = [home for home, models in places.items() if any(key in model.model_fields for model in models)]
     homes += ["under reward_signals"] if key in REWARD_SIGNALS.built_in else []
@@ -120,7 +122,10 @@ def _explain(finding: ErrorDetails) -> str:
 def _explain_unknown(key: str, section: type[Section]) -> str:
     verdict = "unknown key, ignored." if section.lenient else "unknown key."
     # Sections whose keys depend on a choice made beside them.
-    choices = {"trainer_type": behavior.built_in_hyperparameters(), "sampler_type": parameters.SAMPLERS}
+    choices: dict[str, Mapping[str, type[Section]]] = {
+        "trainer_type": behavior.built_in_hyperparameters(),
+        "sampler_type": parameters.SAMPLERS,
+    }
     for choice, variants in choices.items():
         owners = [name for name, model in variants.items() if key in model.model_fields]
         current = [name for name, model in variants.items() if model is section]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic_core import to_jsonable_python
 
 from sparring.config.document import Document, KeyPath, Place, holds_arguments
 from sparring.config.fields import did_you_mean
@@ -54,6 +55,10 @@ class _Loader(yaml.SafeLoader):
 
 class Dumper(yaml.SafeDumper):
     """Quotes exactly the text that `read_yaml` would take for something else."""
+
+
+# For the keys of a user's class, which may be paths or enums.
+Dumper.add_multi_representer(object, lambda dumper, value: dumper.represent_data(to_jsonable_python(value)))
 
 
 # PyYAML follows YAML 1.1, where a float needs a dot and a signed exponent, so 1e-3 would be text.
