@@ -295,3 +295,15 @@ def test_unequal_teams_take_turns_beside_a_frozen_and_a_late_behavior(cluster, t
 
     assert all(result.steps[name] > 300 for name in ("Strikers", "Goalie", "Late"))
     assert set(result.models) == {side.behavior for side in sides}
+
+
+def test_a_callback_records_and_stops_a_run_with_workers(cluster):
+    def stop_at_300(summary):
+        summary.record("Mine", summary.step)
+        if summary.step >= 300:
+            summary.stop()
+
+    result = cluster.train(Aim, small(10_000), callbacks=[stop_at_300])
+
+    assert summaries(result, "Mine") == [100, 200, 300]
+    assert saved(result).step == result.steps["Aim"] < 400
