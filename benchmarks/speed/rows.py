@@ -31,7 +31,6 @@ class Tools(NamedTuple):
 
 class Row(NamedTuple):
     title: str
-    target: float  # times the faster peer's steps a second
     contenders: dict[str, Contender]
 
 
@@ -42,12 +41,12 @@ def races(tools: Tools) -> dict[str, Row]:
         rows |= _standin_races(tools.mlagents, tools.standin)
     if tools.mlagents:
         on_teams = _pair(tools.mlagents, CONFIGS / "teams.yaml", "teams", None)
-        rows["teams"] = Row("POCA, teams of 4", 4, on_teams)
+        rows["teams"] = Row("POCA, teams of 4", on_teams)
     if tools.sb_python:
         for algorithm, title in (("ppo", "PPO on CartPole-v1"), ("sac", "SAC on Pendulum-v1")):
             pythons = {"SB3": tools.sb_python, "SBX": tools.sb_python, OURS: sys.executable}
             runs = {name: partial(_gym, python, name, algorithm) for name, python in pythons.items()}
-            rows[f"gym-{algorithm}"] = Row(title, 3, runs)
+            rows[f"gym-{algorithm}"] = Row(title, runs)
     return rows
 
 
@@ -69,13 +68,13 @@ def _standin_races(mlagents: str, standin: Path) -> dict[str, Row]:
     tuned = partial(race, [*SPARRING, "--preset=tuned"], ball, "ball", standin)
     ceiling = {scene: {CEILING: partial(race, idle, ball, scene, standin)} for scene in ("ball", "crowd")}
     return {
-        "ball": Row("ball", 4.5, pair("ball", "ball") | ceiling["ball"] | {TUNED: tuned}),
-        "crowd": Row("crowd", 10, pair("crowd", "ball") | ceiling["crowd"]),
-        "players": Row("ball, 4 players", 5, pair("ball", "ball", players=4)),
-        "sac": Row("ball, SAC", 5, pair("ball", "ball-sac")),
-        "wide": Row("wide", 4, pair("wide", "wide")),
-        "recall": Row("recall", 5, pair("recall", "recall")),
-        "grid": Row("grid", 3, pair("grid", "grid")),
+        "ball": Row("ball", pair("ball", "ball") | ceiling["ball"] | {TUNED: tuned}),
+        "crowd": Row("crowd", pair("crowd", "ball") | ceiling["crowd"]),
+        "players": Row("ball, 4 players", pair("ball", "ball", players=4)),
+        "sac": Row("ball, SAC", pair("ball", "ball-sac")),
+        "wide": Row("wide", pair("wide", "wide")),
+        "recall": Row("recall", pair("recall", "recall")),
+        "grid": Row("grid", pair("grid", "grid")),
     }
 
 

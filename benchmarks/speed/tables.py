@@ -23,19 +23,17 @@ def ratios(runs: Mapping[str, Sequence[Result]]) -> list[float]:
 
 
 def race_table(rows: Mapping[str, Row], runs: Runs) -> Iterator[str]:
-    yield "| Work | Trainer | Runs | Steps a second | Ratio | Target | Final reward | Peak MB |"
-    yield "|---" * 8 + "|"
+    yield "| Work | Trainer | Runs | Steps a second | Ratio | Final reward | Peak MB |"
+    yield "|---" * 7 + "|"
     for key, row in rows.items():
         for place, (name, results) in enumerate(runs[key].items()):
-            verdict = (
-                [f"**{spread(ratios(runs[key]), '.1f')}**", f"{row.target:g}"] if name == OURS else ["", ""]
-            )
+            ratio = f"**{spread(ratios(runs[key]), '.1f')}**" if name == OURS else ""
             speed, reward = (
                 spread(_column(results, "speed"), ",.0f"),
                 spread(_column(results, "reward"), ".3g"),
             )
             memory = f"{median(_column(results, 'memory')):,.0f}"
-            cells = ["" if place else row.title, name, str(len(results)), speed, *verdict, reward, memory]
+            cells = ["" if place else row.title, name, str(len(results)), speed, ratio, reward, memory]
             yield f"| {' | '.join(cells)} |"
 
 
@@ -48,22 +46,22 @@ def target_table(ball: Mapping[str, Sequence[Result]]) -> Iterator[str]:
 
 
 def probe_table(runs: Runs) -> Iterator[str]:
-    yield "| Figure | Measured | Target |\n|---|---|---|"
+    yield "| Figure | Measured |\n|---|---|"
     if "kernel" in runs:
         kernel = runs["kernel"][OURS]
         shares = [100 * each["rate"] / each["product rate"] for each in kernel]
-        yield f"| Fused PPO step at batch 64, microseconds of CPU | {spread(_column(kernel, 'step'), '.0f')} | |"
-        yield f"| A bare product at batch 64, GFLOP/s | {spread(_column(kernel, 'product rate'), '.0f')} | |"
-        yield f"| The step's rate, as a percentage of that | {spread(shares, '.0f')} | 50 |"
+        yield f"| Fused PPO step at batch 64, microseconds of CPU | {spread(_column(kernel, 'step'), '.0f')} |"
+        yield f"| A bare product at batch 64, GFLOP/s | {spread(_column(kernel, 'product rate'), '.0f')} |"
+        yield f"| The step's rate, as a percentage of that | {spread(shares, '.0f')} |"
     if "help" in runs:
-        yield f"| `sparring --help`, seconds | {spread(_column(runs['help'][OURS], 'seconds'), '.2f')} | 0.3 |"
+        yield f"| `sparring --help`, seconds | {spread(_column(runs['help'][OURS], 'seconds'), '.2f')} |"
     if "ball" in runs:
         waits = _column(runs["ball"][OURS], "first action")
-        yield f"| From the command to the first action on ball, seconds | {spread(waits, '.1f')} | 5 |"
+        yield f"| From the command to the first action on ball, seconds | {spread(waits, '.1f')} |"
     if "slow" in runs:
         pairs = zip(*(_column(results, "speed") for results in runs["slow"].values()), strict=False)
         gain = spread([many / one for one, many in pairs], ".1f")
-        yield f"| Steps a second of 8 players over 1, in a game of {SLOW_GAME_MS} ms a step | {gain} | 6.5 |"
+        yield f"| Steps a second of 8 players over 1, in a game of {SLOW_GAME_MS} ms a step | {gain} |"
 
 
 def plot(rows: Mapping[str, Row], runs: Runs, path: Path) -> None:
@@ -73,9 +71,6 @@ def plot(rows: Mapping[str, Row], runs: Runs, path: Path) -> None:
     axes.barh(titles, list(map(median, found)), color="#8fb8de", label="median")
     places = [place for place, each in enumerate(found) for _ in each]
     axes.plot([ratio for each in found for ratio in each], places, ".", color="#1d4e7e", label="single runs")
-    axes.plot(
-        [row.target for row in rows.values()], titles, "|", color="#c0392b", ms=16, mew=2, label="target"
-    )
     axes.axvline(1, color="grey", linewidth=1)
     axes.invert_yaxis()
     axes.legend(frameon=False)
