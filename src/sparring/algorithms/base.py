@@ -1,7 +1,8 @@
 """The base class of every learning algorithm, built in or a user's. `N` counts rows and `S` reward streams."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import increment_version
 from torch.optim import Optimizer
-from torch.optim.lr_scheduler import LRScheduler
 
+from sparring.algorithms.parts import (
+    Parts,
+    find_parts,
+    flat_optimized,
+    load_part,
+    part_layout,
+    part_state,
+    torch_optimized,
+    untrained_parts,
+)
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section
 from sparring.errors import ConfigError
@@ -22,8 +32,7 @@ from sparring.experience.table import Experience, Table
 from sparring.nets.custom import UserCode
 from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import Normalizer
-from sparring.nets.layers import state_layout
-from sparring.nets.policy import Policy
+from sparring.nets.policy import Policy, check_forward
 from sparring.ops.distributions import ActionDistribution
 from sparring.ops.returns import discounted_sum
 from sparring.rewards.streams import RewardStreams
@@ -32,6 +41,8 @@ from sparring.steps import DECIDING, Array
 
 if TYPE_CHECKING:
     from sparring.algorithms.imitation import Cloning
+
+logger = logging.getLogger(__name__)
 
 Metrics = dict[str, float]  # by TensorBoard tag
 Schedule = Literal["linear", "constant"]
@@ -78,9 +89,7 @@ class Traits:
     entropy_key: str | None = None  # to raise for more exploration
     gentler_updates: str = ""  # what helps against a collapse, beside a lower learning rate
     value_tag: str | None = None  # of the critic's mean estimate of the game's own rewards
-    max_entropy: bool = (
-        False  # Values include an entropy bonus, and entropy is summed over an action's values.
-    )
+    max_entropy: bool = False  # Values include an entropy bonus; entropy is summed over an action's values.
 
 
 class Preset(NamedTuple):
@@ -140,6 +149,11 @@ class TransitionBatch:
 
         Rewards give returns, and TD errors give GAE. The result has no gradient.
         """
+        if terms.shape not in (self.rewards.shape, (len(self.rewards), 1)):
+            raise ValueError(
+                f"discounted_sum takes terms in the shape of batch.rewards, {list(self.rewards.shape)}, "
+                f"not {list(terms.shape)}"
+            )
         decay = self.discounts.numpy(force=True) * np.float32(lambd)
         each = terms.float().expand_as(self.rewards).contiguous().numpy(force=True)
         return torch.from_numpy(discounted_sum(each, decay, self.successor)).to(terms.device)
@@ -185,6 +199,7 @@ class Algorithm:
         self.replay: Replay | None = None  # too large for `state_dict`, so it has a file of its own
         self.updates = 0
         self.accelerator = Accelerator()
+        self._acting = policy
         self._cloning: Cloning | None = None
         self._guard = guard_for(type(self))
         self._normalizes = any(isinstance(each, Normalizer) for each in policy.inputs.modules())
@@ -247,12 +262,12 @@ class Algorithm:
 
     def state_dict(self) -> State:
         """All but the policy and the replay, as tensors and plain values. A reward signal is under its name."""
-        state = {name: self._state_of(name, part) for name, part in self.parts().items()}
+        state = {name: part_state(part, self._as_built.get(name)) for name, part in self.parts().items()}
         return state | self.streams.state_dict()
 
     def load_state_dict(self, state: State) -> None:
         for name, part in self.parts().items():
-            self._load(name, part, state[name])
+            load_part(part, state[name], self._as_built.get(name))
         self.streams.load_state_dict(state)
 
     def rollout_state(self) -> State:
@@ -279,6 +294,9 @@ class Algorithm:
                 f"{type(self).__name__} sets self.{taken[0] if taken else 'replay'}, which its base class uses. "
                 "Give that attribute another name."
             )
+        if self.policy is not self._acting:
+            raise self._replaced_policy()
+        check_forward(self.policy)
         for name, part in self.parts().items():
             if isinstance(part, nn.Module):
                 part.to(self.device)
@@ -287,6 +305,13 @@ class Algorithm:
         if clash := self.streams.signals.keys() & {*self.parts(), *self.RUNNING_KEYS, "cloning"}:
             raise ConfigError(
                 f"reward_signals.{min(clash)}: a part of the algorithm is saved under that name. Rename the stream."
+            )
+        for name in untrained_parts({"policy": self.policy} | self.parts()):
+            logger.warning(
+                "No optimiser of %s holds the weights of its %r, so they will not be trained. Give them to one, "
+                "as docs/extending.md shows, or call requires_grad_(False) if that is meant.",
+                type(self).__name__,
+                name,
             )
         self.ready(Table(self.policy.spec, self.policy.memory_size))  # A fault in it then shows here.
         with self.streams.without_signals():
@@ -314,6 +339,8 @@ class Algorithm:
                 self.updates, metrics = updates + 1, as_metrics(metrics)
             if self._cloning is not None:
                 metrics |= self._cloning.follow(self.updates - updates, step)
+        if self.policy is not self._acting:
+            raise self._replaced_policy()
         if not self._on_cpu:  # For a copy that acts. PyTorch misses changes made through a buffer.
             increment_version(list(self.policy.parameters()))
         return metrics, skipped != [optimizer.skipped for optimizer in optimizers]
@@ -329,20 +356,14 @@ class Algorithm:
         _, buffers, others = self._trained
         return buffers + [each.data for each in others] if others else buffers
 
-    def parts(self) -> dict[str, Any]:
-        """What `state_dict` saves. An entry of a dict or list goes by its key, then the attribute's name."""
-        named: dict[str, Any] = {}
-        for name, value in vars(self).items():
-            if isinstance(value, dict | list):
-                entries: Iterable[Any] = value.items() if isinstance(value, dict) else enumerate(value)
-                named |= {f"{key} {name}": entry for key, entry in entries if _is_saved(entry)}
-            elif _is_saved(value) and value is not self.policy:
-                named[name] = value
-        return named if self._cloning is None else named | {"cloning": self._cloning.optimizer}
+    def parts(self) -> Parts:
+        """What `state_dict` saves."""
+        parts = find_parts(vars(self), self.policy)
+        return parts if self._cloning is None else parts | {"cloning": self._cloning.optimizer}
 
     def fits(self, key: str, saved: Any) -> bool:
         """Whether a saved part of `state_dict` has the keys and shapes of the present one."""
-        return bool(_layout(saved) == _layout(self.state_dict()[key]))
+        return bool(part_layout(saved) == part_layout(self.state_dict()[key]))
 
     @cached_property
     def _trained(self) -> "_Trained":
@@ -350,52 +371,21 @@ class Algorithm:
         cloning = [parts.pop("cloning")] if self._cloning is not None else []
         own = [part for part in parts.values() if isinstance(part, FlatAdam)]
         optimizers = [*own, *self.streams.optimizers.values(), *cloning]
-        others = set(self.policy.parameters()).difference(*(each.module.parameters() for each in own))
-        for part in parts.values():
-            if isinstance(part, Optimizer):
-                others.update(weight for group in part.param_groups for weight in group["params"])
+        others = (set(self.policy.parameters()) - flat_optimized(parts)) | torch_optimized(parts)
         buffers = [optimizer.values for optimizer in optimizers]
         return _Trained(optimizers, buffers, [weight for weight in others if weight.requires_grad])
 
-    def _state_of(self, name: str, part: Any) -> Any:
-        if isinstance(part, Tensor):
-            return part.detach()
-        if not isinstance(part, Optimizer):
-            return part.state_dict()
-        shapes = [[list(weight.shape) for weight in group["params"]] for group in part.param_groups]
-        return part.state_dict() | {
-            "fits": [type(part).__name__, shapes],
-            "as built": self._as_built.get(name),
-        }
-
-    def _load(self, name: str, part: Any, saved: Any) -> None:
-        if isinstance(part, Tensor):
-            part.detach().copy_(saved)
-        elif isinstance(part, Optimizer) and saved["as built"] != self._as_built.get(name):
-            # The settings have changed its options, such as the learning rate, and they win over the saved ones.
-            part.load_state_dict(saved | {"param_groups": part.state_dict()["param_groups"]})
-        else:
-            part.load_state_dict(saved)
+    def _replaced_policy(self) -> ConfigError:
+        return ConfigError(
+            f"{type(self).__name__} replaces self.policy, but agents act with the one that it was given. Change "
+            "its weights in place, as load_state_dict does. To use another network, return it from build_policy."
+        )
 
 
 class _Trained(NamedTuple):
     optimizers: list[FlatAdam]
     buffers: list[Tensor]  # of their weights
     others: list[Tensor]  # the weights that are in none of those
-
-
-def _is_saved(value: Any) -> bool:
-    if isinstance(value, Tensor):
-        return value.requires_grad and value.is_leaf
-    return isinstance(value, nn.Module | FlatAdam | Optimizer | LRScheduler)
-
-
-def _layout(part: Any) -> Any:
-    if (
-        isinstance(part, dict) and "param_groups" in part
-    ):  # A torch optimiser has no tensors before its first step.
-        return part.get("fits"), [len(group["params"]) for group in part["param_groups"]]
-    return state_layout(part)
 
 
 def as_metrics(returned: Any) -> Metrics:

@@ -1,9 +1,11 @@
 """The user's own modules: an encoder for one sensor, or a whole body for all."""
 
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from traceback import extract_tb
 from types import TracebackType
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +17,11 @@ from sparring.config.registry import BODIES, import_named
 from sparring.errors import ConfigError, SparringError
 from sparring.spec import Sensor
 
+_Module = TypeVar("_Module", bound=nn.Module)
+
 _TRIAL_ROWS = 2
 _LIBRARIES = Path(__file__).parents[1], Path(torch.__file__).parent
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 
 
 class UserCode:
@@ -31,16 +36,24 @@ class UserCode:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         if not isinstance(error, Exception) or isinstance(error, SparringError) or ram.is_shortage(error):
             return
-        frames = [
-            frame
-            for frame in extract_tb(trace)
-            if not any(Path(frame.filename).is_relative_to(library) for library in _LIBRARIES)
-        ]
+        frames = [frame for frame in extract_tb(trace) if _is_users(Path(frame.filename))]
         place = f" at {frames[0].filename}, line {frames[0].lineno}" if frames else ""
         raise ConfigError(
             f"{self._culprit} failed with {type(error).__name__}{place}: {str(error).rstrip('.')}. "
             f"{self._advice}".rstrip()
         ) from error
+
+
+def _is_users(file: Path) -> bool:
+    # Only the standard library's top level, since installed packages may lie below it.
+    return file.parent != _STANDARD_LIBRARY and not any(map(file.is_relative_to, _LIBRARIES))
+
+
+def initialized(module: _Module) -> _Module:
+    """A user's module, once it is known to have called its base class's `__init__`. Call this in `UserCode`."""
+    if not hasattr(module, "training"):
+        raise TypeError(f"{type(module).__name__}.__init__ must begin by calling super().__init__")
+    return module
 
 
 class CustomBody(nn.Module):
@@ -64,7 +77,7 @@ class CustomBody(nn.Module):
             f"[rows, *shape] for each sensor. Their shapes are {shapes}.",
         )
         with self._guard:
-            self.network = kind(tuple(sensors), **settings.arguments).eval()
+            self.network = initialized(kind(tuple(sensors), **settings.arguments)).eval()
         # Code that squeezes, or that broadcasts across rows, works for one agent or for several but not both.
         self.width, width_alone = (self._trial(shapes, rows) for rows in (_TRIAL_ROWS, 1))
         if self.width != width_alone:
@@ -99,7 +112,7 @@ def custom_encoder(sensor: Sensor, settings: ModuleSettings) -> tuple[nn.Module,
         f"shape {shape}."
     )
     with UserCode(name, advice):
-        encoder = kind(sensor.shape, **settings.arguments).eval()
+        encoder = initialized(kind(sensor.shape, **settings.arguments)).eval()
         with torch.no_grad():
             return encoder, _feature_width(name, encoder(torch.zeros(shape)), _TRIAL_ROWS)
 

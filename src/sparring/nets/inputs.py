@@ -107,6 +107,8 @@ class Inputs(nn.Module):
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
         """One [N, *shape] float32 tensor a sensor. Feature layers stay integers."""
+        if isinstance(observations, Tensor):
+            raise TypeError("observations must be a list with a tensor for each sensor, not one tensor")
         return [
             scaler(values / 255 if values.dtype == torch.uint8 else values)
             for scaler, values in zip(self.scalers, observations, strict=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.config.network import NetworkSettings
-from sparring.errors import GameError
+from sparring.errors import ConfigError, GameError
 from sparring.nets.body import Body
 from sparring.nets.inputs import Inputs
 from sparring.nets.layers import he_linear
@@ -138,6 +138,48 @@ class Policy(nn.Module):
         """The distributions at the steps of windows, given the result of `self.inputs`; see `Memory.over_windows`."""
         planes = self.body.encoder.planes(inputs)
         return self.heads(self.body.over_windows(inputs, memory, filled, planes), masks, planes)
+
+
+@torch.no_grad()
+def check_forward(policy: Policy) -> None:
+    """Try a subclass's own `forward`, and refuse a result that agents could not act on."""
+    if type(policy).forward is Policy.forward:
+        return
+    spec, name, device = policy.spec, f"{type(policy).__name__}.forward", next(policy.parameters()).device
+    for rows in (2, 1):  # Code that squeezes, or that broadcasts across rows, works for one of these only.
+        observations = [
+            torch.zeros(rows, *sensor.shape, dtype=getattr(torch, sensor.dtype), device=device)
+            for sensor in spec.sensors
+        ]
+        masks = torch.ones(rows, sum(spec.branches), dtype=torch.bool, device=device)
+        match policy(observations, masks, torch.zeros(rows, policy.memory_size, device=device)):
+            case ActionDistribution(Gaussian() | None as gaussian, [*branches]), memory if all(
+                isinstance(branch, Categorical) for branch in branches
+            ):
+                found = {
+                    "mean": gaussian and _shape(gaussian.mean),
+                    "log_std": gaussian and _shape(gaussian.log_std),
+                    "logits": [_shape(branch.logits) for branch in branches],
+                    "memory": _shape(memory),
+                }
+            case _:
+                raise ConfigError(
+                    f"{name} must return two things: ActionDistribution(a Gaussian or None, a list with a "
+                    "Categorical for each branch), and the next memory. Take those classes from sparring.extend."
+                )
+        values = [rows, spec.continuous] if spec.continuous else None
+        logits = [[rows, size] for size in spec.branches]
+        needed = {"mean": values, "log_std": values, "logits": logits, "memory": [rows, policy.memory_size]}
+        for part, shape in needed.items():
+            if found[part] != shape:
+                raise ConfigError(
+                    f"{name} returned {found[part]} as the shape of its {part} for a batch of {rows}. "
+                    f"Make that {shape} ({spec.describe()})."
+                )
+
+
+def _shape(value: object) -> list[int] | str:
+    return list(value.shape) if isinstance(value, Tensor) else f"a {type(value).__name__}"
 
 
 def _check_usable(spec: BehaviorSpec) -> None:

@@ -12,7 +12,7 @@ from sparring.config.registry import REWARD_SIGNALS
 from sparring.config.rewards import RewardSettings
 from sparring.errors import ConfigError
 from sparring.experience.table import Carryover, Experience
-from sparring.nets.custom import UserCode
+from sparring.nets.custom import UserCode, initialized
 from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import rows_at_once
 from sparring.nets.policy import Policy
@@ -219,7 +219,7 @@ def _build(
 ) -> RewardSignal:
     with _guard(name, f"{kind.__name__}(spec, settings, rng)"):
         try:
-            return kind(spec, settings, rng)
+            return initialized(kind(spec, settings, rng))
         except ConfigError as error:  # Its network_settings could be taken for the policy's.
             raise ConfigError(f"reward_signals.{name}: {error}") from error
 
