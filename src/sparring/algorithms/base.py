@@ -418,6 +418,22 @@ def guard_for(algorithm: type[Algorithm]) -> AbstractContextManager[None]:
     return UserCode(f"The algorithm {algorithm.__name__}", "docs/extending.md says what its methods must do.")
 
 
+def untrained_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
+    """What the algorithm's `build_policy` returns, with a user's mistakes in it reported as such."""
+    with guard_for(settings.algorithm):
+        policy = settings.algorithm.build_policy(spec, settings)
+    if not isinstance(policy, Policy):
+        raise ConfigError(
+            f"{settings.algorithm.__name__}.build_policy returned a {type(policy).__name__}. "
+            "Return a sparring.extend.Policy, or an instance of a subclass of it."
+        )
+    if not hasattr(policy, "heads"):
+        raise ConfigError(
+            f"{type(policy).__name__}.__init__ must begin with super().__init__(spec, network_settings). Add that line."
+        )
+    return policy
+
+
 def hyperparameters_as(kind: type[_Section], settings: BehaviorSettings, base: type[Algorithm]) -> _Section:
     """The hyperparameters of a subclass of `base`, which reads the keys of `kind`."""
     if not isinstance(settings.hyperparameters, kind):
