@@ -112,7 +112,7 @@ def plot(curves: dict[str, list[np.ndarray]], path: Path) -> None:
         if (target := TASKS[name].target) is not None:
             axes.axhline(target, color="grey", linestyle="--", linewidth=1)
     figure.supxlabel("steps")
-    figure.supylabel("mean episode reward (dashed: target)")
+    figure.supylabel("mean episode reward (dashed: threshold)")
     figure.savefig(path, dpi=80)
 
 
@@ -125,7 +125,7 @@ def main() -> None:
     if unknown := set(options.tasks) - set(TASKS):
         parser.error(f"unknown tasks {sorted(unknown)}; the choices: {', '.join(TASKS)}")
 
-    print("| Task | Steps | Final reward (each seed) | Target | First reached at |\n|---|---|---|---|---|")
+    print("| Task | Steps | Final reward (each seed) | Threshold | First reached at |\n|---|---|---|---|---|")
     curves = {}
     for name in options.tasks or TASKS:
         folders = {seed: options.results / f"{name}-{seed}" for seed in range(1, TASKS[name].seeds + 1)}

@@ -35,6 +35,7 @@ def test_every_problem_is_listed_in_the_order_of_the_file(refusal):
         ("hyperparameters: {tau: 0.1}", "tau: a key of sac, but trainer_type is ppo."),
         ("reward_signals: {curiousity: {}}", "Did you mean 'curiosity'?"),
         ("reward_signals: {gail: }", "reward_signals.gail.demo_path: required"),
+        ("reward_signals: []", "reward_signals: expected indented"),
         ("reward_signals: {extrinsic: {gamma: 99}}", "gamma: expected 1 or less, got 99."),
         ("trainer_type: dqn", "Trainer plugins"),
         ("max_steps: ", "max_steps: expected a whole number, got nothing."),

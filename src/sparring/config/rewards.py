@@ -44,7 +44,7 @@ class _UncheckedSignal(RewardSettings, Unchecked):
 
 def validate_signals(written: Any, context: Any) -> dict[str, RewardSettings]:
     """Each entry as the `Settings` of its signal's class. With no entry there is the game's reward alone."""
-    written = written or {"extrinsic": None}
+    written = {"extrinsic": None} if written in (None, {}) else written
     # Pydantic does not show a value's validator its key, so the name goes along with the entry.
     named = (
         {name: (name, entry) for name, entry in written.items()} if isinstance(written, Mapping) else written
