@@ -9,13 +9,15 @@ import pytest
 import torch
 from onnx import numpy_helper
 
+from sparring.config.network import NetworkSettings
 from sparring.errors import ExportError
 from sparring.export import unity
 from sparring.export.model import export_policy
 from sparring.export.runtime import OnnxPolicy
 from sparring.nets.flat import FlatAdam
-from sparring.nets.policy import ActionHeads
-from sparring.spec import Sensor
+from sparring.nets.policy import ActionHeads, Policy
+from sparring.ops.distributions import ActionDistribution, Gaussian
+from sparring.spec import BehaviorSpec, Sensor
 from tests.export.policies import VECTOR, decide, exported, make_policy, operators, random_inputs, run
 from tests.reference_data import reference
 
@@ -243,6 +245,26 @@ def test_sacs_squashed_head_exports_with_its_clamped_spread():
     np.testing.assert_allclose(outputs["deterministic_continuous_actions"][0], mode, atol=1e-6)
     spread = np.arctanh(outputs["continuous_actions"].astype(float)).std(axis=0)
     np.testing.assert_allclose(spread, np.exp([-20, -1]), rtol=0.05, atol=1e-6)
+
+
+def test_a_policy_with_a_fixed_deviation_exports_and_one_that_ignores_its_inputs_is_refused():
+    class Fixed(Policy):
+        blind = False
+
+        def forward(self, observations, masks, memory):
+            distribution, memory = super().forward(observations, masks, memory)
+            mean = distribution.gaussian.mean
+            mean = torch.zeros_like(mean) if self.blind else mean
+            return ActionDistribution(Gaussian(mean, torch.full_like(mean, -1.0)), []), memory
+
+    policy = Fixed(BehaviorSpec((VECTOR,), 2), NetworkSettings(hidden_units=8))
+
+    _, outputs = repeated_decision(policy, np.zeros(0, bool), 10_000)
+
+    np.testing.assert_allclose(3 * outputs["continuous_actions"].std(axis=0), np.exp(-1), rtol=0.05)
+    policy.blind = True
+    with pytest.raises(ExportError, match="continuous_actions do not depend on its inputs"):
+        export_policy(policy)
 
 
 def test_exporting_changes_neither_a_training_policy_nor_global_random_state():

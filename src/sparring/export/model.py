@@ -52,7 +52,8 @@ def export_policy(policy: Policy) -> bytes:
     except ExportError:
         raise
     except Exception as error:  # The user's modules, ONNX and ONNX Runtime may raise anything.
-        raise ExportError(f"Cannot export the policy: {type(error).__name__}: {error}") from error
+        problem = f"{type(error).__name__}: {error}".rstrip(". ")
+        raise ExportError(f"Cannot export the policy: {problem}.") from error
     return saved
 
 
@@ -117,7 +118,16 @@ def _trace(policy: Policy, rows: int) -> Trace:
             results[continuous_name] = distribution.for_game(continuous)
     wanted = unity.output_names(policy.spec, policy.memory_size)
     outputs = {name: tensor for name, tensor in results.items() if name in wanted}
-    return recorder.trace(outputs | _head_values(distribution))
+    if constant := [name for name, tensor in outputs.items() if not recorder.depends_on_inputs(tensor)]:
+        raise ExportError(
+            f"Cannot export the policy: its {constant[0]} do not depend on its inputs. Compute them from the "
+            "observations, with PyTorch's operators."
+        )
+    # A head's value may be a constant, such as a fixed deviation. It then has no name in the graph.
+    heads = {
+        name: each for name, each in _head_values(distribution).items() if recorder.depends_on_inputs(each)
+    }
+    return recorder.trace(outputs | heads)
 
 
 def check_format(saved: bytes, policy: Policy) -> None:
@@ -149,7 +159,7 @@ def _check_behavior(saved: bytes, policy: Policy, heads: Mapping[str, str]) -> N
     expected = _expected(policy, observations, masks, memory)
     slack = _rounding(policy, observations, masks, memory, expected)
     for name, values in expected.items():
-        if not np.allclose(found[name], values, rtol=_TOLERANCE, atol=slack[name]):
+        if name in found and not np.allclose(found[name], values, rtol=_TOLERANCE, atol=slack[name]):
             raise _mismatch(name, f"by up to {np.abs(found[name] - values).max():.3g}")
     for branch in range(len(policy.spec.branches)):
         logits = expected[f"logits {branch}"]

@@ -74,6 +74,9 @@ class Recorder(TorchFunctionMode):
         self._calls: list[Call] = []
         self._inputs = {name: self._follow(tensor) for name, tensor in inputs.items()}
 
+    def depends_on_inputs(self, tensor: Tensor) -> bool:
+        return id(tensor) in self._traced
+
     def trace(self, outputs: Mapping[str, Tensor]) -> Trace:
         """What was recorded, less the calls that no output depends on."""
         traced = {name: self._traced[id(tensor)] for name, tensor in outputs.items()}
@@ -141,7 +144,7 @@ class Recorder(TorchFunctionMode):
             frame = frame.f_back
         if not running:
             return "the action distribution"
-        return f"{next(iter(running))} ({' > '.join(reversed(running.values()))})"
+        return f"{next(iter(running)) or 'the policy'} ({' > '.join(reversed(running.values()))})"
 
 
 def _operator(func: Any, kwargs: dict[str, Any]) -> tuple[str, bool]:
