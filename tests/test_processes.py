@@ -22,7 +22,7 @@ PLAYER = f"""
 import sys, time
 from sparring.processes import ChildProgram
 player = ChildProgram(sys.executable, ["-c", {CHILD!r}], show_output=False)
-while "hanging" not in player.last_words():
+while "hanging" not in player.output_tail():
     time.sleep(0.05)
 print("hanging", flush=True)
 time.sleep(90)
@@ -51,8 +51,8 @@ def test_nothing_outlives_a_trainer_that_is_killed(script, end):
 
 def test_ending_a_launch_script_ends_the_player_that_it_started():
     player = ChildProgram(sys.executable, ["-c", CHILD], show_output=False)
-    while "hanging" not in player.last_words():
-        assert player.exit_status() is None, player.last_words()
+    while "hanging" not in player.output_tail():
+        assert player.exit_status() is None, player.output_tail()
         time.sleep(0.05)
     family = psutil.Process(player.pid).children(recursive=True)
 

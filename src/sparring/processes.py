@@ -8,12 +8,13 @@ import logging
 import multiprocessing
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from logging.handlers import QueueHandler
 from pathlib import Path
@@ -44,7 +45,7 @@ class ChildProgram:
         working_folder: Path | None = None,
         environment: Mapping[str, str] | None = None,
     ) -> None:
-        """Start it. `log` is a file that the program writes by itself, for `last_words` to quote."""
+        """Start it. `log` is a file that the program writes by itself, for `output_tail` to quote."""
         self._log = log
         # A program that cannot start, as for a missing library, says so here and not in its log.
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
@@ -75,7 +76,7 @@ class ChildProgram:
         """None while it runs. Negative if a signal ended it."""
         return self._process.poll()
 
-    def last_words(self) -> str:
+    def output_tail(self) -> str:
         """The end of its log and of its console output, as paragraphs to add to a message. Call before `stop`."""
         tails = {"its output": _tail(self._output)}
         if self._log:
@@ -117,7 +118,7 @@ class ChildFunction:
         _guard(self.pid)
 
     def send(self, message: Any) -> None:
-        """Never fails. If the child has died, the next read of `connection` shows it."""
+        """Send a message. If the child has died, the next read of `connection` shows it."""
         with suppress(OSError):
             self.connection.send(message)
 
@@ -128,7 +129,7 @@ class ChildFunction:
 
     @staticmethod
     def stop_all(children: Sequence["ChildFunction"], patience: float = CLOSING_SECONDS) -> None:
-        """Hang up on them, terminate those left after `patience` seconds, and kill those left after as long again."""
+        """Close their pipes, terminate those left after `patience` seconds, and kill those left after as long again."""
         for child in children:
             child.connection.close()
         stuck = _still_running(children, patience)
@@ -144,7 +145,7 @@ class ChildFunction:
 
 
 class LogRelay:
-    """Logs here what children have logged, but only once what all of them say."""
+    """Logs the children's records in this process. A message that several of them send appears once."""
 
     def __init__(self) -> None:
         self._logged: set[str] = set()
@@ -175,6 +176,13 @@ def pickle_for_child(value: object, what: str, remedy: str) -> bytes:
         raise
     except Exception as error:
         raise ConfigError(f"{what} cannot be sent to a worker process: {error}. {remedy}") from error
+
+
+def free_ports(count: int) -> list[int]:
+    """Ports of this machine on which nothing listens, for children to use."""
+    with ExitStack() as held:  # Together, so that they differ.
+        servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in servers]
 
 
 def run_watchdog() -> None:
@@ -237,11 +245,11 @@ def _with_descendants(processes: Iterable[psutil.Process]) -> set[psutil.Process
 
 
 def _kill(processes: Iterable[psutil.Process]) -> list[psutil.Process]:
-    doomed = list(processes)
-    for process in doomed:
+    killed = list(processes)
+    for process in killed:
         with suppress(psutil.Error):
             process.kill()
-    return doomed
+    return killed
 
 
 def _tail(file: IO[bytes]) -> str:

@@ -79,7 +79,7 @@ def is_shortage(error: BaseException) -> bool:
 
 
 def first_line(shortage: BaseException) -> str:
-    """NumPy's and PyTorch's say how much was asked for."""
+    """The first line of a failed allocation's message, in which NumPy and PyTorch say how much was asked for."""
     return str(shortage).partition("\n")[0].rstrip(".") or "an allocation failed"
 
 

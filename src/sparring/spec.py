@@ -113,7 +113,7 @@ class BehaviorSpec:
         return self.continuous + len(self.branches)
 
     def fits(self, other: Self) -> bool:
-        """Whether the shapes agree. `checkpoints/carry/match.py` knows whether the meanings do."""
+        """Whether the shapes agree, whatever the names and meanings."""
         return self._shapes() == other._shapes()
 
     def moved_sensors(self, other: Self) -> list[str]:

@@ -103,4 +103,4 @@ def test_ids_that_would_collide_in_a_pool_are_refused():
     copies = {number: Checked("Echo", Echo(change=with_columns(agent=[-1]))) for number in range(2)}
 
     with pytest.raises(SparringError, match="cannot be told apart"):
-        pool_of("Echo", copies, 2).reset()
+        pool_of("Echo", 2, copies).reset()

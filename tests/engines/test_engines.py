@@ -17,6 +17,7 @@ from sparring.engines.catalog import as_engine, open_env
 from sparring.errors import ConfigError, SparringError
 from sparring.steps import DECIDING, TERMINATED, Actions
 from tests.engines.own_games import Echo, EchoEngine
+from tests.engines.python.zoo_games import Relay
 from tests.tiny_games import quick_settings
 
 OWN = "tests.engines.own_games"
@@ -29,7 +30,7 @@ OWN = "tests.engines.own_games"
         (r"C:\Games\My Game.exe", "UnityEngine", r"C:\Games\My Game.exe"),
         ("builds/12:30/game", "UnityEngine", "builds/12:30/game"),
         ("gym", "UnityEngine", "gym"),
-        ("gym:<factory>", "GymEngine", "<factory>"),
+        ("gym:<factory>", "GivenEngine", "<factory>"),
         ("pettingzoo:mpe2.simple_spread_v3", "PettingZooEngine", "mpe2.simple_spread_v3"),
         ("sc2:MoveToBeacon", "StarCraftEngine", "MoveToBeacon"),
         ("builtin:MoveToBeacon", "MiniGameEngine", "MoveToBeacon"),
@@ -119,6 +120,36 @@ def test_each_copy_has_its_own_seed_port_ids_draws_and_actions(subprocesses):
     assert wind[0] == 3 and len(set(wind)) == 3
     assert steps.agent.tolist() == [stat.agent for stat in last.stats] == [7 | n << 48 for n in range(3)]
     assert all((stat.value != os.getpid()) == subprocesses for stat in last.stats)
+
+
+class Seeded(Echo):
+    def __init__(self, seed=0):
+        super().__init__(seed)
+
+
+@pytest.mark.parametrize(
+    ("factory", "env_kwargs", "seeds"),
+    [
+        (Seeded, {}, [5, 6]),
+        (lambda seed: Echo(seed), {}, [5, 6]),
+        (Seeded, {"seed": 9}, [9, 9]),
+        (lambda seed=3: Echo(seed), {}, [3, 3]),
+    ],
+)
+def test_a_native_class_or_a_function_that_requires_a_seed_gets_one_for_each_copy(factory, env_kwargs, seeds):
+    settings = settings_for("gym:<factory>", num_envs=2, env_kwargs=env_kwargs)
+
+    steps = open_env(settings, 5, None, as_engine(factory)).reset().steps["Echo"]
+
+    assert steps.observations[0][:, 0].tolist() == seeds
+
+
+def test_a_pettingzoo_game_that_is_given_in_python_takes_roles_for_its_agents():
+    settings = settings_for("gym:<factory>", agents={"*": {"behavior": "Everyone"}})
+
+    assert list(open_env(settings, 0, None, as_engine(Relay)).reset().steps) == ["Everyone"]
+    with pytest.raises(ConfigError, match="agents is for PettingZoo games"):
+        open_env(settings, 0, None, as_engine(Echo))
 
 
 def test_a_pool_says_which_copy_restarted_and_which_agents_were_dropped():

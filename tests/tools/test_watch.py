@@ -9,11 +9,12 @@ import sparring
 from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.config.starcraft import MINI_GAMES
+from sparring.engines.builtin.drawings import BLUE
 from sparring.engines.builtin.engine import SCENES, TEAM_GAMES
 from sparring.engines.catalog import open_env
+from sparring.errors import ConfigError
 from sparring.steps import DECIDING, Actions
 from sparring.tools.evaluate import Evaluator
-from sparring.tools.watch.drawings import BLUE
 from sparring.tools.watch.film import camera_for, settings_for_filming
 from tests.tiny_games import Patience, quick_settings
 
@@ -95,13 +96,13 @@ def test_every_game_shows_a_picture_that_follows_the_play(game):
 
 def test_an_agent_is_drawn_where_it_is():
     env, camera = open_camera("builtin:Basic")
-    env.scene.cell[0] = 3
+    env.reset()
+    env.step({"Basic": Actions(np.zeros((1, 0), np.float32), np.array([[2]]))})  # right, from cell 10
 
     _, columns = np.nonzero((np.array(camera.shoot()) == BLUE).all(axis=2))
 
-    assert columns.mean() == pytest.approx(
-        600 * (3 + 1) / 21, abs=1
-    )  # 20 cells, and half of one at either end
+    # The picture spans 20 cells, and half of one at either end.
+    assert columns.mean() == pytest.approx(600 * (11 + 1) / 21, abs=1)
 
 
 @pytest.mark.parametrize(("speed", "stride", "milliseconds"), [(1, 2, 40), (2, 4, 40), (0.2, 1, 100)])
@@ -142,6 +143,11 @@ def test_a_baseline_can_be_watched_in_starcraft(tmp_path):
 def test_what_cannot_be_filmed_is_refused(watch, tmp_path, capsys, flag, message):
     assert watch(tmp_path / "a.gif", flag) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_an_engine_whose_game_has_no_render_method_is_refused():
+    with pytest.raises(ConfigError, match="has no render method"):
+        open_camera("tests.engines.own_games:EchoEngine")
 
 
 def test_a_game_that_draws_nothing_leaves_the_earlier_film(watch, tmp_path, capsys):

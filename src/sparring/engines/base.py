@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
@@ -26,7 +27,6 @@ class Env(Protocol):
     - `state_dict()` and `load_state_dict(state)`, over plain data and arrays. A resumed run then goes on in
       mid-episode: loading stands in for the first `reset`, so the next call is `step`.
     - `render()`, which returns a [height, width, 3] uint8 picture, and `render_fps`, for `sparring watch`.
-      Its engine must set `render_options`.
     """
 
     if TYPE_CHECKING:  # At run time, a property would keep subclasses from assigning the attribute.
@@ -37,6 +37,7 @@ class Env(Protocol):
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         """Set environment parameters. They take effect with the next `reset` or `step`."""
+        return  # A type checker takes an empty method of a protocol for one that must be defined.
 
     def reset(self) -> Report:
         """Start new episodes for all agents. Those under way get no ending."""
@@ -46,10 +47,11 @@ class Env(Protocol):
 
     def close(self) -> None:
         """Release processes and ports. Safe to call twice, and after an error."""
+        return
 
 
 def can_save(env: Env) -> bool:
-    """Whether its `state_dict` and `load_state_dict` work. A wrapper, which always has them, says so in `saveable`."""
+    """Whether `state_dict` and `load_state_dict` work. A wrapper always has both, so its `saveable` decides."""
     return getattr(env, "saveable", hasattr(env, "state_dict") and hasattr(env, "load_state_dict"))
 
 
@@ -66,6 +68,10 @@ class Forwarding:
     @property
     def saveable(self) -> bool:
         return can_save(self._env)
+
+    @property
+    def render(self) -> Callable[[], Array] | None:
+        return getattr(self._env, "render", None)
 
     @property
     def render_fps(self) -> float | None:
@@ -85,9 +91,6 @@ class Forwarding:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._call("load_state_dict", state)
-
-    def render(self) -> Array:
-        return self._call("render")
 
     def close(self) -> None:
         self._env.close()
@@ -146,21 +149,15 @@ class Engine:
     Settings: ClassVar[type[Section] | None] = Section
     """Its own options, which users write under `env_settings.env_kwargs`. None leaves them unchecked."""
     reads: ClassVar[frozenset[str]] = frozenset({"env_kwargs", "subprocesses"})
-    """Which it uses of env_args, env_kwargs, subprocesses, agents and starcraft. The others are refused."""
+    """The keys that it uses among env_args, env_kwargs, subprocesses, agents and starcraft. The rest are refused."""
     title: ClassVar[str] = "a game of another engine"
-    """How a message calls one of its games."""
+    """What messages call one of its games."""
     advice: Advice = Advice()
-
-    opens_copies: ClassVar[bool] = False
-    """Whether `open` starts all `num_envs` copies. If not, it is called for each, with a seed and port of its own."""
-    checks_reports: ClassVar[bool] = True
-    """Whether reports are checked, converted and copied. If not, the game must never write to them again."""
     has_time_scale: ClassVar[bool] = False
     """Whether it follows `engine_settings.time_scale`."""
-    has_tailored_config: ClassVar[bool] = False
-    """Whether `default_config` was made for this very game, so that the doctor should keep it."""
-    render_options: ClassVar[Mapping[str, Any] | None] = None
-    """The `env_kwargs` with which its `Env` can `render`. None if it cannot be filmed."""
+
+    render_options: ClassVar[Mapping[str, Any] | None] = MappingProxyType({})
+    """What `watch` adds to `env_kwargs` so that the `Env` can `render`. With None, it does not open the game."""
     baselines: ClassVar[tuple[str, ...]] = ()
     """The names that `baseline` takes."""
 
@@ -186,12 +183,17 @@ class Engine:
         return False
 
     def open(self, launch: Launch) -> Env:
-        """Start the game."""
+        """Start one copy of the game. With `num_envs`, each copy gets a seed, a port and a log folder of its own."""
         raise ConfigError(f"{type(self).__name__} opens no game. Define open(self, launch) to return an Env.")
 
     def default_config(self) -> dict[str, Any] | None:
         """The settings of a run that has no config file, shaped like one. None stands for ML-Agents' defaults."""
         return None
+
+    @property
+    def has_tailored_config(self) -> bool:
+        """Whether `default_config` was made for this very game, which shows in its naming the behaviors."""
+        return "behaviors" in (self.default_config() or {})
 
     def memory_bytes(self, settings: EnvSettings) -> int:
         """The least memory that the copies which `settings` ask for take."""
@@ -211,9 +213,8 @@ class Engine:
 
 
 class BundledEngine(Engine):
-    """An engine that comes with Sparring. Each pools its own copies, and its tests check its reports."""
+    """An engine that comes with Sparring. Its `open` starts all `num_envs` copies, and its reports are not checked."""
 
     Settings = None
     reads: ClassVar[frozenset[str]] = frozenset()
-    opens_copies = True
-    checks_reports = False
+    render_options: ClassVar[Mapping[str, Any] | None] = MappingProxyType({"render_mode": "rgb_array"})

@@ -11,15 +11,15 @@ from pydantic import ValidationError
 from sparring.config.games import checked_engine, engine_of
 from sparring.config.registry import ENGINES
 from sparring.config.settings import RunSettings
-from sparring.engines.base import Engine, Env, Launch
+from sparring.engines.base import BundledEngine, Engine, Env, Launch
 from sparring.engines.checks import Checked, failure
-from sparring.engines.pool import open_pool
+from sparring.engines.pool import copy_seed, open_copies, pool_of
 from sparring.engines.python.engine import GivenEngine
 from sparring.errors import ConfigError
 
 
 def as_engine(game: Any) -> Engine:
-    """From a value of `--env`; an engine or its class; or an environment, its class or a function that makes it."""
+    """The engine for a value of `--env`, an engine or its class, or an environment, its class or its factory."""
     if isinstance(game, Engine):
         return checked_engine(game)
     if isinstance(game, type) and issubclass(game, Engine):
@@ -37,13 +37,16 @@ def open_env(settings: RunSettings, seed: int, log_folder: Path | None, engine: 
     engine = as_engine(engine or game.env_path)
     options = _options(engine, game.env_kwargs)
     launch = Launch(seed, options, game, settings.engine_settings, log_folder, settings.debug)
-    if engine.opens_copies or (game.num_envs == 1 and not game.subprocesses):
-        return _open(engine, launch)
-    return open_pool(_label(engine), partial(_open_copy, engine, launch), game)
+    if isinstance(engine, BundledEngine):
+        return engine.open(launch)
+    if game.num_envs == 1 and not game.subprocesses:
+        return _open_checked(engine, launch)
+    name = _label(engine)
+    return open_copies(name, partial(_open_copy, engine, launch), partial(pool_of, name, game.num_envs), game)
 
 
 def with_own_ports(settings: RunSettings, place: int) -> RunSettings:
-    """For the process at `place` among several that each start the game."""
+    """The settings of the process at `place` among several that each start the game, so that no ports clash."""
     game = settings.env_settings
     game = game.model_copy(update={"base_port": game.base_port + place * game.num_envs})
     return settings.model_copy(update={"env_settings": game})
@@ -58,9 +61,7 @@ def _options(engine: Engine, env_kwargs: dict[str, Any]) -> Any:
         raise ConfigError(f"{key} does not suit {_label(engine)}: {problem['msg']}.") from None
 
 
-def _open(engine: Engine, launch: Launch) -> Env:
-    if not engine.checks_reports:
-        return engine.open(launch)
+def _open_checked(engine: Engine, launch: Launch) -> Env:
     try:
         return Checked(_label(engine), engine.open(launch))
     except Exception as error:
@@ -69,16 +70,14 @@ def _open(engine: Engine, launch: Launch) -> Env:
 
 def _open_copy(engine: Engine, launch: Launch, number: int) -> Env:
     """One of several copies, with a seed, a port and a log folder of its own."""
-    own = {"num_envs": 1, "base_port": launch.env_settings.base_port + number}
-    return _open(
-        engine,
-        replace(
-            launch,
-            seed=(launch.seed + number) % 2**31,
-            env_settings=launch.env_settings.model_copy(update=own),
-            log_folder=launch.log_folder and launch.log_folder / f"game-{number}",
-        ),
+    settings = launch.env_settings
+    own = replace(
+        launch,
+        seed=copy_seed(launch.seed, number),
+        env_settings=settings.model_copy(update={"num_envs": 1, "base_port": settings.base_port + number}),
+        log_folder=launch.log_folder and launch.log_folder / f"game-{number}",
     )
+    return _open_checked(engine, own)
 
 
 def _label(engine: Engine) -> str:

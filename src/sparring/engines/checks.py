@@ -34,12 +34,12 @@ _COLUMN_DTYPES = {
 }
 
 
-class WrongAnswer(Exception):
-    """What came and what should have, in words that follow "GAME's step returned"."""
+class BadReturnValue(Exception):
+    """A game's method returned something unusable. The text continues "GAME's step returned ..."."""
 
 
 def shown(value: Any) -> str:
-    """A value in a few words."""
+    """A short description of a value, for error messages."""
     if isinstance(value, np.ndarray):
         return f"an array of shape {list(value.shape)} ({value.dtype})"
     if isinstance(value, Mapping):
@@ -95,15 +95,18 @@ class Checked(Forwarding):
         report = self._call(method, *arguments)
         try:
             return _checked_report(report, self.behaviors)
-        except (WrongAnswer, TypeError, ValueError) as error:
+        except (BadReturnValue, TypeError, ValueError) as error:
             raise failure(self._name, method, error, native=True) from error
 
 
 def failure(game: str, doing: str, error: Exception, *, native: bool = False) -> SparringError:
-    """What to raise when `error` came out of a call to the game, or out of reading its answer."""
+    """The error to raise when `error` came out of the game's method `doing`, or out of reading its result.
+
+    Unless the game is `native`, an error with no frame of the game's own is blamed on its use of Gymnasium's API.
+    """
     if isinstance(error, SparringError):
         return error
-    if isinstance(error, WrongAnswer):
+    if isinstance(error, BadReturnValue):
         return GameError(f"{game}'s {doing} returned {error}")
     _log.debug("The traceback of the game's error:", exc_info=error)
     if _origin(error) or native:
@@ -179,7 +182,7 @@ def _spec_problem(name: Any, spec: Any) -> str | None:
 
 
 def _plain(spec: BehaviorSpec) -> BehaviorSpec:
-    """In tuples and Python's integers, which a checkpoint can store and compare."""
+    """The spec in tuples and Python's integers, which a checkpoint can store and compare."""
     sensors = tuple(replace(sensor, shape=tuple(map(int, sensor.shape))) for sensor in spec.sensors)
     return replace(
         spec, sensors=sensors, continuous=int(spec.continuous), branches=tuple(map(int, spec.branches))
@@ -195,16 +198,16 @@ def _are_sizes(values: Any, least: int = 1) -> bool:
 def _checked_report(report: Any, behaviors: Mapping[str, BehaviorSpec]) -> Report:
     if not isinstance(report, Report) or not isinstance(report.steps, Mapping):
         came = report.steps if isinstance(report, Report) else report
-        raise WrongAnswer(f"{shown(came)}. Return Report({{behavior name: Steps}}).")
+        raise BadReturnValue(f"{shown(came)}. Return Report({{behavior name: Steps}}).")
     checked = {}
     for name, steps in report.steps.items():
         if name not in behaviors:
-            raise WrongAnswer(
+            raise BadReturnValue(
                 f"steps of the behavior {name!r}, but its behaviors are {list(behaviors)}."
                 f"{did_you_mean(str(name), behaviors)} Add it there with its BehaviorSpec."
             )
         if not isinstance(steps, Steps):
-            raise WrongAnswer(f"{shown(steps)} for the behavior {name!r}. Give a Steps.")
+            raise BadReturnValue(f"{shown(steps)} for the behavior {name!r}. Give a Steps.")
         if np.size(steps.agent):
             checked[name] = _checked_steps(name, steps, behaviors[name])
     stats = [_checked_stat(stat) for stat in report.stats]
@@ -214,7 +217,7 @@ def _checked_report(report: Any, behaviors: Mapping[str, BehaviorSpec]) -> Repor
 def _checked_steps(behavior: str, steps: Steps, spec: BehaviorSpec) -> Steps:
     count, sensors = np.size(steps.agent), spec.sensors
     if not isinstance(steps.observations, list | tuple) or len(steps.observations) != len(sensors):
-        raise WrongAnswer(
+        raise BadReturnValue(
             f"{shown(steps.observations)} as the observations of {behavior!r}. "
             f"Give a list with an array for each of its {len(sensors)} sensors."
         )
@@ -223,7 +226,7 @@ def _checked_steps(behavior: str, steps: Steps, spec: BehaviorSpec) -> Steps:
         for name, dtype in _COLUMN_DTYPES.items()
     }
     if columns["ending"].view(np.uint8).max() > TRUNCATED:
-        raise WrongAnswer(
+        raise BadReturnValue(
             f"{reprlib.repr(columns['ending'].tolist())} as the ending of {behavior!r}. "
             "Give DECIDING, TERMINATED or TRUNCATED for each row."
         )
@@ -250,7 +253,7 @@ def _as_array(values: Any, shape: tuple[int, ...], dtype: str, what: str, behavi
     if array.shape != shape or array.dtype.kind not in (
         "biuf" if dtype == "float32" or not array.size else "biu"
     ):
-        raise WrongAnswer(
+        raise BadReturnValue(
             f"{shown(values)} as the {what} of {behavior!r}, with {shape[0]} agents reporting. "
             f"Give an array of shape {list(shape)} ({dtype})."
         )
@@ -259,6 +262,6 @@ def _as_array(values: Any, shape: tuple[int, ...], dtype: str, what: str, behavi
 
 def _checked_stat(stat: Any) -> Stat:
     if not (isinstance(stat, Stat) and isinstance(stat.key, str) and isinstance(stat.value, Real | np.bool_)):
-        raise WrongAnswer(f"{stat!r:.100} among its stats. Give Stat(key, number).")
+        raise BadReturnValue(f"{stat!r:.100} among its stats. Give Stat(key, number).")
     agent = None if stat.agent is None else int(stat.agent)
     return Stat(stat.key, float(stat.value), Aggregation(stat.aggregation), stat.behavior, agent)

@@ -16,7 +16,7 @@ from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EnvSettings
 from sparring.engines.base import Env, Forwarding, can_save
-from sparring.engines.checks import failure
+from sparring.engines.checks import close_all, failure
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.processes import CLOSING_SECONDS, ChildFunction, LogRelay, pickle_for_child, send_logs
 from sparring.spec import BehaviorSpec
@@ -25,33 +25,43 @@ from sparring.steps import DECIDING, GAME_SHIFT, MOST_GAMES, Actions, Report, St
 _log = logging.getLogger(__name__)
 
 
-def open_pool(name: str, open_copy: Callable[[int], Env], settings: EnvSettings) -> Env:
-    """`num_envs` copies of a game that knows nothing of the others. `open_copy` takes a copy's number."""
-    return spread(name, partial(_open_copies, name, open_copy, settings.num_envs), settings)
+def open_copies(
+    name: str,
+    open_copy: Callable[[int], Any],
+    combine: Callable[[dict[int, Any]], Env],
+    settings: EnvSettings,
+) -> Env:
+    """`num_envs` copies of a game as one `Env`, in this process or shared out among several.
+
+    Args:
+        open_copy: opens the copy with a given number.
+        combine: makes an `Env` of one process's copies, which it gets by their numbers.
+    """
+    count = settings.num_envs
+    if count > MOST_GAMES:
+        raise ConfigError(f"num_envs is {count:,}, above the limit of {MOST_GAMES:,}. Lower it.")
+    open_range = partial(_open_range, name, open_copy, combine, count)
+    if not settings.subprocesses:
+        return open_range(range(count))
+    workers = min(count, _cores())
+    edges = [count * worker // workers for worker in range(workers + 1)]
+    openers = [partial(open_range, range(*ends)) for ends in pairwise(edges)]
+    return ProcessPool(name, openers, timeout=settings.timeout_wait)
 
 
-def pool_of(name: str, copies: Mapping[int, Env], count: int) -> Env:
+def pool_of(name: str, count: int, copies: Mapping[int, Env]) -> Env:
     """Some of a game's `count` copies, by their numbers, as one `Env`."""
     if count == 1:
         return copies[0]
     return Pool([_Numbered(name, env, number) for number, env in copies.items()])
 
 
-def spread(name: str, open_some: Callable[[range], Env], settings: EnvSettings) -> Env:
-    """`num_envs` copies, here or shared out among processes. `open_some` opens those with the given numbers."""
-    count = settings.num_envs
-    if count > MOST_GAMES:
-        raise ConfigError(f"num_envs is {count:,}, above the limit of {MOST_GAMES:,}. Lower it.")
-    if not settings.subprocesses:
-        return open_some(range(count))
-    workers = min(count, _cores())
-    edges = [count * worker // workers for worker in range(workers + 1)]
-    openers = [partial(open_some, range(*ends)) for ends in pairwise(edges)]
-    return ProcessPool(name, openers, timeout=settings.timeout_wait)
+def copy_seed(seed: int, number: int) -> int:
+    return (seed + number) % 2**31
 
 
 def own_draws(samplers: Mapping[str, Sampler], *copy: int) -> dict[str, Sampler]:
-    """The samplers, with seeds that follow from theirs and from the numbers that tell one copy from the others.
+    """The samplers, reseeded from their own seeds and the numbers that identify one copy of the game.
 
     Parameters have neighbouring seeds, so a sum would give one copy the next parameter's stream of another.
     """
@@ -64,7 +74,7 @@ def own_draws(samplers: Mapping[str, Sampler], *copy: int) -> dict[str, Sampler]
 
 
 class Pool:
-    """A report holds every member's rows, in the members' order. Their agent ids must not overlap."""
+    """Steps its members in turn, and joins their reports in order. Their agent ids must not overlap."""
 
     def __init__(self, members: Sequence[Env]) -> None:
         self._members = members
@@ -88,14 +98,14 @@ class Pool:
         return self._merge(self._call_all("reset"))
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
-        dealt: dict[str, int] = defaultdict(int)
+        used: dict[str, int] = defaultdict(int)
         shares = []
         for deciding in self._deciding:
             share = {}
             for behavior, count in deciding.items():
-                rows = slice(dealt[behavior], dealt[behavior] + count)
+                rows = slice(used[behavior], used[behavior] + count)
                 share[behavior] = Actions(*(column[rows] for column in actions[behavior]))
-                dealt[behavior] += count
+                used[behavior] += count
             shares.append((share,))
         return self._merge(self._call_each("step", shares))
 
@@ -201,15 +211,21 @@ class _Numbered(Forwarding):
         return Report(report.steps, stats, (self._number,) if report.restarted else (), dropped)
 
 
-def _open_copies(name: str, open_copy: Callable[[int], Env], count: int, numbers: range) -> Env:
-    what = f"{count:,} copies of {name}"
-    with ExitStack() as opened:
-        copies = {
-            number: opened.enter_context(closing(open_copy(number)))
-            for number in ram.while_there_is_room(numbers, count, what, "Lower --num-envs.")
-        }
-        opened.pop_all()
-    return pool_of(name, copies, count)
+def _open_range(
+    name: str,
+    open_copy: Callable[[int], Any],
+    combine: Callable[[dict[int, Any]], Env],
+    count: int,
+    numbers: range,
+) -> Env:
+    copies, what = {}, f"{count:,} copies of {name}"
+    try:
+        for number in ram.while_there_is_room(numbers, count, what, "Lower --num-envs."):
+            copies[number] = open_copy(number)
+        return combine(copies)
+    except BaseException:
+        close_all(name, copies.values())
+        raise
 
 
 def _count_deciding(report: Report) -> dict[str, int]:

@@ -87,7 +87,7 @@ def test_newcomers_join_unless_they_end_at_once_or_come_as_the_last_agent_leaves
 
 
 def test_step_returns_even_if_only_finished_agents_ever_decide(monkeypatch):
-    monkeypatch.setattr("sparring.engines.wrappers.episode._PATIENCE", 3)
+    monkeypatch.setattr("sparring.engines.wrappers.episode._MOST_EXCHANGES", 3)
     with in_editor(UnityParallelEnv, cats("0 1", "0. 0", *"0" * 9)) as (env, _):
         assert step(env) == {A: (1, 1, "ended"), B: (0, 0, "waits")}
         assert step(env) == {B: (0, 0, "waits")}

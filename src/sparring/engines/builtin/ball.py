@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from sparring.engines.builtin.scene import TICK, FrameStack, Ledger, Parameter, Variables
+from sparring.engines.builtin.scene import TICK, FrameStack, Ledger, Parameter, Scene, Variables
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import TERMINATED, Actions, Array
@@ -39,7 +39,7 @@ CORRECTION = 0.8  # the share of a gap or overlap that one tick closes
 MAX_PUSH_OUT = 10.0  # m/s, the engine's default
 
 
-class Ball:
+class Ball(Scene):
     """The agent sees the cube's tilt, and the ball's position and velocity."""
 
     behavior = "3DBall"
@@ -66,9 +66,6 @@ class Ball:
     def observe(self, agents: Array, ledger: Ledger) -> list[Array]:
         state = np.concatenate([self._tilt(), self.position, self.velocity], axis=1, dtype=np.float32)
         return [state[agents]]
-
-    def masks(self, agents: Array) -> Array:
-        return np.ones((len(agents), 0), bool)
 
     def act(self, actions: Actions, ledger: Ledger) -> None:
         _tilt_and_judge(actions.continuous, self.rotation, self.position, ledger.reward, ledger.ending)

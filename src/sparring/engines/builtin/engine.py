@@ -3,8 +3,7 @@
 import math
 import pkgutil
 from importlib import resources
-from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import yaml
@@ -16,6 +15,9 @@ from sparring.config.starcraft import MINI_GAMES
 from sparring.engines.base import Advice, BundledEngine, Engine, Env, Launch
 from sparring.errors import ConfigError
 from sparring.spec import BehaviorSpec
+
+if TYPE_CHECKING:
+    from sparring.engines.builtin.scene import SimulatedEnv
 
 # Each class takes a random generator and the number of copies. `defaults.yaml` has an entry for each name.
 SCENES = {
@@ -47,8 +49,6 @@ class BuiltinEngine(BundledEngine):
 
     title = "a built-in game"
     advice = _ADVICE
-    has_tailored_config = True
-    render_options = MappingProxyType({})
 
     @classmethod
     def for_name(cls, name: str) -> Engine:
@@ -61,7 +61,12 @@ class BuiltinEngine(BundledEngine):
     def open(self, launch: Launch) -> Env:
         game = launch.env_settings
         check_copies(self.name, game, self.memory_bytes(game))
-        return open_builtin(self.name, seed=launch.seed, copies=game.num_envs * game.num_areas)
+        env = open_builtin(self.name, seed=launch.seed, copies=game.num_envs * game.num_areas)
+        if "render_mode" not in game.env_kwargs:
+            return env
+        from sparring.engines.builtin.drawings import LAYOUTS, Drawn
+
+        return Drawn(env, env.game, LAYOUTS[self.name])
 
     def default_config(self) -> dict[str, Any]:
         _check_name(self.name)
@@ -74,7 +79,7 @@ class BuiltinEngine(BundledEngine):
         return agents * agent_bytes(rules.spec) * settings.num_envs * settings.num_areas
 
 
-def open_builtin(name: str, *, seed: int, copies: int = 1) -> Env:
+def open_builtin(name: str, *, seed: int, copies: int = 1) -> "SimulatedEnv":
     """Start one of the `SCENES` or `TEAM_GAMES`, with `copies` times its usual number of agents."""
     from sparring.engines.builtin.matches import Matches
     from sparring.engines.builtin.scene import Simulation

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from sparring.engines.builtin.scene import Ledger, Parameter, Variables
+from sparring.engines.builtin.scene import Ledger, Parameter, Scene, Variables
 from sparring.errors import ConfigError
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec, Sensor
@@ -26,7 +26,7 @@ HALF_STROKE, HALF_HOLE = 0.11, 0.3  # in cells: of a plus or cross, and of the a
 _ONE_HOT = np.eye(2, dtype=np.float32)
 
 
-class GridWorld:
+class GridWorld(Scene):
     behavior = "GridWorld"
     spec = BehaviorSpec(
         (Sensor("CameraSensor", (3, HEIGHT, WIDTH), "uint8"), Sensor("VectorSensor", (2,), goal=True)),
@@ -79,9 +79,6 @@ class GridWorld:
         _walk_and_judge(
             actions.discrete, self.size, self.cells, self.position, self.target, ledger.reward, ledger.ending
         )
-
-    def advance(self, ledger: Ledger) -> None:
-        """Nothing moves by itself."""
 
     def variables(self) -> Variables:
         return {

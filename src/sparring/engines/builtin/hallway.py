@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from sparring.engines.builtin.scene import TICK, FrameStack, Ledger, Parameter, Variables
+from sparring.engines.builtin.scene import TICK, FrameStack, Ledger, Scene, Variables
 from sparring.ops.compiled import kernel
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import TERMINATED, Actions, Aggregation, Array, Stat
@@ -63,7 +63,7 @@ ROOM = np.array(
 _CORRECT, _WRONG = "Goal/Correct", "Goal/Wrong"
 
 
-class Hallway:
+class Hallway(Scene):
     behavior = "Hallway"
     spec = BehaviorSpec(
         (
@@ -77,7 +77,6 @@ class Hallway:
 
     def __init__(self, rng: np.random.Generator, copies: int) -> None:
         self.count = AGENTS * copies
-        self.parameters: dict[str, Parameter] = {}
         self._rng = rng
         self.bodies = np.zeros((self.count, BODY_SIZE))
         self.rooms = np.tile(ROOM, (self.count, 1, 1))
@@ -102,9 +101,6 @@ class Hallway:
         look(agents, self.bodies, self.rooms, casts)
         clocks = self._clocks.push(agents, ledger.age[agents, None] / MAX_STEP)
         return [self._casts.push(agents, casts.reshape(len(agents), -1)), clocks]
-
-    def masks(self, agents: Array) -> Array:
-        return np.ones((len(agents), len(CHOICES)), bool)
 
     def act(self, actions: Actions, ledger: Ledger) -> None:
         _steer(actions.discrete, self.bodies, ledger.reward)

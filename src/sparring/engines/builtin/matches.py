@@ -4,13 +4,11 @@
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from sparring.config.parameters import Sampler
-from sparring.engines.builtin.scene import Parameter, Parameters, Variables, load_variables, save_variables
-from sparring.spec import BehaviorSpec
+from sparring.engines.builtin.scene import SimulatedEnv, SimulatedGame, Variables
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions, Array, Report, Stat, Steps
 
 
@@ -24,15 +22,12 @@ class Outcome(NamedTuple):
     stats: list[Stat]
 
 
-class Rules(Protocol):
+class Rules(SimulatedGame, Protocol):
     """One team game. All seats have one behavior, with one vector sensor."""
 
-    behavior: str
-    spec: BehaviorSpec
     teams: tuple[int, ...]  # of each seat; a team with several seats is a group
     max_steps: int  # after which a match is interrupted
     arenas: int
-    parameters: dict[str, Parameter]
 
     def begin(self, arenas: Array) -> None:
         """Set up a new match in these arenas."""
@@ -43,16 +38,13 @@ class Rules(Protocol):
     def play(self, actions: Actions, seated: Array) -> Outcome:
         """Apply [R, P, ...] actions. Only those of the [R, P] seats that are still `seated` count."""
 
-    def variables(self) -> Variables:
-        """Every array and generator of its own that playing changes."""
 
-
-class Matches:
+class Matches(SimulatedEnv):
     """Rules as an `Env`. A report holds the step's endings, then a decision for everyone who is seated."""
 
     def __init__(self, rules: Rules) -> None:
+        super().__init__("rules")
         self.rules = rules
-        self._parameters = Parameters(rules.behavior, rules.parameters)
         shape = rules.arenas, len(rules.teams)
         self._agent = np.arange(np.prod(shape)).reshape(shape)
         self._team = np.broadcast_to(np.array(rules.teams, np.int32), shape)
@@ -62,11 +54,8 @@ class Matches:
         self._age = np.zeros(rules.arenas, np.int64)
 
     @property
-    def behaviors(self) -> Mapping[str, BehaviorSpec]:
-        return {self.rules.behavior: self.rules.spec}
-
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._parameters.apply(parameters)
+    def game(self) -> Rules:
+        return self.rules
 
     def reset(self) -> Report:
         self._begin(np.arange(self.rules.arenas))
@@ -96,21 +85,6 @@ class Matches:
         ongoing = ~over[:, None]
         parts.append(self._rows(seated, reward * ongoing, group_reward * ongoing, DECIDING))
         return Report({self.rules.behavior: Steps.join(parts)}, stats)
-
-    def close(self) -> None:
-        """A simulation holds nothing to release."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "rules": save_variables(self.rules.variables()),
-            "parameters": self._parameters.state_dict(),
-            **save_variables(self._variables()),
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        load_variables(self.rules.variables(), state["rules"])
-        self._parameters.load_state_dict(state["parameters"])
-        load_variables(self._variables(), state)
 
     def _variables(self) -> Variables:
         return {"seated": self._seated, "age": self._age}

@@ -1,12 +1,15 @@
 """What a built-in scene is made of, and the simulation that runs one. `A` counts the scene's agents."""
 
 import logging
+from abc import abstractmethod
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
 
 from sparring.config.parameters import Sampler
+from sparring.engines.base import Env
 from sparring.errors import ConfigError
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Report, Stat, Steps
@@ -79,37 +82,8 @@ class Parameter:
             self._source[1].bit_generator.state = state["rng"]
 
 
-class Parameters:
-    """All of a game's parameters."""
-
-    def __init__(self, scene: str, known: Mapping[str, Parameter]) -> None:
-        self._scene, self._known = scene, known
-        self._ignored: set[str] = set()
-
-    def apply(self, samplers: Mapping[str, Sampler]) -> None:
-        """Hand each its sampler, and warn once of each name that the game lacks."""
-        for name, sampler in samplers.items():
-            if name in self._known:
-                self._known[name].follow(sampler)
-            elif name not in self._ignored:
-                self._ignored.add(name)
-                logger.warning(
-                    "builtin:%s ignores the environment parameter %r. Its parameters: %s.",
-                    self._scene,
-                    name,
-                    ", ".join(self._known) or "none",
-                )
-
-    def state_dict(self) -> dict[str, Any]:
-        return {name: parameter.state_dict() for name, parameter in self._known.items()}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, parameter in self._known.items():
-            parameter.load_state_dict(state[name])
-
-
 class Ledger:
-    """Where a scene writes how its agents fare."""
+    """[A] each: the agents' ages, and the rewards and endings that a scene gives them."""
 
     def __init__(self, agents: int) -> None:
         self.age = np.zeros(agents, np.int64)  # ticks begun in this episode: Unity's StepCount
@@ -118,49 +92,39 @@ class Ledger:
         self.stats: list[Stat] = []
 
 
-class Scene(Protocol):
-    """The rules of one game. An `agents` argument holds indices."""
+class SimulatedGame(Protocol):
+    """What the rules of a scene and of a team game have in common."""
 
-    @property
-    def behavior(self) -> str: ...
+    behavior: str
+    spec: BehaviorSpec  # with the sensors as the trainer gets them, that is, stacked
+    parameters: Mapping[str, Parameter] = MappingProxyType({})  # the environment parameters that it reads
 
-    @property
-    def spec(self) -> BehaviorSpec:
-        """The sensors as the trainer gets them, that is, stacked."""
+    def variables(self) -> Variables:
+        """Every array and generator of its own that playing changes."""
 
-    @property
-    def count(self) -> int:
-        """How many agents there are."""
 
-    @property
-    def decision_period(self) -> int:
-        """Ticks from one decision to the next."""
+class Scene(SimulatedGame, Protocol):
+    """The rules of a game that runs as in Unity. An `agents` argument holds indices."""
 
-    @property
-    def max_step(self) -> int:
-        """Ticks after which an episode is interrupted; 0 for never."""
-
-    @property
-    def parameters(self) -> Mapping[str, Parameter]:
-        """The environment parameters that the scene reads, by name."""
+    count: int  # of agents
+    decision_period: int  # ticks from one decision to the next
+    max_step: int  # ticks after which an episode is interrupted; 0 for never
 
     def begin(self, agents: Array) -> None:
         """Set these agents up for a new episode."""
 
     def observe(self, agents: Array, ledger: Ledger) -> list[Array]:
-        """A new array a sensor. Called once for each row of a report, so it may move a stack on."""
+        """A new [agents, *shape] array a sensor. Called once for each row of a report, so it may move a stack on."""
 
     def masks(self, agents: Array) -> Array:
         """[agents, sum of branch sizes] bool, true where allowed."""
+        return np.ones((len(agents), sum(self.spec.branches)), bool)
 
     def act(self, actions: Actions, ledger: Ledger) -> None:
         """Apply every agent's action for one tick."""
 
     def advance(self, ledger: Ledger) -> None:
-        """Run physics for one tick."""
-
-    def variables(self) -> Variables:
-        """Every array and generator of its own that playing changes."""
+        """Run physics for one tick, if anything moves by itself."""
 
 
 class FrameStack:
@@ -180,7 +144,55 @@ class FrameStack:
         return stacks
 
 
-class Simulation:
+class SimulatedEnv(Env):
+    """The base of `Simulation` and `Matches`: it hands the game its parameters, and saves its state."""
+
+    def __init__(self, state_key: str) -> None:
+        """Checkpoints hold the game's variables under `state_key`."""
+        self._state_key = state_key
+        self._ignored: set[str] = set()
+
+    @property
+    @abstractmethod
+    def game(self) -> SimulatedGame: ...
+
+    @property
+    def behaviors(self) -> Mapping[str, BehaviorSpec]:
+        return {self.game.behavior: self.game.spec}
+
+    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
+        known = self.game.parameters
+        for name, sampler in parameters.items():
+            if name in known:
+                known[name].follow(sampler)
+            elif name not in self._ignored:
+                self._ignored.add(name)
+                logger.warning(
+                    "builtin:%s ignores the environment parameter %r. Its parameters: %s.",
+                    self.game.behavior,
+                    name,
+                    ", ".join(known) or "none",
+                )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            self._state_key: save_variables(self.game.variables()),
+            "parameters": {name: each.state_dict() for name, each in self.game.parameters.items()},
+            **save_variables(self._variables()),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        load_variables(self.game.variables(), state[self._state_key])
+        for name, parameter in self.game.parameters.items():
+            parameter.load_state_dict(state["parameters"][name])
+        load_variables(self._variables(), state)
+
+    @abstractmethod
+    def _variables(self) -> Variables:
+        """Those that are not the game's own."""
+
+
+class Simulation(SimulatedEnv):
     """A scene as an `Env`. A report holds the endings since the last, then every agent's decision.
 
     An agent whose episode ends between decisions restarts at once and idles until the next one. As in
@@ -188,6 +200,7 @@ class Simulation:
     """
 
     def __init__(self, scene: Scene) -> None:
+        super().__init__("scene")
         self.scene = scene
         self._everyone = np.arange(scene.count, dtype=np.int64)
         self._ledger = Ledger(scene.count)
@@ -195,14 +208,10 @@ class Simulation:
             np.zeros((scene.count, scene.spec.continuous)),
             np.zeros((scene.count, len(scene.spec.branches)), np.int64),
         )
-        self._parameters = Parameters(scene.behavior, scene.parameters)
 
     @property
-    def behaviors(self) -> Mapping[str, BehaviorSpec]:
-        return {self.scene.behavior: self.scene.spec}
-
-    def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
-        self._parameters.apply(parameters)
+    def game(self) -> Scene:
+        return self.scene
 
     def reset(self) -> Report:
         self._ledger = Ledger(self.scene.count)
@@ -225,21 +234,6 @@ class Simulation:
             endings += self._restart_ended()
             ledger.age += 1
         return self._report(endings)
-
-    def close(self) -> None:
-        """A simulation holds nothing to release."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {
-            "scene": save_variables(self.scene.variables()),
-            "parameters": self._parameters.state_dict(),
-            **save_variables(self._variables()),
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        load_variables(self.scene.variables(), state["scene"])
-        self._parameters.load_state_dict(state["parameters"])
-        load_variables(self._variables(), state)
 
     def _variables(self) -> Variables:
         """Between two steps, the ledger holds nothing else: a report has taken its rewards and endings."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sparring.engines.builtin.matches import Outcome
+from sparring.engines.builtin.matches import Outcome, Rules
 from sparring.engines.builtin.scene import Parameter, Variables
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import Actions, Aggregation, Array, Stat
@@ -12,7 +12,7 @@ WINCH_COST, PRIZE = 0.1, 1.0
 MOVES = np.array([0, -1, 1])  # stay, left, right
 
 
-class Drawbridge:
+class Drawbridge(Rules):
     """A cooperative game: one of three must stay behind, so that the others can cross.
 
     The three start in the middle of a path. At its left end is a winch: whoever reaches it first lowers the
@@ -23,7 +23,7 @@ class Drawbridge:
     behavior = "Drawbridge"
     # The distances to the winch and the bridge, whether it is down, and which seat this is.
     spec = BehaviorSpec((Sensor("Drawbridge", (3 + SEATS,)),), branches=(len(MOVES),))
-    teams: tuple[int, ...] = (0,) * SEATS
+    teams = (0,) * SEATS
     max_steps = 30
 
     def __init__(self, rng: np.random.Generator, copies: int) -> None:
@@ -66,7 +66,7 @@ BOUNCE = 0.8
 SHRINK = 0.015  # ring radius lost in one step, so that every match is decided
 
 
-class Sumo:
+class Sumo(Rules):
     """A competitive game: two pucks try to push each other out of a ring that slowly shrinks.
 
     The one that stays in wins 1 and the other loses 1. If both leave in the same step, the one further out loses.
@@ -75,7 +75,7 @@ class Sumo:
     behavior = "Sumo"
     # Own place and speed, the rival's place relative to ours and its speed, and the ring's radius.
     spec = BehaviorSpec((Sensor("Sumo", (9,)),), continuous=2)
-    teams: tuple[int, ...] = (0, 1)
+    teams = (0, 1)
     max_steps = 1000
 
     def __init__(self, rng: np.random.Generator, copies: int) -> None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sparring.engines.builtin.scene import Ledger, Parameter, Variables
+from sparring.engines.builtin.scene import Ledger, Scene, Variables
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import TERMINATED, Actions, Array
 
@@ -14,7 +14,7 @@ BASIC_MOVES = np.array([0, -1, 1])  # stay, left, right
 _CELL_ONE_HOT = np.eye(CELLS, dtype=np.float32)
 
 
-class Basic:
+class Basic(Scene):
     """Walk along a line to a small reward nearby, or to a large one further off."""
 
     behavior = "Basic"
@@ -24,7 +24,6 @@ class Basic:
 
     def __init__(self, rng: np.random.Generator, copies: int) -> None:
         self.count = copies
-        self.parameters: dict[str, Parameter] = {}
         self.cell = np.full(self.count, START)
 
     def begin(self, agents: Array) -> None:
@@ -33,9 +32,6 @@ class Basic:
     def observe(self, agents: Array, ledger: Ledger) -> list[Array]:
         return [_CELL_ONE_HOT[self.cell[agents]]]
 
-    def masks(self, agents: Array) -> Array:
-        return np.ones((len(agents), len(BASIC_MOVES)), bool)
-
     def act(self, actions: Actions, ledger: Ledger) -> None:
         self.cell += BASIC_MOVES[actions.discrete[:, 0]]
         ledger.reward += STEP_REWARD
@@ -43,9 +39,6 @@ class Basic:
             arrived = self.cell == cell
             ledger.reward[arrived] += reward
             ledger.ending[arrived] = TERMINATED
-
-    def advance(self, ledger: Ledger) -> None:
-        """Nothing moves by itself."""
 
     def variables(self) -> Variables:
         return {"cell": self.cell}
@@ -73,7 +66,7 @@ _MAZE_START = np.argwhere(PLAN == "S")[0]
 _PLACE_ONE_HOT = np.eye(PLAN.size, dtype=np.float32).reshape(*PLAN.shape, -1)
 
 
-class Maze:
+class Maze(Scene):
     """A game of sparse reward: 1 for reaching the far corner, through six rooms, and nothing before that."""
 
     behavior = "Maze"
@@ -83,7 +76,6 @@ class Maze:
 
     def __init__(self, rng: np.random.Generator, copies: int) -> None:
         self.count = MAZE_AGENTS * copies
-        self.parameters: dict[str, Parameter] = {}
         self.place = np.tile(_MAZE_START, (self.count, 1))
 
     def begin(self, agents: Array) -> None:
@@ -93,17 +85,11 @@ class Maze:
         rows, columns = self.place[agents].T
         return [_PLACE_ONE_HOT[rows, columns]]
 
-    def masks(self, agents: Array) -> Array:
-        return np.ones((len(agents), len(MAZE_MOVES)), bool)
-
     def act(self, actions: Actions, ledger: Ledger) -> None:
         ahead = self.place + MAZE_MOVES[actions.discrete[:, 0]]
         found = PLAN[ahead[:, 0], ahead[:, 1]]
         self.place = np.where(found[:, None] == "#", self.place, ahead)
         ledger.reward[found == "G"], ledger.ending[found == "G"] = 1, TERMINATED
-
-    def advance(self, ledger: Ledger) -> None:
-        """Nothing moves by itself."""
 
     def variables(self) -> Variables:
         return {"place": self.place}

@@ -90,10 +90,10 @@ class ActionWriter:
         columns = slice(self.continuous, self.continuous + len(low))
         self.continuous += len(low)
         self.actions += (described(name, box, low, high),)
-        return _ActionLeaf(keys, box, (), _Stretch(columns, low, high, box))
+        return _ActionLeaf(keys, box, (), _Rescale(columns, low, high, box))
 
 
-class _Stretch:
+class _Rescale:
     """Maps [-1, 1] onto a Box's bounds."""
 
     def __init__(self, columns: slice, low: Array, high: Array, box: spaces.Box) -> None:
@@ -128,7 +128,7 @@ def _rows(leaf: _ActionLeaf, actions: Actions) -> list[Any]:
     return [values[row] for row in range(len(values))]
 
 
-class _Unclear(Exception):
+class _AmbiguousMask(Exception):
     """What is wrong with a mask, and what to give instead."""
 
 
@@ -161,8 +161,8 @@ class MaskReader:
             if not isinstance(mask, Mapping) and len(mask) == self._size and _is_flat(mask):
                 return self._allowed(_numbers(mask))
             return np.concatenate([self._of_leaf(pick(mask, leaf[0]), *leaf) for leaf in self._leaves])
-        except _Unclear as unclear:
-            remedy = str(unclear)
+        except _AmbiguousMask as error:
+            remedy = str(error)
         except (LookupError, TypeError, ValueError):
             remedy = (
                 f"Give {self._size} values, 1 where a choice is allowed, or the mask that the space's "
@@ -182,17 +182,19 @@ class MaskReader:
         if isinstance(space, spaces.MultiBinary) and len(values) == len(branches):
             return self._of_bits(values, keys)
         if not _lines_up(lengths := [len(row) for row in rows], branches):
-            raise _Unclear(f"Its rows have the lengths {lengths}. Give one a branch: {list(branches)}.")
+            raise _AmbiguousMask(f"Its rows have the lengths {lengths}. Give one a branch: {list(branches)}.")
         return self._allowed(values).reshape(sum(branches))
 
     def _allowed(self, values: Array) -> Array:
         if not values.min() >= 0:  # NaN too
-            raise _Unclear(
+            raise _AmbiguousMask(
                 "It holds a negative value or NaN. Give 1 where a choice is allowed, and 0 elsewhere."
             )
         # Later on, counts such as the sizes of heaps may run 0, 1, 2 by chance.
         if self._first and len(values) > 2 and (values == np.arange(len(values))).all():
-            raise _Unclear("It looks like a list of the allowed choices. Give a 1 or a 0 for every choice.")
+            raise _AmbiguousMask(
+                "It looks like a list of the allowed choices. Give a 1 or a 0 for every choice."
+            )
         return values != 0
 
     def _of_bits(self, values: Array, keys: Keys) -> Array:
@@ -204,7 +206,7 @@ class MaskReader:
         if not np.isin(values, (0, 1, _FREE)).all() or (
             values.any() and _FREE not in values and keys not in self._seen_free
         ):
-            raise _Unclear(
+            raise _AmbiguousMask(
                 "A 1 could allow its bit or force it on. Give booleans, where True leaves a bit free and False "
                 "keeps it off; or 2 for free, 0 for off and 1 for on, with a 2 in the first mask; or two "
                 "values a bit, for whether it may be off and whether on."

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from sparring.engines.checks import WrongAnswer, shown
+from sparring.engines.checks import BadReturnValue, shown
 from sparring.engines.python.actions import ActionWriter
 from sparring.engines.python.observations import MASK_KEY, ObservationReader
 from sparring.spec import BehaviorSpec
@@ -78,7 +78,7 @@ def unpacked(answer: Any, names: tuple[str, ...]) -> Any:
     """`answer`, if it has a value for each of `names`."""
     if not (isinstance(answer, tuple | list) and len(answer) == len(names)):
         old = names == STEP and isinstance(answer, tuple) and len(answer) == len(STEP) - 1
-        raise WrongAnswer(f"{shown(answer)}. Return ({', '.join(names)}).{_OLD_STEP if old else ''}")
+        raise BadReturnValue(f"{shown(answer)}. Return ({', '.join(names)}).{_OLD_STEP if old else ''}")
     return answer
 
 
@@ -109,7 +109,7 @@ def as_flags(values: Any, count: int, what: str) -> Array:
     flags = _column(values, count, what, wanted)
     if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
         if (flags != np.rint(flags)).any():
-            raise WrongAnswer(
+            raise BadReturnValue(
                 f"{shown(values)} as {what}. Return {wanted}, in the order ({', '.join(STEP)})."
             )
         warn_once("counting flag", f"{shown(values)} as {what}. Any number but 0 counts as True.")
@@ -118,7 +118,7 @@ def as_flags(values: Any, count: int, what: str) -> Array:
 
 def as_dict(value: Any, what: str) -> Mapping[Any, Any]:
     if type(value) is not dict and not isinstance(value, Mapping):  # The first test is quicker.
-        raise WrongAnswer(f"{shown(value)} as {what}. Return a dict, which may be empty.")
+        raise BadReturnValue(f"{shown(value)} as {what}. Return a dict, which may be empty.")
     return value
 
 
@@ -132,4 +132,4 @@ def _column(values: Any, count: int, what: str, wanted: str) -> Array:
                 return column.reshape(count)
             warn_once(what, f"{shown(values)} as {what}. It counts for all {count} sub-environments.")
             return column.repeat(count)
-    raise WrongAnswer(f"{shown(values)} as {what}. Return {wanted}.")
+    raise BadReturnValue(f"{shown(values)} as {what}. Return {wanted}.")

@@ -1,10 +1,9 @@
 """Gymnasium and PettingZoo as engines, and the games that are given as Python objects."""
 
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any
 
-from sparring.engines.base import Advice, BundledEngine, Env, Launch
+from sparring.engines.base import Advice, BundledEngine, Engine, Env, Launch
 from sparring.errors import ConfigError
 
 _GIVEN_IN_PYTHON = "<factory>"  # stands for such a game's name in the stored settings
@@ -44,16 +43,14 @@ class GymEngine(BundledEngine):
     title = "a gym: game"
     reads = frozenset({"env_kwargs", "subprocesses"})
     advice = _GYMNASIUM_ADVICE
-    render_options = MappingProxyType({"render_mode": "rgb_array"})
+
+    @classmethod
+    def for_name(cls, name: str) -> Engine:
+        return GivenEngine(None) if name == _GIVEN_IN_PYTHON else cls(name)
 
     def open(self, launch: Launch) -> Env:
         from sparring.engines.python.open import open_gym
 
-        if self.name == _GIVEN_IN_PYTHON:
-            raise ConfigError(
-                "This run's game was given in Python. Pass it to sparring.train again, or name the function "
-                "that creates it: --env gym:MODULE:FUNCTION."
-            )
         return open_gym(self.name, launch.env_settings, seed=launch.seed)
 
     def default_config(self) -> dict[str, Any]:
@@ -86,14 +83,20 @@ class PettingZooEngine(GymEngine):
 class GivenEngine(GymEngine):
     """A Gymnasium, PettingZoo or native environment that is given in Python: itself, or what creates it."""
 
-    def __init__(self, game: Any) -> None:
-        from sparring.engines.python.open import as_factory, is_native
+    title = "a game given in Python"
+    reads = PettingZooEngine.reads
 
+    def __init__(self, game: Any) -> None:
+        """With None, it stands for such a game in stored settings, and cannot be opened."""
         super().__init__(_GIVEN_IN_PYTHON)
-        self._factory = as_factory(game)
-        self._created = self._factory is not game
-        if is_native(game):
-            self.advice = Advice()
+        self._game, self._is_instance = game, False
+        if game is not None:
+            from sparring.engines.python.open import check_game_or_factory, is_game, is_native
+
+            check_game_or_factory(game)
+            self._is_instance = is_game(game)
+            if is_native(game):
+                self.advice = Advice()
 
     @property
     def env_path(self) -> str:
@@ -102,7 +105,12 @@ class GivenEngine(GymEngine):
     def open(self, launch: Launch) -> Env:
         from sparring.engines.python.open import open_factory
 
-        return open_factory(self._factory, launch.env_settings, seed=launch.seed)
+        if self._game is None:
+            raise ConfigError(
+                "This run's game was given in Python. Pass it to sparring.train again, or name the function "
+                "that creates it: --env gym:MODULE:FUNCTION."
+            )
+        return open_factory(self._game, launch.env_settings, seed=launch.seed)
 
     def default_config(self) -> dict[str, Any]:
-        return super().default_config() | ({"env_settings": {"num_envs": 1}} if self._created else {})
+        return super().default_config() | ({"env_settings": {"num_envs": 1}} if self._is_instance else {})

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from sparring.config.parameters import Sampler
-from sparring.engines.checks import WrongAnswer, close_all, failure, raised_in, shown
+from sparring.engines.checks import BadReturnValue, close_all, failure, raised_in, shown
 from sparring.engines.python.actions import split_masks
 from sparring.engines.python.codec import (
     RESET,
@@ -44,7 +44,7 @@ class _GymCopy(NamedTuple):
 
 
 class GymCopies:
-    """Copies, stepped in turn, with one agent each.
+    """Copies of a Gymnasium game, stepped in turn, with one agent each.
 
     An ending is followed, in the same report, by the next episode's first decision.
     """
@@ -115,7 +115,7 @@ class GymCopies:
 def wrapped_failure(name: str, doing: str, error: Exception, env: gymnasium.Env[Any, Any]) -> SparringError:
     """As `failure`. A wrapper that trips over a wrong answer does not say what came, so the bare game is asked."""
     # One that unpacks a lone observation of two values passes it on as two.
-    if raised_in(error, _GYMNASIUM_PLUMBING) or (isinstance(error, WrongAnswer) and doing == "reset"):
+    if raised_in(error, _GYMNASIUM_PLUMBING) or (isinstance(error, BadReturnValue) and doing == "reset"):
         game, asking = env.unwrapped, "reset"
         with suppress(Exception):  # Then the first error is the one to report.
             try:
@@ -123,14 +123,14 @@ def wrapped_failure(name: str, doing: str, error: Exception, env: gymnasium.Env[
                 if (asking := doing) == "step":
                     _checked_step(answer := game.step(game.action_space.sample()))
                     _check_info(answer, STEP)
-            except WrongAnswer as wrong:
+            except BadReturnValue as wrong:
                 return failure(name, asking, wrong)
     return failure(name, doing, error)
 
 
 def _check_info(answer: Any, names: tuple[str, ...]) -> None:
     if not isinstance(info := unpacked(answer, names)[-1], Mapping):
-        raise WrongAnswer(
+        raise BadReturnValue(
             f"{shown(answer)}, with {shown(info)} as its info. Return ({', '.join(names)}), where info "
             "is a dict, which may be empty."
         )
@@ -189,14 +189,14 @@ class VectorGame:
     def reset(self) -> Report:
         self._restarting[:] = False
         try:
-            self._hand_parameters(~self._restarting)
+            self._apply_parameters(~self._restarting)
             batch, info = unpacked(self._env.reset(seed=self._starters[0].take_seed()), RESET)
             return Report({self._behavior: self._decisions(batch, info)})
         except Exception as error:
             raise self._failure("reset", error) from error
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
-        batch = self._codec.controls.to_batch(self._for_everyone(actions.get(self._behavior)))
+        batch = self._codec.controls.to_batch(self._padded_actions(actions.get(self._behavior)))
         try:
             stats: list[Stat] = []
             return Report({self._behavior: self._advance(batch, stats)}, stats)
@@ -211,7 +211,7 @@ class VectorGame:
             return wrapped_failure(self._behavior, doing, error, self._base.envs[0])
         return failure(self._behavior, doing, error)
 
-    def _for_everyone(self, given: Actions | None) -> Actions:
+    def _padded_actions(self, given: Actions | None) -> Actions:
         """[M] rows. A sub-environment that is restarting ignores its own."""
         spec, count = self._codec.spec, self._env.num_envs
         full = Actions(
@@ -235,7 +235,7 @@ class VectorGame:
         if not ended.any():
             return steps
         stats += self._final_stats(info, ended)
-        self._hand_parameters(ended)
+        self._apply_parameters(ended)
         endings = steps.take(ended)
         endings.ending[:] = np.where(terminated, TERMINATED, TRUNCATED)[ended]
         endings.masks[:] = True
@@ -243,7 +243,7 @@ class VectorGame:
             return Steps.join([endings, steps.take(~ended)])
         if self._mode is AutoresetMode.SAME_STEP:
             if "final_obs" not in info:
-                raise WrongAnswer(
+                raise BadReturnValue(
                     f"{shown(info)} as info when an episode ended. In same-step mode, put the last "
                     "observations under 'final_obs'."
                 )
@@ -295,7 +295,7 @@ class VectorGame:
                 masks = list(masks)
         return split_masks(self._behavior, masks, count, present)
 
-    def _hand_parameters(self, starting: Array) -> None:
+    def _apply_parameters(self, starting: Array) -> None:
         drawn = {index: self._starters[index].draw() for index in np.flatnonzero(starting).tolist()}
         for name in next(iter(drawn.values())):
             values = list(self._base.get_attr(name))

@@ -43,7 +43,7 @@ class ObservationReader:
             raise GameError(f"{behavior!r} observes nothing: its observation space is {space}. Add an entry.")
         self.sensors = tuple(leaf.sensor for leaf in self._leaves)
         self.one_hots = tuple(leaf.one_hot for leaf in self._leaves if leaf.one_hot)
-        self._lit: set[Keys] = set()  # the byte images that are known not to run from 0 to 1
+        self._known_bytes: set[Keys] = set()  # the byte images that are known not to run from 0 to 1
 
     def mask_in(self, observation: Any) -> Any:
         """The entry that the space declares if it `holds_mask`."""
@@ -128,8 +128,8 @@ class ObservationReader:
     def _check_pixels(self, leaf: _SensorLeaf, values: Array) -> None:
         lowest, highest = values.min(), values.max()
         if highest > 1:
-            self._lit.add(leaf.keys)
-        if not (lowest > -1 and highest < 256) or (leaf.keys not in self._lit and (values % 1).any()):
+            self._known_bytes.add(leaf.keys)
+        if not (lowest > -1 and highest < 256) or (leaf.keys not in self._known_bytes and (values % 1).any()):
             raise ValueError(
                 f"its pixels run from {lowest:g} to {highest:g}, but it declares bytes from 0 to 255"
             )

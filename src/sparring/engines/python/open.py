@@ -1,26 +1,25 @@
 """Opening a Python game: by its name after `gym:` or `pettingzoo:`, from a factory, or as the user has made it."""
 
 import importlib.util
+import inspect
 import logging
 import pkgutil
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from sparring import ram
 from sparring.config.fields import did_you_mean
 from sparring.config.registry import import_named
 from sparring.config.settings import EnvSettings
 from sparring.engines.base import Env, Forwarding
 from sparring.engines.checks import Checked, close_all, describe, failure
-from sparring.engines.pool import pool_of, spread
+from sparring.engines.pool import copy_seed, open_copies, pool_of
 from sparring.engines.python.gym import GymCopies, VectorGame
 from sparring.engines.python.zoo import ZooCopies
 from sparring.errors import ConfigError, SparringError
@@ -28,15 +27,7 @@ from sparring.steps import MOST_GAMES
 
 _log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class _Created:
-    """The factory of a game that the user has created already."""
-
-    game: Any
-
-    def __call__(self) -> Any:
-        return self.game
+_KINDS = "a gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, or a sparring.extend.Env"
 
 
 def open_gym(name: str, settings: EnvSettings, *, seed: int) -> Env:
@@ -47,39 +38,47 @@ def open_gym(name: str, settings: EnvSettings, *, seed: int) -> Env:
             f"gym:{name} names no game. Write gym:ID, such as gym:CartPole-v1, or gym:MODULE:ID."
         )
     if module and hasattr(found := import_named(module), game_id) and not _is_gym_id(game_id):
-        return open_factory(as_factory(getattr(found, game_id)), settings, seed=seed)
-    factory = _gym_factory(module, game_id)
-    return _open(game_id, factory, _create(game_id, factory, settings), settings, seed)
+        check_game_or_factory(given := getattr(found, game_id))
+        return open_factory(given, settings, seed=seed)
+    # The registry's entry travels to worker processes, where a script's own `register` call may not run.
+    factory = partial(_make_gym, module, gymnasium.registry.get(game_id, game_id))
+    return open_factory(factory, settings, seed=seed, name=game_id)
 
 
 def open_pettingzoo(name: str, settings: EnvSettings, *, seed: int) -> Env:
     """Open what follows `pettingzoo:`, in one of the forms that `PettingZooEngine` lists."""
-    factory = _zoo_factory(name)
-    return _open(name, factory, _create(name, factory, settings), settings, seed)
+    return open_factory(_zoo_factory(name), settings, seed=seed, name=name)
 
 
-def as_factory(given: Any) -> Callable[..., Any]:
-    """From a game, its class, or a function that creates it."""
-    if _is_game(given):
-        return _Created(given)
-    if not callable(given):
-        raise ConfigError(
-            f"The game is {given!r:.100}, of the type {type(given).__module__}.{type(given).__name__}. Give a "
-            "gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, a "
-            "sparring.extend.Env, or a function that creates one."
-        )
-    return cast("Callable[..., Any]", given)
+def open_factory(factory: Any, settings: EnvSettings, *, seed: int, name: str = "") -> Env:
+    """Open `num_envs` games, each made by `factory(**env_kwargs)`. A game in its place is played as it is.
 
-
-def open_factory(factory: Callable[..., Any], settings: EnvSettings, *, seed: int) -> Env:
-    """`factory(**env_kwargs)` returns a `gymnasium.Env`, a `VectorEnv`, a `ParallelEnv`, an `AECEnv` or an `Env`.
-
-    A Gymnasium game's behavior is named by its registered ID, or else by its class.
+    With no `name`, the game is named by its registered ID, or else by its class.
     """
-    if isinstance(factory, _Created):
-        return _borrow(factory.game, settings, seed)
-    first = _create("The game's factory", factory, settings)
-    return _open(_name_of(first), factory, first, settings, seed)
+    if is_game(factory):
+        return _borrow(factory, settings, seed)
+    first = _create(name or "The game's factory", factory, settings, seed, 0)
+    name = name or _name_of(first)
+    create, adapt = partial(_create, name, factory, settings, seed), partial(_adapt, name, settings, seed)
+    if isinstance(first, VectorEnv):  # It brings its own copies and processes.
+        settings = settings.model_copy(update={"num_envs": 1, "subprocesses": False})
+    if settings.subprocesses or settings.num_envs > MOST_GAMES:
+        close_all(name, [first])
+        return open_copies(name, create, adapt, settings)
+    return open_copies(name, lambda number: create(number) if number else first, adapt, settings)
+
+
+def check_game_or_factory(given: Any) -> None:
+    if not (is_game(given) or callable(given)):
+        raise ConfigError(
+            f"The game is {given!r:.100}, of the type {type(given).__module__}.{type(given).__name__}. "
+            f"Give {_KINDS}, or a function that creates one."
+        )
+
+
+def is_game(game: Any) -> bool:
+    """Whether it is an environment of any supported kind, and not its class."""
+    return _is_of_a_library(type(game)) or (is_native(game) and not isinstance(game, type))
 
 
 def is_native(game: Any) -> bool:
@@ -90,18 +89,8 @@ def is_native(game: Any) -> bool:
     return Env in kind.__mro__ or (hasattr(kind, "step") and hasattr(game, "behaviors"))
 
 
-def _open(name: str, factory: Callable[..., Any], first: Any, settings: EnvSettings, seed: int) -> Env:
-    """`first` is a game that the factory has made, which shows its kind."""
-    if isinstance(first, VectorEnv):  # It brings its own copies and processes.
-        return _open_copies(name, factory, settings, seed, range(1), first=first)
-    if settings.subprocesses or settings.num_envs > MOST_GAMES:
-        close_all(name, [first])
-        first = None
-    return spread(name, partial(_open_copies, name, factory, settings, seed, first=first), settings)
-
-
 def _borrow(game: Any, settings: EnvSettings, seed: int) -> Env:
-    """One copy. Copying a game may share its connections, or lose what was set after its constructor."""
+    """Play an existing game alone: a copy might share its connections, or lack what was set after its creation."""
     name = _name_of(game)
     if settings.env_kwargs:
         raise ConfigError(
@@ -114,7 +103,7 @@ def _borrow(game: Any, settings: EnvSettings, seed: int) -> Env:
             "subprocesses to apply, give its class or a function that creates it.",
             name,
         )
-    return _Borrowed(Checked(name, game) if is_native(game) else _adapt(name, {0: game}, settings, seed))
+    return _Borrowed(Checked(name, game) if is_native(game) else _adapt(name, settings, seed, {0: game}))
 
 
 class _Borrowed(Forwarding):
@@ -131,10 +120,11 @@ def _name_of(game: Any) -> str:
     return _name_of(base.envs[0]) if isinstance(base, SyncVectorEnv) else type(base).__name__
 
 
-def _create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> Any:
-    """One game, made with `env_kwargs`."""
+def _create(name: str, factory: Callable[..., Any], settings: EnvSettings, seed: int, number: int) -> Any:
+    """The copy with this number, made with `env_kwargs`."""
+    own_seed = {"seed": copy_seed(seed, number)} if _takes_seed(factory) else {}
     try:
-        game = factory(**settings.env_kwargs)
+        game = factory(**own_seed | settings.env_kwargs)
     except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
         raise ConfigError(
             f"Gymnasium does not know {name!r}: {str(error).rstrip('.')}. If a package or a file of yours "
@@ -153,17 +143,20 @@ def _create(name: str, factory: Callable[..., Any], settings: EnvSettings) -> An
                 f"{name} cannot be created with env_kwargs {settings.env_kwargs}: {describe(error)}."
             ) from error
         raise failure(name, "its constructor", error) from error
-    if not _is_game(game):
+    if not is_game(game):
         raise ConfigError(
-            f"{name} returned a {type(game).__module__}.{type(game).__name__}. It must return a "
-            "gymnasium.Env, a gymnasium.vector.VectorEnv, PettingZoo's ParallelEnv or AECEnv, or a "
-            "sparring.extend.Env."
+            f"{name} returned a {type(game).__module__}.{type(game).__name__}. It must return {_KINDS}."
         )
     return game
 
 
-def _is_game(game: Any) -> bool:
-    return _is_of_a_library(type(game)) or (is_native(game) and not isinstance(game, type))
+def _takes_seed(factory: Callable[..., Any]) -> bool:
+    """Whether it has a parameter `seed` for us to fill. A library's game is seeded by `reset`, so a default stands."""
+    try:
+        parameter = inspect.signature(factory).parameters.get("seed")
+    except (TypeError, ValueError):  # Compiled code may have no signature.
+        return False
+    return parameter is not None and (parameter.default is parameter.empty or is_native(factory))
 
 
 def _is_of_a_library(kind: type) -> bool:
@@ -172,65 +165,34 @@ def _is_of_a_library(kind: type) -> bool:
     )
 
 
-def _open_copies(
-    name: str,
-    factory: Callable[..., Any],
-    settings: EnvSettings,
-    seed: int,
-    numbers: range,
-    *,
-    first: Any = None,
-) -> Env:
-    """The copies with these numbers, in this process. `first` is one that has been created already."""
-    games = {} if first is None else {numbers[0]: first}
-    try:
-        what = f"{settings.num_envs:,} copies of {name}"
-        for number in ram.while_there_is_room(
-            numbers[len(games) :], settings.num_envs, what, "Lower --num-envs."
-        ):
-            games[number] = _create(name, factory, settings)
-            if len(games) > 1 and games[number] is games[numbers[0]]:
-                raise ConfigError(
-                    f"The factory of {name} returns the same game each time, but num_envs asks for "
-                    f"{settings.num_envs}. Create the game inside the factory, or set num_envs to 1."
-                )
-        return _adapt(name, games, settings, seed)
-    except Exception:
-        close_all(name, games.values())
-        raise
-
-
-def _adapt(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
+def _adapt(name: str, settings: EnvSettings, seed: int, games: dict[int, Any]) -> Env:
     """The `Env` that plays these games, which are by copy number."""
+    if len(set(map(id, games.values()))) < len(games):
+        raise ConfigError(
+            f"The factory of {name} returns the same game each time, but num_envs asks for "
+            f"{settings.num_envs}. Create the game inside the factory, or set num_envs to 1."
+        )
+    game = next(iter(games.values()))
+    if settings.agents and (is_native(game) or isinstance(game, gymnasium.Env | VectorEnv)):
+        raise ConfigError(f"env_settings.agents is for PettingZoo games, and {name} is not one. Remove it.")
+    if is_native(game):
+        checked = {number: Checked(name, each) for number, each in games.items()}
+        return pool_of(name, settings.num_envs, checked)
     try:
-        return _env_of_kind(name, games, settings, seed)
+        if isinstance(game, VectorEnv):
+            return VectorGame(name, game, seed)
+        if isinstance(game, gymnasium.Env):
+            return GymCopies(name, games, seed)
+        return ZooCopies(name, games, seed, settings.agents, turn_based=_is_zoo(type(game), "AECEnv"))
     except SparringError:
         raise
     except Exception as error:
         raise failure(name, "declaring its spaces", error) from error
 
 
-def _env_of_kind(name: str, games: dict[int, Any], settings: EnvSettings, seed: int) -> Env:
-    game = next(iter(games.values()))
-    if is_native(game):
-        return pool_of(
-            name, {number: Checked(name, each) for number, each in games.items()}, settings.num_envs
-        )
-    if not isinstance(game, gymnasium.Env | VectorEnv):
-        return ZooCopies(name, games, seed, settings.agents, turn_based=_is_zoo(type(game), "AECEnv"))
-    if settings.agents:
-        raise ConfigError(f"env_settings.agents is for PettingZoo games, and {name} is not one. Remove it.")
-    return VectorGame(name, game, seed) if isinstance(game, VectorEnv) else GymCopies(name, games, seed)
-
-
 def _is_zoo(kind: type, class_name: str) -> bool:
     # PettingZoo is optional. If the game is one of its, the game has imported it.
-    return "pettingzoo" in sys.modules and issubclass(kind, getattr(sys.modules["pettingzoo"], class_name))
-
-
-def _gym_factory(module: str, game_id: str) -> Callable[..., Any]:
-    # The registry's entry travels to worker processes, where a script's own `register` call may not run.
-    return partial(_make_gym, module, gymnasium.registry.get(game_id, game_id))
+    return issubclass(kind, getattr(sys.modules.get("pettingzoo"), class_name, ()))
 
 
 def _is_gym_id(name: str) -> bool:
@@ -290,13 +252,11 @@ def _registered(game_id: str) -> Callable[..., Any] | None:
 
 def _unregistered(name: str, game_id: str) -> ConfigError:
     known = [key for registry in _registries().values() for key in registry]
+    hint = (
+        f" If a package or a file of yours registers it, name that module too: pettingzoo:MODULE:{game_id}."
+    )
     return ConfigError(
-        f"PettingZoo does not know {game_id!r}.{did_you_mean(game_id, known)}"
-        + (
-            ""
-            if ":" in name
-            else f" If a package or a file of yours registers it, name that module too: pettingzoo:MODULE:{game_id}."
-        )
+        f"PettingZoo does not know {game_id!r}.{did_you_mean(game_id, known)}{'' if ':' in name else hint}"
     )
 
 

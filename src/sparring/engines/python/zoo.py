@@ -4,11 +4,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from sparring.config.parameters import Sampler
 from sparring.config.settings import AgentRole
-from sparring.engines.checks import WrongAnswer, close_all, failure, shown
+from sparring.engines.checks import BadReturnValue, close_all, failure, shown
 from sparring.engines.python.codec import (
     RESET,
     STEP,
@@ -49,7 +49,7 @@ class ZooRoles:
         self._groups: dict[tuple[str, int], int] = {}
         listed = list(getattr(env, "possible_agents", ()))
         self._split_stems = _stems_with_unequal_spaces(
-            env, [a for a in listed if not self._set(a, "behavior")]
+            env, [a for a in listed if not self._override(a, "behavior")]
         )
         if listed:
             _check_patterns(overrides, listed)
@@ -69,7 +69,7 @@ class ZooRoles:
 
     def _new_role(self, env: Any, agent: Hashable) -> ZooRole:
         number, spaces = len(self._roles), _spaces(env, agent)
-        behavior = self._set(agent, "behavior") or self._default_behavior(agent, spaces)
+        behavior = self._override(agent, "behavior") or self._default_behavior(agent, spaces)
         if behavior not in self.codecs:
             self.codecs[behavior], self._first_agents[behavior] = Codec(behavior, *spaces), agent
         elif spaces != (theirs := self.codecs[behavior].spaces):
@@ -79,7 +79,7 @@ class ZooRoles:
                 f"observes {spaces[0]} and acts in {spaces[1]}. Give them separate behaviors, or pad "
                 "their spaces."
             )
-        team = self._set(agent, "team")
+        team = self._override(agent, "team")
         if team is None:
             team = number if self._turn_based else list(self.codecs).index(behavior)
         group = 0 if self._turn_based else self._groups.setdefault((behavior, team), len(self._groups) + 1)
@@ -88,13 +88,13 @@ class ZooRoles:
     def _default_behavior(self, agent: Hashable, spaces: tuple[Any, Any]) -> str:
         stem = _stem(agent)
         for behavior, first in self._first_agents.items():
-            related = _stem(first) == stem and not self._set(first, "behavior")
+            related = _stem(first) == stem and not self._override(first, "behavior")
             if related and self.codecs[behavior].spaces == spaces:
                 return behavior
-        taken = stem in self.codecs and not self._set(self._first_agents[stem], "behavior")
+        taken = stem in self.codecs and not self._override(self._first_agents[stem], "behavior")
         return str(agent) if taken or stem in self._split_stems else stem
 
-    def _set(self, agent: Hashable, field: str) -> Any:
+    def _override(self, agent: Hashable, field: str) -> Any:
         """The value from the first matching pattern that has one, or None."""
         matching = (role for pattern, role in self._overrides.items() if fnmatchcase(str(agent), pattern))
         return next((value for role in matching if (value := getattr(role, field)) is not None), None)
@@ -117,15 +117,18 @@ def _check_patterns(overrides: Mapping[str, AgentRole], agents: list[Hashable]) 
     names = [str(agent) for agent in agents]
     for pattern in overrides:
         if not any(fnmatchcase(name, pattern) for name in names):
-            shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+            listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
             raise ConfigError(
-                f"The pattern {pattern!r} in env_settings.agents matches none of the game's agents: {shown}. "
+                f"The pattern {pattern!r} in env_settings.agents matches none of the game's agents: {listed}. "
                 "Write a whole name, with * for any characters."
             )
 
 
 class ZooEvent(NamedTuple):
-    """An agent waits for an action or, if a flag is set, its episode is over."""
+    """An agent waits for an action or, if a flag is set, its episode is over.
+
+    A match yields these from `start` and `advance`. Use each before asking for the next, which may overwrite it.
+    """
 
     agent: Hashable
     observation: Any
@@ -135,34 +138,19 @@ class ZooEvent(NamedTuple):
     info: Mapping[str, Any]
 
 
-class ZooMatch(Protocol):
-    """One copy of a game, as a stream of events. Use each before asking for the next, which may overwrite it."""
-
-    env: Any
-    starter: EpisodeStarter
-
-    @property
-    def over(self) -> bool:
-        """Whether the last agent has left."""
-
-    def start(self) -> Iterator[ZooEvent]:
-        """Begin an episode."""
-
-    def advance(self, actions: dict[Hashable, Any]) -> Iterator[ZooEvent]:
-        """Play the actions of the agents that were waiting."""
-
-
 class ParallelMatch:
-    """A `ParallelEnv`, in which all agents in play act at once."""
+    """One copy of a `ParallelEnv`, in which all agents in play act at once."""
 
     def __init__(self, env: Any, starter: EpisodeStarter) -> None:
         self.env, self.starter = env, starter
         self._seen: dict[Hashable, Any] = {}  # the last observation of each agent in play
-        self._owed: dict[Hashable, float] = {}  # rewards of agents that the game did not ask to act
-        self.over = False
+        self._pending_rewards: dict[
+            Hashable, float
+        ] = {}  # rewards of agents that the game did not ask to act
+        self.over = False  # whether the last agent has left
 
     def start(self) -> Iterator[ZooEvent]:
-        self._seen, self._owed = {}, {}
+        self._seen, self._pending_rewards = {}, {}
         observations, infos = unpacked(self.starter.reset(self.env), RESET)
         agents = self.env.agents
         if agents and as_dict(observations, "the observations").keys().isdisjoint(agents):
@@ -197,7 +185,9 @@ class ParallelMatch:
         live = dict.fromkeys(agent for agent in self.env.agents if not any(flags[agent]))
         self.over = not live
         for agent in self._seen | live:
-            reward = self._owed.pop(agent, 0.0) + as_reward(rewards.get(agent, 0), f"the reward of {agent!r}")
+            reward = self._pending_rewards.pop(agent, 0.0) + as_reward(
+                rewards.get(agent, 0), f"the reward of {agent!r}"
+            )
             if agent not in live:
                 last = observations.get(agent, self._seen.pop(agent))
                 terminated = flags[agent][0] or not flags[agent][1]
@@ -208,11 +198,11 @@ class ParallelMatch:
                 info = as_dict(infos, "the infos").get(agent, {})
                 yield ZooEvent(agent, observations[agent], reward, False, False, info)
             else:
-                self._owed[agent] = reward
+                self._pending_rewards[agent] = reward
 
 
 class TurnMatch:
-    """An `AECEnv`, in which one agent acts at a time."""
+    """One copy of an `AECEnv`, in which one agent acts at a time."""
 
     def __init__(self, env: Any, starter: EpisodeStarter) -> None:
         self.env, self.starter = env, starter
@@ -263,7 +253,7 @@ class TurnMatch:
             for name in ("_cumulative_rewards", "terminations", "truncations", "infos"):
                 values = getattr(game, name, None)
                 if not isinstance(values, Mapping) or agent not in values:
-                    raise WrongAnswer(
+                    raise BadReturnValue(
                         f"with {shown(values)} in `{name}`. Keep a dict there with an entry for {agent!r}, "
                         "whose turn it is."
                     ) from None
@@ -279,12 +269,12 @@ def _flags(agent: Hashable, terminated: Any, truncated: Any) -> tuple[bool, bool
     return ended, as_flag(truncated, f"the truncation of {agent!r}")
 
 
-def _unknown_agents(values: Mapping[Any, Any], what: str, agents: Any) -> WrongAnswer:
-    return WrongAnswer(f"{shown(values)} as {what}. Key them by the agents: {shown(list(agents))}.")
+def _unknown_agents(values: Mapping[Any, Any], what: str, agents: Any) -> BadReturnValue:
+    return BadReturnValue(f"{shown(values)} as {what}. Key them by the agents: {shown(list(agents))}.")
 
 
 class ZooCopies:
-    """Copies, stepped in turn. One restarts when its last agent has left, within the same report."""
+    """Copies of a PettingZoo game, stepped in turn. One restarts in the report in which its last agent leaves."""
 
     def __init__(
         self,
@@ -299,7 +289,7 @@ class ZooCopies:
         self._name = name
         self._roles = ZooRoles(next(iter(envs.values())), roles, turn_based=turn_based)
         kind = TurnMatch if turn_based else ParallelMatch
-        self._matches: dict[int, ZooMatch] = {
+        self._matches: dict[int, ParallelMatch | TurnMatch] = {
             copy: kind(env, EpisodeStarter(seed, copy)) for copy, env in envs.items()
         }
         self._waiting: dict[str, list[tuple[int, Hashable]]] = defaultdict(list)  # by behavior: copy, agent
@@ -326,7 +316,7 @@ class ZooCopies:
         return self._report(rows)
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
-        chosen = self._deal(actions)
+        chosen = self._actions_by_copy(actions)
         rows: _Rows = defaultdict(list)
         try:
             for copy, match in self._matches.items():
@@ -344,7 +334,7 @@ class ZooCopies:
         matches, self._matches = self._matches, {}
         close_all(self._name, (match.env for match in matches.values()))
 
-    def _deal(self, actions: Mapping[str, Actions]) -> dict[int, dict[Hashable, Any]]:
+    def _actions_by_copy(self, actions: Mapping[str, Actions]) -> dict[int, dict[Hashable, Any]]:
         """Each copy's actions, by agent."""
         chosen: dict[int, dict[Hashable, Any]] = defaultdict(dict)
         for behavior, waiting in self._waiting.items():

@@ -83,11 +83,6 @@ def read_map(root: Path, name: str) -> GameMap:
         raise GameError(f"Cannot read {maps[name]}: {error.strerror}. Check its permissions.") from error
 
 
-def free_ports(count: int) -> list[int]:
-    with contextlib.ExitStack() as held:  # Together, so that they differ.
-        return [held.enter_context(socket.create_server((_HOST, 0))).getsockname()[1] for _ in range(count)]
-
-
 class Connection:
     """Starts the game at once. Responses come in the order of their requests, which may be sent ahead."""
 
@@ -177,7 +172,7 @@ class Connection:
             symptom = f"exited with status {status}"
         advice = "raise --timeout-wait" if "within" in symptom else "continue with --resume"
         return GameError(
-            f"StarCraft II {symptom}. Check that it runs by itself, and {advice}.{self._process.last_words()}"
+            f"StarCraft II {symptom}. Check that it runs by itself, and {advice}.{self._process.output_tail()}"
         )
 
 

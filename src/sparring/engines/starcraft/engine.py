@@ -1,9 +1,9 @@
 """StarCraft II as an engine, real or simulated. Neither is imported before it is opened."""
 
 import importlib.util
+from collections.abc import Mapping
 from importlib import resources
-from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import yaml
@@ -13,6 +13,7 @@ from sparring.config.settings import EnvSettings
 from sparring.config.starcraft import StarCraftSettings
 from sparring.engines.base import Advice, Baseline, BundledEngine, Env, Launch
 from sparring.engines.builtin.engine import agent_bytes, check_copies
+from sparring.engines.starcraft.games import Games
 from sparring.errors import ConfigError
 from sparring.spec import BehaviorSpec
 from sparring.steps import Actions
@@ -39,7 +40,7 @@ class StarCraftEngine(BundledEngine):
     title = "a StarCraft II game"
     reads = frozenset({"starcraft"})
     advice = _ADVICE
-    has_tailored_config = True
+    render_options: ClassVar[Mapping[str, Any] | None] = None
     baselines = "random", "scripted"
 
     def open(self, launch: Launch) -> Env:
@@ -76,7 +77,7 @@ class StarCraftEngine(BundledEngine):
 class MiniGameEngine(StarCraftEngine):
     """The simulation of a mini-game, which is among the built-in games."""
 
-    render_options = MappingProxyType({})
+    render_options = BundledEngine.render_options
 
     @property
     def env_path(self) -> str:
@@ -85,20 +86,27 @@ class MiniGameEngine(StarCraftEngine):
     def open(self, launch: Launch) -> Env:
         game = launch.env_settings
         check_copies(self.name, game, self.memory_bytes(game))
-        return self._simulate(game, GAMES_IN_A_COPY * game.num_envs * game.num_areas, launch.seed)
+        settings = game.starcraft or StarCraftSettings()
+        games = self._simulate(settings, GAMES_IN_A_COPY * game.num_envs * game.num_areas, launch.seed)
+        if "render_mode" not in game.env_kwargs:
+            return _with_agents(games, settings)
+        from sparring.engines.builtin.drawings import Drawn, mini_game_layout
+
+        return Drawn(_with_agents(games, settings), games, mini_game_layout(settings.step_mul))
 
     def memory_bytes(self, settings: EnvSettings) -> int:
-        largest = max(map(agent_bytes, self._simulate(settings, 1, 0).behaviors.values()))
+        starcraft = settings.starcraft or StarCraftSettings()
+        behaviors = _with_agents(self._simulate(starcraft, 1, 0), starcraft).behaviors
+        largest = max(map(agent_bytes, behaviors.values()))
         return largest * GAMES_IN_A_COPY * settings.num_envs * settings.num_areas
 
-    def _simulate(self, game: EnvSettings, count: int, seed: int) -> Env:
+    def _simulate(self, settings: StarCraftSettings, count: int, seed: int) -> Games:
         from sparring.engines.starcraft.simulation import SimulatedGames
 
-        settings, rng = game.starcraft or StarCraftSettings(), np.random.default_rng(seed % 2**64)
-        return _with_agents(SimulatedGames(self.name, settings, count, rng), settings)
+        return SimulatedGames(self.name, settings, count, np.random.default_rng(seed % 2**64))
 
 
-def _with_agents(games: Any, settings: StarCraftSettings) -> Env:
+def _with_agents(games: Games, settings: StarCraftSettings) -> Env:
     from sparring.engines.starcraft.agents import Flat, SelectThenMove
 
     return (Flat if settings.agent == "flat" else SelectThenMove)(games, settings)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 import numpy as np
-from s2clientprotocol import common_pb2, error_pb2
 from s2clientprotocol import common_pb2 as common
+from s2clientprotocol import error_pb2
 from s2clientprotocol import sc2api_pb2 as api
 from s2clientprotocol import spatial_pb2 as spatial
 
 from sparring.config.starcraft import StarCraftSettings
-from sparring.engines.starcraft.connection import Connection, GameMap, find_install, free_ports, read_map
+from sparring.engines.starcraft.connection import Connection, GameMap, find_install, read_map
 from sparring.engines.starcraft.games import (
     ATTACK,
     CAMERA_WIDTH,
@@ -24,6 +24,7 @@ from sparring.engines.starcraft.games import (
     Frames,
 )
 from sparring.errors import GameError
+from sparring.processes import free_ports
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Array
 
 _STUB_LOOP = 2**32 - 1  # marks a last observation that holds nothing but the result
@@ -113,7 +114,7 @@ class _RealGame:
         ask, players = self._connection.ask, [api.PlayerSetup(type=api.Participant)]
         game_map = api.LocalMap(map_path=self._map.path, map_data=self._map.data)
         ask("create_game", local_map=game_map, player_setup=players, realtime=False, random_seed=self._seed)
-        ask("join_game", race=common_pb2.Terran, options=interface_options(self._settings))
+        ask("join_game", race=common.Terran, options=interface_options(self._settings))
         size = ask("game_info").options.feature_layer.resolution
         if [size.x, size.y] != self._settings.screen:
             raise GameError(

@@ -42,6 +42,7 @@ class UnityEngine(BundledEngine):
     reads = frozenset({"env_args"})
     advice = _ADVICE
     has_time_scale = True
+    render_options = None
 
     def __init__(self, name: str = "", side_channels: Sequence[SideChannel] = ()) -> None:
         super().__init__(name)

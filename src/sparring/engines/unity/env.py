@@ -110,7 +110,7 @@ class UnityEnv:
             if game in self._waiting:
                 game.send(game.conversation.reset())
             elif game.conversation.stage in (Stage.READY, Stage.RECORDS):
-                game.owed_reset = True
+                game.reset_pending = True
             elif game.deadline == math.inf:
                 game.start_clock()
         return self._next_report()
@@ -195,8 +195,8 @@ class UnityEnv:
                     conversation.package_version,
                     conversation.protocol_version,
                 )
-        elif game.owed_reset:
-            game.owed_reset = False
+        elif game.reset_pending:
+            game.reset_pending = False
             game.send(conversation.reset())
         elif batches:
             game.deadline, self._waiting[game] = math.inf, batches
@@ -227,8 +227,8 @@ class UnityEnv:
     def _check_games(self) -> None:
         self._next_check = time.monotonic() + _CHECK_SECONDS
         for game in self._games.values():
-            if trouble := game.trouble():
-                self._restart(game, trouble)
+            if problem := game.problem():
+                self._restart(game, problem)
                 return  # That took time, in which the others may have answered.
 
     def _await_play(self, stopped: UnityGame) -> None:
@@ -247,17 +247,17 @@ class UnityEnv:
             game.port,
         )
 
-    def _restart(self, game: UnityGame, trouble: str) -> None:
+    def _restart(self, game: UnityGame, problem: str) -> None:
         """Replace a failed player, or raise if that is not allowed."""
-        last_words, times = game.last_words(), self._restart_times[game.number]
+        output_tail, times = game.output_tail(), self._restart_times[game.number]
         del self._games[game.server]
         end_games([game], QUIT_SECONDS if game.has_left else 0.0)
         error = GameClosed if game.has_left else GameError
         if not game.player or not game.has_reported:
-            raise error(trouble + last_words)
+            raise error(problem + output_tail)
         if limit := restart_limit(self._env, times, time.monotonic()):
-            raise error(f"{trouble} It is not restarted: {limit}{last_words}")
-        logger.warning("%s Restarting it.%s", trouble, last_words)
+            raise error(f"{problem} It is not restarted: {limit}{output_tail}")
+        logger.warning("%s Restarting it.%s", problem, output_tail)
         times.append(time.monotonic())
         self._launch(game.number).start_clock()
         self._report.restarted += (game.number,)

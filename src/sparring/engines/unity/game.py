@@ -30,7 +30,7 @@ class UnityGame:
     player: ChildProgram | None  # None for the Editor
     timeout: float
     deadline: float = math.inf  # Infinite while it is the game that waits for us.
-    owed_reset: bool = False  # It was busy when the others were reset.
+    reset_pending: bool = False  # It was busy when the others were reset.
     has_reported: bool = False
     follows_stop: bool = False  # The Editor has left Play mode, and this is the wait for its return.
     keys: set[str] = field(default_factory=set)  # Of the behaviors whose specs have been checked.
@@ -46,7 +46,7 @@ class UnityGame:
     def start_clock(self) -> None:
         self.deadline = time.monotonic() + self.timeout
 
-    def trouble(self) -> str | None:
+    def problem(self) -> str | None:
         """Why the message that we are waiting for will not come, and the remedy. None if it still may."""
         if self.deadline == math.inf:
             return None
@@ -68,8 +68,8 @@ class UnityGame:
                 "or send less at once: fewer agents, or smaller or compressed images."
             )
 
-    def last_words(self) -> str:
-        return self.player.last_words() if self.player else ""
+    def output_tail(self) -> str:
+        return self.player.output_tail() if self.player else ""
 
     def explain_goodbye(self) -> str:
         if self.has_reported:
@@ -121,9 +121,9 @@ def restart_limit(env: EnvSettings, earlier: Sequence[float], now: float) -> str
     return None
 
 
-def end_games(games: Iterable[UnityGame], patience: float) -> None:
-    """Tell the games to quit, and kill the players that are left after `patience` seconds."""
-    deadline = time.monotonic() + patience
+def end_games(games: Iterable[UnityGame], timeout: float) -> None:
+    """Tell the games to quit, and kill the players that are left after `timeout` seconds."""
+    deadline = time.monotonic() + timeout
     with ExitStack() as stack:  # Every step is taken, even after an error or a second Ctrl-C.
         for game in games:
             game.server.say_goodbye()

@@ -1,7 +1,7 @@
 """Unity's endless play as episodes with a common start and an end, and its agents' values in Gymnasium's spaces."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium import Space, spaces
 from gymnasium.error import ResetNeeded
 
-from sparring.engines.wrappers.game import WrappedGame
+from sparring.engines.base import Env
 from sparring.errors import ConfigError
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Report, Steps
+from sparring.steps import DECIDING, TRUNCATED, Actions, Array, Report, Stat, Steps
 
-# Exchanges after which `step` returns although no agent has decided, lest idlers keep it from returning.
-_PATIENCE = 1000
+# Exchanges after which `step` returns although no live agent has decided: finished ones may go on for ever.
+_MOST_EXCHANGES = 1000
 
 _Id = tuple[str, int]  # behavior, agent
 
@@ -47,21 +47,21 @@ class EpisodeAgent:
 
 
 class Episode:
-    """One life of each agent. It starts by resetting the game, and is over when `live` is empty.
+    """One Unity episode of each agent. It starts by resetting the game, and is over when `live` is empty.
 
-    In Unity each agent restarts by itself, at its own time. One whose life is over idles in the game,
+    In Unity each agent restarts by itself, at its own time. One whose episode is over idles in the game,
     unreported, until the next reset.
     """
 
-    def __init__(self, game: WrappedGame, seed: int | None = None) -> None:
-        self._game = game
+    def __init__(self, game: Env, keep_stats: Callable[[list[Stat]], None]) -> None:
+        self._game, self._keep_stats = game, keep_stats
         self._live: dict[_Id, EpisodeAgent] = {}
         self._finished: set[_Id] = set()
         self._headcount: Counter[tuple[str, int]] = Counter()  # by behavior and team
-        self._report = game.reset(seed)
+        self._receive(game.reset())
         self._admit()
         while not self._live:
-            self._report = game.step(self._answers({}))
+            self._receive(game.step(self._answers({})))
             self._admit()
 
     @property
@@ -76,8 +76,8 @@ class Episode:
         touched = dict(self._live)
         for agent in touched.values():
             agent.deciding, agent.reward, agent.group_reward = False, 0.0, 0.0
-        for _ in range(_PATIENCE):
-            self._report = self._game.step(answers)
+        for _ in range(_MOST_EXCHANGES):
+            self._receive(self._game.step(answers))
             self._update()
             if self._live:  # Else newcomers would keep a game that respawns its agents from ever ending.
                 self._admit()
@@ -85,6 +85,10 @@ class Episode:
                 break
             answers = self._answers({})
         return list((touched | self._live).values())
+
+    def _receive(self, report: Report) -> None:
+        self._report = report
+        self._keep_stats(report.stats)
 
     def _answers(self, actions: Mapping[str, Any]) -> dict[str, Actions]:
         """An action for every deciding row of the last report: the caller's, or else an idle one."""
@@ -121,7 +125,7 @@ class Episode:
                     del self._live[key]
 
     def _admit(self) -> None:
-        """Name the strangers that the last report leaves waiting for an action."""
+        """Name the new agents that the last report leaves waiting for an action."""
         latest = {key: (steps, row) for key, steps, row in _rows(self._report)}
         # By id, so that the same agents get the same names however the game orders its records.
         for key in sorted(latest.keys() - self._live.keys() - self._finished):

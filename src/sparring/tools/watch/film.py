@@ -1,4 +1,4 @@
-"""Playing a game for the camera, and writing what it sees."""
+"""`sparring watch`: filming a policy at play, as a GIF or a video."""
 
 import importlib.util
 import math
@@ -16,22 +16,18 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from sparring.config.settings import RunSettings
-from sparring.config.starcraft import StarCraftSettings
 from sparring.engines.base import Env
-from sparring.engines.builtin.matches import Matches
-from sparring.engines.builtin.scene import Simulation
 from sparring.engines.checks import failure
-from sparring.engines.starcraft.agents import Flat, SelectThenMove
 from sparring.errors import ConfigError, GameError
 from sparring.files import replacing
 from sparring.tools.evaluate import Evaluator
 from sparring.tools.scores import Scorer
-from sparring.tools.watch.drawings import CHALK, LAYOUTS, NIGHT, mini_game_layout
 
 MAX_SECONDS = 60  # Pillow holds a whole GIF in memory.
 MAX_STEPS = 100_000
 _MOST_FPS = 25
 _DEFAULT_FPS = 25  # of a game that does not say
+_BACKGROUND, _TEXT = (22, 27, 36), (232, 236, 242)
 _CAPTION_HEIGHT, _LEAST_WIDTH, _LONGEST_SIDE = 28, 400, 640  # pixels
 
 
@@ -87,16 +83,12 @@ def settings_for_filming(evaluator: Evaluator) -> RunSettings:
 
 
 def camera_for(env: Env, evaluator: Evaluator) -> Camera:
-    """The built-in games are drawn here. Any other renders itself."""
     name = evaluator.engine.name or type(evaluator.engine).__name__
-    if isinstance(env, Simulation | Matches):
-        layout, state = LAYOUTS[name], env.scene if isinstance(env, Simulation) else env.rules
-        return Camera(lambda: layout.picture(state), layout.steps_per_second)
-    if isinstance(env, Flat | SelectThenMove):
-        layout = mini_game_layout((evaluator.settings.env_settings.starcraft or StarCraftSettings()).step_mul)
-        return Camera(lambda: layout.picture(env.games), layout.steps_per_second)
     if (render := getattr(env, "render", None)) is None:
-        raise ConfigError(f"{name} is a vector environment, which cannot be filmed. Name a single game.")
+        raise ConfigError(
+            f"{name} cannot be filmed: it is a vector environment, or has no render method. "
+            "Name a single game that has one."
+        )
     return Camera(lambda: _rendered(name, render), getattr(env, "render_fps", None) or _DEFAULT_FPS)
 
 
@@ -138,9 +130,9 @@ def _frames(scorer: Scorer, camera: Camera, count: int, stride: int) -> Iterator
     for number in range(count):
         for _ in range(stride if number else 0):
             next(exchanges)
-        frame = Image.new("RGB", (size[0], size[1] + _CAPTION_HEIGHT), NIGHT)
-        frame.paste(ImageOps.pad(camera.shoot(), size, color=NIGHT))
-        ImageDraw.Draw(frame).text((10, size[1] + 5), _caption(scorer, number * stride), CHALK, font)
+        frame = Image.new("RGB", (size[0], size[1] + _CAPTION_HEIGHT), _BACKGROUND)
+        frame.paste(ImageOps.pad(camera.shoot(), size, color=_BACKGROUND))
+        ImageDraw.Draw(frame).text((10, size[1] + 5), _caption(scorer, number * stride), _TEXT, font)
         yield frame
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy.spatial.transform import Rotation
 
+from sparring.engines.base import Env, Forwarding
 from sparring.engines.builtin import gridworld, hallway, team_games, walks
 from sparring.engines.builtin.ball import HALF_SIDE, Ball
 from sparring.engines.builtin.hallway import HEADING, X, Z
@@ -223,13 +224,30 @@ class Layout(NamedTuple):
     rows: int
     steps_per_second: float
 
-    def picture(self, state: Any) -> Image.Image:
-        panels = [self.draw(state, index) for index in range(self.columns * self.rows)]
-        width, height = panels[0].size
-        sheet = Image.new("RGB", (width * self.columns, height * self.rows))
-        for index, panel in enumerate(panels):
-            sheet.paste(panel, (index % self.columns * width, index // self.columns * height))
-        return sheet
+
+class Drawn(Forwarding):
+    """A simulation that can `render`. `state` is what the layout draws from."""
+
+    def __init__(self, env: Env, state: Any, layout: Layout) -> None:
+        super().__init__(env)
+        self._state, self._layout = state, layout
+
+    @property
+    def render(self) -> Callable[[], Array]:
+        return self._picture
+
+    @property
+    def render_fps(self) -> float:
+        return self._layout.steps_per_second
+
+    def _picture(self) -> Array:
+        draw, columns, rows, _ = self._layout
+        return np.vstack(
+            [
+                np.hstack([np.asarray(draw(self._state, row * columns + at)) for at in range(columns)])
+                for row in range(rows)
+            ]
+        )
 
 
 LAYOUTS = {
