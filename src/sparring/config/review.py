@@ -41,7 +41,8 @@ def misfits(settings: RunSettings) -> Iterator[Problem]:
         yield from validate(engine.Settings, dict(env.env_kwargs), ("env_settings", "env_kwargs")).errors
     several = {("env_settings", "num_envs"): env.num_envs > 1, _WORKERS: settings.workers}
     for path in (path for path, asked in several.items() if asked and engine.started_by_hand):
-        yield Problem(path, "the Unity Editor is a single game. Name a built player with --env.")
+        game = f"{env.env_path} is started by hand, so it" if env.env_path else "the Unity Editor"
+        yield Problem(path, f"{game} is a single game. Name a built player with --env.")
 
 
 def stuck_lessons(settings: RunSettings) -> Iterator[Problem]:
