@@ -40,3 +40,9 @@ def test_the_page_on_extending_has_every_public_name():
     code = " ".join(re.findall(r"`(.+?)`", (DOCS / "extending.md").read_text("utf-8")))
 
     assert not set(sparring.extend.__all__) - set(re.findall(r"\w+", code))
+
+
+def test_the_python_path_learns_and_its_callback_stops_the_run(run_page):
+    reward, steps = run_page("python.md")
+
+    assert reward > 100 and steps < 12_000

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from sparring.algorithms.on_policy import RolloutBatch
     from sparring.algorithms.ppo import PPO, Coefficients
     from sparring.nets.policy import Policy
-    from sparring.ops.distributions import ActionDistribution, Categorical
+    from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian
     from sparring.rewards.base import RewardSignal, Transitions
 
 __all__ = [
@@ -53,6 +53,7 @@ __all__ = [
     "Engine",
     "Env",
     "GameError",
+    "Gaussian",
     "Launch",
     "OffPolicyAlgorithm",
     "Policy",
@@ -78,6 +79,7 @@ _MODULES = {
     "Coefficients": "sparring.algorithms.ppo",
     "ActionDistribution": "sparring.ops.distributions",
     "Categorical": "sparring.ops.distributions",
+    "Gaussian": "sparring.ops.distributions",
     "Policy": "sparring.nets.policy",
     "RewardSignal": "sparring.rewards.base",
     "Transitions": "sparring.rewards.base",
