@@ -134,6 +134,17 @@ def test_an_installed_body_goes_by_its_entry_points_name(tmp_path, monkeypatch):
     assert isinstance(policy.body.encoder.network, Flat) and policy.body.width == 7
 
 
+def test_a_stored_body_whose_package_is_missing_is_read_and_refused_only_when_it_is_built():
+    written = {"network_settings": {"body": "gone"}}
+
+    settings = BehaviorSettings.stored(written).trusted()
+
+    with pytest.raises(ConfigError, match=r"no network body 'gone'\. Install the package"):
+        Policy(HYBRID, settings.network_settings)
+    with pytest.raises(ValidationError, match="gone"):
+        BehaviorSettings.model_validate(written)
+
+
 def test_a_body_exports_with_memory_masks_and_hybrid_actions(tmp_path):
     assert_exports_faithfully(make_policy(EVERYTHING.sensors, 2, (3, 2), body=Flat, memory=MEMORY), tmp_path)
 

@@ -11,7 +11,7 @@ from sparring.config.fields import (
     PositiveCount,
     Section,
 )
-from sparring.config.registry import BODIES, checked_class_path, name_of
+from sparring.config.registry import BODIES, STORED, checked_class_path, name_of
 
 Activation = Literal["swish", "relu", "leaky_relu", "elu", "gelu", "tanh"]
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
@@ -66,10 +66,15 @@ class EncoderSettings(ModuleSettings):
     """The torch.nn.Module subclass, as package.module:ClassName."""
 
 
+def _name_body(written: str, info: ValidationInfo) -> str:
+    """A stored name stands even if its package is missing, which only matters once the network is built."""
+    return written if info.context == STORED and ":" not in written else BODIES.name_for(written)
+
+
 class BodySettings(ModuleSettings):
     """The user's own network for all sensors. A bare string, or in Python the class, is short for `module`."""
 
-    module: Annotated[str, AfterValidator(BODIES.name_for)]
+    module: Annotated[str, AfterValidator(_name_body)]
     """The torch.nn.Module subclass, as package.module:ClassName or by the name of an installed one."""
 
 
