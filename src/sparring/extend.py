@@ -14,7 +14,6 @@ from sparring.processes import ChildProgram
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import (
     DECIDING,
-    GAME_SHIFT,
     TERMINATED,
     TRUNCATED,
     Actions,
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 
 __all__ = [
     "DECIDING",
-    "GAME_SHIFT",
     "PPO",
     "TERMINATED",
     "TRUNCATED",
