@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from sparring.algorithms.on_policy import explained_variance
-from sparring.algorithms.ppo import policy_shift
+from sparring.algorithms.ppo import kl_and_clip_fraction
 from sparring.experience.windows import cut_windows
 from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import HYBRID, RandomLives, collect, make_learner
@@ -23,7 +23,7 @@ def judged(spec, exchanges, network=None):
 def test_a_policy_that_has_not_changed_shows_no_shift(network):
     algorithm, rollout, minibatches = judged(HYBRID, 10, network)
 
-    assert policy_shift(algorithm.policy, rollout, minibatches, 0.01) == pytest.approx(
+    assert kl_and_clip_fraction(algorithm.policy, rollout, minibatches, 0.01) == pytest.approx(
         {"Policy/Approx KL": 0, "Policy/Clip Fraction": 0}, abs=1e-6
     )
 
@@ -35,7 +35,7 @@ def test_moving_two_unit_gaussians_gives_the_closed_form_kl_and_clip_fraction():
     with torch.no_grad():
         algorithm.policy.heads.output.bias += 0.3
 
-    shift = policy_shift(algorithm.policy, rollout, minibatches, 0.2)
+    shift = kl_and_clip_fraction(algorithm.policy, rollout, minibatches, 0.2)
 
     # The log-ratio of a component is normal, with mean -0.045 and deviation 0.3.
     below = [0.5 * math.erfc(-(math.log(ratio) + 0.045) / 0.3 / math.sqrt(2)) for ratio in (0.8, 1.2)]

@@ -26,7 +26,7 @@ def hybrid_policy():
     gaussian = SquashedGaussian(torch.zeros(1, 2), torch.zeros(1, 2))
     chances = [0.2, 0.8], [0.1, 0.3, 0.6]
     branches = [Categorical(torch.tensor([each]).log()) for each in chances]
-    policy = SoftPolicy.draw(ActionDistribution(gaussian, branches), torch.randn(1, 2))
+    policy = SoftPolicy.draw(ActionDistribution(gaussian, branches), torch.randn(1, 2), torch.ones(1, 2))
     return policy, chances, gaussian.log_prob(policy.action.atanh()).sum().item()
 
 
@@ -38,10 +38,10 @@ def test_hybrid_state_value_and_loss_equal_sums_over_every_discrete_action():
     value = loss = 0.0
     for first, second in itertools.product(range(2), range(3)):
         chance = chances[0][first] * chances[1][second]
-        taken = taken_value(q, torch.tensor([[first, second]]), (2, 3)).item()
-        surprise = -0.25 * math.log(chances[0][first]) - 0.125 * math.log(chances[1][second])
-        value += chance * (taken + surprise / 2 - 0.5 * log_density)  # Entropy adds, for both kinds.
-        loss -= chance * (2 * taken + surprise - 0.5 * log_density)
+        taken = taken_value(q, torch.tensor([[first, second]]), (2, 3), torch.ones(1, 2)).item()
+        bonus = -0.25 * math.log(chances[0][first]) - 0.125 * math.log(chances[1][second])
+        value += chance * (taken + bonus / 2 - 0.5 * log_density)  # Entropy adds, for both kinds.
+        loss -= chance * (2 * taken + bonus - 0.5 * log_density)
 
     assert policy.state_value(q + 1, q, alpha).item() == pytest.approx(value, abs=1e-5)
     assert policy.loss(q, alpha).item() == pytest.approx(loss, abs=1e-5)
@@ -50,7 +50,7 @@ def test_hybrid_state_value_and_loss_equal_sums_over_every_discrete_action():
 def test_entropy_targets_count_only_allowed_choices():
     masks = torch.tensor([[True, True, True, True, True], [True, False, True, False, True]])
 
-    targets = entropy_targets(4, (2, 3), masks)
+    targets = entropy_targets(4, (2, 3), masks, torch.ones(2, 2))
 
     expected = [[-4, 0.2 * math.log(2), 0.2 * math.log(3)], [-4, 0, 0.2 * math.log(2)]]
     torch.testing.assert_close(targets, torch.tensor(expected))

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import sparring
-from sparring.algorithms.advantages import Rollout, Scales
-from sparring.algorithms.ppo import Pace, PPOHyperparameters
+from sparring.algorithms.advantages import Rollout, TargetScaler
+from sparring.algorithms.ppo import PPOHyperparameters, UpdateSchedule
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
 from sparring.config.behavior import BehaviorSettings
@@ -28,16 +28,16 @@ def rollout_with(returns, values):
 
 
 def test_the_critics_targets_come_in_standard_units_and_its_estimates_go_back():
-    scales, rows = Scales(1, normalize_values=True), np.arange(2)
+    scales, rows = TargetScaler(1, normalize_values=True), np.arange(2)
 
-    seen = scales.applied(rollout_with([60, 140], [100, 150]), rows)
+    seen = scales.update(rollout_with([60, 140], [100, 150]), rows)
 
     unit = np.hypot(40, 0.3 * 100)
     assert (seen.returns[:, 0], seen.values[:, 0]) == (
         pytest.approx([-40 / unit, 40 / unit]),
         pytest.approx([100, 150]),  # What the critic put out, before there were any units.
     )
-    assert scales.as_returns(seen.returns)[:, 0] == pytest.approx([60, 140])
+    assert scales.denormalize(seen.returns)[:, 0] == pytest.approx([60, 140])
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca"])
@@ -95,27 +95,27 @@ def test_in_standard_units_pocas_baseline_follows_clip_value_loss(normalize, cli
 
 
 def test_what_lies_past_a_time_limit_does_not_widen_the_units():
-    scales = Scales(1, normalize_values=True)
+    scales = TargetScaler(1, normalize_values=True)
 
-    seen = scales.applied(rollout_with([60, 140], [0, 0]), np.arange(2), unseen=0.75)
+    seen = scales.update(rollout_with([60, 140], [0, 0]), np.arange(2), unseen=0.75)
 
     assert seen.returns[1, 0] == pytest.approx(40 / np.hypot(40, 0.3 * 25))
 
 
 def test_advantages_shrink_with_the_td_errors_and_recover_by_three_percent_an_update():
-    scales, rows = Scales(1, steady_advantages=True), np.arange(2)
+    scales, rows = TargetScaler(1, steady_advantages=True), np.arange(2)
 
-    sizes = [scales.applied(rollout_with([-x, x], [0, 0]), rows).advantages[0] for x in (10, 1, 1, 20)]
+    sizes = [scales.update(rollout_with([-x, x], [0, 0]), rows).advantages[0] for x in (10, 1, 1, 20)]
 
     assert sizes == pytest.approx([1, 0.1 / 0.97, 0.1 / 0.97**2, 1])
 
 
 def test_returns_that_are_not_finite_leave_the_scales_alone():
-    scales = Scales(1, normalize_values=True)
+    scales = TargetScaler(1, normalize_values=True)
 
-    scales.applied(rollout_with([np.inf, 1], [0, 0]), np.arange(2))
+    scales.update(rollout_with([np.inf, 1], [0, 0]), np.arange(2))
 
-    assert scales.as_returns(np.float32([[2]])) == 2
+    assert scales.denormalize(np.float32([[2]])) == 2
 
 
 @pytest.mark.parametrize(
@@ -129,7 +129,7 @@ def test_returns_that_are_not_finite_leave_the_scales_alone():
     ],
 )
 def test_updates_grow_to_hold_eight_true_endings(updates, step, factor):
-    pace = Pace(PPOHyperparameters(growing_updates=True, buffer_size=100, batch_size=10), 1)
+    pace = UpdateSchedule(PPOHyperparameters(growing_updates=True, buffer_size=100, batch_size=10), 1)
     for ending, count in updates:
         table = Experience.blank(HYBRID, 0, 100)
         table.successor[:], table.ending[:count] = 99, ending

@@ -11,7 +11,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.fast import choose, hardware
 from sparring.fast.actors import CopyActor, TorchActor, choose_actor
 from sparring.fast.choose import build_algorithm
-from sparring.fast.gpu import DeviceOptions, LargeLayersInBfloat16, Repeated, Resident
+from sparring.fast.gpu import DeviceColumns, DeviceOptions, GraphedStep, LargeLayersInBfloat16
 from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import HyperLayer
 from sparring.spec import BehaviorSpec, Sensor
@@ -87,7 +87,7 @@ def test_replayed_steps_equal_the_cpus(spec, trainer, as_on_a_gpu, caplog):
 
     assert not caplog.records
     assert 0 < recorder.recordings <= 3
-    assert ours.accelerator.repeated.replays >= ours.flat_optimizers[0].steps - 3 * recorder.recordings
+    assert ours.accelerator.graphed_step.replays >= ours.flat_optimizers[0].steps - 3 * recorder.recordings
 
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
@@ -96,10 +96,21 @@ def test_steps_with_memory_equal_the_cpus_and_never_need_the_host(trainer, as_on
         with Tape():
             return step(inputs)
 
-    monkeypatch.setattr(Repeated, "__call__", watched)
+    monkeypatch.setattr(GraphedStep, "__call__", watched)
     ours, theirs = as_on_a_gpu(None, HYBRID, trainer, **MEMORY), build(HYBRID, trainer, **MEMORY)
 
     assert_learn_alike(ours, theirs, tables(HYBRID, (16, 14), **MEMORY))
+
+
+def test_target_kl_ends_an_update_after_the_same_epoch_as_on_the_cpu(as_on_a_gpu, monkeypatch):
+    monkeypatch.setitem(ON_POLICY, "num_epoch", 10)
+    monkeypatch.setitem(ON_POLICY, "target_kl", 1e-4)
+    ours = as_on_a_gpu(TapeRecorder(), HYBRID, "ppo")
+    (table,) = tables(HYBRID, [30])
+
+    epochs = [each.learn(table, 0)["Policy/Epochs"] for each in (ours, build(HYBRID, "ppo"))]
+
+    assert epochs[0] == epochs[1] < 10
 
 
 def test_goal_conditioning_reads_no_value_off_the_cpu():
@@ -134,7 +145,7 @@ def test_adam_without_waiting_equals_adam_with_a_cut_and_skipped_steps():
 
 
 def test_a_column_is_uploaded_once_and_its_buffer_stays_until_it_is_outgrown():
-    resident, column = Resident(torch.device("cpu")), np.arange(8.0)
+    resident, column = DeviceColumns(torch.device("cpu")), np.arange(8.0)
     buffer = resident.hold("column", column)
     buffer[0] = -1
 
@@ -199,6 +210,6 @@ def test_a_gpu_learns_as_the_cpu_does(device, trainer, spec, network):
 
     assert_learn_alike(ours, theirs, tables(spec, **network), tolerance=3e-2)
 
-    assert (ours.accelerator.repeated.replays > 0) == (device == "cuda" and not network)
+    assert (ours.accelerator.graphed_step.replays > 0) == (device == "cuda" and not network)
     actor = choose_actor(ours.policy, True, np.random.default_rng(0))
     assert type(actor) is (CopyActor if spec is HYBRID else TorchActor)

@@ -101,8 +101,8 @@ def test_the_copy_that_acts_for_a_gpu_notices_a_shared_update(build_shared, trai
 
 @pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
 def test_the_comparison_fails_if_the_other_ranks_gradients_are_lost(build_shared, trainer, monkeypatch):
-    add_up = shared.Ranks.add_up
-    monkeypatch.setattr(shared.Ranks, "add_up", lambda self, tensor: add_up(self, tensor.clone()))
+    reduce = shared.Ranks.reduce
+    monkeypatch.setattr(shared.Ranks, "reduce", lambda self, tensor: reduce(self, tensor.clone()))
 
     with pytest.raises(AssertionError, match="not close"):
         assert_same_as_alone(build_shared, HYBRID, trainer, {})
@@ -113,6 +113,14 @@ def test_the_comparison_fails_if_a_part_is_weighted_by_its_windows(build_shared,
 
     with pytest.raises(AssertionError, match="not close"):
         assert_same_as_alone(build_shared, MASKED, "ppo", MEMORY, batch_size=20)
+
+
+def test_target_kl_ends_a_shared_update_where_it_ends_a_lone_one(build_shared):
+    hyper = ON_POLICY | {"batch_size": 16, "num_epoch": 10, "target_kl": 1e-5}
+    algorithm = build(build_shared, HYBRID, "ppo", {}, 16, {"hyperparameters": hyper})
+
+    assert algorithm.learn(*tables(HYBRID, [16]), step=0)["Policy/Epochs"] < 10
+    assert_same_as_alone(build_shared, HYBRID, "ppo", {}, hyperparameters=hyper)
 
 
 class Wary(PPO):

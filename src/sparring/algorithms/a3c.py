@@ -19,7 +19,7 @@ from sparring.algorithms.base import (
     hyperparameters_as,
     scheduled_learning_rate,
 )
-from sparring.algorithms.on_policy import VALUE_ESTIMATE, ActorCritic, RolloutBatch, value_loss
+from sparring.algorithms.on_policy import VALUE_ESTIMATE, ActorCritic, RolloutBatch, checked_loss, value_loss
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Count, Fraction, NonNegative, Positive, PositiveCount, Section
 from sparring.experience.table import Experience, Table
@@ -85,7 +85,8 @@ class A3C(ActorCritic):
         self.observe(experience, transitions)
         rollout = self.estimate_advantages(experience)
         windows = cut_windows(experience.successor, self.settings.network_settings.window)
-        loss, terms = self.loss(self.evaluate_actions(rollout, Minibatch(windows, self.device)))
+        batch = self.evaluate_actions(rollout, Minibatch(windows, self.device))
+        loss, terms = checked_loss(self, self.loss(batch))
         learning_rate = scheduled_learning_rate(self.settings, step)
         self.optimizer.descend(loss, learning_rate, max_norm=self.hyperparameters.max_gradient_norm)
         return {

@@ -17,7 +17,7 @@ from sparring.experience.windows import Minibatch
 from sparring.nets.inputs import rows_at_once
 from sparring.nets.layers import Memory
 from sparring.nets.policy import Policy
-from sparring.ops.returns import generalized_advantages, standardized
+from sparring.ops.returns import standardized
 from sparring.spec import BehaviorSpec
 from sparring.steps import TRUNCATED, Array
 
@@ -83,7 +83,7 @@ def in_parts(work: Callable[[slice], Tensor], rows: int, most: int, accelerator:
     return torch.cat([*earlier, last[-rows % size :]])
 
 
-def follow_memory(
+def unroll_critic_memory(
     memory: Memory | None, features: Tensor, experience: Experience, carried: Carryover
 ) -> tuple[Tensor, Array]:
     """Pass a table's [N, width] features through a critic's memory. Returns its outputs and its [N, M] states.
@@ -102,32 +102,6 @@ def follow_memory(
     before, still_open = states.numpy(force=True), experience.open_rows()
     carried.keep(experience, experience.agent[still_open].tolist(), before[still_open])
     return outputs, before
-
-
-def lambda_traces(
-    experience: Experience, lambd: float, horizon: int, outcome: Array, importance: Array | None
-) -> Array:
-    """[N] how far each row trusts later rewards over the critic: `lambd`, and 0 every `horizon` steps.
-
-    V-trace multiplies that by the [N] `importance` of the action at each row's [N] `outcome`.
-    """
-    traces = np.where((experience.age + 1) % horizon == 0, 0.0, lambd)
-    return traces if importance is None else traces * importance[outcome]
-
-
-def lambda_returns(values: Array, rewards: Array, discounts: Array, outcome: Array, traces: Array) -> Array:
-    """[N, S] values plus their GAE.
-
-    Args:
-        values: [N, S] the critic's.
-        rewards: [transitions, S].
-        discounts: [transitions, S].
-        outcome: [N] where each transition's future is read, and -1 for other rows.
-        traces: [N] from `lambda_traces`.
-    """
-    reward, discount = np.zeros((2, *values.shape), np.float32)
-    reward[outcome >= 0], discount[outcome >= 0] = rewards, discounts
-    return values + generalized_advantages(reward, values, discount, traces, outcome)
 
 
 def standardized_advantages(returns: Array, baselines: Array, transitions: Array) -> Array:
@@ -179,7 +153,7 @@ def unseen_share(table: Experience, gamma: Array) -> Array:
     return (gamma**ages).sum(axis=0) / max(np.count_nonzero(table.ending), 1)
 
 
-class Scales:
+class TargetScaler:
     """Running scales for a critic's targets and for the advantages: `normalize_values` and `steady_advantages`.
 
     With the first, the critic works in standard units, so its pace does not depend on the size of the rewards.
@@ -196,15 +170,15 @@ class Scales:
         self._mean, self._square = np.zeros(streams), np.ones(streams)
         self._updates, self._spread = 0, 0.0
 
-    def as_returns(self, estimates: Array) -> Array:
+    def denormalize(self, estimates: Array) -> Array:
         """[N, S] the critic's outputs in the game's units."""
         return (estimates * self._deviation + self._mean).astype(np.float32) if self._values else estimates
 
-    def as_estimates(self, returns: Array) -> Array:
-        """The inverse of `as_returns`."""
+    def normalize(self, returns: Array) -> Array:
+        """[N, S] returns in the critic's units."""
         return ((returns - self._mean) / self._deviation).astype(np.float32) if self._values else returns
 
-    def anchored(self, values: Array, table: Experience, gamma: Array) -> Array:
+    def shrink_at_time_limits(self, values: Array, table: Experience, gamma: Array) -> Array:
         """A table's [N, S] values, with those at time limits drawn towards the mean of its transitions'.
 
         No loss trains the value of an episode's last observation, yet every return before it leans on it. A critic
@@ -220,7 +194,7 @@ class Scales:
         return held
 
     @torch.no_grad()
-    def take_over(self, heads: nn.Linear, rollout: Rollout, transitions: Array) -> None:
+    def rescale_trained_critic(self, heads: nn.Linear, rollout: Rollout, transitions: Array) -> None:
         """Before the first update, put a critic that has learned in the game's units into those of these returns.
 
         Its estimates stay as they are. A new critic, whose biases are still zero, has none to keep.
@@ -239,8 +213,8 @@ class Scales:
         mean, deviation = bias.new_tensor(self._mean), bias.new_tensor(self._deviation)
         return critic | {"heads.weight": weight * deviation[:, None], "heads.bias": bias * deviation + mean}
 
-    def applied(self, rollout: RolloutT, transitions: Array, unseen: Array | float = 0.0) -> RolloutT:
-        """Move the scales on, and give the rollout as the gradient steps are to see them.
+    def update(self, rollout: RolloutT, transitions: Array, unseen: Array | float = 0.0) -> RolloutT:
+        """Take a rollout into the running statistics, and return it scaled for the gradient steps.
 
         The returns are in the new units. The values are the critic's own outputs, which a clip has to centre on.
         `unseen` is the table's `unseen_share`.
@@ -248,7 +222,7 @@ class Scales:
         returns = rollout.returns[transitions].astype(np.float64)
         if not (self._values or self._advantages) or not np.isfinite(returns).all():
             return rollout
-        outputs = self.as_estimates(rollout.values)
+        outputs = self.normalize(rollout.values)
         self._updates += 1
         share = max(1 / self._updates, _NEWEST_SHARE)
         self._mean += share * (returns.mean(axis=0) - self._mean)
@@ -262,12 +236,12 @@ class Scales:
         return replace(
             rollout,
             advantages=rollout.advantages * np.float32(damping),
-            returns=self.as_estimates(rollout.returns),
+            returns=self.normalize(rollout.returns),
             values=outputs,
         )
 
     def state_dict(self) -> dict[str, Any]:
-        """A part of the algorithm's."""
+        """Entries for the algorithm's `state_dict`; none if both options are off."""
         parts = self._mean, self._square, [self._updates, self._spread]
         return {"scales": torch.from_numpy(np.concatenate(parts))} if self._values or self._advantages else {}
 

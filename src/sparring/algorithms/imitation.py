@@ -153,10 +153,8 @@ def split_demonstrations(table: Experience, length: int, rng: np.random.Generato
     episodes, episode = np.unique(table.agent[windows[:, 0]], return_inverse=True)
     if len(episodes) > 1:
         count = math.ceil(_HELD_OUT_SHARE * len(episodes))
-        held, description = (
-            rng.permutation(len(episodes))[episode] < count,
-            f"{count} of {len(episodes)} episodes",
-        )
+        held = rng.permutation(len(episodes))[episode] < count
+        description = f"{count} of {len(episodes)} episodes"
     elif len(windows) > 1:
         held = np.arange(len(windows)) >= int((1 - _HELD_OUT_SHARE) * len(windows))
         description = "the end of the only episode"
@@ -187,7 +185,7 @@ class Imitation:
         return self._idle_rounds >= _PATIENCE
 
     def begin(self) -> None:
-        """Call this once any earlier weights are loaded."""
+        """Fit the normalisers and measure the starting weights. Call this once any earlier ones are loaded."""
         rows = self.split.training[self.split.training >= 0]
         self.policy.inputs.observe(self._imitator.table.observations, rows)
         self._best = self.errors(), copy.deepcopy(self.policy.state_dict())
@@ -217,15 +215,14 @@ class Imitation:
 
     @torch.no_grad()
     def errors(self) -> Errors:
+        """The policy's errors on the held-out demonstrations."""
         imitator, windows, spec = self._imitator, self.split.held_out, self.policy.spec
         memory, totals = imitator.memories(), torch.zeros(3)
         each = max(rows_at_once(imitator.table.observations) // windows.shape[1], 1)
         for chunk in np.split(windows, range(each, len(windows), each)):
             batch = Minibatch(chunk, imitator.optimizer.values.device)
-            distribution, (continuous, discrete) = (
-                imitator.distribution(batch, memory),
-                imitator.actions(batch),
-            )
+            distribution = imitator.distribution(batch, memory)
+            continuous, discrete = imitator.actions(batch)
             values, choices = distribution.choose(deterministic=True)
             squared = (distribution.for_game(values) - continuous).square().sum()
             log_loss = -distribution.log_prob(values, discrete)[:, spec.continuous :].sum()

@@ -3,7 +3,9 @@
 `N` counts rows, `S` reward streams, `A` continuous actions, `B` branches, and `C` is `A + B`.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from reprlib import repr as short_repr
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,11 @@ from torch import Tensor, nn
 
 from sparring.algorithms.advantages import (
     Rollout,
-    Scales,
+    TargetScaler,
     active_components,
     encode_table,
-    follow_memory,
-    lambda_returns,
-    lambda_traces,
     standardized_advantages,
+    unroll_critic_memory,
     vtrace,
 )
 from sparring.algorithms.base import (
@@ -30,6 +30,7 @@ from sparring.algorithms.base import (
     action_distribution,
 )
 from sparring.config.behavior import BehaviorSettings
+from sparring.errors import ConfigError
 from sparring.experience.table import Carryover, Experience
 from sparring.experience.windows import Minibatch
 from sparring.nets.body import Body
@@ -37,6 +38,7 @@ from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import value_heads
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
+from sparring.ops.returns import generalized_advantages
 from sparring.steps import Array
 
 VALUE_ESTIMATE = "Policy/{} Value Estimate"  # a tag for each stream
@@ -90,9 +92,14 @@ class ActorCritic(Algorithm):
 
     def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
+        if type(self).update is not Algorithm.update:
+            raise ConfigError(
+                f"{type(self).__name__}.update would never be called, since its base class takes its own "
+                "gradient steps. Override loss(), or subclass Algorithm."
+            )
         self.critic: Any = self.build_critic().to(self.device)
         self.optimizer = FlatAdam(nn.ModuleDict({"policy": policy, "critic": self.critic}))
-        self._scales = _scales_of(settings)
+        self._scaler = _scaler_for(settings)
         self._critic_memory = Carryover()
 
     def build_critic(self) -> nn.Module:
@@ -106,19 +113,45 @@ class ActorCritic(Algorithm):
         """Value every row, then work out the returns and advantages by GAE. [N] `importance` adds V-trace."""
         body = self.policy.body if self.critic.body is None else self.critic.body
         features = encode_table(body.perceive, self.policy, experience, self.accelerator)
-        features, critic_memory = follow_memory(body.memory, features, experience, self._critic_memory)
-        values = self._scales.as_returns(self.critic.heads(features).numpy(force=True))
-        values = self._scales.anchored(values, experience, self.streams.gamma)
+        features, critic_memory = unroll_critic_memory(body.memory, features, experience, self._critic_memory)
+        values = self._scaler.denormalize(self.critic.heads(features).numpy(force=True))
+        values = self._scaler.shrink_at_time_limits(values, experience, self.streams.gamma)
 
-        transitions, outcome = experience.transitions(), experience.successor
+        transitions = experience.transitions()
         rewards, discounts = self.streams.for_agents(experience, transitions)
-        lambd, horizon = self.hyperparameters.lambd, self.settings.time_horizon
-        traces = lambda_traces(experience, lambd, horizon, outcome, importance)
-        returns = lambda_returns(values, rewards, discounts, outcome, traces)
+        returns = self.lambda_returns(
+            experience, values, rewards, discounts, experience.successor, importance
+        )
         advantages = standardized_advantages(returns, values, transitions)
         active = active_components(self.policy.spec, experience.masks, experience.discrete)
         rollout = Rollout(experience, active, advantages, rewards, returns, values, critic_memory)
         return vtrace(rollout, importance)
+
+    def lambda_returns(
+        self,
+        experience: Experience,
+        values: Array,
+        rewards: Array,
+        discounts: Array,
+        outcome: Array,
+        importance: Array | None,
+    ) -> Array:
+        """[N, S] the values plus their GAE, whose sum is cut every `time_horizon` steps.
+
+        Args:
+            experience: the table.
+            values: [N, S] the critic's.
+            rewards: [transitions, S].
+            discounts: [transitions, S].
+            outcome: [N] the row whose value follows each transition, and -1 for other rows.
+            importance: [N] V-trace's weights, which multiply lambda; None for none.
+        """
+        traces = np.where((experience.age + 1) % self.settings.time_horizon, self.hyperparameters.lambd, 0.0)
+        if importance is not None:
+            traces = traces * importance[outcome]
+        reward, discount = np.zeros((2, *values.shape), np.float32)
+        reward[outcome >= 0], discount[outcome >= 0] = rewards, discounts
+        return values + generalized_advantages(reward, values, discount, traces, outcome)
 
     def evaluate_actions(self, rollout: Rollout, minibatch: Minibatch) -> RolloutBatch:
         """Run the policy and the critic on a minibatch's steps."""
@@ -148,11 +181,11 @@ class ActorCritic(Algorithm):
         }
 
     def state_dict(self) -> State:
-        return super().state_dict() | self._scales.state_dict()
+        return super().state_dict() | self._scaler.state_dict()
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._scales.load_state_dict(state)
+        self._scaler.load_state_dict(state)
 
     def rollout_state(self) -> State:
         return super().rollout_state() | {"critic_memory": self._critic_memory.state_dict()}
@@ -162,7 +195,7 @@ class ActorCritic(Algorithm):
         self._critic_memory.load_state_dict(state["critic_memory"])
 
     def adapt_state(self, saved: State, then: BehaviorSettings) -> tuple[State, dict[str, str]]:
-        """If `normalize_values` has changed, the critic goes into the game's units, which `Scales` can take over."""
+        """If `normalize_values` has changed, convert the critic to the game's units, from which it is rescaled."""
         changed = [
             key
             for key in ("shared_critic", "normalize_values")
@@ -171,9 +204,9 @@ class ActorCritic(Algorithm):
         if "normalize_values" in changed:
             parts = {key: part for key, part in saved.items() if key not in ("scales", "optimizer")}
             if _is_on(then, "normalize_values") and {"critic", "scales"} <= saved.keys():
-                scales = _scales_of(then)
-                scales.load_state_dict(saved)
-                parts["critic"] = scales.in_game_units(saved["critic"])
+                scaler = _scaler_for(then)
+                scaler.load_state_dict(saved)
+                parts["critic"] = scaler.in_game_units(saved["critic"])
             saved = parts
         reasons = {"critic": "shared_critic has changed"} if "shared_critic" in changed else {}
         if changed:
@@ -208,6 +241,17 @@ def rollout_batch(
     )
 
 
+def checked_loss(algorithm: ActorCritic, returned: Any) -> tuple[Tensor, dict[str, Tensor]]:
+    """What an algorithm's `loss` has returned, if that is one differentiable number and its terms."""
+    match returned:
+        case (Tensor(requires_grad=True) as loss, Mapping() as terms) if loss.numel() == 1:
+            return loss, dict(terms)
+    raise ConfigError(
+        f"{type(algorithm).__name__}.loss returned {short_repr(returned)}. It must return (loss, terms): "
+        "a tensor with one number and a gradient, and a dict of metrics."
+    )
+
+
 def explained_variance(returns: Array, values: Array) -> Metrics:
     """The share of the variance of [N, S] returns that the critic foresaw: 1 is all, and 0 what a constant would."""
     returns, values = returns.astype(np.float64), values.astype(np.float64)
@@ -215,8 +259,8 @@ def explained_variance(returns: Array, values: Array) -> Metrics:
     return {EXPLAINED_VARIANCE: float(1 - unexplained / variance)} if variance > 0 else {}
 
 
-def _scales_of(settings: BehaviorSettings) -> Scales:
-    return Scales(
+def _scaler_for(settings: BehaviorSettings) -> TargetScaler:
+    return TargetScaler(
         len(settings.reward_signals),
         normalize_values=_is_on(settings, "normalize_values"),
         steady_advantages=_is_on(settings, "steady_advantages"),

@@ -16,25 +16,15 @@ from sparring.algorithms.advantages import (
     Rollout,
     active_components,
     encode_table,
-    follow_memory,
     in_parts,
-    lambda_returns,
-    lambda_traces,
     standardized_advantages,
+    unroll_critic_memory,
     unseen_share,
     vtrace,
 )
-from sparring.algorithms.base import (
-    ENTROPY,
-    POLICY_LOSS,
-    VALUE_LOSS,
-    Metrics,
-    State,
-    Traits,
-    action_distribution,
-)
+from sparring.algorithms.base import Metrics, State, Traits, action_distribution
 from sparring.algorithms.on_policy import RolloutBatch, rollout_batch, value_loss
-from sparring.algorithms.ppo import PPO, ClippedHyperparameters, Coefficients, clipped_policy_loss
+from sparring.algorithms.ppo import PPO, ClippedHyperparameters, Coefficients
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.network import NetworkSettings
 from sparring.experience.groups import Groups, GroupTracker, is_over
@@ -56,7 +46,7 @@ class POCAHyperparameters(ClippedHyperparameters):
 
     @property
     def clips_baseline(self) -> bool:
-        """ML-Agents always does, and its configs assume so. They know no critic in standard units."""
+        """Whether the baseline's loss is clipped: always, as in ML-Agents, unless `normalize_values` is set."""
         return self.clip_value_loss or not self.normalize_values
 
 
@@ -83,8 +73,8 @@ class GroupCritic(nn.Module):
         self.heads = value_heads((hidden if self.memory is None else self.memory.width) + 1, streams)
         self.register_buffer("most_members", torch.ones(()))
 
-    def admit(self, members: int) -> None:
-        """Take note of a group's size."""
+    def observe_group_size(self, members: int) -> None:
+        """Keep the largest size so far, by which `estimate` scales a group's."""
         self.most_members.clamp_(min=members)
 
     def encode(self, inputs: Sequence[Tensor]) -> Tensor:
@@ -159,26 +149,26 @@ class POCA(PPO):
     def estimate_advantages(self, experience: Experience, importance: Array | None = None) -> GroupRollout:
         """The returns bootstrap from the group's value. The advantage is taken against the agent's baseline."""
         critic, groups = self.critic, self._tracker.groups(experience)
-        critic.admit(groups.members.shape[1])
+        critic.observe_group_size(groups.members.shape[1])
         for_value, for_baseline, members = self._table_features(experience, groups)
-        for_value, value_memory = follow_memory(critic.memory, for_value, experience, self._critic_memory)
-        for_baseline, baseline_memory = follow_memory(
+        for_value, value_memory = unroll_critic_memory(
+            critic.memory, for_value, experience, self._critic_memory
+        )
+        for_baseline, baseline_memory = unroll_critic_memory(
             critic.memory, for_baseline, experience, self._baseline_memory
         )
         values, baselines = (
-            self._scales.as_returns(critic.estimate(features, members).numpy(force=True))
+            self._scaler.denormalize(critic.estimate(features, members).numpy(force=True))
             for features in (for_value, for_baseline)
         )
-        values = self._scales.anchored(values, experience, self.streams.gamma)
+        values = self._scaler.shrink_at_time_limits(values, experience, self.streams.gamma)
 
         transitions, outcome = experience.transitions(), groups.outcome
         over = is_over(experience, groups)[outcome[transitions]]
         rewards, discounts = self.streams.for_outcomes(
             experience, transitions, groups.score[transitions], over
         )
-        lambd, horizon = self.hyperparameters.lambd, self.settings.time_horizon
-        traces = lambda_traces(experience, lambd, horizon, outcome, importance)
-        returns = lambda_returns(values, rewards, discounts, outcome, traces)
+        returns = self.lambda_returns(experience, values, rewards, discounts, outcome, importance)
         advantages = standardized_advantages(returns, baselines, transitions)
         active = active_components(self.policy.spec, experience.masks, experience.discrete)
         targets = active, advantages, rewards, returns, values, value_memory
@@ -186,19 +176,16 @@ class POCA(PPO):
 
     def scale_targets(self, rollout: Rollout, transitions: Array) -> Rollout:
         assert isinstance(rollout, GroupRollout)
-        self._scales.take_over(self.critic.heads, rollout, transitions)
-        outputs = replace(
-            rollout, baselines=self._scales.as_estimates(rollout.baselines)
-        )  # before the scales move
-        return self._scales.applied(
-            outputs, transitions, unseen_share(rollout.experience, self.streams.gamma)
-        )
+        self._scaler.rescale_trained_critic(self.critic.heads, rollout, transitions)
+        # Like the values, the baselines go into the critic's units before those move.
+        rollout = replace(rollout, baselines=self._scaler.normalize(rollout.baselines))
+        return self._scaler.update(rollout, transitions, unseen_share(rollout.experience, self.streams.gamma))
 
     def shuffle(self, rollout: Rollout, windows: Array) -> Array:
         """Groupmates stay together, so that a minibatch encodes each of them once for all."""
         assert isinstance(rollout, GroupRollout)
         epochs, together = self.hyperparameters.num_epoch, rollout.groups.lineup[windows[:, 0]]
-        return shuffled_minibatches(windows, self._pace.batch_size, epochs, self.rng, together)
+        return shuffled_minibatches(windows, self._schedule.batch_size, epochs, self.rng, together)
 
     def evaluate_actions(self, rollout: Rollout, minibatch: Minibatch) -> GroupRolloutBatch:
         """Run the policy on a minibatch's steps, and the critic on those and their groupmates."""
@@ -229,20 +216,12 @@ class POCA(PPO):
         )
 
     def loss(self, batch: RolloutBatch, coefficients: Coefficients) -> tuple[Tensor, dict[str, Tensor]]:
-        """`policy + (value + baseline / 2) / 2 - beta * entropy` on one minibatch, and those terms."""
+        """PPO's loss plus a quarter of the baseline's squared error, and its terms."""
         assert isinstance(batch, GroupRolloutBatch)
-        epsilon = coefficients.epsilon
-        policy = clipped_policy_loss(
-            batch.log_prob, batch.old_log_prob, batch.advantages, batch.active, epsilon
-        )
-        entropy = batch.entropy()
-        value = value_loss(
-            batch.values, batch.old_values, batch.returns, epsilon if coefficients.clip_values else None
-        )
-        clip = epsilon if self.hyperparameters.clips_baseline else None
+        loss, terms = super().loss(batch, coefficients)
+        clip = coefficients.epsilon if self.hyperparameters.clips_baseline else None
         baseline = value_loss(batch.baselines, batch.old_baselines, batch.returns, clip)
-        loss = policy + 0.5 * (value + 0.5 * baseline) - coefficients.beta * entropy
-        return loss, {POLICY_LOSS: policy, VALUE_LOSS: value, BASELINE_LOSS: baseline, ENTROPY: entropy}
+        return loss + 0.25 * baseline, terms | {BASELINE_LOSS: baseline}
 
     def rollout_metrics(self, rollout: Rollout, transitions: Array) -> Metrics:
         assert isinstance(rollout, GroupRollout)
@@ -262,16 +241,9 @@ class POCA(PPO):
         """The value's and the baseline's [N, hidden units] features before memory, and each row's [N, G] members."""
         critic, accelerator = self.critic, self.accelerator
         encoding = encode_table(critic.encode, self.policy, experience, accelerator)
-        columns = (
-            experience.continuous,
-            experience.discrete,
-            groups.members,
-            groups.lineup,
-            np.arange(len(experience)),
-        )
-        continuous, discrete, members, lineup, rows = (
-            torch.from_numpy(each).to(self.device) for each in columns
-        )
+        columns = experience.continuous, experience.discrete, groups.members, groups.lineup
+        continuous, discrete, members, lineup = (torch.from_numpy(each).to(self.device) for each in columns)
+        rows = torch.arange(len(experience), device=self.device)
         seeing, acting = critic.embed(encoding, continuous, discrete)
         size, each_rows_members = max(_MEMBERS_AT_ONCE // members.shape[1], 1), members[lineup]
 

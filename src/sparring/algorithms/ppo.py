@@ -31,7 +31,7 @@ from sparring.algorithms.base import (
     scheduled_learning_rate,
     tuned_preset,
 )
-from sparring.algorithms.on_policy import VALUE_ESTIMATE, ActorCritic, RolloutBatch, value_loss
+from sparring.algorithms.on_policy import VALUE_ESTIMATE, ActorCritic, RolloutBatch, checked_loss, value_loss
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Fraction, NonNegative, Positive, PositiveCount, Section, derive
 from sparring.experience.table import Experience, Table
@@ -200,21 +200,21 @@ class PPO(ActorCritic):
     def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
         self._window = settings.network_settings.window
-        self._pace = Pace(self.hyperparameters, self._window)
+        self._schedule = UpdateSchedule(self.hyperparameters, self._window)
         self._last_kl_interval = -1
 
     def ready(self, table: Table) -> bool:
-        return self._pace.ready(table)
+        return self._schedule.ready(table)
 
     def learn(self, experience: Experience, step: int) -> Metrics:
         """One update: estimate the advantages, then optimise the loss for `num_epoch` passes over them."""
         transitions, windows = experience.transitions(), cut_windows(experience.successor, self._window)
-        experience, importance = self._take_in(experience, transitions, windows)
+        experience, importance = self._observe_rollout(experience, transitions, windows)
         rollout = self.estimate_advantages(experience, importance)
         targets = self.scale_targets(rollout, transitions)
         minibatches, coefficients = self.shuffle(rollout, windows), self.coefficients(step)
         metrics = self.run_epochs(targets, minibatches, coefficients)
-        self._pace.grow(experience, step)
+        self._schedule.grow(experience, step)
         if importance is not None:
             metrics["Policy/V-trace Weight"] = float(importance[transitions].mean())
         return {
@@ -222,23 +222,24 @@ class PPO(ActorCritic):
             LEARNING_RATE: coefficients.learning_rate,
             "Policy/Epsilon": coefficients.epsilon,
             "Policy/Beta": coefficients.beta,
-            **self._occasional_shift(rollout, minibatches, coefficients.epsilon, step),
+            **self._sampled_kl(rollout, minibatches, coefficients.epsilon, step),
             **self.rollout_metrics(rollout, transitions),
             **self.streams.learn(experience, minibatches),
         }
 
     def scale_targets(self, rollout: Rollout, transitions: Array) -> Rollout:
         """The rollout as the gradient steps see it, under `normalize_values` and `steady_advantages`."""
-        self._scales.take_over(self.critic.heads, rollout, transitions)
-        return self._scales.applied(
-            rollout, transitions, unseen_share(rollout.experience, self.streams.gamma)
-        )
+        self._scaler.rescale_trained_critic(self.critic.heads, rollout, transitions)
+        return self._scaler.update(rollout, transitions, unseen_share(rollout.experience, self.streams.gamma))
 
     def shuffle(self, rollout: Rollout, windows: Array) -> Array:
         """[minibatches, W, L] the rollout's windows in the order of all epochs."""
-        return shuffled_minibatches(windows, self._pace.batch_size, self.hyperparameters.num_epoch, self.rng)
+        return shuffled_minibatches(
+            windows, self._schedule.batch_size, self.hyperparameters.num_epoch, self.rng
+        )
 
     def coefficients(self, step: int) -> Coefficients:
+        """The scheduled hyperparameters at a step of the run."""
         hyper, progress = self.hyperparameters, step / self.settings.max_steps
         return Coefficients(
             learning_rate=scheduled_learning_rate(self.settings, step),
@@ -256,21 +257,23 @@ class PPO(ActorCritic):
         epochs = []
         for epoch in np.split(minibatches, hyper.num_epoch):
             epochs.append(optimize(rollout, epoch, coefficients))
-            if policy_shift(self.policy, rollout, epoch, coefficients.epsilon)[KL] > hyper.target_kl:
+            if kl_and_clip_fraction(self.policy, rollout, epoch, coefficients.epsilon)[KL] > hyper.target_kl:
                 break
         return mean_metrics(epochs) | {"Policy/Epochs": len(epochs)}
 
     def optimize(self, rollout: Rollout, minibatches: Array, coefficients: Coefficients) -> Metrics:
         """Take a gradient step on each of the [minibatches, W, L] windows. Returns the means of the loss's terms."""
-        history = []
-        for windows in minibatches:
-            batch = self.evaluate_actions(rollout, Minibatch(windows, self.device))
-            loss, terms = self.loss(batch, coefficients)
-            self.optimizer.descend(
-                loss, coefficients.learning_rate, max_norm=self.hyperparameters.max_grad_norm
-            )
-            history.append(reported(terms))
-        return mean_metrics(history)
+        batches = (Minibatch(windows, self.device) for windows in minibatches)
+        return mean_metrics([self.gradient_step(rollout, each, coefficients) for each in batches])
+
+    def gradient_step(
+        self, rollout: Rollout, minibatch: Minibatch, coefficients: Coefficients
+    ) -> dict[str, Tensor]:
+        """Take one step of Adam down the loss on a minibatch. Returns the loss's terms."""
+        batch = self.evaluate_actions(rollout, minibatch)
+        loss, terms = checked_loss(self, self.loss(batch, coefficients))
+        self.optimizer.descend(loss, coefficients.learning_rate, max_norm=self.hyperparameters.max_grad_norm)
+        return reported(terms)
 
     def loss(self, batch: RolloutBatch, coefficients: Coefficients) -> tuple[Tensor, dict[str, Tensor]]:
         """`policy + value / 2 - beta * entropy` on one minibatch, and the terms to report, by TensorBoard tag."""
@@ -295,13 +298,13 @@ class PPO(ActorCritic):
         self.load_rollout_state(before)  # That table is none of the run's, so nothing may be carried over.
 
     def state_dict(self) -> State:
-        return super().state_dict() | self._pace.state_dict()
+        return super().state_dict() | self._schedule.state_dict()
 
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
-        self._pace.load_state_dict(state)
+        self._schedule.load_state_dict(state)
 
-    def _take_in(
+    def _observe_rollout(
         self, experience: Experience, transitions: Array, windows: Array
     ) -> tuple[Experience, Array | None]:
         """`observe` a table. Returns it with the log-probabilities that the ratio is taken to, and V-trace's weights.
@@ -310,24 +313,24 @@ class PPO(ActorCritic):
         the ratio starts at 1 again. In a thread the weights have moved on too, and it stays with those that played.
         """
         before = _normalizer_samples(self.policy)
-        self.observe(experience, transitions, self._pace.normalizer_stride)
+        self.observe(experience, transitions, self._schedule.normalizer_stride)
         if self.hyperparameters.vtrace:
             return importance_weights(self.policy, experience, windows)
         if _normalizer_samples(self.policy) != before and not self.settings.threaded:
             experience, _ = importance_weights(self.policy, experience, windows)
         return experience, None
 
-    def _occasional_shift(self, rollout: Rollout, minibatches: Array, epsilon: float, step: int) -> Metrics:
-        """It needs a pass of its own, so with small buffers it is taken about once a summary."""
+    def _sampled_kl(self, rollout: Rollout, minibatches: Array, epsilon: float, step: int) -> Metrics:
+        """`kl_and_clip_fraction`, about once a summary, since it costs a pass through the policy."""
         interval = step // min(self.settings.summary_freq, _MOST_STEPS_BETWEEN_KLS)
         if interval == self._last_kl_interval:
             return {}
         self._last_kl_interval = interval
         sample = minibatches[: max(int(len(minibatches) * _KL_SHARE), 1)]
-        return policy_shift(self.policy, rollout, sample, epsilon)
+        return kl_and_clip_fraction(self.policy, rollout, sample, epsilon)
 
 
-def policy_shift(policy: Policy, rollout: Rollout, minibatches: Array, epsilon: float) -> Metrics:
+def kl_and_clip_fraction(policy: Policy, rollout: Rollout, minibatches: Array, epsilon: float) -> Metrics:
     """How far the policy has moved in this update, on the first of [minibatches, W, L] windows.
 
     KL is the mean over steps of `r - 1 - log r`, summed over an action's components. The clip fraction is the
@@ -349,7 +352,7 @@ def _normalizer_samples(policy: Policy) -> int:
     return sum(each.moments.samples for each in policy.inputs.scalers if isinstance(each, Normalizer))
 
 
-class Pace:
+class UpdateSchedule:
     """When to update, and on how many steps at once. Both sizes are the config's, unless `growing_updates` is set.
 
     Small, frequent updates are quickest at first. But once an agent seldom fails, a small buffer holds one failure
@@ -373,8 +376,8 @@ class Pace:
         return self._factor
 
     def ready(self, table: Table) -> bool:
-        """Only finished windows count. Otherwise many agents would fill the buffer long before any of them
-        had taken `sequence_length` steps, and memory would never learn to span that far.
+        """Whether the table fills the buffer. Only finished windows count, or many agents would fill it long before
+        any had taken `sequence_length` steps, and memory would never learn to span that far.
         """
         size = self._hyper.buffer_size * self._factor
         return table.transitions >= size and settled_steps(table.view(), self._window) >= size
@@ -392,10 +395,10 @@ class Pace:
         self._factor = 2 ** int(math.log2(max(wanted / size, 1)))
 
     def state_dict(self) -> State:
-        """A part of the algorithm's."""
-        return (
-            {"pace": torch.tensor([self._factor, self._has_endings])} if self._hyper.growing_updates else {}
-        )
+        """Entries for the algorithm's `state_dict`; none without `growing_updates`."""
+        if not self._hyper.growing_updates:
+            return {}
+        return {"pace": torch.tensor([self._factor, self._has_endings])}
 
     def load_state_dict(self, state: State) -> None:
         if "pace" in state:

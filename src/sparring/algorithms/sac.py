@@ -30,6 +30,7 @@ from sparring.algorithms.base import (
     LEARNING_RATE,
     POLICY_LOSS,
     VALUE_LOSS,
+    Algorithm,
     Metrics,
     Preset,
     Schedule,
@@ -44,6 +45,7 @@ from sparring.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyHyperpar
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Fraction, Positive
 from sparring.config.network import NetworkSettings
+from sparring.errors import ConfigError
 from sparring.experience.replay import transitions_in
 from sparring.experience.table import Experience
 from sparring.experience.windows import Minibatch
@@ -152,7 +154,8 @@ class TargetValue:
             own.data = self.values.as_strided(original.shape, original.stride(), offset)
         self.network.requires_grad_(False)
 
-    def move(self) -> None:
+    def update(self) -> None:
+        """Polyak averaging: move the share `tau` of the way to the state value."""
         self.values.lerp_(self.followed, self.tau)
 
 
@@ -251,6 +254,11 @@ class SAC(OffPolicyAlgorithm):
 
     def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
+        if type(self).update is not Algorithm.update:
+            raise ConfigError(
+                f"{type(self).__name__}.update would never be called, since SAC takes its own gradient steps. "
+                "Override losses(), or subclass OffPolicyAlgorithm."
+            )
         spec, hyper = policy.spec, self.hyperparameters
         self._window = settings.network_settings.window
         self.critics = SoftCritics(spec, settings.network_settings, len(settings.reward_signals))
@@ -293,7 +301,7 @@ class SAC(OffPolicyAlgorithm):
         # The policy's loss runs through the critics, so they must not move before it has its gradient.
         for name, optimizer in self.optimizer.items():
             optimizer.descend(losses[name], learning_rate)
-        self.target_weights.move()
+        self.target_weights.update()
         metrics[GRADIENT_NORM] = self.optimizer["policy"].gradients.norm()
         return {tag: value.detach() for tag, value in metrics.items()}
 
@@ -304,7 +312,7 @@ class SAC(OffPolicyAlgorithm):
         distribution = action_distribution(
             self.policy, observations, inputs, batch.masks, batch.now.memory, batch.now.filled
         )
-        was_active, active = self.activities(batch, distribution)
+        was_active, active = self.branch_activity(batch, distribution)
         now = SoftPolicy.draw(distribution, batch.noise, active)
         taken = batch.continuous.tanh()
         q1_all, q1_now = critics.q1(inputs, *windows, [taken, now.action])
@@ -333,17 +341,17 @@ class SAC(OffPolicyAlgorithm):
                 Q2_LOSS: q2_loss,
                 ENTROPY: entropy.sum(),
                 EXPLAINED_VARIANCE: _explained_variance(q1, target),
-                **self.level_metrics(value.mean(dim=0), alpha),
+                **self.value_and_alpha_metrics(value.mean(dim=0), alpha),
             }
 
-    @torch.no_grad()
     def q_targets(self, batch: SACBatch) -> Tensor:
         """[N, S] up to `n_step` rewards, then the target's value of the row that they lead to."""
         later = batch.later
-        values = self.target(self.policy.inputs(later.observations), later.memory, later.filled)
+        with torch.no_grad():
+            values = self.target(self.policy.inputs(later.observations), later.memory, later.filled)
         return batch.rewards + batch.discounts * values[batch.next_places]
 
-    def activities(self, batch: SACBatch, distribution: ActionDistribution) -> tuple[Tensor, Tensor]:
+    def branch_activity(self, batch: SACBatch, distribution: ActionDistribution) -> tuple[Tensor, Tensor]:
         """[N, B] which branches were active in the replayed actions, and how likely each is to be so now."""
         then = now = None
         if self._takes is not None:
@@ -352,7 +360,7 @@ class SAC(OffPolicyAlgorithm):
         branches = self.policy.spec.branches
         return activity(batch.masks, branches, then), activity(batch.masks, branches, now)
 
-    def level_metrics(self, values: Any, alphas: Any) -> dict[str, Any]:
+    def value_and_alpha_metrics(self, values: Any, alphas: Any) -> dict[str, Any]:
         """The [S] mean state values and the [parts] alphas by tag. Both are tensors, or both lists."""
         metrics = dict(zip(self._value_tags, values, strict=True))
         spec, (continuous_tag, discrete_tag) = self.policy.spec, ENTROPY_COEFFICIENTS
@@ -372,12 +380,12 @@ class SoftPolicy(NamedTuple):
     branches: int
 
     @classmethod
-    def draw(cls, distribution: ActionDistribution, noise: Tensor, active: Tensor | None = None) -> Self:
-        """`noise` is [N, A] and standard normal. `active` is [N, B] from `activity`, by default all ones."""
+    def draw(cls, distribution: ActionDistribution, noise: Tensor, active: Tensor) -> Self:
+        """Reparameterise: `noise` is [N, A] and standard normal, and `active` is [N, B] from `activity`."""
         gaussian, branches = distribution
         entropies = [branch.entropy() for branch in branches]
         shares = [branch.logits.softmax(dim=1) for branch in branches]
-        for at, chance in enumerate(() if active is None else active.T[:, :, None]):
+        for at, chance in enumerate(active.T[:, :, None]):
             # Detached, or a function would be paid for merely having arguments.
             entropies[at] = entropies[at] * chance.detach()
             shares[at] = shares[at] * chance + (1 - chance) / shares[at].shape[1]
@@ -420,18 +428,15 @@ def activity(masks: Tensor, branches: tuple[int, ...], called: Tensor | None) ->
     return active if called is None else active * called * active[:, :1]
 
 
-def taken_value(
-    q: Tensor, discrete: Tensor, branches: tuple[int, ...], active: Tensor | None = None
-) -> Tensor:
+def taken_value(q: Tensor, discrete: Tensor, branches: tuple[int, ...], active: Tensor) -> Tensor:
     """[N, S] the mean over branches of [N, S, K] action values at the [N, B] choices, of which some are `active`."""
     if not branches:
         return q[:, :, 0]
     choices = discrete[:, None].expand(-1, q.shape[1], -1).split(1, dim=2)
     parts = q.split(branches, dim=2)
     taken = torch.cat([part.gather(2, choice) for part, choice in zip(parts, choices, strict=True)], dim=2)
-    if active is not None:
-        taken = torch.where(active[:, None] > 0, taken, torch.stack([part.mean(dim=2) for part in parts], 2))
-    return taken.mean(dim=2)
+    means = torch.stack([part.mean(dim=2) for part in parts], dim=2)
+    return torch.where(active[:, None] > 0, taken, means).mean(dim=2)
 
 
 def _explained_variance(estimate: Tensor, target: Tensor) -> Tensor:
@@ -440,9 +445,7 @@ def _explained_variance(estimate: Tensor, target: Tensor) -> Tensor:
     return torch.where(total > LEAST_VARIANCE, 1 - left / total, 0.0)
 
 
-def entropy_targets(
-    continuous: int, branches: tuple[int, ...], masks: Tensor, active: Tensor | None = None
-) -> Tensor:
+def entropy_targets(continuous: int, branches: tuple[int, ...], masks: Tensor, active: Tensor) -> Tensor:
     """[N, parts] the entropy to aim for: `-A`, and a fifth of the logarithm of each branch's choices.
 
     Only allowed choices count. A target that the mask puts out of reach would drive alpha up without end.
@@ -450,6 +453,5 @@ def entropy_targets(
     """
     targets = [torch.full((len(masks),), -float(continuous), device=masks.device)] if continuous else []
     for at, allowed in enumerate(masks.split(branches, dim=1) if branches else ()):
-        target = DISCRETE_TARGET_SHARE * allowed.sum(dim=1).clamp(min=1).log()
-        targets.append(target if active is None else target * active[:, at])
+        targets.append(DISCRETE_TARGET_SHARE * allowed.sum(dim=1).clamp(min=1).log() * active[:, at])
     return torch.stack(targets, dim=1)

@@ -10,7 +10,8 @@ from torch import nn
 from sparring.experience.table import Decisions
 from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
 from sparring.fast.inputs import TensorInputs, VectorInputs, has_images, is_swish_mlp, unknown_part
-from sparring.fast.layer_kernels import affine, step_once, swish_layer
+from sparring.fast.layer_kernels import affine, lstm_step, swish_layer
+from sparring.fast.restated import changed_networks
 from sparring.nets.policy import Policy
 from sparring.steps import Actions, Array
 
@@ -29,30 +30,33 @@ class Actor(Protocol):
 
 def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> Actor:
     """The fastest way to act with this policy. A small one acts on the CPU, wherever it learns."""
-    if unknown_part(policy) is None:
-        if next(policy.parameters()).is_cpu:
-            if kernels_match(policy):
-                return FusedActor(policy, deterministic, rng)
-        elif not has_images(policy) and sum(map(torch.numel, policy.parameters())) <= _MOST_WEIGHTS_TO_COPY:
-            return CopyActor(policy, deterministic, rng)
+    if unknown_part(policy) is not None:
+        return TorchActor(policy, deterministic)
+    if not next(policy.parameters()).is_cpu:
+        small = not has_images(policy) and sum(map(torch.numel, policy.parameters())) <= _MOST_WEIGHTS_TO_COPY
+        return CopyActor(policy, deterministic, rng) if small else TorchActor(policy, deterministic)
+    if changed_networks() is None and kernels_match(policy):
+        return FusedActor(policy, deterministic, rng)
     return TorchActor(policy, deterministic)
 
 
 def kernels_match(policy: Policy) -> bool:
-    """Whether the kernels decide as a policy on the CPU does, on a few random rows. After an edit they may not."""
+    """Whether the kernels decide as a policy on the CPU does, on a few random rows.
+
+    Fingerprints show changes to what a network computes. This shows changes to the layers that it is built of.
+    """
     spec, rng = policy.spec, np.random.default_rng(0)
     observations = [
-        (rng.random((_PROBE_ROWS, *sensor.shape)) * (255 if sensor.dtype == "uint8" else 4)).astype(
-            sensor.dtype
-        )
-        for sensor in spec.sensors
+        rng.uniform(0, 255 if each.dtype == "uint8" else 4, (_PROBE_ROWS, *each.shape)).astype(each.dtype)
+        for each in spec.sensors
     ]
     masks = np.ones((_PROBE_ROWS, sum(spec.branches)), np.bool_)
     memory = rng.random((_PROBE_ROWS, policy.memory_size), np.float32)
-    ours, theirs = (
-        actor(observations, masks, memory)
-        for actor in (FusedActor(policy, True, rng), TorchActor(policy, True))
-    )
+    theirs = TorchActor(policy, True)(observations, masks, memory)
+    try:
+        ours = FusedActor(policy, True, rng)(observations, masks, memory)
+    except (AttributeError, TypeError, ValueError):  # A layer has other parameters than the kernels take.
+        return False
     pairs = zip((ours.actions.continuous, *ours[1:]), (theirs.actions.continuous, *theirs[1:]), strict=True)
     return all(np.allclose(*pair, _PROBE_TOLERANCE, _PROBE_TOLERANCE, equal_nan=True) for pair in pairs)
 
@@ -105,7 +109,7 @@ class FusedActor:
             self._view_weights()
         units = self._perceive(observations)
         if self._lstm is not None:
-            units, memory = self._remember(units, memory, *self._lstm)
+            units, memory = self._lstm_step(units, memory, *self._lstm)
         outputs = affine(units, *self._heads)
 
         count = len(outputs)
@@ -124,7 +128,7 @@ class FusedActor:
         return Decisions(Actions(for_game, discrete), continuous, log_prob, memory)
 
     def _view_weights(self) -> None:
-        """A new optimiser moves the weights, and so does `torch.nn.utils.vector_to_parameters`."""
+        """Take NumPy views of the weights. They move to a new optimiser, or by `vector_to_parameters`."""
         body, heads = self._body, self._policy.heads
         self._address = self._head_weight.data_ptr()
         self._layers = [_views(layer) for layer in body.stack.layers]
@@ -143,22 +147,20 @@ class FusedActor:
         return units
 
     @staticmethod
-    def _remember(units: Array, memory: Array, *lstm: Array) -> tuple[Array, Array]:
-        """`Memory.step`."""
+    def _lstm_step(units: Array, memory: Array, *lstm: Array) -> tuple[Array, Array]:
+        """`Memory.step`: the [N, H] output and the [N, 2H] memories that follow."""
         input_weight, state_weight, input_bias, state_bias = lstm
         width = state_weight.shape[1]
         gates = affine(units, input_weight, input_bias)
         gates += affine(memory[:, :width].copy(), state_weight, state_bias)
-        after = step_once(gates, np.ascontiguousarray(memory))
+        after = lstm_step(gates, np.ascontiguousarray(memory))
         return after[:, :width].copy(), after
 
     def _noise(self, count: int) -> Array:
         shape = count, self._continuous
-        return (
-            np.zeros(shape, np.float32)
-            if self._deterministic
-            else self._rng.standard_normal(shape, np.float32)
-        )
+        if self._deterministic:
+            return np.zeros(shape, np.float32)
+        return self._rng.standard_normal(shape, np.float32)
 
 
 class CopyActor:

@@ -16,12 +16,13 @@ from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.fused_sac import FusedSAC
 from sparring.fast.gpu import CudaRecorder, DeviceOptions, OnDevice
 from sparring.fast.hardware import choose_device, useful_threads
-from sparring.fast.inputs import has_images, is_swish_mlp, unknown_part
+from sparring.fast.inputs import has_images, is_stock, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import fused_unroll
 from sparring.fast.passes import is_large, processor_has_bfloat16
-from sparring.fast.restated import has_own_loop, why_autograd
+from sparring.fast.restated import changed_networks, has_own_loop, why_autograd
 from sparring.fast.shared import Ranks, SharedSteps
 from sparring.fast.towers import ActorTower, Towers
+from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import Memory
 from sparring.nets.policy import Policy
 from sparring.spec import BehaviorSpec
@@ -79,7 +80,8 @@ def policy_for_training(
 ) -> Policy:
     """The algorithm's untrained policy, for learning from demonstrations alone."""
     policy = _placed_policy(spec, settings, device)
-    _fuse_memories(policy)
+    if changed_networks() is None:
+        _fuse_memories(policy)
     return policy
 
 
@@ -116,17 +118,20 @@ def _beyond_kernels(algorithm: PPO | SAC) -> str | None:
     policy, body = algorithm.policy, algorithm.policy.body
     if (part := unknown_part(policy)) is not None:
         return part
+    trained = nn.ModuleList(each.module for each in algorithm.parts().values() if isinstance(each, FlatAdam))
+    if not is_stock(trained) or not all(weight.requires_grad for weight in trained.parameters()):
+        return "frozen layers, or a critic that is not the built-in one"
     if isinstance(algorithm, POCA | SAC) and body.activation != "swish":
         return f"the activation {body.activation}"
     if isinstance(algorithm, SAC) and (not body.is_mlp or body.memory is not None or policy.spec.arguments):
         return "SAC with memory, goals, or sensors other than vectors"
-    return None if kernels_match(policy) else "networks whose code has been changed"
+    return None if kernels_match(policy) else "networks whose layers have been changed"
 
 
 def _kernels_for(ppo: PPO) -> Accelerator:
-    """Small networks are quickest in one compiled loop, whose threads never meet to measure the gradient."""
+    """`FusedPPO` for small networks, else `Towers`. Only the latter has the whole gradient for `max_grad_norm`."""
     body, hyper = ppo.policy.body, ppo.hyperparameters
-    bfloat16 = _may_round(ppo) and processor_has_bfloat16()
+    bfloat16 = _may_use_bfloat16(ppo) and processor_has_bfloat16()
     in_pieces = _has_large_layers(ppo) and hyper.batch_size > ActorTower.piece_size
     small = is_swish_mlp(body) and body.memory is None and not (bfloat16 or in_pieces)
     if small and type(ppo) is PPO and hyper.max_grad_norm is None:
@@ -135,7 +140,7 @@ def _kernels_for(ppo: PPO) -> Accelerator:
 
 
 def _shared(algorithm: Algorithm, reason: str | None, ranks: Ranks) -> Accelerator:
-    """Every rank differentiates the algorithm's own loss, so a subclass's is shared too."""
+    """Gradient steps that the ranks share. Each differentiates the algorithm's own loss, be it a subclass's."""
     name = type(algorithm).__name__
     if not isinstance(algorithm, PPO | SAC) or has_own_loop(type(algorithm)):
         raise ConfigError(
@@ -165,17 +170,17 @@ def _is_on_cpu(policy: Policy) -> bool:
 
 
 def _device_options(algorithm: Algorithm) -> DeviceOptions:
-    """Feature layers wait for the device, and a user's module may: neither gets a graph, or bfloat16."""
+    """Whether to use CUDA graphs and bfloat16. Not for feature layers or a user's modules: they may read values."""
     policy, device = algorithm.policy, algorithm.device
     if device.type != "cuda" or unknown_part(policy) is not None:
         return DeviceOptions()
     # With memory, minibatches differ in shape. With a thread, CUDA could not sample actions during a recording.
     graphs = not (policy.memory_size or algorithm.settings.threaded)
     native = torch.cuda.get_device_capability(device)[0] >= _FIRST_CUDA_WITH_BFLOAT16
-    return DeviceOptions(CudaRecorder(device) if graphs else None, native and _may_round(algorithm))
+    return DeviceOptions(CudaRecorder(device) if graphs else None, native and _may_use_bfloat16(algorithm))
 
 
-def _may_round(algorithm: Algorithm) -> bool:
+def _may_use_bfloat16(algorithm: Algorithm) -> bool:
     """Whether bfloat16 is allowed, and has large layers to work on."""
     large = has_images(algorithm.policy) or _has_large_layers(algorithm)
     return large and algorithm.settings.network_settings.precision == "auto"

@@ -114,10 +114,8 @@ def _descend(
     outputs = np.empty((count, stack.action_heads[3]), np.float32)
     estimates = np.empty((count, stack.value_heads[3]), np.float32)
     d_outputs, d_estimates = np.empty_like(outputs), np.empty_like(estimates)
-    spread, own = (
-        slice(stack.log_std, stack.log_std + targets.continuous.shape[1]),
-        slice(stack.start, stack.stop),
-    )
+    log_std = slice(stack.log_std, stack.log_std + targets.continuous.shape[1])
+    own, epsilon, beta = slice(stack.start, stack.stop), coefficients.epsilon, coefficients.beta
     terms = np.zeros(3)
     for rows in minibatches:
         for index, row in enumerate(rows):
@@ -127,24 +125,15 @@ def _descend(
         if stack.has_actions:
             head_forward(values, stack.action_heads, top, outputs)
             gaussian = gaussian_gradient(
-                outputs,
-                values[spread],
-                targets,
-                rows,
-                coefficients.epsilon,
-                coefficients.beta,
-                d_outputs,
-                gradients[spread],
+                outputs, values[log_std], targets, rows, epsilon, beta, d_outputs, gradients[log_std]
             )
-            choices = categorical_gradient(
-                outputs, stack.branches, targets, rows, coefficients.epsilon, coefficients.beta, d_outputs
-            )
+            choices = categorical_gradient(outputs, stack.branches, targets, rows, epsilon, beta, d_outputs)
             terms[0] += abs(gaussian[0] + choices[0]) / len(minibatches)
             terms[2] += (gaussian[1] + choices[1]) / len(minibatches)
             head_backward(values, gradients, stack.action_heads, top, d_outputs, d_top, not stack.has_actions)
         if stack.has_values:
             head_forward(values, stack.value_heads, top, estimates)
-            clip = coefficients.epsilon if coefficients.clip_values else np.inf
+            clip = epsilon if coefficients.clip_values else np.inf
             terms[1] += value_gradient(estimates, targets, rows, clip, d_estimates) / len(minibatches)
             head_backward(values, gradients, stack.value_heads, top, d_estimates, d_top, stack.has_actions)
         stack_backward(values, gradients, stack.layers, inputs, units, slopes, d_top)

@@ -1,7 +1,7 @@
 """SAC's gradient step with an explicit backward pass. It restates `SAC.gradient_step`, with the same letters.
 
 A *tower* is [D + 1, 4]: the places of D Swish layers in a flat buffer, and last that of their head.
-A *scratch* is [3, D, N, H]: the units and slopes of one pass through a tower, and spare room for the way back.
+A *scratch* is [3, D, N, H]: the units and slopes of one pass through a tower, and spare room for the backward pass.
 """
 
 import math
@@ -83,17 +83,13 @@ class FusedSAC(Accelerator):
 
     def __init__(self, sac: SAC) -> None:
         super().__init__("fused CPU kernels")
-        self._inputs, self._model, self._level_metrics = (
-            VectorInputs(sac.policy),
-            _model(sac),
-            sac.level_metrics,
-        )
+        self._sac, self._inputs, self._model = sac, VectorInputs(sac.policy), _model(sac)
         self._optimizers = [
             (each, [part.numpy() for part in (each.values, each.gradients, each.means, each.squares)])
             for each in sac.optimizer.values()
         ]
         target = sac.target_weights
-        self._target = target.values.numpy(), target.followed.numpy(), target.tau
+        self._target = target.values.numpy(), target.followed.numpy()
         self._streams = target.network.heads.out_features
         self._sums = len(_TAGS) + self._streams + len(self._model.log_alpha)
         self._scratches: list[Array] = []
@@ -107,10 +103,10 @@ class FusedSAC(Accelerator):
             for optimizer, (values, gradients, means, squares) in self._optimizers:
                 taken = _descend(values, gradients, means, squares, optimizer.steps + 1, float(learning_rate))
                 optimizer.count(taken, not taken)
-            _follow(*self._target)
+            _polyak(*self._target, self._sac.target_weights.tau)
             count += 1
         averages, first_alpha = (sums / count if count > 1 else sums).tolist(), len(_TAGS) + self._streams
-        levels = self._level_metrics(averages[len(_TAGS) : first_alpha], averages[first_alpha:])
+        levels = self._sac.value_and_alpha_metrics(averages[len(_TAGS) : first_alpha], averages[first_alpha:])
         return dict(zip(_TAGS, averages, strict=False)) | levels
 
     def _differentiate(self, sample: ReplaySample, sums: Array) -> None:
@@ -141,7 +137,7 @@ class FusedSAC(Accelerator):
         self._differentiate(sample, np.zeros(self._sums))
         nothing = np.zeros(0, np.float32)
         _descend(nothing, nothing, nothing, nothing, 1, 0.0)
-        _follow(nothing, nothing, self._target[2])
+        _polyak(nothing, nothing, self._sac.target_weights.tau)
 
 
 def _model(sac: SAC) -> _Model:
@@ -299,7 +295,7 @@ def _descend(values: Array, gradients: Array, means: Array, squares: Array, step
 
 
 @kernel
-def _follow(target: Array, followed: Array, tau: float) -> None:
+def _polyak(target: Array, followed: Array, tau: float) -> None:
     share = np.float32(tau)
     for index in range(len(target)):
         target[index] += share * (followed[index] - target[index])

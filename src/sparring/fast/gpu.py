@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from sparring.algorithms.advantages import Rollout
 from sparring.algorithms.base import Metrics
 from sparring.algorithms.poca import GroupRollout
-from sparring.algorithms.ppo import PPO, Coefficients, reported
+from sparring.algorithms.ppo import PPO, Coefficients
 from sparring.algorithms.sac import SAC, ReplaySample, SACBatch
 from sparring.experience.groups import GroupBatch, Groups
 from sparring.experience.table import Experience
@@ -37,7 +37,7 @@ _FROM_THE_TABLE = "masks", "continuous", "discrete", "log_prob", "memory"
 
 
 class GraphRecorder(Protocol):
-    """Makes graphs."""
+    """Records a step on a device, so that one call repeats it."""
 
     def warm_up(self, step: Callable[[], Tensor]) -> Tensor:
         """Run the step, so that the libraries set up whatever it needs."""
@@ -87,7 +87,7 @@ class _Graph(NamedTuple):
     inputs: list[Tensor]
 
 
-class Repeated(Generic[_Inputs]):
+class GraphedStep(Generic[_Inputs]):
     """Runs a step, from a graph once it has come several times in a row with inputs of the same shapes.
 
     The step must not read from the device. Whatever else it uses must stay at its address, or `forget` be called.
@@ -176,7 +176,7 @@ class DeviceOptions(NamedTuple):
         return LargeLayersInBfloat16() if self.bfloat16 else nullcontext()
 
 
-class Resident:
+class DeviceColumns:
     """A table's columns on the device that learns, each uploaded once.
 
     It keeps a buffer for each column's name, because a CUDA graph goes on reading the addresses it was made with.
@@ -236,7 +236,7 @@ class Resident:
         return padded
 
 
-class ResidentMinibatch(Minibatch):
+class DeviceMinibatch(Minibatch):
     """Reads columns that are on the device already. It knows them by the `id` of the host's arrays."""
 
     def __init__(
@@ -253,7 +253,7 @@ class ResidentMinibatch(Minibatch):
 
     def groups(self, groups: Groups) -> tuple[Minibatch, Tensor, Tensor, Tensor]:
         rows, members, lineup, own = self._groups
-        return ResidentMinibatch(self._columns, rows, rows, self.filled), members, lineup, own
+        return DeviceMinibatch(self._columns, rows, rows, self.filled), members, lineup, own
 
     def _column(self, column: Array) -> Tensor:
         held = self._columns.get(id(column))  # A subclass may read any other.
@@ -265,16 +265,16 @@ class OnDevice(ThreadedAccelerator):
 
     def __init__(self, algorithm: PPO | SAC, options: DeviceOptions, threads: int = 1) -> None:
         super().__init__(options.describe(algorithm.device), threads)
-        self._algorithm, self._options, self._resident = algorithm, options, Resident(algorithm.device)
-        self.repeated: Repeated[Any] = Repeated(options.recorder)
+        self._algorithm, self._options, self._columns = algorithm, options, DeviceColumns(algorithm.device)
+        self.graphed_step: GraphedStep[Any] = GraphedStep(options.recorder)
         self._rates = torch.zeros(3, device=algorithm.device)  # A graph would keep plain numbers for good.
         self._moves = 0
         self._tags: list[str] = []
 
     def observations(self, experience: Experience) -> Sequence[Array | Tensor]:
-        if self._resident.device.type == "cpu":
+        if self._columns.device.type == "cpu":
             return experience.observations
-        return [buffer[: len(experience)] for buffer in self._resident.observations(experience)]
+        return [buffer[: len(experience)] for buffer in self._columns.observations(experience)]
 
     def optimize(self, *arguments: Any) -> Metrics:
         if isinstance(self._algorithm, SAC):
@@ -286,33 +286,24 @@ class OnDevice(ThreadedAccelerator):
     ) -> Metrics:
         if not len(minibatches):
             return {}
-        columns, plans = self._resident.columns(rollout), self._resident.plans(rollout, minibatches)
-        if self._moves != self._resident.moves:
-            self._moves = self._resident.moves
-            self.repeated.forget()
+        columns, plans = self._columns.columns(rollout), self._columns.plans(rollout, minibatches)
+        if self._moves != self._columns.moves:
+            self._moves = self._columns.moves
+            self.graphed_step.forget()
         self._rates.copy_(torch.tensor(coefficients[:3]))
         learning_rate, epsilon, beta = cast("list[float]", self._rates.unbind())
-        on_device = coefficients._replace(epsilon=epsilon, beta=beta)
+        on_device = coefficients._replace(learning_rate=learning_rate, epsilon=epsilon, beta=beta)
 
         def step(plan: list[Tensor]) -> dict[str, Tensor]:
-            with self._options.precision():
-                loss, terms = ppo.loss(
-                    ppo.evaluate_actions(rollout, ResidentMinibatch(columns, *plan)), on_device
-                )
-            ppo.optimizer.descend(loss, learning_rate, max_norm=ppo.hyperparameters.max_grad_norm)
-            return reported(terms)
+            return ppo.gradient_step(rollout, DeviceMinibatch(columns, *plan), on_device)
 
         return self._repeat(step, plans, [ppo.optimizer])
 
     def _optimize_on_replay(self, sac: SAC, samples: Iterable[ReplaySample], learning_rate: float) -> Metrics:
         on_device = cast("float", self._rates.fill_(learning_rate)[0])
-
-        def step(batch: SACBatch) -> dict[str, Tensor]:
-            with self._options.precision():
-                return sac.gradient_step(batch, on_device)
-
+        batches = (SACBatch.gather(each, sac.device) for each in samples)
         return self._repeat(
-            step, (SACBatch.gather(each, sac.device) for each in samples), sac.optimizer.values()
+            lambda batch: sac.gradient_step(batch, on_device), batches, sac.optimizer.values()
         )
 
     def _repeat(
@@ -324,14 +315,15 @@ class OnDevice(ThreadedAccelerator):
         """Take the step on each batch. Returns the means of its metrics."""
 
         def stacked(batch: _Inputs) -> Tensor:
-            metrics = step(batch)
+            with self._options.precision():
+                metrics = step(batch)
             self._tags = list(metrics)
             return torch.stack(list(metrics.values()))
 
         total, count = self._rates.new_zeros(()), 0
         with without_waiting(optimizers):
             for batch in batches:
-                total, count = total + self.repeated(stacked, batch), count + 1
+                total, count = total + self.graphed_step(stacked, batch), count + 1
         return dict(zip(self._tags, (total / count).tolist(), strict=True))
 
 

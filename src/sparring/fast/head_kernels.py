@@ -72,7 +72,7 @@ def _pick(log_probs: Array, uniform: float) -> int:
 
 @kernel
 def choose_continuous(outputs: Array, log_std: Array, noise: Array, log_prob: Array) -> tuple[Array, Array]:
-    """Turn [N, A] standard normal noise into rollout and the game's values, and fill their `log_prob`."""
+    """Turn [N, A] standard normal noise into samples and the game's values, and fill their `log_prob`."""
     sampled, for_game = np.empty_like(noise), np.empty_like(noise)
     for column in range(noise.shape[1]):
         std = math.exp(log_std[column])
@@ -150,7 +150,7 @@ def gaussian_gradient(
     loss = entropy = 0.0
     loss_weight, entropy_weight = 1 / active_count(targets, rows), 1 / (len(rows) * max(len(log_std), 1))
     for column in range(len(log_std)):
-        precision, d_spread = math.exp(-log_std[column]), 0.0
+        precision, d_total = math.exp(-log_std[column]), 0.0
         for index, row in enumerate(rows):
             active = targets.active[row, column]
             distance = (targets.continuous[row, column] - outputs[index, column]) * precision
@@ -160,10 +160,10 @@ def gaussian_gradient(
             )
             d_log_prob = -slope * active * loss_weight
             d_outputs[index, column] = d_log_prob * distance * precision
-            d_spread += d_log_prob * (distance**2 - 1) - beta * active * entropy_weight
+            d_total += d_log_prob * (distance**2 - 1) - beta * active * entropy_weight
             loss -= gain * active * loss_weight
             entropy += (log_std[column] + 0.5 + HALF_LOG_TAU) * active * entropy_weight
-        d_log_std[column] = d_spread
+        d_log_std[column] = d_total
     return loss, entropy
 
 
@@ -189,18 +189,18 @@ def categorical_gradient(
             log_softmax(outputs[index, first : first + size], targets.masks[row, start:], log_probs)
             log_ratio = log_probs[taken] - targets.log_prob[row, continuous + branch]
             gain, slope = _surrogate(log_ratio, targets.advantages[row], epsilon)
-            spread = 0.0
+            branch_entropy = 0.0
             for log_prob in log_probs:
-                spread -= math.exp(log_prob) * log_prob if log_prob > -np.inf else 0.0
+                branch_entropy -= math.exp(log_prob) * log_prob if log_prob > -np.inf else 0.0
             for choice, log_prob in enumerate(log_probs):
                 probability = math.exp(log_prob)
                 d_gain = slope * ((choice == taken) - probability)
-                d_spread = -probability * (log_prob + spread) if probability else 0.0
+                d_entropy = -probability * (log_prob + branch_entropy) if probability else 0.0
                 d_outputs[index, first + choice] = -active * (
-                    d_gain * loss_weight + beta * d_spread / len(rows)
+                    d_gain * loss_weight + beta * d_entropy / len(rows)
                 )
             loss -= gain * active * loss_weight
-            entropy += spread * active / len(rows)
+            entropy += branch_entropy * active / len(rows)
             start += size
     return loss, entropy
 
@@ -211,11 +211,8 @@ def value_gradient(values: Array, targets: Targets, rows: Array, clip: float, d_
     loss = 0.0
     for index, row in enumerate(rows):
         for stream in range(values.shape[1]):
-            value, old, target = (
-                values[index, stream],
-                targets.values[row, stream],
-                targets.returns[row, stream],
-            )
+            value, old = values[index, stream], targets.values[row, stream]
+            target = targets.returns[row, stream]
             error = slope = value - target
             if abs(value - old) > clip:
                 held_error = old + math.copysign(clip, value - old) - target

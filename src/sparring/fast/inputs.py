@@ -1,5 +1,7 @@
 """Which networks the kernels know, and how observations reach them."""
 
+import inspect
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,16 +13,26 @@ from sparring.nets.policy import Policy
 from sparring.spec import SensorKind
 from sparring.steps import Array
 
+_STOCK_MODULES = "sparring.nets.", "sparring.algorithms.", "torch.nn.modules."
+
 
 def unknown_part(policy: Policy) -> str | None:
     """What the policy has that no kernel may touch, if anything. A user's module may not bear threads or reordering."""
     if policy.spec.screen is not None:
         return "feature layers"
-    own = ("sparring.nets.", "torch.nn.modules.")
     built_in = type(policy) is Policy and type(policy.body) is Body and policy.body.is_builtin
-    if not (built_in and all(type(module).__module__.startswith(own) for module in policy.modules())):
-        return "modules that are not built in"
-    return None
+    return None if built_in and is_stock(policy) else "modules that are not built in, or have hooks"
+
+
+def is_stock(network: nn.Module) -> bool:
+    """Whether all its modules are Sparring's or PyTorch's, without hooks and without methods of their own."""
+    for module in network.modules():
+        kind = type(module)
+        hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
+        patched = any(inspect.isfunction(getattr(kind, name, None)) for name in vars(module))
+        if hooks or patched or not kind.__module__.startswith(_STOCK_MODULES):
+            return False
+    return True
 
 
 def is_swish_mlp(body: Body) -> bool:

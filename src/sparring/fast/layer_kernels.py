@@ -180,7 +180,7 @@ def _times_transposed(inputs: Array, weight: Array, outputs: Array) -> None:
 
 @kernel
 def stack_forward(values: Array, layers: Array, inputs: Array, units: Array, slopes: Array) -> None:
-    """Fill the [D, N, H] `units` of each Swish layer, and their `slopes` for the way back."""
+    """Fill the [D, N, H] `units` of each Swish layer, and their `slopes` for the backward pass."""
     for depth in range(len(layers)):
         weight, bias = _parameters(values, layers[depth])
         _times_transposed(units[depth - 1] if depth else inputs, weight, units[depth])
@@ -243,7 +243,7 @@ class _Recurrence(torch.autograd.Function):
         gates = drive.detach().clone()
         outputs, cells = torch.empty(2, len(gates) + 1, len(memory), weight.shape[1])
         outputs[0], cells[0] = memory.chunk(2, dim=1)
-        recur(gates.numpy(), weight.detach().T.contiguous().numpy(), outputs.numpy(), cells.numpy())
+        lstm_forward(gates.numpy(), weight.detach().T.contiguous().numpy(), outputs.numpy(), cells.numpy())
         context.save_for_backward(weight, gates, outputs, cells)
         return outputs[1:].clone()
 
@@ -251,7 +251,7 @@ class _Recurrence(torch.autograd.Function):
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         weight, gates, outputs, cells = context.saved_tensors
         d_drive = torch.empty_like(gates)
-        recur_back(
+        lstm_backward(
             *(part.detach().contiguous().numpy() for part in (gradients[0], weight, gates, cells, d_drive))
         )
         return d_drive, d_drive.flatten(0, 1).T @ outputs[:-1].flatten(0, 1), None
@@ -269,58 +269,60 @@ def _quarters(row: Array) -> tuple[Array, Array, Array, Array]:
 
 
 @kernel
-def _advance(row: Array, before: Array, cell: Array, output: Array) -> None:
+def _lstm_cell(row: Array, before: Array, cell: Array, output: Array) -> None:
     """One step of one agent: turn the [4H] sums into the gates' values, and fill its new `cell` and `output`."""
-    admit, keep, candidate, show = _quarters(row)
-    for gate in (admit, keep, show):  # Short loops, because those are the ones that vectorise.
+    in_gate, forget_gate, candidate, out_gate = _quarters(row)
+    for gate in (in_gate, forget_gate, out_gate):  # Short loops, because those are the ones that vectorise.
         for unit in range(len(gate)):
             gate[unit] = sigmoid(gate[unit])
     for unit in range(len(cell)):
         candidate[unit] = _tanh(candidate[unit])
-        cell[unit] = keep[unit] * before[unit] + admit[unit] * candidate[unit]
+        cell[unit] = forget_gate[unit] * before[unit] + in_gate[unit] * candidate[unit]
     for unit in range(len(cell)):
-        output[unit] = show[unit] * _tanh(cell[unit])
+        output[unit] = out_gate[unit] * _tanh(cell[unit])
 
 
 @kernel
-def step_once(gates: Array, memory: Array) -> Array:
+def lstm_step(gates: Array, memory: Array) -> Array:
     """The memories that follow [N, 2H] ones, given the [N, 4H] sums at the gates."""
     after, width = np.empty_like(memory), memory.shape[1] // 2
     for agent in range(len(gates)):
-        _advance(gates[agent], memory[agent, width:], after[agent, width:], after[agent, :width])
+        _lstm_cell(gates[agent], memory[agent, width:], after[agent, width:], after[agent, :width])
     return after
 
 
 @kernel
-def recur(gates: Array, weight: Array, outputs: Array, cells: Array) -> None:
+def lstm_forward(gates: Array, weight: Array, outputs: Array, cells: Array) -> None:
     """Turn the drive into the gates' values, and fill the [L + 1, W, H] states after the first."""
-    echo = np.empty_like(gates[0])
+    recurrent = np.empty_like(gates[0])
     for step in range(len(gates)):
-        np.dot(outputs[step], weight, echo)
-        for window in range(len(echo)):
+        np.dot(outputs[step], weight, recurrent)
+        for window in range(len(recurrent)):
             row = gates[step, window]
             for index in range(len(row)):
-                row[index] += echo[window, index]
-            _advance(row, cells[step, window], cells[step + 1, window], outputs[step + 1, window])
+                row[index] += recurrent[window, index]
+            _lstm_cell(row, cells[step, window], cells[step + 1, window], outputs[step + 1, window])
 
 
 @kernel
-def recur_back(d_outputs: Array, weight: Array, gates: Array, cells: Array, d_drive: Array) -> None:
+def lstm_backward(d_outputs: Array, weight: Array, gates: Array, cells: Array, d_drive: Array) -> None:
     """Fill `d_drive`, going back through the steps."""
     d_later, d_cells = np.zeros_like(d_outputs[0]), np.zeros_like(d_outputs[0])
     squashed = np.empty_like(d_outputs[0, 0])
     for step in range(len(gates) - 1, -1, -1):
         for window in range(len(d_later)):
-            admit, keep, candidate, show = _quarters(gates[step, window])
-            d_admit, d_keep, d_candidate, d_show = _quarters(d_drive[step, window])
+            in_gate, forget_gate, candidate, out_gate = _quarters(gates[step, window])
+            d_in, d_forget, d_candidate, d_out = _quarters(d_drive[step, window])
             for unit in range(len(squashed)):
                 squashed[unit] = _tanh(cells[step + 1, window, unit])
             for unit in range(len(squashed)):
                 d_output = d_outputs[step, window, unit] + d_later[window, unit]
-                d_cell = d_cells[window, unit] + d_output * show[unit] * (_ONE - squashed[unit] ** 2)
-                d_admit[unit] = d_cell * candidate[unit] * admit[unit] * (_ONE - admit[unit])
-                d_keep[unit] = d_cell * cells[step, window, unit] * keep[unit] * (_ONE - keep[unit])
-                d_candidate[unit] = d_cell * admit[unit] * (_ONE - candidate[unit] ** 2)
-                d_show[unit] = d_output * squashed[unit] * show[unit] * (_ONE - show[unit])
-                d_cells[window, unit] = d_cell * keep[unit]
+                d_cell = d_cells[window, unit] + d_output * out_gate[unit] * (_ONE - squashed[unit] ** 2)
+                d_in[unit] = d_cell * candidate[unit] * in_gate[unit] * (_ONE - in_gate[unit])
+                d_forget[unit] = (
+                    d_cell * cells[step, window, unit] * forget_gate[unit] * (_ONE - forget_gate[unit])
+                )
+                d_candidate[unit] = d_cell * in_gate[unit] * (_ONE - candidate[unit] ** 2)
+                d_out[unit] = d_output * squashed[unit] * out_gate[unit] * (_ONE - out_gate[unit])
+                d_cells[window, unit] = d_cell * forget_gate[unit]
         np.dot(d_drive[step], weight, d_later)

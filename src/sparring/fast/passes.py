@@ -1,6 +1,6 @@
-"""Explicit passes through a network's parts. Each returns its outputs and the way back through it.
+"""Explicit passes through a network's parts. Each returns its outputs and a function for its backward pass.
 
-Calling the way back with the gradient at the outputs stores the gradients of the part's parameters, and
+Called with the gradient at the outputs, that function stores the gradients of the part's parameters, and
 returns the one at its inputs. It may overwrite its argument, and can be called once. `N` counts rows.
 """
 
@@ -15,13 +15,13 @@ from llvmlite.binding import get_host_cpu_features
 from torch import Tensor, nn
 
 from sparring.fast.inputs import TensorInputs
-from sparring.fast.layer_kernels import add_rows, column_sums, recur, recur_back, swish_with_slope
+from sparring.fast.layer_kernels import add_rows, column_sums, lstm_backward, lstm_forward, swish_with_slope
 from sparring.nets.attention import HEADS, AttentionPool
 from sparring.nets.layers import MLP, Memory
 from sparring.ops.compiled import kernel
 from sparring.steps import Array
 
-Back = Callable[[Array], Any]
+Backward = Callable[[Array], Any]
 _IMAGES_PADDED_TO = 8
 _NORM_EPSILON = np.float32(1e-5)  # PyTorch's
 # With fewer multiplications than this, or a narrower side, converting costs more than bfloat16 saves.
@@ -68,11 +68,6 @@ def is_large(rows: int, outputs: int, inputs: int) -> bool:
     return rows * outputs * inputs >= _LARGE_PRODUCT and min(rows, outputs, inputs) >= _LEAST_SIDE
 
 
-def products_for(rows: int, outputs: int, inputs: int, bfloat16: bool) -> Products:
-    """The quicker for a layer of this size, if `bfloat16` is allowed."""
-    return _BFLOAT16 if bfloat16 and is_large(rows, outputs, inputs) else _FLOAT32
-
-
 @functools.cache
 def processor_has_bfloat16() -> bool:
     """Whether it multiplies them natively. Elsewhere PyTorch emulates that, many times more slowly."""
@@ -104,54 +99,54 @@ class Passes:
             self._known[id(parameter)] = parameter.detach().numpy(), gradient.reshape(parameter.shape)
         return self._known[id(parameter)]
 
-    def product(self, weight: Tensor, inputs: Array, to_inputs: bool = True) -> tuple[Array, Back]:
-        """`inputs @ weight.T`. Without `to_inputs`, the way back ends at the weight."""
+    def product(self, weight: Tensor, inputs: Array, to_inputs: bool = True) -> tuple[Array, Backward]:
+        """`inputs @ weight.T`. Without `to_inputs`, the backward pass ends at the weight."""
         values, d_weight = self.views(weight)
-        products = products_for(len(inputs), len(values), inputs.shape[1], self._bfloat16)
+        products = _BFLOAT16 if self._bfloat16 and is_large(len(inputs), *values.shape) else _FLOAT32
         left, right = products.rows(inputs), products.weights(values)
 
-        def back(d_outputs: Array) -> Array | None:
+        def backward(d_outputs: Array) -> Array | None:
             d_left = products.rows(d_outputs)
             products.multiply(d_left.T, left, d_weight)
             return products.multiply(d_left, right)[: len(d_outputs)] if to_inputs else None
 
-        return products.multiply(left, right.T)[: len(inputs)], back
+        return products.multiply(left, right.T)[: len(inputs)], backward
 
-    def linear(self, layer: Any, inputs: Array) -> tuple[Array, Back]:
+    def linear(self, layer: Any, inputs: Array) -> tuple[Array, Backward]:
         """A linear layer without an activation."""
         (outputs, to_inputs), (bias, d_bias) = self.product(layer.weight, inputs), self.views(layer.bias)
         outputs += bias
 
-        def back(d_outputs: Array) -> Array:
+        def backward(d_outputs: Array) -> Array:
             column_sums(d_outputs, d_bias)
             return to_inputs(d_outputs)
 
-        return outputs, back
+        return outputs, backward
 
-    def swish(self, layer: Any, inputs: Array, to_inputs: bool = True) -> tuple[Array, Back]:
+    def swish(self, layer: Any, inputs: Array, to_inputs: bool = True) -> tuple[Array, Backward]:
         """A linear layer, then Swish."""
         units, onward = self.product(layer.weight, inputs, to_inputs)
         bias, d_bias = self.views(layer.bias)
         slope = np.empty_like(units)
         swish_with_slope(units, bias, slope)
 
-        def back(d_units: Array) -> Array | None:
+        def backward(d_units: Array) -> Array | None:
             column_sums(np.multiply(slope, d_units, slope), d_bias)
             return onward(slope)
 
-        return units, back
+        return units, backward
 
-    def stack(self, stack: MLP, units: Array, to_inputs: bool = True) -> tuple[Array, Back]:
+    def stack(self, stack: MLP, units: Array, to_inputs: bool = True) -> tuple[Array, Backward]:
         """`MLP.forward`."""
-        ways = []
+        backwards = []
         for depth, layer in enumerate(stack.layers):
-            units, back = self.swish(layer, units, to_inputs or depth > 0)
-            ways.append(back)
-        return units, chain(*ways)
+            units, backward = self.swish(layer, units, to_inputs or depth > 0)
+            backwards.append(backward)
+        return units, chain(*backwards)
 
     def memory(
         self, memory: Memory | None, features: Array, start: Array, filled: Array
-    ) -> tuple[Array, Back]:
+    ) -> tuple[Array, Backward]:
         """`Memory.over_windows`, if there is a memory."""
         if memory is None:
             return features, chain()
@@ -163,22 +158,22 @@ class Passes:
         gates[step, window] = drive + (bias + state_bias)
         outputs, cells = np.empty((2, len(gates) + 1, len(filled), memory.width), np.float32)
         outputs[0], cells[0] = start[:, : memory.width], start[:, memory.width :]
-        recur(gates, weight.T.copy(), outputs, cells)
+        lstm_forward(gates, weight.T.copy(), outputs, cells)
 
-        def back(d_steps: Array) -> Array:
+        def backward(d_steps: Array) -> Array:
             d_outputs, d_gates = np.zeros_like(outputs[1:]), np.empty_like(gates)
             d_outputs[step, window] = d_steps
-            recur_back(d_outputs, weight, gates, cells, d_gates)
+            lstm_backward(d_outputs, weight, gates, cells, d_gates)
             d_drive = d_gates[step, window]
             np.dot(d_drive.T, outputs[step, window], d_weight)
             column_sums(d_drive, d_bias)
             d_state_bias[:] = d_bias
             return to_features(d_drive)
 
-        return outputs[step + 1, window], back
+        return outputs[step + 1, window], backward
 
-    def encoder(self, part: Encoding, observations: list[Array], rows: Array) -> tuple[Array, Back]:
-        """Leave a part to PyTorch. It comes first in the network, so the way back ends at its parameters."""
+    def encoder(self, part: Encoding, observations: list[Array], rows: Array) -> tuple[Array, Backward]:
+        """Leave a part to PyTorch. It comes first in the network, so the backward pass ends at its parameters."""
         count, convolves, parameters = len(rows), part.inputs.convolves, part.parameters
         if convolves:  # oneDNN builds and keeps a kernel for each number of images.
             rows = np.pad(rows, (0, -count % _IMAGES_PADDED_TO), "edge")
@@ -187,28 +182,28 @@ class Passes:
         with torch.enable_grad(), torch.autocast("cpu", torch.bfloat16, self._bfloat16 and convolves, False):
             outputs = part.encode(inputs)[:count].float()
 
-        def back(d_outputs: Array) -> None:
+        def backward(d_outputs: Array) -> None:
             with torch.enable_grad():  # Given a gradient to start from, autograd would import sympy.
                 total = (outputs * torch.from_numpy(d_outputs)).sum()
             found = torch.autograd.grad(total, parameters, materialize_grads=True)
             for parameter, gradient in zip(parameters, found, strict=True):
                 self.views(parameter)[1][...] = gradient.numpy()
 
-        return np.ascontiguousarray(outputs.detach().numpy()), back
+        return np.ascontiguousarray(outputs.detach().numpy()), backward
 
 
-def chain(*ways: Back) -> Back:
-    """The way back through parts that were passed in this order."""
+def chain(*backwards: Backward) -> Backward:
+    """The backward pass through parts that were passed in this order."""
 
-    def back(gradient: Array) -> Array:
-        for way in reversed(ways):
-            gradient = way(gradient)
+    def backward(gradient: Array) -> Array:
+        for each in reversed(backwards):
+            gradient = each(gradient)
         return gradient
 
-    return back
+    return backward
 
 
-def pool_sets(passes: Passes, pool: AttentionPool, entities: Array, sets: Array) -> tuple[Array, Back]:
+def pool_sets(passes: Passes, pool: AttentionPool, entities: Array, sets: Array) -> tuple[Array, Backward]:
     """`AttentionPool` over sets that share their entities, as POCA's groups do: each is projected only once.
 
     It gives [S, H] for [T, H] entities, which it overwrites, and [S, G] indices into them, padded with -1. The sets
@@ -227,17 +222,17 @@ def pool_sets(passes: Passes, pool: AttentionPool, entities: Array, sets: Array)
     totals = np.zeros((len(sets), pool.width), np.float32)
     add_rows(totals, owner, mixed, np.arange(len(entity)))
 
-    def back(d_pooled: Array) -> Array:
+    def backward(d_pooled: Array) -> Array:
         d_mixed, d_entities = (d_pooled * share)[owner], np.zeros_like(entities)
-        _normalize_back(d_mixed, mixed, mixed_scales)
+        _normalize_backward(d_mixed, mixed, mixed_scales)
         add_rows(d_entities, entity, d_mixed, np.arange(len(entity)))
-        gradients = _attend_back(to_attended(d_mixed), query, key, value, entity, starts, weights)
+        gradients = _attend_backward(to_attended(d_mixed), query, key, value, entity, starts, weights)
         for gradient, (_, to_entities) in zip(gradients, projections, strict=True):
             d_entities += to_entities(gradient)
-        _normalize_back(d_entities, entities, scales)
+        _normalize_backward(d_entities, entities, scales)
         return d_entities
 
-    return totals * share, back
+    return totals * share, backward
 
 
 @kernel
@@ -271,7 +266,7 @@ def _normalize(matrix: Array) -> Array:
 
 
 @kernel
-def _normalize_back(gradient: Array, normalized: Array, scales: Array) -> None:
+def _normalize_backward(gradient: Array, normalized: Array, scales: Array) -> None:
     """Turn the gradient after `_normalize` into the one before it."""
     evenly = np.empty(gradient.shape[1], np.float32)
     evenly[:] = 1 / len(evenly)
@@ -306,7 +301,7 @@ def _attend(query: Array, key: Array, value: Array, entity: Array, starts: Array
 
 
 @kernel
-def _attend_back(
+def _attend_backward(
     d_attended: Array, query: Array, key: Array, value: Array, entity: Array, starts: Array, weights: Array
 ) -> Array:
     """[3, T, H] the gradients at the queries, the keys and the values."""

@@ -1,8 +1,9 @@
-"""Telling whether an algorithm is still the code that the kernels restate, so that any change runs as it is written.
+"""Telling whether the code that the kernels restate is unchanged, so that any change runs as it is written.
 
-Each such function or class has a fingerprint of its syntax, in which comments, docstrings, annotations and layout
-do not count. It is taken from the object in use, so a patched one shows like an edited one. Once the kernels match a
-change (`tests/fast` compares them), `python -m sparring.fast.restated` prints the table to put here.
+A fingerprint covers the syntax of a function, or of a class's methods, with the package's functions and constants
+that they name. Comments, docstrings, annotations and layout do not count. It is taken from the objects in use, so a
+patch shows like an edit. Once the kernels match a change (`tests/fast` compares them),
+`python -m sparring.fast.restated` prints the table to put here.
 """
 
 import ast
@@ -10,10 +11,12 @@ import functools
 import inspect
 import pkgutil
 import textwrap
+import tokenize
 import zlib
 from collections.abc import Iterator
 from dataclasses import is_dataclass
-from types import CodeType
+from itertools import pairwise
+from types import CodeType, FunctionType
 from typing import Any
 
 from sparring.algorithms.a3c import A3C
@@ -21,96 +24,157 @@ from sparring.algorithms.poca import POCA
 from sparring.algorithms.ppo import PPO
 from sparring.algorithms.sac import SAC
 
-# By the module that uses it, since that is where a patch takes effect.
 FINGERPRINTS = {
-    "algorithms.ppo:PPO.build_critic": "fdbee062",
-    "algorithms.ppo:PPO.optimize": "cf53d64b",
-    "algorithms.ppo:PPO.evaluate_actions": "1a77c8e7",
-    "algorithms.ppo:PPO.loss": "d20e859d",
-    "algorithms.ppo:clipped_policy_loss": "b88e24d2",
-    "algorithms.ppo:value_loss": "3fc49cb5",
-    "algorithms.on_policy:Critic": "7fb37fd3",
-    "algorithms.on_policy:rollout_batch": "84939546",
-    "algorithms.on_policy:RolloutBatch": "47198224",
-    "algorithms.poca:POCA.build_critic": "1b70c27f",
-    "algorithms.poca:POCA.optimize": "cf53d64b",
-    "algorithms.poca:POCA.evaluate_actions": "f2f520dd",
-    "algorithms.poca:POCA.loss": "2c48d6a1",
-    "algorithms.poca:clipped_policy_loss": "b88e24d2",
-    "algorithms.poca:value_loss": "3fc49cb5",
-    "algorithms.poca:GroupCritic": "d8378601",
-    "algorithms.sac:SAC.optimize": "265474b7",
-    "algorithms.sac:SAC.gradient_step": "7127f6a9",
-    "algorithms.sac:SAC.losses": "0ced1e97",
-    "algorithms.sac:SAC.q_targets": "b4a958fa",
-    "algorithms.sac:SAC.activities": "83f53653",
-    "algorithms.sac:SoftPolicy": "8dc3d99c",
-    "algorithms.sac:StateValue": "72c894cc",
-    "algorithms.sac:ActionValue": "4875d9ac",
-    "algorithms.sac:SoftCritics": "2f3896ac",
-    "algorithms.sac:TargetValue": "6426c8f1",
-    "algorithms.sac:activity": "a9322811",
-    "algorithms.sac:taken_value": "813eb4cf",
-    "algorithms.sac:entropy_targets": "dc986131",
-    "ops.distributions:Gaussian": "b67634bc",
+    "ops.distributions:Gaussian": "cb6f52d8",
     "ops.distributions:SquashedGaussian": "4bb1be10",
-    "ops.distributions:Categorical": "6eef1cba",
+    "ops.distributions:Categorical": "4f4afdd9",
     "ops.distributions:ActionDistribution": "45e1bf0a",
-    "nets.flat:FlatAdam.descend": "19c5630b",
+    "nets.policy:Policy.forward": "2a6681d4",
+    "nets.policy:Policy.over_windows": "f3142f3c",
+    "nets.policy:ActionHeads.forward": "887e8449",
+    "nets.inputs:Inputs.forward": "8ae8289c",
+    "nets.inputs:Normalizer.forward": "f81998c5",
+    "nets.inputs:PixelNormalizer.forward": "2cd5c435",
+    "nets.body:Body.forward": "900fe4e1",
+    "nets.body:Body.over_windows": "9603c318",
+    "nets.body:Body.perceive": "d5b7ccdb",
+    "nets.body:Body.digest": "7d25aafd",
+    "nets.body:SensorEncoder.planes": "30928829",
+    "nets.body:SensorEncoder.forward": "7c220eb3",
+    "nets.layers:MLP.forward": "adc83675",
+    "nets.layers:Memory.step": "27eb7727",
+    "nets.layers:Memory.over_windows": "6a3cf5ca",
+    "nets.layers:unroll": "aa138516",
+    "nets.attention:AttentionPool": "849d6f8a",
+    "nets.flat:FlatAdam.descend": "a4272f1f",
+    "experience.windows:Minibatch": "32f32994",
+    "algorithms.ppo:PPO.build_critic": "db571cd8",
+    "algorithms.ppo:PPO.optimize": "d1dc2a6e",
+    "algorithms.ppo:PPO.gradient_step": "cc5fd3a4",
+    "algorithms.ppo:PPO.evaluate_actions": "60e6d2d0",
+    "algorithms.ppo:PPO.loss": "ee3682bc",
+    "algorithms.on_policy:Critic": "6020d6df",
+    "algorithms.on_policy:RolloutBatch": "47198224",
+    "algorithms.poca:POCA.build_critic": "ed62c490",
+    "algorithms.poca:POCA.optimize": "d1dc2a6e",
+    "algorithms.poca:POCA.gradient_step": "cc5fd3a4",
+    "algorithms.poca:POCA.evaluate_actions": "cbf2f93a",
+    "algorithms.poca:POCA.loss": "ba8f30e6",
+    "algorithms.poca:GroupCritic": "50f7ca3a",
+    "algorithms.poca:GroupRolloutBatch": "00000000",
+    "algorithms.sac:SAC.optimize": "cf1b45ed",
+    "algorithms.sac:SAC.gradient_step": "300c7b07",
+    "algorithms.sac:SAC.losses": "6af28246",
+    "algorithms.sac:SAC.q_targets": "832f466c",
+    "algorithms.sac:SAC.branch_activity": "e25d339c",
+    "algorithms.sac:SACBatch": "1b26aae5",
+    "algorithms.sac:Windows": "996e48fc",
+    "algorithms.sac:SoftPolicy": "a24ab036",
+    "algorithms.sac:StateValue": "9b4d6518",
+    "algorithms.sac:ActionValue": "46be4a6c",
+    "algorithms.sac:SoftCritics": "4e77fd86",
+    "algorithms.sac:TargetValue": "d0618a08",
 }
-_MODULES = {  # on which each built-in algorithm's gradient step rests
-    PPO: ("algorithms.ppo", "algorithms.on_policy", "ops.distributions", "nets.flat"),
-    POCA: ("algorithms.poca", "algorithms.on_policy", "ops.distributions", "nets.flat"),
-    SAC: ("algorithms.sac", "ops.distributions", "nets.flat"),
-    A3C: (),
+# The beginnings of the names above on which acting rests, and those on which each algorithm's gradient step does.
+_NETWORKS = "ops.", "nets.policy", "nets.inputs", "nets.body", "nets.layers"
+_STEP = *_NETWORKS, "nets.flat", "experience."
+_PPO_STEP = *_STEP, "algorithms.ppo", "algorithms.on_policy"
+_RESTATED = {
+    PPO: _PPO_STEP,
+    POCA: (*_PPO_STEP, "nets.attention", "algorithms.poca"),
+    SAC: (*_STEP, "algorithms.sac"),
+    A3C: _NETWORKS,
 }
 
 
 def why_autograd(algorithm: type) -> str | None:
     """Why nothing may stand in for the class's gradient steps. None if it is a built-in one, unchanged."""
-    if algorithm not in _MODULES:
+    if algorithm not in _RESTATED:
         return f"{algorithm.__name__} is not a built-in algorithm"
-    names = (name for name in FINGERPRINTS if name.partition(":")[0] in _MODULES[algorithm])
-    changed = next((name for name in names if present_fingerprint(name) != FINGERPRINTS[name]), None)
-    return changed and f"{changed.partition(':')[2]} has been changed"
+    return _first_change(_RESTATED[algorithm])
+
+
+def changed_networks() -> str | None:
+    """Why no kernel may stand in for a built-in network or distribution. None if they are unchanged."""
+    return _first_change(_NETWORKS)
 
 
 def has_own_loop(algorithm: type[PPO | SAC]) -> bool:
-    """Whether a subclass, a patch or an edit has changed how `optimize` goes from one gradient step to the next."""
-    name = "algorithms.sac:SAC.optimize" if issubclass(algorithm, SAC) else "algorithms.ppo:PPO.optimize"
-    return fingerprint(algorithm.optimize) != FINGERPRINTS[name]
+    """Whether a subclass, a patch or an edit has changed the methods that `--learners` replaces."""
+    base, methods = (
+        (SAC, ["optimize"]) if issubclass(algorithm, SAC) else (PPO, ["optimize", "gradient_step"])
+    )
+    if not _has_source():
+        return any(getattr(algorithm, each) is not getattr(base, each) for each in methods)
+    prefix = f"{base.__module__.removeprefix('sparring.')}:{base.__name__}."
+    return any(fingerprint(getattr(algorithm, each)) != FINGERPRINTS[prefix + each] for each in methods)
 
 
 def fingerprint(definition: Any) -> str | None:
-    """Of a function, or of all methods of a class. None if its source cannot be read."""
-    functions = [definition]
-    if isinstance(definition, type):  # Without the methods that `dataclass` and `NamedTuple` write.
-        init = [] if is_dataclass(definition) else ["__init__"]
-        names = [name for name in vars(definition) if not name.startswith("__") or name in init]
-        methods = (getattr(definition, name) for name in names)
-        functions = [each for each in methods if callable(each) and each.__module__ != "collections"]
+    """A checksum of a function, or of a class's methods. None if one is not a function whose source can be read."""
     try:
-        syntax = " ".join(_syntax(each.__code__) for each in functions)
-    except (AttributeError, OSError, SyntaxError):
+        words = " ".join(word for each in functions_of(definition) for word in _function_words(each))
+    except (AttributeError, OSError, RecursionError, SyntaxError, tokenize.TokenError):
         return None
-    return f"{zlib.crc32(syntax.encode()):08x}"
+    return f"{zlib.crc32(words.encode()):08x}"
 
 
 def present_fingerprint(name: str) -> str | None:
-    """Of what now stands under one of the names in `FINGERPRINTS`."""
+    """The fingerprint of what stands under one of the names in `FINGERPRINTS`."""
     try:
         return fingerprint(pkgutil.resolve_name(f"sparring.{name}"))
     except AttributeError:  # It has been renamed or removed.
         return None
 
 
+def functions_of(definition: Any) -> list[Any]:
+    """A function itself, or a class's methods without those that `dataclass` and `NamedTuple` write."""
+    if not isinstance(definition, type):
+        return [definition]
+    special = "__call__", "__post_init__" if is_dataclass(definition) else "__init__"
+    names = (name for name in vars(definition) if not name.startswith("__") or name in special)
+    members = (getattr(definition, name) for name in names)
+    methods = (each.fget if isinstance(each, property) else each for each in members)
+    return [each for each in methods if callable(each) and each.__module__ != "collections"]
+
+
+def _first_change(prefixes: tuple[str, ...]) -> str | None:
+    if not _has_source():
+        return "Sparring is installed without its source, against which the kernels are checked"
+    for name, expected in FINGERPRINTS.items():
+        if name.startswith(prefixes) and present_fingerprint(name) != expected:
+            return f"{name.partition(':')[2]} or something that it uses has been changed"
+    return None
+
+
 @functools.cache
-def _syntax(code: CodeType) -> str:
-    return " ".join(_words(ast.parse(textwrap.dedent(inspect.getsource(code)))))
+def _has_source() -> bool:
+    return fingerprint(functions_of) is not None
+
+
+def _function_words(function: FunctionType) -> Iterator[str]:
+    """Its syntax, then what each global that it names stands for. Other packages' code is left out."""
+    syntax, names = _parse(function.__code__)
+    yield syntax
+    for value in map(function.__globals__.get, names):
+        if isinstance(value, int | float | tuple):
+            numbers = value if isinstance(value, tuple) else [value]
+            # Rounded, since the last digit of a logarithm depends on the platform.
+            yield from (f"{each:.9g}" for each in numbers if isinstance(each, int | float))
+        elif isinstance(value, type | FunctionType) and value.__module__.startswith("sparring."):
+            yield from [value.__name__] if isinstance(value, type) else _function_words(value)
+
+
+@functools.cache
+def _parse(code: CodeType) -> tuple[str, list[str]]:
+    """A function's syntax, and the names in it."""
+    words = list(_words(ast.parse(textwrap.dedent(inspect.getsource(code)))))
+    names = {word.strip("'") for before, word in pairwise(words) if before == "Name("}
+    return " ".join(words), sorted(names)
 
 
 def _words(node: Any) -> Iterator[str]:
-    """Unlike `ast.dump`, they are the same in every version of Python."""
+    """A syntax tree as words. Unlike `ast.dump`, they are the same in every version of Python."""
     if isinstance(node, list):
         for item in node:
             yield from _words(item)

@@ -20,15 +20,15 @@ from sparring.steps import Array
 def draw_continuous(outputs: Array, spread: Array, noise: Array, action: Array, entropy: Array) -> None:
     """Fill the [N, A] `action` in the game's scale, and its part of `entropy`."""
     for row in range(len(noise)):
-        surprise = 0.0
+        total = 0.0
         for column in range(noise.shape[1]):
             log_std = min(max(spread[row, column], LOG_STD_RANGE[0]), LOG_STD_RANGE[1])
             value = outputs[row, column] + math.exp(log_std) * noise[row, column]
             tail = math.exp(-2 * abs(value))  # One exponential serves tanh and the logarithm of its slope.
             action[row, column] = math.copysign((1 - tail) / (1 + tail), value)
             log_slope = 2 * (math.log(2 / (1 + tail)) - abs(value))
-            surprise += 0.5 * noise[row, column] ** 2 + log_std + HALF_LOG_TAU + log_slope
-        entropy[row, 0] = surprise
+            total += 0.5 * noise[row, column] ** 2 + log_std + HALF_LOG_TAU + log_slope
+        entropy[row, 0] = total
 
 
 @kernel
@@ -48,12 +48,12 @@ def weigh_choices(outputs: Array, masks: Array, branches: Array, shares: Array, 
     for row in range(len(outputs)):
         start = 0
         for branch, size in enumerate(branches):
-            log_probs, surprise = scratch[:size], 0.0
+            log_probs, total = scratch[:size], 0.0
             log_softmax(outputs[row, first_logit + start :][:size], masks[row, start:], log_probs)
             for choice, log_prob in enumerate(log_probs):
                 shares[row, start + choice] = share = math.exp(log_prob)
-                surprise -= share * log_prob if share else 0.0
-            entropy[row, first_part + branch] = surprise if _allowed(masks, row, start, size) else 0.0
+                total -= share * log_prob if share else 0.0
+            entropy[row, first_part + branch] = total if _allowed(masks, row, start, size) else 0.0
             start += size
 
 

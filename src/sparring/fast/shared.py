@@ -17,10 +17,11 @@ from torch import Tensor, nn
 
 from sparring.algorithms.advantages import Rollout
 from sparring.algorithms.base import GRADIENT_NORM, POLICY_LOSS, Metrics, mean_metrics
+from sparring.algorithms.on_policy import checked_loss
 from sparring.algorithms.ppo import PPO, Coefficients, reported
 from sparring.algorithms.sac import SAC, ReplaySample, SACBatch
 from sparring.errors import SparringError
-from sparring.fast.gpu import DeviceOptions, OnDevice, ResidentMinibatch, without_waiting
+from sparring.fast.gpu import DeviceMinibatch, DeviceOptions, OnDevice, without_waiting
 from sparring.steps import Array
 
 
@@ -62,17 +63,17 @@ class Ranks:
         _collective(dist.broadcast_object_list, received, src=0)
         return received[0]
 
-    def deal(self, parts: list[Any] | None) -> Any:
+    def scatter(self, parts: list[Any] | None) -> Any:
         """This rank's part. Rank 0 gives one for each rank, and the others give None."""
         received = [None]
         _collective(dist.scatter_object_list, received, parts, src=0)
         return received[0]
 
-    def spread(self, tensor: Tensor) -> None:
+    def broadcast(self, tensor: Tensor) -> None:
         """Overwrite the tensor with rank 0's."""
         _collective(dist.broadcast, tensor, src=0)
 
-    def add_up(self, tensor: Tensor) -> None:
+    def reduce(self, tensor: Tensor) -> None:
         """On rank 0, overwrite the tensor with the sum of all ranks'. Elsewhere it means nothing afterwards."""
         _collective(dist.reduce, tensor, dst=0)
 
@@ -106,20 +107,20 @@ class SharedSteps(OnDevice):
         if isinstance(algorithm, SAC):
             self._untrained = _Untrained([algorithm.policy, algorithm.critics, algorithm.target])
             for optimizer in algorithm.optimizer.values():
-                optimizer.pool_gradients(self._add_up_shares)
+                optimizer.pool_gradients(self._reduce_shares)
         else:
             self._untrained = _Untrained([algorithm.optimizer.module])
-            algorithm.optimizer.pool_gradients(ranks.add_up)
+            algorithm.optimizer.pool_gradients(ranks.reduce)
 
     def _join_in(self, untrained: list[Tensor], *arguments: Any) -> None:
-        self._untrained.adopt(untrained)
+        self._untrained.load(untrained)
         if isinstance(self._algorithm, SAC):
             self._step_on_sample(self._algorithm, None, *arguments)
         else:
             self._steps_on_rollout(self._algorithm, *arguments)
 
     def _leading(self, *arguments: Any) -> AbstractContextManager[None]:
-        return self._ranks.leading(JoinIn(self._routine, (self._untrained.news(), *arguments)))
+        return self._ranks.leading(JoinIn(self._routine, (self._untrained.to_send(), *arguments)))
 
     def _optimize_on_rollout(
         self, ppo: PPO, rollout: Rollout, minibatches: Array, coefficients: Coefficients
@@ -134,18 +135,17 @@ class SharedSteps(OnDevice):
     ) -> Metrics:
         ranks, history = self._ranks, []
         part, counts = _part(minibatches.shape[1], ranks.rank, ranks.size)
-        columns, real = self._resident.columns(rollout), minibatches >= 0
+        columns, real = self._columns.columns(rollout), minibatches >= 0
         for plan, of_steps, of_active in zip(
-            self._resident.plans(rollout, minibatches[:, part]),
+            self._columns.plans(rollout, minibatches[:, part]),
             (counts * _shares(real, part)).tolist(),
             (counts * _shares(real * rollout.active.sum(axis=1)[minibatches], part)).tolist(),
             strict=True,
         ):
-            ranks.spread(ppo.optimizer.values)
+            ranks.broadcast(ppo.optimizer.values)
             with self._options.precision():
-                loss, terms = ppo.loss(
-                    ppo.evaluate_actions(rollout, ResidentMinibatch(columns, *plan)), coefficients
-                )
+                batch = ppo.evaluate_actions(rollout, DeviceMinibatch(columns, *plan))
+                loss, terms = checked_loss(ppo, ppo.loss(batch, coefficients))
             # The policy's term is a mean over active components, and every other is a mean over steps.
             loss = of_steps * loss + (of_active - of_steps) * terms.get(POLICY_LOSS, 0)
             ppo.optimizer.descend(
@@ -155,7 +155,7 @@ class SharedSteps(OnDevice):
             history.append(
                 torch.stack([torch.as_tensor(each, device=ranks.device) for each in weighted]).detach()
             )
-        ranks.add_up(whole := torch.stack(history))
+        ranks.reduce(whole := torch.stack(history))
         return {
             tag: term.mean().item() for tag, term in reported(dict(zip(terms, whole.T, strict=True))).items()
         }
@@ -172,17 +172,17 @@ class SharedSteps(OnDevice):
     def _step_on_sample(
         self, sac: SAC, parts: list[tuple[ReplaySample, float]] | None, learning_rate: float
     ) -> dict[str, Tensor]:
-        sample, self._share = self._ranks.deal(parts)
+        sample, self._share = self._ranks.scatter(parts)
         for weights in (*(each.values for each in sac.optimizer.values()), sac.target_weights.values):
-            self._ranks.spread(weights)
+            self._ranks.broadcast(weights)
         with self._options.precision():
             own = sac.gradient_step(SACBatch.gather(sample, self._ranks.device), learning_rate)
-        self._add_up_shares(whole := torch.stack(list(own.values())))
+        self._reduce_shares(whole := torch.stack(list(own.values())))
         # The norm is that of the summed gradient already.
         return dict(zip(own, whole, strict=True)) | {GRADIENT_NORM: own[GRADIENT_NORM]}
 
-    def _add_up_shares(self, tensor: Tensor) -> None:
-        self._ranks.add_up(tensor.mul_(self._share))
+    def _reduce_shares(self, tensor: Tensor) -> None:
+        self._ranks.reduce(tensor.mul_(self._share))
 
 
 class _Untrained:
@@ -192,13 +192,13 @@ class _Untrained:
         self._networks = nn.ModuleList(networks)
         self._sent = False
 
-    def news(self) -> list[Tensor]:
-        """Frozen layers change only by loading, which comes before the first step, so they are sent once."""
+    def to_send(self) -> list[Tensor]:
+        """Copies of the buffers. The first call adds the frozen layers, which change only by loading."""
         tensors, self._sent = self._tensors(frozen=not self._sent), True
         return [tensor.to("cpu", copy=True) for tensor in tensors]
 
-    def adopt(self, news: list[Tensor]) -> None:
-        for own, new in zip(self._tensors(frozen=True), news, strict=False):
+    def load(self, received: list[Tensor]) -> None:
+        for own, new in zip(self._tensors(frozen=True), received, strict=False):
             own.copy_(new)
 
     def _tensors(self, *, frozen: bool) -> list[Tensor]:

@@ -27,7 +27,7 @@ from sparring.fast.head_kernels import (
 )
 from sparring.fast.inputs import TensorInputs, VectorInputs, is_swish_mlp
 from sparring.fast.layer_kernels import adam, add_rows
-from sparring.fast.passes import Back, Encoding, Passes, chain, pool_sets
+from sparring.fast.passes import Backward, Encoding, Passes, chain, pool_sets
 from sparring.nets.body import Body
 from sparring.nets.policy import Policy
 from sparring.steps import Array
@@ -54,6 +54,8 @@ class Piece(NamedTuple):
 
 
 class Tower(Protocol):
+    """A part of the networks that shares no parameter with the others."""
+
     modules: list[nn.Module]  # whose parameters lie side by side in the flat buffer
     piece_size: int  # steps, about as many as keep its work in a core's cache
 
@@ -73,20 +75,20 @@ class ActorTower:
 
     def __call__(self, passes: Passes, rollout: Rollout, piece: Piece, coefficients: Coefficients) -> Metrics:
         targets, table = Targets.of(rollout), rollout.experience
-        features, back = self._body(passes, table.observations, table.memory, piece)
+        features, backward = self._body(passes, table.observations, table.memory, piece)
         terms, d_features = self._act(passes, features, targets, piece, coefficients)
         if self._shared is not None:
             terms[VALUE_LOSS], from_values = _fit_values(
                 passes, self._shared, features, targets, piece, coefficients
             )
             d_features += from_values
-        back(d_features)
+        backward(d_features)
         return terms
 
     def _act(
         self, passes: Passes, features: Array, targets: Targets, piece: Piece, coefficients: Coefficients
     ) -> tuple[Metrics, Array]:
-        outputs, back = passes.linear(self._heads.output, features)
+        outputs, backward = passes.linear(self._heads.output, features)
         d_outputs, nothing = np.empty_like(outputs), np.empty(0, np.float32)
         spread = self._heads.log_std
         log_std, d_log_std = (nothing, nothing) if spread is None else passes.views(spread)
@@ -98,7 +100,7 @@ class ActorTower:
         choices = categorical_gradient(outputs, self._branches, *common)
         d_log_std *= weight
         policy, entropy = gaussian[0] + choices[0], gaussian[1] + choices[1]
-        return {POLICY_LOSS: policy * weight, ENTROPY: entropy * piece.share}, back(d_outputs * weight)
+        return {POLICY_LOSS: policy * weight, ENTROPY: entropy * piece.share}, backward(d_outputs * weight)
 
 
 class CriticTower:
@@ -112,11 +114,11 @@ class CriticTower:
         self._body, self._critic = _BodyPass(policy, critic.body), critic
 
     def __call__(self, passes: Passes, rollout: Rollout, piece: Piece, coefficients: Coefficients) -> Metrics:
-        features, back = self._body(passes, rollout.experience.observations, rollout.critic_memory, piece)
+        features, backward = self._body(passes, rollout.experience.observations, rollout.critic_memory, piece)
         loss, d_features = _fit_values(
             passes, self._critic, features, Targets.of(rollout), piece, coefficients
         )
-        back(d_features)
+        backward(d_features)
         return {VALUE_LOSS: loss}
 
 
@@ -149,7 +151,7 @@ class GroupTower:
         chain(to_encoder, to_entities, to_pooled)(np.concatenate([d_lineups, d_features[len(members) :]]))
         return terms
 
-    def _embed(self, passes: Passes, rollout: Rollout, rows: Array) -> tuple[Array, Back]:
+    def _embed(self, passes: Passes, rollout: Rollout, rows: Array) -> tuple[Array, Backward]:
         """[2U, H] each of the rows as it sees, then each as it sees and acts."""
         critic, table, learned = self._critic, rollout.experience, self._vectors is None
         if self._vectors is not None:
@@ -162,12 +164,12 @@ class GroupTower:
         seeing, from_seeing = passes.swish(critic.seeing, encoding, learned)
         acting, from_acting = passes.swish(critic.acting, with_action, learned)
 
-        def back(gradient: Array) -> None:
+        def backward(gradient: Array) -> None:
             d_encoding, d_with_action = from_seeing(gradient[: len(rows)]), from_acting(gradient[len(rows) :])
             if learned:
                 to_encoder(d_encoding + d_with_action[:, : encoding.shape[1]])
 
-        return np.concatenate([seeing, acting]), back
+        return np.concatenate([seeing, acting]), backward
 
     def _fit_values(
         self,
@@ -185,7 +187,7 @@ class GroupTower:
         features, to_features = passes.memory(critic.memory, features, start, np.tile(piece.filled, (2, 1)))
         size = (members >= 0).sum(axis=1, keepdims=True) * 2 / critic.most_members.item() - 1
         features = np.concatenate([features, np.tile(size, (2, 1))], axis=1, dtype=np.float32)
-        estimates, back = passes.linear(critic.heads, features)
+        estimates, backward = passes.linear(critic.heads, features)
         gradient = np.empty_like(estimates)
         value = value_gradient(
             estimates[:count], targets, piece.rows, _value_clip(coefficients), gradient[:count]
@@ -194,7 +196,7 @@ class GroupTower:
         clip = coefficients.epsilon if self._clips_baseline else np.inf
         baseline = value_gradient(estimates[count:], targets, piece.rows, clip, gradient[count:])
         gradient[count:] *= 0.5
-        d_features = np.ascontiguousarray(back(gradient * piece.share)[:, :-1])
+        d_features = np.ascontiguousarray(backward(gradient * piece.share)[:, :-1])
         terms = {VALUE_LOSS: value * piece.share, BASELINE_LOSS: baseline * piece.share}
         return terms, to_features(d_features)
 
@@ -211,7 +213,7 @@ class _BodyPass:
 
     def __call__(
         self, passes: Passes, columns: list[Array], memory: Array, piece: Piece
-    ) -> tuple[Array, Back]:
+    ) -> tuple[Array, Backward]:
         body = self._body
         if self._vectors is not None:
             inputs = self._vectors([sensor[piece.rows] for sensor in columns])
@@ -231,10 +233,10 @@ def _fit_values(
     coefficients: Coefficients,
 ) -> tuple[float, Array]:
     """The piece's share of the value loss, and the gradient of half of that at the features."""
-    values, back = passes.linear(critic.heads, features)
+    values, backward = passes.linear(critic.heads, features)
     gradient = np.empty_like(values)
     loss = value_gradient(values, targets, piece.rows, _value_clip(coefficients), gradient)
-    return loss * piece.share, back(gradient * piece.share)
+    return loss * piece.share, backward(gradient * piece.share)
 
 
 def _value_clip(coefficients: Coefficients) -> float:

@@ -1,7 +1,7 @@
 """The one way in which this project compiles a loop."""
 
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 
@@ -18,5 +18,9 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
     The disk cache notices edits to a kernel's own file only. After editing a kernel that another
     file's kernels call, delete `__pycache__`.
     """
-    compiler = numba.njit(cache=True, nogil=True, fastmath=_FLOAT_RULES, error_model="numpy")
-    return cast("Callable[_Arguments, _Result]", compiler(function))
+    options: dict[str, Any] = {"nogil": True, "fastmath": _FLOAT_RULES, "error_model": "numpy"}
+    try:
+        compiled = numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # Without a source file or a writable folder, each process compiles anew.
+        compiled = numba.njit(**options)(function)
+    return cast("Callable[_Arguments, _Result]", compiled)
