@@ -32,7 +32,7 @@ FINGERPRINTS = {
     "nets.policy:Policy.forward": "2a6681d4",
     "nets.policy:Policy.over_windows": "f3142f3c",
     "nets.policy:ActionHeads.forward": "887e8449",
-    "nets.inputs:Inputs.forward": "8ae8289c",
+    "nets.inputs:Inputs.forward": "4877dd97",
     "nets.inputs:Normalizer.forward": "f81998c5",
     "nets.inputs:PixelNormalizer.forward": "2cd5c435",
     "nets.body:Body.forward": "900fe4e1",
