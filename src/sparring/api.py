@@ -26,7 +26,7 @@ from sparring.tools.evaluate import evaluate_models
 from sparring.tools.models import load_models
 from sparring.tools.scores import Score
 from sparring.training.callbacks import Callback, TrainingSummary
-from sparring.training.configure import Source, run_settings
+from sparring.training.configure import ConfigSource, run_settings
 
 __all__ = ["Agent", "Score", "TrainingResult", "TrainingSummary", "evaluate", "export_onnx", "load", "train"]
 
@@ -169,7 +169,7 @@ def _model(model: PathLike | Policy) -> Path | Policy:
     return model if isinstance(model, Policy) else Path(model)
 
 
-def _source(settings: Settings) -> Source:
+def _source(settings: Settings) -> ConfigSource:
     return settings if settings is None or isinstance(settings, Mapping) else Path(settings)
 
 

@@ -14,7 +14,7 @@ from sparring.checkpoints.run import Run, begin_run
 from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
 from sparring.distributed.a3c_workers import A3CDriver, worker_count
-from sparring.distributed.driver import Driver
+from sparring.distributed.driver import WorkerDriver
 from sparring.distributed.learners import extra_learners
 from sparring.distributed.ray_cluster import connected
 from sparring.engines.base import Engine
@@ -28,10 +28,13 @@ from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
 from sparring.terminal import Interrupts
 from sparring.training.callbacks import Callback, Callbacks
 from sparring.training.loop import LocalDriver
-from sparring.training.prepare import check_machine
+from sparring.training.memory import check_worker_memory
+from sparring.training.prepare import check_device
 from sparring.training.trainer import Trainer
 
 logger = logging.getLogger(__name__)
+
+Driver = LocalDriver | WorkerDriver[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,8 @@ def run_training(
     a3c_workers = worker_count(settings)
     on_this_machine = settings.cluster_settings.ray_address in (None, "local")
     require_wandb(settings)
-    check_machine(settings, engine, workers=a3c_workers or settings.workers * on_this_machine)
+    check_worker_memory(settings, engine, a3c_workers or settings.workers * on_this_machine)
+    check_device(settings)
     with (
         Callbacks(callbacks) as calls,  # Outermost, so that nothing takes their exceptions for the run's.
         ram.explaining_shortage(),
@@ -99,11 +103,11 @@ def run_training(
 
 
 def _logs_of(run: Run) -> Path:
-    """Watching a trained agent must not add to the curves of its training."""
+    """The folder of this start's logs. Inference has its own, so that it adds nothing to the training curves."""
     return run.folder.logs / "inference" if run.settings.checkpoint_settings.inference else run.folder.path
 
 
-def _open_driver(trainer: Trainer, engine: Engine) -> LocalDriver | Driver[Any, Any]:
+def _open_driver(trainer: Trainer, engine: Engine) -> Driver:
     run, settings = trainer.run, trainer.run.settings
     a3c_workers = worker_count(settings)
     if (a3c_workers or settings.workers) and not settings.checkpoint_settings.inference:
@@ -117,8 +121,8 @@ def _open_driver(trainer: Trainer, engine: Engine) -> LocalDriver | Driver[Any, 
     return LocalDriver(trainer, open_env(settings, run.seed, run.folder.logs, engine))
 
 
-def _play_and_save(driver: LocalDriver | Driver[Any, Any], trainer: Trainer, interrupts: Interrupts) -> bool:
-    """Returns whether the run was cut short."""
+def _play_and_save(driver: Driver, trainer: Trainer, interrupts: Interrupts) -> bool:
+    """Run the driver, and save however that ends. Returns whether the run was cut short."""
     try:
         driver.run(interrupts)
         interrupts.raise_if_pending()

@@ -119,7 +119,7 @@ def unfailing_streams(*, stdout: bool = True) -> Iterator[None]:
 
 
 class _Unfailing:
-    """With nobody left to read, as after `| head`, there is nobody to tell either."""
+    """A stream that drops what it cannot write, as when nobody is left to read after `| head`."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -138,7 +138,7 @@ class _Unfailing:
 
 
 def _discard_unwritten(stream: TextIO, nowhere: int) -> None:
-    """Python flushes the streams as it exits, and would turn a closed pipe into exit status 120."""
+    """Point a broken stream at `nowhere`, or Python's last flush would turn it into exit status 120."""
     try:
         stream.flush()
     except (OSError, ValueError):

@@ -10,7 +10,7 @@ import pytest
 import sparring
 from sparring.config.parameters import Uniform
 from sparring.config.settings import EngineSettings, EnvSettings, RunSettings
-from sparring.distributed.messages import Job, Request
+from sparring.distributed.messages import Request, WorkerJob
 from sparring.distributed.worker import Worker
 from sparring.engines.catalog import as_engine
 from sparring.engines.unity import env as unity
@@ -66,7 +66,7 @@ def test_no_worker_gets_the_stream_of_another_workers_other_parameter(tmp_path):
     request = Request({}, {}, None, {}, {"mass": Uniform(seed=1), "wind": Uniform(seed=2)}, resets=0)
 
     for seed, game in enumerate(games, 1):
-        job = Job(RunSettings(), as_engine(game), {}, seed, tmp_path / "logs/worker", logging.INFO)
+        job = WorkerJob(RunSettings(), as_engine(game), {}, seed, tmp_path / "logs/worker", logging.INFO)
         with closing(Worker(job, build_behavior=None)) as worker:
             worker.play(request)
 

@@ -108,6 +108,29 @@ def test_a_worker_is_sent_the_classes_that_it_could_not_import(start):
     assert run.returncode == 0, output
 
 
+@pytest.mark.long
+def test_a_callback_evaluates_the_policy_and_stops_the_run(start, tmp_path):
+    program = """
+import sparring
+
+def score(summary):
+    (result,) = sparring.evaluate(summary.policy, "builtin:Basic", episodes=5).values()
+    summary.record("Eval/Reward", result.mean_reward)
+    if summary.step >= 1500:
+        summary.stop()
+
+sparring.train("builtin:Basic", "config.yaml", callbacks=[score])
+"""
+    settings = quick_settings(10**7, copies=1, summary_freq=500) | {"cluster_settings": {"workers": 1}}
+
+    run = start(["-c", program], settings)
+
+    output, _ = run.communicate(timeout=200)
+    assert run.returncode == 0, output
+    rows = map(json.loads, (tmp_path / "results/ppo/metrics.jsonl").read_bytes().splitlines())
+    assert [row["step"] for row in rows if "Eval/Reward" in row["tags"]] == [500, 1000, 1500]
+
+
 @pytest.mark.parametrize("command", ["train", "sweep"])
 def test_without_ray_workers_name_the_extra_before_anything_is_written(
     command, tmp_path, monkeypatch, capsys

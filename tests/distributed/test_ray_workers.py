@@ -30,9 +30,7 @@ def cluster(monkeypatch, tmp_path):
     monkeypatch.setattr(ray_workers, "ray", pretend)
     monkeypatch.setattr(training, "connected", lambda settings: nullcontext())
     monkeypatch.setattr(ray_workers, "send_logs", lambda *_: None)
-    monkeypatch.setattr(
-        ray_workers, "_ROLLOUT_SECONDS", math.inf
-    )  # The clock must not decide what is tested.
+    monkeypatch.setattr(ray_workers, "_ROLLOUT_SECONDS", math.inf)  # No clock decides what is tested.
     pretend.games = []
 
     def train(game, settings, workers=3, **options):
@@ -244,6 +242,27 @@ def test_a_worker_that_hangs_is_replaced(cluster, monkeypatch, caplog):
     assert "Worker 0 has failed: It has not answered for 300 s" in caplog.text
 
 
+def test_callbacks_see_record_and_stop_and_a_slow_one_is_not_taken_for_a_workers_silence(
+    cluster, monkeypatch, caplog
+):
+    def slow(summary):
+        policies.append(summary.policy)
+        summary.record("Mine", len(policies))
+        cluster.stalled = {0}  # Its answer has yet to be fetched from its node.
+        cluster.each_round = lambda number, last=cluster.rounds + 1: number > last and cluster.stalled.clear()
+        if len(policies) == 4:
+            summary.stop()
+
+    policies = []
+    monkeypatch.setattr(ray_workers, "time", SimpleNamespace(monotonic=lambda: 3600.0 * len(policies)))
+
+    result = cluster.play(lone, small(10**6), 2, callbacks=[slow])
+
+    assert summaries(result, "Mine") == [1, 2, 3, 4] and saved(result).step == result.steps["Lone"] < 500
+    assert not torch.equal(policies[0].heads.output.weight, policies[3].heads.output.weight)
+    assert len(cluster.actors) == 2 and "has failed" not in caplog.text
+
+
 def test_a_game_that_hangs_from_the_start_ends_the_run(cluster, monkeypatch):
     monkeypatch.setattr(ray_workers, "time", SimpleNamespace(monotonic=lambda: 20.0 * cluster.rounds))
 
@@ -295,15 +314,3 @@ def test_unequal_teams_take_turns_beside_a_frozen_and_a_late_behavior(cluster, t
 
     assert all(result.steps[name] > 300 for name in ("Strikers", "Goalie", "Late"))
     assert set(result.models) == {side.behavior for side in sides}
-
-
-def test_a_callback_records_and_stops_a_run_with_workers(cluster):
-    def stop_at_300(summary):
-        summary.record("Mine", summary.step)
-        if summary.step >= 300:
-            summary.stop()
-
-    result = cluster.train(Aim, small(10_000), callbacks=[stop_at_300])
-
-    assert summaries(result, "Mine") == [100, 200, 300]
-    assert saved(result).step == result.steps["Aim"] < 400

@@ -8,6 +8,8 @@ from sparring.engines.base import Advice
 from sparring.experience.roster import Episodes
 from sparring.health.findings import read_findings
 from sparring.health.monitor import Monitor
+from sparring.metrics.reporter import Reporter
+from sparring.metrics.run_logs import Timers
 from sparring.spec import BehaviorSpec, Sensor
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Report, Steps
 
@@ -31,7 +33,9 @@ class MonitoredRun:
     def __init__(self, folder, behavior, step_reward=0.0, group=0):
         settings = load_settings({"default_settings": {"max_steps": 50_000, **behavior}})
         self._folder, self._group, self._step = folder, group, 1
-        self.monitor = Monitor(settings, Advice(), folder, {}, lambda behaviors: [])
+        self.monitor = Monitor(
+            settings, Advice(), Reporter(folder, Timers(), live=False), lambda behaviors: []
+        )
         self.monitor.add_behavior("A", SPEC, settings.for_behavior("A"), step=1, untrained=False, workers=0)
         self.monitor.add_report(Report({"A": records([step_reward] * 4, DECIDING, group)}))
         self._rng = np.random.default_rng(0)
@@ -85,7 +89,7 @@ def test_the_luckiest_episodes_of_a_settled_policy_are_no_peak(monitored):
 
 def test_a_harder_lesson_is_no_collapse(monitored):
     run = monitored().play(20, 1.0)
-    run.monitor.start_lessons({"height": 1})
+    run.monitor.start_lesson()
 
     assert run.play(20, 0.3, HEALTHY | {ENTROPY: 0}).named == set()
 

@@ -5,7 +5,7 @@ from playwright.sync_api import sync_playwright
 
 import sparring
 from sparring.cli.main import main
-from sparring.health.findings import Finding, append_finding, findings_file
+from sparring.health.findings import Finding
 from tests.reference_data import reference
 from tests.tools.logged_runs import log_run
 
@@ -73,7 +73,9 @@ def test_every_name_stays_text(show, tmp_path, text):
         log_run(tmp_path / name, [1, 2], behavior=text, others=others, parameters=parameters, **{text: value})
         for name, value in [("a&lt;'b", text), ("c", 1)]
     ]
-    append_finding(findings_file(runs[0]), Finding(text, "fault", text, text, text, behavior=text))
+    (runs[0] / "findings.jsonl").write_bytes(
+        Finding(text, "fault", text, text, text, behavior=text).json_line()
+    )
 
     page = show(*runs)
 

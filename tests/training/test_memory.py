@@ -20,7 +20,7 @@ from sparring.errors import ConfigError
 from sparring.experience.windows import cut_windows, shuffled_minibatches
 from sparring.nets.body import Body
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.training.prepare import _body_weights
+from sparring.training.memory import _body_weights
 from tests.demos.episodes import write_demo
 from tests.lives import EVERYTHING, HYBRID
 from tests.shaped_game import ShapedGame, Side

@@ -25,8 +25,8 @@ from sparring.algorithms.base import Algorithm, Metrics
 from sparring.checkpoints.checkpoint import pack, unpack
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
-from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver
-from sparring.distributed.messages import Job, NewBehavior, Request, WorkerRollout
+from sparring.distributed.driver import POLL_SECONDS, RolloutConditions, WorkerDriver
+from sparring.distributed.messages import NewBehavior, Request, WorkerJob, WorkerRollout
 from sparring.distributed.worker import Worker
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameError, SparringError
@@ -68,7 +68,7 @@ class SharedModel(NamedTuple):
 
 
 class LearnTask(NamedTuple):
-    """How a behavior stands over all workers."""
+    """What an A3C worker is told of one behavior: how it stands over all workers."""
 
     step: int
     training: bool
@@ -139,13 +139,15 @@ class Replica:
         return [normalizer.moments for normalizer in self._normalizers]
 
     def new_moments(self) -> list[Moments]:
-        """Those of the samples that this copy has seen since `adopt_moments`."""
+        """The statistics of the samples that this copy has seen since `adopt_moments`."""
         return [now.without(then) for now, then in zip(self.moments(), self._adopted, strict=True)]
 
     def add_moments(self, seen_elsewhere: list[Moments]) -> None:
+        """Merge in the statistics of samples that another copy has seen."""
         self.adopt_moments([own.merged(new) for own, new in zip(self.moments(), seen_elsewhere, strict=True)])
 
     def adopt_moments(self, moments: list[Moments]) -> None:
+        """Replace each normaliser's statistics."""
         self._adopted = moments
         for normalizer, each in zip(self._normalizers, moments, strict=True):
             normalizer.adopt(each)
@@ -196,7 +198,7 @@ class LearningBehavior:
         return self._update
 
 
-class A3CDriver(Driver[LearnTask, WorkerUpdate]):
+class A3CDriver(WorkerDriver[LearnTask, WorkerUpdate]):
     """Shares each behavior's model with the workers, and records the updates that they make to it."""
 
     def __init__(self, trainer: Trainer, engine: Engine) -> None:
@@ -208,8 +210,8 @@ class A3CDriver(Driver[LearnTask, WorkerUpdate]):
                 "built player with --env."
             )
 
-        def job_for(worker: int, restarts: int) -> Job:
-            return Job.of(trainer.run, engine, worker, launch=restarts * size + worker)
+        def job_for(worker: int, restarts: int) -> WorkerJob:
+            return WorkerJob.of(trainer.run, engine, worker, launch=restarts * size + worker)
 
         super().__init__(trainer, PipePool(size, job_for, settings.env_settings.max_lifetime_restarts))
         self._replicas: dict[str, Replica] = {}
@@ -222,9 +224,9 @@ class A3CDriver(Driver[LearnTask, WorkerUpdate]):
         interrupts.hold()
         deadline = time.monotonic() + _LAST_ROLLOUT_SECONDS
         while any(self._unanswered[worker] for worker in self._pool.playing) and time.monotonic() < deadline:
-            self._train(self._pool.receive())
+            self._process(self._pool.receive())
 
-    def _admit(self, worker: int, name: str, new: NewBehavior) -> None:
+    def _add_behavior(self, worker: int, name: str, new: NewBehavior) -> None:
         settings = self._trainer.run.settings.for_behavior(name)
         if not (settings.traits.workers or settings.frozen):
             raise ConfigError(
@@ -245,13 +247,15 @@ class A3CDriver(Driver[LearnTask, WorkerUpdate]):
             has_model[name] = True
         return tasks
 
-    def _use(self, worker: int, behavior: BehaviorTrainer, output: WorkerUpdate, then: Conditions) -> None:
+    def _record_output(
+        self, worker: int, behavior: BehaviorTrainer, output: WorkerUpdate, conditions: RolloutConditions
+    ) -> None:
         replica = self._replicas[behavior.name]
         replica.pull()
         replica.add_moments(output.moments)
         behavior.record_update(output.metrics, output.skipped)
 
-    def _forget(self, worker: int) -> None:
+    def _forget_worker(self, worker: int) -> None:
         self._has_model[worker].clear()
 
 
@@ -259,7 +263,7 @@ class A3CDriver(Driver[LearnTask, WorkerUpdate]):
 class _WorkerProcess:
     child: ChildFunction
     restarts: int  # of its number
-    has_spoken: bool = False
+    has_started: bool = False
     busy: bool = False  # with a request
 
 
@@ -272,21 +276,21 @@ class PipePool:
         max_restarts: How often a worker that dies is replaced.
     """
 
-    def __init__(self, size: int, job_for: Callable[[int, int], Job], max_restarts: int) -> None:
+    def __init__(self, size: int, job_for: Callable[[int, int], WorkerJob], max_restarts: int) -> None:
         self._size, self._job_for, self._max_restarts = size, job_for, max_restarts
         self._workers: dict[int, _WorkerProcess] = {}
         self._relay = LogRelay()
 
     @property
     def playing(self) -> list[int]:
-        return [number for number, worker in self._workers.items() if worker.has_spoken]
+        return [number for number, worker in self._workers.items() if worker.has_started]
 
     def start(self) -> None:
         logger.info("Starting %d workers.", self._size)
         for number in range(self._size):
             self._launch(number, restarts=0)
 
-    def vacancies(self) -> list[int]:
+    def free_slots(self) -> list[int]:
         return [number for number, worker in self._workers.items() if not worker.busy]
 
     def send(self, worker: int, request: Request[LearnTask]) -> None:
@@ -305,7 +309,7 @@ class PipePool:
                 self._replace(number)
                 rollouts.append((number, None))
                 continue
-            worker.has_spoken = True
+            worker.has_started = True
             if isinstance(message, SparringError):
                 raise message
             if isinstance(message, logging.LogRecord):
@@ -316,7 +320,7 @@ class PipePool:
         return rollouts
 
     def close(self) -> None:
-        """A worker notices at the end of its rollout, and closes its game. One that is stuck is made to."""
+        """Stop the workers. Each notices at the end of its rollout and closes its game, or else is killed."""
         ChildFunction.stop_all([worker.child for worker in self._workers.values()], CLOSING_SECONDS)
 
     def _launch(self, number: int, restarts: int) -> None:
@@ -331,7 +335,7 @@ class PipePool:
         dead = self._workers[number]
         ChildFunction.stop_all([dead.child], CLOSING_SECONDS)
         what = f"Worker {number} ended with exit code {dead.child.exit_status()}"
-        if not (dead.has_spoken or dead.restarts):
+        if not (dead.has_started or dead.restarts):
             raise GameError(
                 f"{what} before it had played. In a script, a3c must be started under "
                 '`if __name__ == "__main__":`.'

@@ -27,21 +27,23 @@ class WorkerPool(Protocol[TaskT, OutputT]):
     def playing(self) -> list[int]:
         """The workers whose games are under way, in order."""
 
-    def start(self) -> None: ...
+    def start(self) -> None:
+        """Launch the workers."""
 
-    def vacancies(self) -> list[int]:
-        """Each worker, as often as it has room for a request."""
+    def free_slots(self) -> list[int]:
+        """The workers that have room for a request, each once for every request that it has room for."""
 
-    def send(self, worker: int, request: Request[TaskT]) -> None: ...
+    def send(self, worker: int, request: Request[TaskT]) -> None:
+        """Pass on a request, without waiting."""
 
     def receive(self) -> list[tuple[int, WorkerRollout[OutputT] | None]]:
         """Wait briefly for rollouts. Each worker's come in order. None says that it is lost, with its requests."""
 
     def close(self) -> None:
-        """Leave no worker and no game behind."""
+        """Stop every worker and its games."""
 
 
-class Conditions(NamedTuple):
+class RolloutConditions(NamedTuple):
     """How the run stood when a request was sent, and so what its rollout was played under."""
 
     updates: dict[str, int]  # by behavior
@@ -49,7 +51,7 @@ class Conditions(NamedTuple):
     pairing: Pairing
 
 
-class Driver(ABC, Generic[TaskT, OutputT]):
+class WorkerDriver(ABC, Generic[TaskT, OutputT]):
     """Trains with a pool of workers. A subclass says what they are to do for each behavior, and uses the output.
 
     A worker gets a request only once an earlier one is answered, so a slow training process slows the workers.
@@ -58,7 +60,7 @@ class Driver(ABC, Generic[TaskT, OutputT]):
 
     def __init__(self, trainer: Trainer, pool: WorkerPool[TaskT, OutputT]) -> None:
         self._trainer, self._pool = trainer, pool
-        self._unanswered: defaultdict[int, deque[Conditions]] = defaultdict(deque)  # by worker
+        self._unanswered: defaultdict[int, deque[RolloutConditions]] = defaultdict(deque)  # by worker
         self._agents: dict[int, dict[str, int]] = {}  # by worker and behavior
         self._resets = 0
 
@@ -66,31 +68,33 @@ class Driver(ABC, Generic[TaskT, OutputT]):
         """Return when training is over."""
         self._pool.start()
         while not self._trainer.done:
-            for worker in self._pool.vacancies():
+            for worker in self._pool.free_slots():
                 self._send(worker)
             rollouts = self._pool.receive()
             interrupts.hold()
-            self._train(rollouts)
+            self._process(rollouts)
             interrupts.release()
 
     def close(self) -> None:
         self._pool.close()
 
     @abstractmethod
-    def _admit(self, worker: int, name: str, new: NewBehavior) -> None:
+    def _add_behavior(self, worker: int, name: str, new: NewBehavior) -> None:
         """Add a behavior that a worker has found to the trainer, which may know it from another."""
 
     @abstractmethod
     def _tasks(self, worker: int) -> dict[str, TaskT]:
-        """By behavior, what the worker's next request asks."""
+        """Return the task for each behavior in the worker's next request."""
 
     @abstractmethod
-    def _use(self, worker: int, behavior: BehaviorTrainer, output: OutputT, then: Conditions) -> None:
+    def _record_output(
+        self, worker: int, behavior: BehaviorTrainer, output: OutputT, conditions: RolloutConditions
+    ) -> None:
         """Take in what a rollout has brought for one behavior."""
 
     @abstractmethod
-    def _forget(self, worker: int) -> None:
-        """The worker is lost. One that takes its number starts afresh."""
+    def _forget_worker(self, worker: int) -> None:
+        """Drop what is kept for a lost worker. One that takes its number starts afresh."""
 
     def _learn(self) -> None:
         """Make the updates that are due in this process."""
@@ -102,38 +106,38 @@ class Driver(ABC, Generic[TaskT, OutputT]):
         request = Request(self._tasks(worker), teams, league.learning_team, lessons, parameters, self._resets)
         self._pool.send(worker, request)
         updates = {name: behavior.updates for name, behavior in trainer.behaviors.items()}
-        self._unanswered[worker].append(Conditions(updates, lessons, league.pairing()))
+        self._unanswered[worker].append(RolloutConditions(updates, lessons, league.pairing()))
 
-    def _train(self, rollouts: list[tuple[int, WorkerRollout[OutputT] | None]]) -> None:
+    def _process(self, rollouts: list[tuple[int, WorkerRollout[OutputT] | None]]) -> None:
         trainer = self._trainer
         trainer.timers.lap("workers" if trainer.behaviors else "startup")
         for worker, rollout in rollouts:
             if rollout is None:
                 self._unanswered[worker].clear()
                 self._agents.pop(worker, None)
-                self._forget(worker)
+                self._forget_worker(worker)
             else:
                 self._record(worker, rollout, self._unanswered[worker].popleft())
         self._learn()
-        self._resets += trainer.steer().reset
+        self._resets += trainer.advance_schedules().reset
         trainer.report_and_save()
 
-    def _record(self, worker: int, rollout: WorkerRollout[OutputT], then: Conditions) -> None:
+    def _record(self, worker: int, rollout: WorkerRollout[OutputT], conditions: RolloutConditions) -> None:
         trainer, league, report = self._trainer, self._trainer.league, rollout.report
-        in_lesson = then.lessons == trainer.lessons.numbers
+        in_lesson = conditions.lessons == trainer.lessons.numbers
         if [worker] != self._pool.playing[:1]:  # The latest value of several games would jump between them.
             report.stats = [stat for stat in report.stats if stat.aggregation is not Aggregation.MOST_RECENT]
         trainer.record_report(report, exchanges=rollout.exchanges, in_lesson=in_lesson)
         self._agents[worker] = rollout.agents
-        for own in league.record(rollout.played, then.pairing):
+        for own in league.record(rollout.played, conditions.pairing):
             agents = sum(each.get(own.behavior, 0) for each in self._agents.values())
             trainer.record_steps(
                 own.behavior, own.decisions, own.episodes, agents=agents, in_lesson=in_lesson
             )
         for name, output in rollout.outputs.items():
-            self._use(worker, trainer.behaviors[name], output, then)
+            self._record_output(worker, trainer.behaviors[name], output, conditions)
         for name, new in rollout.new_behaviors.items():
-            self._admit(worker, name, new)
+            self._add_behavior(worker, name, new)
             for team in new.teams if name in league else ():
                 league.meet(team, name)
 
@@ -158,7 +162,7 @@ class RolloutBuffer:
             self.rollouts += 1
 
     def forget(self, worker: int) -> None:
-        """The worker's next rollout, if there is one, does not follow on from its last."""
+        """Abandon the worker's open rows, since its next rollout will not follow on from its last."""
         rows = self._open_rows.pop(worker, _NO_ROWS)
         if self.table is not None:
             self.table.abandon(rows)

@@ -7,7 +7,7 @@ import signal
 import sys
 import tempfile
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -31,13 +31,11 @@ from sparring.fast.shared import JoinIn, LostContact, Ranks
 from sparring.processes import ChildFunction, pickle_for_child
 from sparring.spec import BehaviorSpec
 from sparring.terminal import SIGNALS
+from sparring.training.prepare import BuildShared
 
-_PATIENCE = timedelta(minutes=5)  # of rank 0, for one collective
-_IDLE = timedelta(days=20)  # of the others, which also wait while the game plays or is paused
+_COLLECTIVE_TIMEOUT = timedelta(minutes=5)  # of rank 0, for one collective
+_IDLE_TIMEOUT = timedelta(days=20)  # of the others, which also wait while the game plays or is paused
 _DYING_SECONDS = 1
-
-
-BuildShared = Callable[[BehaviorSpec, BehaviorSettings, np.random.Generator], Algorithm]
 
 
 @contextmanager
@@ -65,7 +63,7 @@ def extra_learners(settings: RunSettings) -> Iterator[BuildShared | None]:
         try:
             yield partial(_build_on_all_ranks, _join_group(0, devices, store), settings)
         except LostContact as error:
-            causes = [cause for rank, child in others.items() if (cause := _cause_of_death(rank, child))]
+            causes = [cause for rank, child in others.items() if (cause := _failure_of(rank, child))]
             what = " ".join(causes) or f"The other learners do not answer ({error})."
             raise SparringError(
                 f"{what} What was learned has been saved. Go on with --resume, and any number of --learners."
@@ -75,7 +73,7 @@ def extra_learners(settings: RunSettings) -> Iterator[BuildShared | None]:
 def _build_on_all_ranks(
     ranks: Ranks, run: RunSettings, spec: BehaviorSpec, settings: BehaviorSettings, rng: np.random.Generator
 ) -> Algorithm:
-    """Reward models and cloning learn on rank 0 alone, so only it has them."""
+    """Build the algorithm here and on the other ranks. Only rank 0's has reward models and cloning."""
     autograd = run.torch_settings.autograd
     algorithm = build_algorithm(spec, settings, rng, autograd=autograd, ranks=ranks)
     streams = dict.fromkeys(settings.reward_signals, RewardSettings(module="extrinsic"))
@@ -90,7 +88,7 @@ def _build_on_all_ranks(
 
 
 def _await_start(rank: int, child: ChildFunction) -> None:
-    """The rendezvous would wait in vain for a process that has died on the way there."""
+    """Wait until a learner runs, since the rendezvous would wait in vain for one that has died."""
     try:
         child.connection.recv()
     except EOFError:
@@ -100,8 +98,8 @@ def _await_start(rank: int, child: ChildFunction) -> None:
         ) from None
 
 
-def _cause_of_death(rank: int, child: ChildFunction) -> str | None:
-    """None if it lives, or has only left because another did."""
+def _failure_of(rank: int, child: ChildFunction) -> str | None:
+    """Say how a learner has failed. None if it lives, or has only left because another did."""
     code = child.exit_status(_DYING_SECONDS)
     with suppress(EOFError, OSError):
         if child.connection.poll():
@@ -138,7 +136,7 @@ def _carry_out(order: JoinIn | bytes, ranks: Ranks) -> None:
 
 
 def _join_group(rank: int, devices: list[torch.device], store: Path) -> Ranks:
-    """Orders and tables always go by gloo, in which a rank can wait without spinning."""
+    """Join the process group. Orders and tables always go by gloo, in which a rank can wait without spinning."""
     size, device, hook = len(devices), devices[rank], sys.excepthook
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -148,7 +146,7 @@ def _join_group(rank: int, devices: list[torch.device], store: Path) -> Ranks:
             store=dist.FileStore(str(store), size),  # type: ignore[attr-defined]
             rank=rank,
             world_size=size,
-            timeout=_IDLE if rank else _PATIENCE,
+            timeout=_IDLE_TIMEOUT if rank else _COLLECTIVE_TIMEOUT,
         )
     except RuntimeError as error:
         reason = str(error).partition("\n")[0]

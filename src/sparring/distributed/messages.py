@@ -1,7 +1,7 @@
 """What passes between the training process and a worker.
 
-A worker starts with a `Job`, and answers each `Request` with a `WorkerRollout`. What a request says of one behavior
-(its task), and what comes back for it (its output), depend on whether the worker only plays or also learns.
+A worker starts with a `WorkerJob`, and answers each `Request` with a `WorkerRollout`. What a request says of one
+behavior (its task), and what comes back for it (its output), depend on whether the worker only plays or also learns.
 """
 
 import logging
@@ -24,7 +24,7 @@ TaskT = TypeVar("TaskT")
 OutputT = TypeVar("OutputT")
 
 
-class Job(NamedTuple):
+class WorkerJob(NamedTuple):
     """What a worker starts with. It takes cloudpickle to send one."""
 
     settings: RunSettings

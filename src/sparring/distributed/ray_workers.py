@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from sparring.config.behavior import BehaviorSettings
-from sparring.distributed.driver import POLL_SECONDS, Conditions, Driver, RolloutBuffer
-from sparring.distributed.messages import Job, NewBehavior, Request, WorkerRollout
+from sparring.distributed.driver import POLL_SECONDS, RolloutBuffer, RolloutConditions, WorkerDriver
+from sparring.distributed.messages import NewBehavior, Request, WorkerJob, WorkerRollout
 from sparring.distributed.worker import Worker
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError, GameClosed, GameError, GameUnusable, SparringError
@@ -32,17 +32,20 @@ LAG, DISCARDED, WORKERS = "Workers/Policy Lag", "Workers/Discarded Share", "Work
 MAX_LAG = 4  # updates. An on-policy algorithm discards steps that were played with older weights.
 REQUESTS_AHEAD = 2  # Each worker has one to play and one waiting. That is the whole queue.
 _SHARE_IN_FLIGHT = 0.5  # of an update's steps: the most that workers play before they get new weights
-_OFF_POLICY_PATIENCE = 8  # An off-policy algorithm puts up with weights that are so many times older.
+_OFF_POLICY_STALENESS = 8  # An off-policy algorithm puts up with weights that are so many times older.
 _ROLLOUT_SECONDS = 0.5
 
 _CLOSING_SECONDS = 6
 _MAX_FAILURES_IN_A_ROW = 3
-_PATIENCE_SECONDS = 60  # before workers that have not started are mentioned
+_START_WARNING_SECONDS = 60  # before workers that have not started are mentioned
 _SILENT_TIMEOUTS = 5  # A worker may spend several on a game that hangs, and on starting it again.
 _MIN_SILENCE_SECONDS = 300  # It may also be compiling.
+_LONGEST_COUNTED_PAUSE = (
+    30  # seconds between two polls. Ray fetches another node's answer only during a poll.
+)
 
 
-class Weights(NamedTuple):
+class PublishedWeights(NamedTuple):
     """A policy's state in Ray's object store. A worker fetches it only if the version is new."""
 
     version: int
@@ -52,8 +55,8 @@ class Weights(NamedTuple):
 class PlayTask(NamedTuple):
     """How a Ray worker is to play one behavior."""
 
-    weights: Weights
-    opponents: dict[int, Weights]  # under self-play: for each team but the learning one
+    weights: PublishedWeights
+    opponents: dict[int, PublishedWeights]  # under self-play: for each team but the learning one
     transitions: int | None  # that make a rollout; None if the behavior is not learning
 
 
@@ -96,17 +99,17 @@ class PlayingBehavior:
         return None if self.collector().table is None else self.collector().drain()
 
 
-class RayDriver(Driver[PlayTask, Experience]):
+class RayDriver(WorkerDriver[PlayTask, Experience]):
     """Publishes weights to the workers, and learns from the experience that they send."""
 
     def __init__(self, trainer: Trainer, engine: Engine) -> None:
         settings = trainer.run.settings
-        job_for = partial(Job.of, trainer.run, engine)
+        job_for = partial(WorkerJob.of, trainer.run, engine)
         super().__init__(trainer, RayPool(settings.workers, job_for, settings.env_settings.timeout_wait))
         self._buffers: dict[str, RolloutBuffer] = {}
-        self._published: dict[Hashable, Weights] = {}
+        self._published: dict[Hashable, PublishedWeights] = {}
 
-    def _admit(self, worker: int, name: str, new: NewBehavior) -> None:
+    def _add_behavior(self, worker: int, name: str, new: NewBehavior) -> None:
         behavior = self._trainer.add_behavior(name, new.spec, alone=new.alone)
         if name not in self._buffers:
             table = Table(new.spec, behavior.policy.memory_size) if behavior.training else None
@@ -116,10 +119,12 @@ class RayDriver(Driver[PlayTask, Experience]):
     def _tasks(self, worker: int) -> dict[str, PlayTask]:
         return {name: self._task(behavior) for name, behavior in self._trainer.behaviors.items()}
 
-    def _use(self, worker: int, behavior: BehaviorTrainer, output: Experience, then: Conditions) -> None:
+    def _record_output(
+        self, worker: int, behavior: BehaviorTrainer, output: Experience, conditions: RolloutConditions
+    ) -> None:
         if not behavior.training:
             return
-        buffer, lag = self._buffers[behavior.name], behavior.updates - then.updates[behavior.name]
+        buffer, lag = self._buffers[behavior.name], behavior.updates - conditions.updates[behavior.name]
         metrics = {WORKERS: float(len(self._pool.playing))}
         if lag > MAX_LAG and not behavior.settings.traits.off_policy:
             buffer.forget(worker)
@@ -128,7 +133,7 @@ class RayDriver(Driver[PlayTask, Experience]):
             buffer.add(worker, output)
             behavior.record_metrics(metrics | {DISCARDED: 0.0, LAG: float(lag)})
 
-    def _forget(self, worker: int) -> None:
+    def _forget_worker(self, worker: int) -> None:
         for buffer in self._buffers.values():
             buffer.forget(worker)
 
@@ -148,22 +153,22 @@ class RayDriver(Driver[PlayTask, Experience]):
             weights, opponents, self._rollout_transitions(behavior) if behavior.training else None
         )
 
-    def _publish(self, key: Hashable, version: int, policy: Policy) -> Weights:
-        """Ray frees a version once no request mentions it."""
+    def _publish(self, key: Hashable, version: int, policy: Policy) -> PublishedWeights:
+        """Put a new version into Ray's object store, which frees it once no request mentions it."""
         if key not in self._published or self._published[key].version != version:
-            self._published[key] = Weights(version, ray.put(policy.copied_weights()))
+            self._published[key] = PublishedWeights(version, ray.put(policy.copied_weights()))
         return self._published[key]
 
     def _rollout_transitions(self, behavior: BehaviorTrainer) -> int:
         traits = behavior.settings.traits
-        steps = traits.rollout_steps * (_OFF_POLICY_PATIENCE if traits.off_policy else 1)
+        steps = traits.rollout_steps * (_OFF_POLICY_STALENESS if traits.off_policy else 1)
         return max(int(steps * _SHARE_IN_FLIGHT / REQUESTS_AHEAD / max(len(self._pool.playing), 1)), 1)
 
 
 class _RayActor:
     """A worker as Ray runs it. Each answer brings what it has logged."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: WorkerJob) -> None:
         self._logs: list[logging.LogRecord] = []
         send_logs(self._logs.append, job.log_level)
         self.worker = Worker(job, PlayingBehavior, max_seconds=_ROLLOUT_SECONDS)
@@ -189,7 +194,7 @@ class _RemoteWorker:
     calls: deque[Any] = field(default_factory=deque)
     has_answered: bool = False  # Until then, it may be waiting for a node.
     has_played: bool = False
-    called_at: float = 0.0  # Each answer is followed by a new call.
+    silence: float = 0.0  # seconds since its last call, and so since its last answer
 
 
 class RayPool:
@@ -201,7 +206,7 @@ class RayPool:
         timeout: The seconds for which a worker waits for its game.
     """
 
-    def __init__(self, size: int, job_for: Callable[[int, int], Job], timeout: float) -> None:
+    def __init__(self, size: int, job_for: Callable[[int, int], WorkerJob], timeout: float) -> None:
         self._size, self._job_for, self._launches = size, job_for, 0
         self._max_silence = max(_SILENT_TIMEOUTS * timeout, _MIN_SILENCE_SECONDS)
         self._remote = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(_RayActor)
@@ -209,6 +214,7 @@ class RayPool:
         self._relay = LogRelay()
         self._anyone_has_played = False
         self._check_start_at: float | None = None
+        self._polled_at = time.monotonic()
 
     @property
     def playing(self) -> list[int]:
@@ -218,8 +224,8 @@ class RayPool:
         for number in range(self._size):
             self._launch(number, failures=0)
 
-    def vacancies(self) -> list[int]:
-        """Until a worker plays it gets one request at a time, since a second would only grow old."""
+    def free_slots(self) -> list[int]:
+        """A worker has one slot until it plays, since a second request would only grow stale."""
         return [
             number
             for number, worker in self._workers.items()
@@ -229,22 +235,24 @@ class RayPool:
     def send(self, worker: int, request: Request[PlayTask]) -> None:
         remote = self._workers[worker]
         remote.calls.append(remote.actor.play.remote(request))
-        remote.called_at = time.monotonic()
+        remote.silence = 0.0
 
     def receive(self) -> list[tuple[int, WorkerRollout[Experience] | None]]:
         calls = [call for worker in self._workers.values() for call in worker.calls]
         ray.wait(calls, timeout=POLL_SECONDS)
         ready, now = set(ray.wait(calls, num_returns=len(calls), timeout=0)[0]), time.monotonic()
+        # A slow callback or update keeps this process from listening, which is not the workers' silence.
+        waited, self._polled_at = min(now - self._polled_at, _LONGEST_COUNTED_PAUSE), now
         answers = [
             (number, rollout)
             for number in list(self._workers)
-            for rollout in self._answers(number, ready, now)
+            for rollout in self._answers(number, ready, waited)
         ]
         self._warn_of_late_starts()
         return answers
 
     def close(self) -> None:
-        """Workers that play get the time to close their games. Those of the others end with their process."""
+        """Kill the workers, after giving those that play the time to close their games."""
         workers, self._workers = self._workers.values(), {}
         try:
             if closings := [worker.actor.close.remote() for worker in workers if worker.has_played]:
@@ -263,18 +271,15 @@ class RayPool:
             ) from error
         self._workers[number] = _RemoteWorker(actor, failures)
         self._launches += 1
-        self._check_start_at = time.monotonic() + _PATIENCE_SECONDS
+        self._check_start_at = time.monotonic() + _START_WARNING_SECONDS
 
     def _answers(
-        self, number: int, ready: set[Any], now: float
+        self, number: int, ready: set[Any], waited: float
     ) -> Iterator[WorkerRollout[Experience] | None]:
         """A worker's rollouts among the calls that are `ready`, and then None if it has failed."""
         worker = self._workers[number]
-        if (
-            worker.has_answered
-            and worker.calls[0] not in ready
-            and now - worker.called_at > self._max_silence
-        ):
+        worker.silence += waited
+        if worker.has_answered and worker.calls[0] not in ready and worker.silence > self._max_silence:
             silence = GameError(
                 f"It has not answered for {self._max_silence:g} s. "
                 f"If the game is only slow, raise timeout_wait: a worker gets {_SILENT_TIMEOUTS} times that."
@@ -308,7 +313,7 @@ class RayPool:
         newcomer = self._anyone_has_played and not failed.has_played
         if isinstance(cause, GameClosed | GameUnusable) or (isinstance(cause, ConfigError) and not newcomer):
             raise cause
-        what = f"Worker {number} has failed: {_in_short(cause)}"
+        what = f"Worker {number} has failed: {_describe_failure(cause)}"
         if not self._anyone_has_played:  # Then the fault is in the set-up, and would only come again.
             raise GameError(
                 f"{what}\nEvery node needs this Sparring, and the game at the same path."
@@ -334,8 +339,8 @@ class RayPool:
                 )
 
 
-def _in_short(cause: BaseException) -> str:
-    """Ray's own messages run over many lines, and end in the reason."""
+def _describe_failure(cause: BaseException) -> str:
+    """One line on a failure. Ray's own messages run over many, and end in the reason."""
     if isinstance(cause, SparringError):
         return str(cause)
     return f"{type(cause).__name__}: {(str(cause).strip().splitlines() or [''])[-1]}"

@@ -14,7 +14,7 @@ import numpy as np
 from sparring import ram
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.registry import adopt
-from sparring.distributed.messages import Job, NewBehavior, OutputT, Request, TaskT, WorkerRollout
+from sparring.distributed.messages import NewBehavior, OutputT, Request, TaskT, WorkerJob, WorkerRollout
 from sparring.engines.base import Env
 from sparring.engines.catalog import open_env
 from sparring.engines.pool import own_draws
@@ -46,7 +46,7 @@ class WorkerBehavior(Protocol[_Task_contra, _Output_co]):
         """Go on from an exchange in which its own agents made `decisions`. Returns whether to end the rollout."""
 
     def end_rollout(self) -> _Output_co | None:
-        """What the training process is to have of it."""
+        """Return the rollout's output for the training process, if there is any."""
 
 
 class Worker(Generic[TaskT, OutputT]):
@@ -58,7 +58,7 @@ class Worker(Generic[TaskT, OutputT]):
 
     def __init__(
         self,
-        job: Job,
+        job: WorkerJob,
         build_behavior: Callable[
             [BehaviorSpec, BehaviorSettings, np.random.Generator, TaskT], WorkerBehavior[TaskT, OutputT]
         ],
@@ -82,15 +82,16 @@ class Worker(Generic[TaskT, OutputT]):
         """Play one rollout. The first opens the games, and one that fails closes them."""
         try:
             with ram.explaining_shortage():
-                return self._roll_out(self._follow(request))
+                return self._roll_out(self._apply_request(request))
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
+        """Close the games."""
         self._opened.close()
 
-    def _follow(self, request: Request[TaskT]) -> Env:
+    def _apply_request(self, request: Request[TaskT]) -> Env:
         """Bring the games and the behaviors into line with a request."""
         last, self._request = self._request, request
         new_lesson = self._env is None or request.lessons != last.lessons
@@ -118,7 +119,7 @@ class Worker(Generic[TaskT, OutputT]):
         deadline, over = time.monotonic() + self._max_seconds, False
         while not over:
             report = self._report = self._report or self._next_report(env)
-            rollout.new_behaviors = self._uncovered(env, report)
+            rollout.new_behaviors = self._find_new_behaviors(env, report)
             if rollout.new_behaviors:
                 break
             for each in self._answer(env, report):
@@ -140,7 +141,7 @@ class Worker(Generic[TaskT, OutputT]):
         self._player.reset()
         return env.reset()
 
-    def _uncovered(self, env: Env, report: Report) -> dict[str, NewBehavior]:
+    def _find_new_behaviors(self, env: Env, report: Report) -> dict[str, NewBehavior]:
         """The report's behaviors for which the request has no task, or of which it lacks a team."""
         found, request = {}, self._request
         for name, steps in report.steps.items():
@@ -151,7 +152,7 @@ class Worker(Generic[TaskT, OutputT]):
         return found
 
     def _answer(self, env: Env, report: Report) -> list[Played]:
-        """A game cannot be told to end one episode. So when one is at its limit, all are cut, and it is reset."""
+        """Answer a report. A game cannot end just one episode, so if one is at its limit, all are truncated."""
         at_limit = False
         for name, steps in report.steps.items():
             behavior = self.behaviors.get(name) or self._add_behavior(name, env.behaviors[name])

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -29,12 +28,14 @@ class EpisodeStats(NamedTuple):
 
     @classmethod
     def of(cls, ended: Episodes) -> Self:
+        """Copy what the checks need out of episodes that have ended."""
         steps, rows = ended.steps, ended.rows
         last, terminated = (steps.reward + steps.group_reward)[rows], steps.ending[rows] == TERMINATED
         return cls(ended.returns + ended.group_returns, ended.lengths, last, terminated, ended.births)
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
+        """Concatenate any number of parts."""
         none = cls(np.zeros(0), np.zeros(0, int), np.zeros(0), np.zeros(0, bool), np.zeros(0, int))
         return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
 
@@ -100,10 +101,12 @@ class Evidence:
         self.nothing_allowed = np.zeros(len(spec.branches), int)  # deciding rows, by branch
         self.log_choices = np.zeros(len(spec.branches))  # summed over them: the entropy of random play
         self._episodes: list[EpisodeStats] = []
+        self._branch_starts = np.cumsum([0, *spec.branches[:-1]])
         self._rng = np.random.default_rng(0)
 
     @property
     def episodes(self) -> EpisodeStats:
+        """The first episodes that ended."""
         return EpisodeStats.join(self._episodes)
 
     @property
@@ -121,6 +124,7 @@ class Evidence:
         return float(self.log_choices.sum()) / max(self.deciding_rows, 1)
 
     def add_steps(self, steps: Steps) -> None:
+        """Take in a batch's observations, rewards, masks, teams and groups."""
         salt = self._rng.bit_generator.random_raw(len(steps))
         for sensor, observations in zip(self.sensors, steps.observations, strict=True):
             sensor.add(observations, salt)
@@ -158,6 +162,7 @@ class Evidence:
         self.unplayed += count
 
     def add_episodes(self, ended: Episodes) -> None:
+        """Take in episodes that have ended."""
         self.endings += len(ended.returns)
         self.earns_group_reward = self.earns_group_reward or any(ended.group_returns.tolist())
         own = ended.returns.tolist()
@@ -166,12 +171,9 @@ class Evidence:
         if len(self._episodes) < _MOST_BATCHES:
             self._episodes.append(EpisodeStats.of(ended))
 
-    def share_group_with(self, behavior: str) -> None:
+    def add_groupmate(self, behavior: str) -> None:
+        """Note that another behavior has a member in one of its groups."""
         self.mixed_with.add(behavior)
-
-    @cached_property
-    def _branch_starts(self) -> Array:
-        return np.cumsum([0, *self.spec.branches[:-1]])
 
 
 def note_mixed_groups(batches: dict[str, Steps], evidence: dict[str, Evidence]) -> None:
@@ -180,10 +182,11 @@ def note_mixed_groups(batches: dict[str, Steps], evidence: dict[str, Evidence]) 
     for name, steps in batches.items() if len(batches) > 1 else ():
         for group in set(steps.group.tolist()) - {0}:
             if (other := owners.setdefault(group, name)) != name:
-                evidence[name].share_group_with(other)
+                evidence[name].add_groupmate(other)
 
 
 def has_several_teams(behaviors: Iterable[Evidence]) -> bool:
+    """Whether the agents of these behaviors are on more than one team."""
     return len({team for evidence in behaviors for team in evidence.teams}) > 1
 
 

@@ -8,19 +8,17 @@ from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
-from sparring.metrics.logfiles import LogFile, WriteGuard
-
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-_FILE_NAME = "findings.jsonl"
+_JSON_VERSION = 1
+FINDINGS_FILE = "findings.jsonl"
 
 Severity = Literal["fault", "note"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault is likely to stop learning. Anything else worth knowing is a note."""
+    """A problem that a check has found. A fault is likely to stop learning; anything else is a note."""
 
     code: str  # short and stable, for scripts
     severity: Severity
@@ -31,21 +29,17 @@ class Finding:
     step: int = 0  # the behavior's, when it was found in training
 
     def describe(self) -> str:
+        """Its three texts as one."""
         return f"{self.summary} {self.evidence} {self.fix}"
 
-
-def append_finding(file: LogFile, finding: Finding) -> None:
-    file.append(f"{json.dumps({'version': FORMAT_VERSION, **asdict(finding)})}\n".encode())
-
-
-def findings_file(run_folder: Path) -> LogFile:
-    """A run's findings.jsonl, for `append_finding`."""
-    return LogFile(run_folder / _FILE_NAME, WriteGuard())
+    def json_line(self) -> bytes:
+        """Encode it as a line of findings.jsonl."""
+        return f"{json.dumps({'version': _JSON_VERSION, **asdict(self)})}\n".encode()
 
 
 def read_findings(run_folder: Path) -> list[Finding]:
     """A run's findings in order; none if it has no such file. A damaged line is skipped, with a warning."""
-    path = run_folder / _FILE_NAME
+    path = run_folder / FINDINGS_FILE
     findings, adapter = [], TypeAdapter(Finding)
     for number, line in enumerate(path.read_bytes().splitlines() if path.is_file() else (), 1):
         try:

@@ -30,12 +30,12 @@ _ENTROPY_LEFT, _DEVIATION_LEFT = 0.02, 0.05  # of random choices; of a Gaussian 
 _PAIRS_WON = 0.75  # of all pairs of a recent and an early episode
 _EXPLAINS_NOTHING = 0.02
 
-# Collapse.
+# Collapse. Episodes are counted in consecutive stretches, and a window is the last few of those.
 _STRETCH_EPISODES = 30
 _WIDTHS = (1, 4, 16)  # stretches. A brief peak shows only in a narrow window, and a small fall in a wide one.
 _FALL_ERRORS = 4  # standard errors
 _FALL, _DEEP_FALL = 0.1, 0.6  # as shares of the best reward's size, and of all that had been gained
-_WILD_KL, _WILD_KL_EACH = 1.0, 0.1  # of an action, and of each of its components if it has many
+_LARGE_KL, _LARGE_KL_EACH = 1.0, 0.1  # of an action, and of each of its components if it has many
 _LASTING_STRETCHES, _LASTING_SHARE = 5, 0.25  # of the steps so far
 
 # The critic.
@@ -58,7 +58,7 @@ def _entropy_floor(evidence: Evidence, settings: BehaviorSettings) -> float:
     return floor
 
 
-def _learning_rate(settings: BehaviorSettings) -> str:
+def _learning_rate_name(settings: BehaviorSettings) -> str:
     """What to call it in advice: by its usual key only if the algorithm has that."""
     return "learning rate" if hyperparameter(settings, "learning_rate") is None else "learning_rate"
 
@@ -95,6 +95,7 @@ class ProgressCheck:
             self._updates.append(metrics)
 
     def check(self, evidence: Evidence, step: int) -> Iterator[Finding]:
+        """Find a reward that has not risen, and any signs of why."""
         if len(self._updates) < _UPDATES or not game_reward(self._settings):
             return
         entropy_collapse = list(self._entropy_collapse(evidence))
@@ -113,7 +114,7 @@ class ProgressCheck:
                 f"After {step:,} steps, the last {len(recent)} episodes average {recent.mean():.4g} "
                 f"(deviation {recent.std():.2g}), and the first {len(first)} averaged {first.mean():.4g}.",
                 "Run sparring doctor on the game. If it finds nothing, check that the agent observes all that a "
-                f"player would need, and try another {_learning_rate(self._settings)}.",
+                f"player would need, and try another {_learning_rate_name(self._settings)}.",
             )
 
     def check_rated(self, evidence: Evidence, elo_gain: float) -> Iterator[Finding]:
@@ -141,7 +142,7 @@ class ProgressCheck:
                 "fault",
                 "The policy has stopped exploring before it has learned anything.",
                 f"Its entropy has stayed at or below {entropy:.2g} for {_UPDATES} updates or more.",
-                f"Start again with a lower {_learning_rate(settings)} or a higher {settings.traits.entropy_key}.",
+                f"Start again with a lower {_learning_rate_name(settings)} or a higher {settings.traits.entropy_key}.",
             )
 
     def _idle_critic(self) -> Iterator[Finding]:
@@ -160,16 +161,16 @@ class ProgressCheck:
         return np.array([metrics[tag] for metrics in self._updates if tag in metrics])
 
 
-class _Window(NamedTuple):
+class _ReturnWindow(NamedTuple):
     """The returns of consecutive episodes."""
 
     mean: float
     variance: float
-    worth: float  # the mean, had those that a time limit cut short gone on at their rate
+    bootstrapped: float  # the mean, had truncated episodes gone on earning at their rate
     episodes: int
     step: int  # at which its last stretch began
 
-    def is_above(self, other: "_Window") -> bool:
+    def is_above(self, other: "_ReturnWindow") -> bool:
         """Compare by the larger of the two variances: the best of many windows often has none, by luck."""
         variance = max(self.variance, other.variance) * (1 / self.episodes + 1 / other.episodes)
         return self.mean - other.mean > _FALL_ERRORS * math.sqrt(variance)
@@ -183,11 +184,11 @@ class CollapseCheck:
 
     def __init__(self, settings: BehaviorSettings, step: int) -> None:
         self._settings, self._first_step, self._stretch_step = settings, step, step
-        self._returns: list[Array] = []  # [2, E] returns and worths, of the stretch that is under way
+        self._returns: list[Array] = []  # [2, E] plain and bootstrapped, of the stretch under way
         self._stretches: deque[Array] = deque(maxlen=max(_WIDTHS))
-        self._first: _Window | None = None
-        self._best: dict[int, _Window] = {}  # by width
-        self._wild_kl, self._wild_step = 0.0, -1  # the latest
+        self._first: _ReturnWindow | None = None
+        self._best: dict[int, _ReturnWindow] = {}  # by width
+        self._large_kl, self._large_kl_step = 0.0, -1  # the latest
         self._entropy = math.inf
         self._deep_steps: list[int] = []  # where the latest stretches ended, if all were far below the best
 
@@ -196,11 +197,13 @@ class CollapseCheck:
         self._returns.append(np.stack([episodes.returns, episodes.returns + future]))
 
     def add_update(self, metrics: Metrics, evidence: Evidence, step: int) -> None:
+        """Note an update's entropy, and its KL divergence if that is unusually large."""
         self._entropy = metrics.get(ENTROPY, self._entropy)
-        if KL in metrics and metrics[KL] > max(_WILD_KL, _WILD_KL_EACH * evidence.spec.components):
-            self._wild_kl, self._wild_step = metrics[KL], step
+        if KL in metrics and metrics[KL] > max(_LARGE_KL, _LARGE_KL_EACH * evidence.spec.components):
+            self._large_kl, self._large_kl_step = metrics[KL], step
 
     def check(self, evidence: Evidence, step: int, agents: int) -> Iterator[Finding]:
+        """Find a collapse, once a stretch has enough episodes. About `agents` play at once."""
         # Agents that began together reach a time limit together, so a shorter stretch could hold only failures.
         if sum(part.shape[1] for part in self._returns) < max(_STRETCH_EPISODES, 2 * agents):
             return
@@ -210,47 +213,51 @@ class CollapseCheck:
         falls = [(best, now) for best, now in falls if _has_fallen(first, best, now)]
         deep = any(_has_lost_most(first, best, now) for best, now in falls)
         self._deep_steps = [*self._deep_steps, step] if deep else []
-        if falls and (signs := self._signs(evidence, falls[0][0], step)):
+        if falls and (causes := self._describe_causes(evidence, falls[0][0], step)):
             best, now = falls[0]
-            remedies = f"a lower {_learning_rate(self._settings)}", self._settings.traits.gentler_updates
+            remedies = f"a lower {_learning_rate_name(self._settings)}", self._settings.traits.gentler_updates
             yield Finding(
                 "policy-collapse",
                 "fault",
                 "The policy has collapsed: it plays worse than it did.",
-                f"The reward fell from {best.mean:.3g} to {now.mean:.3g} after step {best.step:,}. {signs}",
+                f"The reward fell from {best.mean:.3g} to {now.mean:.3g} after step {best.step:,}. {causes}",
                 f"Use the model in best/, or train again with {' or '.join(filter(None, remedies))}.",
             )
 
-    def _end_stretch(self, step: int) -> dict[int, _Window]:
+    def _end_stretch(self, step: int) -> dict[int, _ReturnWindow]:
         """Close the stretch, and return the windows that end with it, by width."""
         self._stretches.append(np.concatenate(self._returns, axis=1))
         stretches, latest = list(self._stretches), {}
         for width in (width for width in _WIDTHS if width <= len(stretches)):
-            returns, worths = np.concatenate(stretches[-width:], axis=1)
-            now = _Window(returns.mean(), returns.var(), worths.mean(), len(returns), self._stretch_step)
+            returns, bootstrapped = np.concatenate(stretches[-width:], axis=1)
+            now = _ReturnWindow(
+                returns.mean(), returns.var(), bootstrapped.mean(), len(returns), self._stretch_step
+            )
             latest[width] = now
             self._best[width] = max(now, self._best.get(width, now), key=lambda window: window.mean)
         self._returns, self._stretch_step = [], step
         return latest
 
-    def _signs(self, evidence: Evidence, best: _Window, step: int) -> str:
-        signs, deep = [], self._deep_steps
-        if self._wild_step >= best.step:
-            signs.append(f"One update moved the policy by a KL of {self._wild_kl:.2g}, where 0.01 is usual.")
+    def _describe_causes(self, evidence: Evidence, best: _ReturnWindow, step: int) -> str:
+        causes, deep = [], self._deep_steps
+        if self._large_kl_step >= best.step:
+            causes.append(
+                f"One update moved the policy by a KL of {self._large_kl:.2g}, where 0.01 is usual."
+            )
         if self._entropy < _entropy_floor(evidence, self._settings):
-            signs.append(f"Its entropy is {self._entropy:.2f}, so it hardly explores.")
+            causes.append(f"Its entropy is {self._entropy:.2f}, so it hardly explores.")
         if len(deep) >= _LASTING_STRETCHES and step - deep[0] >= _LASTING_SHARE * (step - self._first_step):
-            signs.append(f"Most of its gain has been gone since step {deep[0]:,}.")
-        return " ".join(signs)
+            causes.append(f"Most of its gain has been gone since step {deep[0]:,}.")
+        return " ".join(causes)
 
 
-def _has_fallen(first: _Window, best: _Window, now: _Window) -> bool:
+def _has_fallen(first: _ReturnWindow, best: _ReturnWindow, now: _ReturnWindow) -> bool:
     """Whether the score fell, and was not just traded for a future beyond the time limit, as it is meant to be."""
     large = best.mean - now.mean > _FALL * max(abs(best.mean), best.mean - first.mean)
-    return large and best.is_above(now) and best.worth > now.worth
+    return large and best.is_above(now) and best.bootstrapped > now.bootstrapped
 
 
-def _has_lost_most(first: _Window, best: _Window, now: _Window) -> bool:
+def _has_lost_most(first: _ReturnWindow, best: _ReturnWindow, now: _ReturnWindow) -> bool:
     return best.is_above(first) and best.mean - now.mean > _DEEP_FALL * (best.mean - first.mean)
 
 
@@ -270,7 +277,7 @@ class CriticCheck:
         self._bonus = 0.0  # for entropy, in one decision
         self._tag = self._traits.value_tag or ""
         self._first_update: Metrics = {}
-        self._unread: Metrics = {}  # the latest, if it came since the last check
+        self._new_update: Metrics = {}  # the latest, if it came since the last check
         self._values: deque[float] = deque(maxlen=_ESTIMATES)
 
     def add_episodes(self, episodes: EpisodeStats) -> None:
@@ -284,10 +291,11 @@ class CriticCheck:
 
     def add_update(self, metrics: Metrics) -> None:
         if self._tag in metrics:
-            self._unread, self._first_update = metrics, self._first_update or metrics
+            self._new_update, self._first_update = metrics, self._first_update or metrics
 
     def check(self, evidence: Evidence, decisions: int) -> Iterator[Finding]:
-        if not self._unread or (signal := self._extrinsic) is None:
+        """Find estimates that are out of bounds. The behavior has made `decisions` since this start."""
+        if not self._new_update or (signal := self._extrinsic) is None:
             return
         self._read_update(evidence, abs(signal.strength))
         # While most decisions are in episodes that are still going, those that have ended are only the short ones.
@@ -306,21 +314,19 @@ class CriticCheck:
                 "fault",
                 "The critic expects returns that the game cannot give, so the policy is steered by its errors.",
                 f"Its mean estimate has reached {worst:.3g}, and the rewards so far allow {low + 0:.3g} to {high:.3g}.",
-                f"Train again with a lower {_learning_rate(self._settings)}, or with a lower gamma. "
+                f"Train again with a lower {_learning_rate_name(self._settings)}, or with a lower gamma. "
                 "Keep observations and rewards near 1.",
             )
 
     def _read_update(self, evidence: Evidence, strength: float) -> None:
-        metrics, self._unread = self._unread, {}
+        metrics, self._new_update = self._new_update, {}
         self._values.append(metrics[self._tag])
         if self._traits.max_entropy:
             # A coefficient that outgrows every reward has run away with the critic, and excuses nothing.
             initial = hyperparameter(self._settings, self._traits.entropy_key) or 0.0
             most = max(initial, strength * max(*self._totals, evidence.largest_reward))
             continuous, discrete = (min(metrics.get(tag, 0.0), most) for tag in ENTROPY_COEFFICIENTS)
-            choices = sum(
-                map(math.log, evidence.spec.branches)
-            )  # the most entropy that the branches can have
+            choices = sum(map(math.log, evidence.spec.branches))  # the branches' highest entropy
             bonus = continuous * (abs(metrics.get(ENTROPY, 0.0)) + choices) + discrete * choices
             self._bonus = max(self._bonus, bonus)
 
@@ -342,4 +348,5 @@ class CriticCheck:
 
 
 def _widened(extremes: Array, *columns: Array) -> Array:
+    """[2] the largest gain and loss among `extremes` and the columns' values."""
     return np.maximum(extremes, (_SIGNS * np.concatenate(columns)).max(axis=1, initial=0))

@@ -1,9 +1,8 @@
 """Runs the checks during training, on a sample of what happens, and reports each finding once."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from sparring.algorithms.base import Metrics
 from sparring.config.behavior import BehaviorSettings
@@ -11,10 +10,11 @@ from sparring.config.settings import RunSettings
 from sparring.engines.base import Advice
 from sparring.experience.roster import Episodes
 from sparring.health.evidence import STRIDE, EpisodeStats, Evidence, has_several_teams, note_mixed_groups
-from sparring.health.findings import Finding, append_finding, findings_file, read_findings
+from sparring.health.findings import FINDINGS_FILE, Finding, read_findings
 from sparring.health.learning_checks import CollapseCheck, CriticCheck, ProgressCheck
 from sparring.health.observation_checks import ENOUGH_ROWS, check_observations, not_finite
 from sparring.health.reward_checks import check_episodes, check_missing_teams, check_teams, game_reward
+from sparring.metrics.reporter import Reporter
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 
@@ -22,8 +22,10 @@ logger = logging.getLogger(__name__)
 
 _EARLY_REPORTS = 64  # all of these are sampled, and after them one in `STRIDE`
 _LATE_STRIDE = 499  # once every check has enough records of each behavior
-_PATIENCE = 2048  # reports after which a team, group or statistic that has not come is taken to be missing
-_REWARD_PATIENCE = 16_000  # decisions, likewise for a reward
+_REPORTS_AWAITED = (
+    2048  # reports after which a team, group or statistic that has not come is taken to be missing
+)
+_DECISIONS_AWAITED = 16_000  # decisions, likewise for a reward
 _FIRST_REVIEW = 2000  # decisions; each later review of the game comes after twice as many
 _CHECKS = 100  # of learning in a run, at least
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 500, 10_000  # steps between them
@@ -41,30 +43,28 @@ _SYMPTOM_OF = {"entropy-collapse": "policy-collapse", "runaway-critic": "huge-ob
 
 
 class Monitor:
-    """Tell it of every behavior, report, episode and step. Findings go to the log and to `folder`.
+    """Is told of every behavior, report, episode and step. Findings go to the log and to findings.jsonl.
 
     Args:
         advice: the words of the game's engine.
-        lessons: the lesson that each environment parameter starts in.
-        unknown_names: given the behaviors, a message for each name that a lesson waits for in vain.
+        check_lessons: given the behaviors, finds the lessons that cannot end.
     """
 
     def __init__(
         self,
         settings: RunSettings,
         advice: Advice,
-        folder: Path,
-        lessons: Mapping[str, int],
-        unknown_names: Callable[[list[str]], list[str]],
+        reporter: Reporter,
+        check_lessons: Callable[[list[str]], Iterable[Finding]],
     ) -> None:
-        self._settings, self._advice, self._unknown_names = settings, advice, unknown_names
-        self._lessons, self._lesson_changed = dict(lessons), False
+        self._settings, self._advice, self._check_lessons = settings, advice, check_lessons
+        self._lesson_changed = False
         self._behaviors: dict[str, _BehaviorChecks] = {}
         self._evidence: dict[str, Evidence] = {}
         self._reports, self._stride = 0, STRIDE
         self._reported: set[tuple[str | None, str, str]] = set()
-        self._stored = set(map(_identity, read_findings(folder)))  # before a resume
-        self._file = findings_file(folder)
+        self._stored = set(map(_identity, read_findings(reporter.folder)))  # before a resume
+        self._file = reporter.open_log(reporter.folder / FINDINGS_FILE)
 
     def add_behavior(
         self,
@@ -77,7 +77,7 @@ class Monitor:
         workers: int,
     ) -> None:
         """Start checking a behavior. `workers` is how many other processes play it, and send sampled reports."""
-        evidence = Evidence(spec, self._advice, untrained=untrained, patience=_REWARD_PATIENCE)
+        evidence = Evidence(spec, self._advice, untrained=untrained, patience=_DECISIONS_AWAITED)
         self._evidence[name] = evidence
         self._behaviors[name] = _BehaviorChecks(name, evidence, settings, step, max(workers, 1))
         if self._lesson_changed:
@@ -86,10 +86,11 @@ class Monitor:
             self._stride = 1
 
     def add_report(self, report: Report) -> None:
+        """Take in a report. Only a sample of them is looked at."""
         self._reports += 1
         if self._reports <= _EARLY_REPORTS or self._reports % self._stride == 0:
             self._sample(report)
-        if self._reports == _PATIENCE:
+        if self._reports == _REPORTS_AWAITED:
             self._check_missing()
         for name in report.dropped.keys() & self._behaviors.keys() if report.dropped else ():
             finding = not_finite("The log names the agent and the value.", self._advice)
@@ -106,24 +107,18 @@ class Monitor:
             rivals = has_several_teams(self._evidence.values())
             self._report(behavior.check(training=training, rivals=rivals), name)
 
-    def start_lessons(self, lessons: Mapping[str, int]) -> None:
-        """Note the lesson of each environment parameter. Rewards of different lessons are never compared."""
-        if lessons != self._lessons:
-            self._lessons, self._lesson_changed = dict(lessons), True
-            for behavior in self._behaviors.values():
-                behavior.start_lesson()
-
-    def flush(self) -> None:
-        """Write what could not be written before, and restore the file if it was deleted."""
-        self._file.flush()
+    def start_lesson(self) -> None:
+        """Note that some lesson has ended. Rewards of different lessons are never compared."""
+        self._lesson_changed = True
+        for behavior in self._behaviors.values():
+            behavior.start_lesson()
 
     def finish(self) -> None:
-        """Make the checks of teams and lessons that a short run has not reached, and complete the file."""
+        """Make the checks of teams and lessons that a short run has not reached."""
         for name, behavior in self._behaviors.items():
             self._report(check_teams(self._evidence[name], behavior.settings, name), name)
-        if self._behaviors and self._reports < _PATIENCE:
+        if self._behaviors and self._reports < _REPORTS_AWAITED:
             self._check_missing()
-        self._file.finish()
 
     def _sample(self, report: Report) -> None:
         for name, steps in report.steps.items():
@@ -131,14 +126,11 @@ class Monitor:
         note_mixed_groups(report.steps, self._evidence)
         if self._stride > 1:
             plenty = all(evidence.deciding_rows >= ENOUGH_ROWS for evidence in self._evidence.values())
-            self._stride = _LATE_STRIDE if plenty and self._reports > _PATIENCE else STRIDE
+            self._stride = _LATE_STRIDE if plenty and self._reports > _REPORTS_AWAITED else STRIDE
 
     def _check_missing(self) -> None:
         self._report(check_missing_teams(self._evidence, self._settings))
-        fix = "Use the game's spelling in completion_criteria."
-        for text in self._unknown_names(list(self._behaviors)):
-            summary, _, sent = text.partition(" So far")
-            self._report([Finding("stuck-lesson", "fault", summary, f"So far{sent}", fix)])
+        self._report(self._check_lessons(list(self._behaviors)))
 
     def _report(self, findings: Iterable[Finding], name: str | None = None, level: int | None = None) -> None:
         for found in findings:
@@ -154,7 +146,7 @@ class Monitor:
             usual = logging.INFO if common else logging.WARNING
             logger.log(level or usual, "%s%s", about, finding.describe())
             if identity not in self._stored:
-                append_finding(self._file, finding)
+                self._file.append(finding.json_line())
 
 
 class _BehaviorChecks:
@@ -182,7 +174,7 @@ class _BehaviorChecks:
             self._progress.add_episodes(episodes)
 
     def start_lesson(self) -> None:
-        """A new lesson is another game: it has no untrained score, and may well pay less than the last."""
+        """Compare with nothing earlier: a new lesson may well pay less than the last."""
         self._progress, self._lesson_is_new = None, True
 
     def advance(self, step: int, update: Metrics) -> bool:
@@ -195,7 +187,7 @@ class _BehaviorChecks:
         return step >= self._next_check
 
     def check(self, *, training: bool, rivals: bool) -> Iterator[Finding]:
-        """With `rivals`, the reward is not judged: it falls whenever the other side improves."""
+        """Make the checks. With `rivals`, the reward is not judged: it falls whenever the other side improves."""
         self._next_check = self.step + self._interval
         if (decisions := self.step - self._first_step) >= self._next_review:
             self._next_review *= 2

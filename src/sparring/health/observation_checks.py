@@ -29,6 +29,7 @@ def check_observations(evidence: Evidence, settings: BehaviorSettings) -> Iterat
 
 
 def not_finite(detail: str, advice: Advice) -> Finding:
+    """The finding for a game that sends NaN or infinity. `detail` says where."""
     return Finding(
         "not-finite",
         "fault",
@@ -155,5 +156,5 @@ def _masked(evidence: Evidence) -> Iterator[Finding]:
 
 
 def first_few(items: Sequence[object], separator: str = ", ", most: int = 6) -> str:
-    """The first few, for a message."""
+    """Join up to `most` items for a message, with dots for the rest."""
     return separator.join([*map(str, items[:most]), *["..."] * (len(items) > most)])

@@ -92,10 +92,8 @@ def _endless(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _ends_at_once(evidence: Evidence, episodes: EpisodeStats) -> Iterator[Finding]:
-    count, short = (
-        episodes.size + evidence.unplayed,
-        np.count_nonzero(episodes.lengths == 1) + evidence.unplayed,
-    )
+    count = episodes.size + evidence.unplayed
+    short = np.count_nonzero(episodes.lengths == 1) + evidence.unplayed
     if count < _ENOUGH_EPISODES or short < _NEARLY_ALL * count:
         return
     _, alike = np.unique(episodes.returns, return_counts=True)
@@ -284,6 +282,4 @@ def check_missing_teams(by_behavior: Mapping[str, Evidence], settings: RunSettin
 def _are_opposed(evidence: Evidence) -> bool:
     """Whether the rewards with which its teams' episodes end cancel out."""
     outcomes = evidence.episodes.last_rewards
-    if len(evidence.teams) < 2 or len(outcomes) < _ENOUGH_EPISODES:
-        return False
-    return bool(abs(outcomes.sum()) < 0.1 * np.abs(outcomes).sum())
+    return len(outcomes) >= _ENOUGH_EPISODES and bool(abs(outcomes.sum()) < 0.1 * np.abs(outcomes).sum())

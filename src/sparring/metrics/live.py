@@ -37,7 +37,7 @@ _ASCII = _Glyphs("#", "-", "_.:=+*#")
 
 
 class LiveView:
-    """Takes over standard output until closed. It has no thread: it draws only when told to."""
+    """Draws progress on standard output, which it takes over until closed. It has no thread of its own."""
 
     def __init__(self, timers: Timers) -> None:
         self._timers = timers
@@ -86,6 +86,7 @@ class Trend:
         self._samples = 0
 
     def add(self, now: float, step: int, reward: float | None) -> None:
+        """Take in a sample, made at `now` seconds."""
         self._steps.append((now, step))
         if reward is None or not math.isfinite(reward):
             return

@@ -76,7 +76,7 @@ class LogFile:
             self._copy.write(data)
 
     def finish(self) -> None:
-        """The last chance to write. What still waits is left beside the file, for the next start to append."""
+        """Flush for the last time. What still waits is left beside the file, for the next start to append."""
         self.flush()
         if self._waiting:
             with self._guard.writing(self._rest):
@@ -107,12 +107,12 @@ def _append_whole(path: Path, data: bytes) -> None:
 
 
 def finite_or_none(value: float | None) -> float | None:
-    """JSON has no NaN and no infinity."""
+    """Replace NaN and infinity, which JSON lacks, with None."""
     return float(value) if value is not None and math.isfinite(value) else None
 
 
 def _ends_mid_line(path: Path) -> bool:
-    """A power cut or an editor can leave the last line without its end."""
+    """Whether the last line lacks its end, as after a power cut or an edit."""
     if not path.exists() or path.stat().st_size == 0:
         return False
     with path.open("rb") as file:

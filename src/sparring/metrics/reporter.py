@@ -1,4 +1,4 @@
-"""The one object that a run tells what happened."""
+"""Gathering a run's metrics, and writing them to all its logs."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -6,14 +6,19 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Self
 
-import yaml
-
 from sparring.config.behavior import BehaviorSettings
 from sparring.metrics.console import summary_line
 from sparring.metrics.logfiles import LogFile, WriteGuard
-from sparring.metrics.run_logs import Timers, TimersFile
+from sparring.metrics.run_logs import Gauges, Timers, write_timers
 from sparring.metrics.summary import BehaviorMetrics, Summary
-from sparring.metrics.writers import EventFile, WriterFeed, summary_json
+from sparring.metrics.writers import (
+    METRICS_FILE,
+    WriterFeed,
+    event_file_name,
+    first_events,
+    summary_event,
+    summary_json,
+)
 from sparring.steps import Array, Stat
 
 if TYPE_CHECKING:
@@ -36,10 +41,11 @@ class Reporter:
         self.folder, self.timers = folder, timers
         self._live = live
         self._guard = WriteGuard()
-        self._metrics = LogFile(folder / "metrics.jsonl", self._guard)
-        self._timers_file = TimersFile(timers)
+        self._logs: list[LogFile] = []
+        self._metrics = self.open_log(folder / METRICS_FILE)
+        self._gauges = Gauges()
         self._records: dict[str, BehaviorMetrics] = {}
-        self._event_files: dict[str, EventFile] = {}
+        self._event_files: dict[str, LogFile] = {}
         self._writers = list(writers)
         self._feeds: dict[str, WriterFeed] = {}
         self._view: LiveView | None = None
@@ -59,16 +65,21 @@ class Reporter:
             if self._records:
                 self._view.draw(self._records.values(), self._notes)
             self._view.close()
-        for log in self._logs():
+        for log in self._logs:
             log.finish()
         path = self.folder / "run_logs" / "timers.json"
         with self._guard.writing(path):
-            self._timers_file.write(path)
+            write_timers(path, self.timers, self._gauges)
+
+    def open_log(self, path: Path) -> LogFile:
+        """Open a file that only grows, and from then on flush and finish it with the run's other logs."""
+        self._logs.append(LogFile(path, self._guard))
+        return self._logs[-1]
 
     def add_behavior(self, name: str, folder: Path, settings: BehaviorSettings, *, step: int) -> None:
         """Start reporting on a behavior, whose event file goes in `folder`. `step` is above 0 on resume."""
-        text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-        self._event_files[name] = EventFile(folder, self._guard, step=step, settings_text=text)
+        self._event_files[name] = self.open_log(folder / event_file_name())
+        self._event_files[name].append(first_events(step, settings))
         listener = None
         if self._writers:  # They want every single value, which is otherwise not kept.
             feed = self._feeds[name] = WriterFeed(name, settings, self._writers)
@@ -113,18 +124,18 @@ class Reporter:
         step: int,
         *,
         training: bool,
-        amend: Callable[[Summary], Mapping[str, float]] | None = None,
+        callback: Callable[[Summary], Mapping[str, float]] | None = None,
     ) -> None:
         """Note the step count, and write a summary or draw a frame if one is due.
 
-        `amend` sees a summary first, and gives further metrics for it.
+        `callback` is given a summary before it is written, and returns further metrics for it.
         """
         record = self._records[name]
         record.advance(step, training)
         if step >= record.next_summary:
             record.add_metrics(self._lesson_numbers)
-            if amend is not None:
-                record.add_metrics(amend(record.summary()))
+            if callback is not None:
+                record.add_metrics(callback(record.summary()))
             self._write(record.summary())
             record.start_period()
         if self._view is not None and perf_counter() >= self._next_frame:
@@ -137,16 +148,13 @@ class Reporter:
 
     def flush(self) -> None:
         """Write what could not be written before, or has been deleted since."""
-        for log in self._logs():
+        for log in self._logs:
             log.flush()
 
-    def _logs(self) -> list[LogFile]:
-        return [self._metrics, *(each.log for each in self._event_files.values())]
-
     def _write(self, summary: Summary) -> None:
-        self._event_files[summary.behavior].write(summary)
-        self._metrics.append(f"{summary_json(summary)}\n".encode())
-        self._timers_file.add(summary)
+        self._event_files[summary.behavior].append(summary_event(summary))
+        self._metrics.append(summary_json(summary))
+        self._gauges.add(summary)
         logger.info("%s", summary_line(summary, self.timers.elapsed))
         if feed := self._feeds.get(summary.behavior):
             feed.write(summary)

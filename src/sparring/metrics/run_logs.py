@@ -5,8 +5,7 @@ import logging
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
 from time import perf_counter
@@ -27,25 +26,15 @@ class Timers:
 
     def __init__(self) -> None:
         self._started = self._last_lap = perf_counter()
-        self._seconds: defaultdict[str, float] = defaultdict(float)
-        self._counts: defaultdict[str, int] = defaultdict(int)
+        self.seconds: defaultdict[str, float] = defaultdict(float)  # by stage, in order of first appearance
+        self.counts: defaultdict[str, int] = defaultdict(int)  # laps by stage
 
     def lap(self, name: str) -> None:
         """Credit the time since the previous lap, or since creation, to `name`."""
         now = perf_counter()
-        self._seconds[name] += now - self._last_lap
-        self._counts[name] += 1
+        self.seconds[name] += now - self._last_lap
+        self.counts[name] += 1
         self._last_lap = now
-
-    @property
-    def seconds(self) -> Mapping[str, float]:
-        """Seconds by stage, in order of first appearance."""
-        return dict(self._seconds)
-
-    @property
-    def counts(self) -> Mapping[str, int]:
-        """Laps by stage."""
-        return dict(self._counts)
 
     @property
     def elapsed(self) -> float:
@@ -53,65 +42,45 @@ class Timers:
         return perf_counter() - self._started
 
 
-@dataclass(slots=True)
-class _Gauge:
-    value: float
-    low: float
-    high: float
-    count: int = 1
+class Gauges:
+    """The last, lowest and highest summary of every tag, by its name in timers.json."""
 
-    def update(self, value: float) -> None:
-        self.value = value
-        # Unlike min and max, these pass over a NaN.
-        self.low = float(np.fmin(self.low, value))
-        self.high = float(np.fmax(self.high, value))
-        self.count += 1
-
-    def as_json(self) -> dict[str, float | None]:
-        figures = {"value": self.value, "min": self.low, "max": self.high}
-        return {key: finite_or_none(figure) for key, figure in figures.items()} | {"count": self.count}
-
-
-class TimersFile:
-    """The stages' times, and gauges: the last, lowest and highest summary of every tag."""
-
-    def __init__(self, timers: Timers) -> None:
-        self._timers = timers
-        self._gauges: dict[str, _Gauge] = {}
+    def __init__(self) -> None:
+        self.readings: dict[str, dict[str, Any]] = {}
 
     def add(self, summary: Summary) -> None:
-        """Move the gauges."""
-        readings = {tag: (f.statistics.mean, f.statistics.total) for tag, f in summary.metrics.items()}
-        readings["Step"] = (summary.step, summary.step)
-        readings["Is Training"] = (summary.training, summary.training)
-        for tag, (mean, total) in readings.items():
+        """Take in the mean and the sum of each of the summary's tags."""
+        figures = {tag: (f.statistics.mean, f.statistics.total) for tag, f in summary.metrics.items()}
+        figures["Step"] = (summary.step, summary.step)
+        figures["Is Training"] = (summary.training, summary.training)
+        for tag, (mean, total) in figures.items():
             name = f"{summary.behavior}.{tag}".replace("/", ".").replace(" ", "")
-            self._read(f"{name}.mean", float(mean))
-            self._read(f"{name}.sum", float(total))
+            self._read(f"{name}.mean", finite_or_none(mean))
+            self._read(f"{name}.sum", finite_or_none(total))
 
-    def write(self, path: Path) -> None:
-        """Replace the file."""
-        seconds, counts, total = self._timers.seconds, self._timers.counts, self._timers.elapsed
-        root = {
-            "name": "root",
-            "gauges": {name: gauge.as_json() for name, gauge in self._gauges.items()},
-            "metadata": _metadata(total),
-            "total": total,
-            "count": 1,
-            "self": max(total - sum(seconds.values()), 0.0),
-            "children": {
-                stage: {"total": spent, "count": counts[stage], "self": spent}
-                for stage, spent in seconds.items()
-            },
-        }
-        with saving(path) as file:
-            file.write(json.dumps(root, indent=4, allow_nan=False).encode())
+    def _read(self, name: str, value: float | None) -> None:
+        old = self.readings.get(name, {"min": None, "max": None, "count": 0})
+        finite = [each for each in (value, old["min"], old["max"]) if each is not None]
+        low, high = min(finite, default=None), max(finite, default=None)
+        self.readings[name] = {"value": value, "min": low, "max": high, "count": old["count"] + 1}
 
-    def _read(self, name: str, value: float) -> None:
-        if name in self._gauges:
-            self._gauges[name].update(value)
-        else:
-            self._gauges[name] = _Gauge(value, value, value)
+
+def write_timers(path: Path, timers: Timers, gauges: Gauges) -> None:
+    """Replace timers.json."""
+    seconds, counts, total = timers.seconds, timers.counts, timers.elapsed
+    root = {
+        "name": "root",
+        "gauges": gauges.readings,
+        "metadata": _metadata(total),
+        "total": total,
+        "count": 1,
+        "self": max(total - sum(seconds.values()), 0.0),
+        "children": {
+            stage: {"total": spent, "count": counts[stage], "self": spent} for stage, spent in seconds.items()
+        },
+    }
+    with saving(path) as file:
+        file.write(json.dumps(root, indent=4, allow_nan=False).encode())
 
 
 def _metadata(elapsed: float) -> dict[str, str]:
@@ -134,7 +103,7 @@ JsonObject = dict[str, Any]
 
 
 class TrainingStatus:
-    """Every change rewrites the file. What else an existing file holds, such as lessons, is kept."""
+    """Keeps training_status.json, and rewrites it at each change. What else it holds, such as lessons, stays."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -30,7 +30,7 @@ _BATCH = 512
 
 @dataclass(slots=True)
 class Statistics:
-    """Enough of a stream of numbers to give its mean, spread and range."""
+    """The count, sum, spread and range of a stream of numbers."""
 
     count: int = 0
     total: float = 0.0
@@ -148,7 +148,7 @@ class _ForwardingAccumulator(Accumulator):
 
 @dataclass(frozen=True)
 class Summary:
-    """What every log is told at a multiple of `summary_freq`."""
+    """One behavior's metrics for a period of `summary_freq` steps, as every log is given them."""
 
     behavior: str
     step: int
@@ -187,6 +187,7 @@ class BehaviorMetrics:
         return sum(returns) / len(returns) if returns else None
 
     def add_episodes(self, returns: Array, lengths: Array, group_returns: Array | None) -> None:
+        """Record [E] returns and lengths, and the [G] group returns of those agents that were in a group."""
         self._recent_returns.extend(returns[-RECENT_EPISODES:].tolist())
         self._accumulator(REWARD, Aggregation.HISTOGRAM).extend(returns)
         self._accumulator(EPISODE_LENGTH).extend(lengths - 1)  # ML-Agents leaves the first decision out.
@@ -194,6 +195,7 @@ class BehaviorMetrics:
             self._accumulator(GROUP_REWARD, Aggregation.HISTOGRAM).extend(group_returns)
 
     def add_metrics(self, metrics: Mapping[str, float | Array]) -> None:
+        """Record values by TensorBoard tag."""
         for tag, value in metrics.items():
             if type(value) is float:  # SAC sends a dozen of these at every step.
                 self._accumulator(tag).add(value)
@@ -201,6 +203,7 @@ class BehaviorMetrics:
                 self._accumulator(tag).extend(np.asarray(value))
 
     def add_stat(self, stat: Stat) -> None:
+        """Record one of the game's statistics."""
         self._accumulator(stat.key, stat.aggregation).add(stat.value)
 
     def advance(self, step: int, training: bool) -> None:

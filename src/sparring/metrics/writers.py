@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import yaml
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -23,18 +24,19 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError
 from sparring.files import write_atomically
-from sparring.metrics.logfiles import LogFile, WriteGuard, finite_or_none
+from sparring.metrics.logfiles import finite_or_none
 from sparring.metrics.summary import BUCKET_LIMITS, Histogram, Summary
 from sparring.steps import Aggregation
 
 logger = logging.getLogger(__name__)
 
+METRICS_FILE = "metrics.jsonl"
 _JSON_VERSION = 1
 _PLUGIN_GROUP = "mlagents.stats_writer"
 
 
-def summary_json(summary: Summary) -> str:
-    """A line of metrics.jsonl."""
+def summary_json(summary: Summary) -> bytes:
+    """Encode a summary as a line of metrics.jsonl."""
     row = {
         "version": _JSON_VERSION,
         "behavior": summary.behavior,
@@ -45,30 +47,27 @@ def summary_json(summary: Summary) -> str:
         "episodes": summary.episodes,
         "tags": {tag: finite_or_none(metric.value) for tag, metric in summary.metrics.items()},
     }
-    return json.dumps(row, allow_nan=False)
+    return f"{json.dumps(row, allow_nan=False)}\n".encode()
 
 
-class EventFile:
-    """A new event file in a behavior's folder, which continues that folder's curves from `step`."""
-
-    def __init__(self, folder: Path, guard: WriteGuard, *, step: int, settings_text: str) -> None:
-        now = time.time()
-        # TensorBoard reads a folder's files in the order of their names.
-        # Records go through a `LogFile`: TensorBoard's own file writer would not survive a deleted folder.
-        self.log = LogFile(folder / f"events.out.tfevents.{now:.6f}.sparring", guard)
-        self.log.append(_records(_header(now, step, settings_text)))
-
-    def write(self, summary: Summary) -> None:
-        """Append one event, with a scalar for each tag and any histograms."""
-        event = event_pb2.Event(wall_time=summary.wall_time, step=summary.step)
-        for tag, metric in summary.metrics.items():
-            event.summary.value.add(tag=tag, simple_value=metric.value)
-            if metric.histogram is not None and metric.histogram.statistics.count:
-                event.summary.value.add(tag=f"{tag}_hist", histo=_histogram_proto(metric.histogram))
-        self.log.append(_records([event]))
+def event_file_name() -> str:
+    """Name a new event file by the time, since TensorBoard reads a folder's files in the order of their names."""
+    return f"events.out.tfevents.{time.time():.6f}.sparring"
 
 
-def _header(now: float, step: int, settings_text: str) -> list[event_pb2.Event]:
+def summary_event(summary: Summary) -> bytes:
+    """Encode a summary as one event, with a scalar for each tag and any histograms."""
+    event = event_pb2.Event(wall_time=summary.wall_time, step=summary.step)
+    for tag, metric in summary.metrics.items():
+        event.summary.value.add(tag=tag, simple_value=metric.value)
+        if metric.histogram is not None and metric.histogram.statistics.count:
+            event.summary.value.add(tag=f"{tag}_hist", histo=_histogram_proto(metric.histogram))
+    return _records([event])
+
+
+def first_events(step: int, settings: BehaviorSettings) -> bytes:
+    """Encode the start of an event file, which continues its folder's curves from `step`."""
+    now = time.time()
     version = event_pb2.Event(wall_time=now, file_version="brain.Event:2")
 
     # A START makes TensorBoard forget what earlier files said from that step on. It ignores the first
@@ -76,14 +75,15 @@ def _header(now: float, step: int, settings_text: str) -> list[event_pb2.Event]:
     start = event_pb2.Event(wall_time=now, step=step + 1 if step else 0)
     start.session_log.status = event_pb2.SessionLog.START
 
-    settings = event_pb2.Event(wall_time=now, step=step)
-    text = settings.summary.value.add(tag="Hyperparameters/text_summary")
+    described = event_pb2.Event(wall_time=now, step=step)
+    text = described.summary.value.add(tag="Hyperparameters/text_summary")
     text.metadata.plugin_data.plugin_name = "text"
     text.tensor.dtype = types_pb2.DT_STRING
     text.tensor.tensor_shape.dim.add(size=1)
+    settings_text = yaml.safe_dump(settings.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
     # TensorBoard renders Markdown, in which indented lines stay as they are.
     text.tensor.string_val.append(textwrap.indent(settings_text, "    ").encode(errors="backslashreplace"))
-    return [version, start, start, settings]
+    return _records([version, start, start, described])
 
 
 def _histogram_proto(histogram: Histogram) -> summary_pb2.HistogramProto:
@@ -103,6 +103,7 @@ def _histogram_proto(histogram: Histogram) -> summary_pb2.HistogramProto:
 
 
 def _records(events: list[event_pb2.Event]) -> bytes:
+    """Frame events as in a file. TensorBoard's own file writer would not survive a deleted folder."""
     buffer = io.BytesIO()
     writer = RecordWriter(buffer)
     for event in events:
@@ -118,7 +119,7 @@ class PropertyType(Enum):
 
 
 class TagSummary(NamedTuple):
-    """What a writer is told of one tag."""
+    """One tag's values in a period, with the members of ML-Agents' `StatsSummary`."""
 
     full_dist: list[float]
     aggregation_method: Aggregation
@@ -153,8 +154,8 @@ def load_writers(settings: RunSettings) -> list[Any]:
             continue
         try:
             writers += list(plugin.load()(settings))
-        except (Exception, SystemExit) as error:  # A stranger's code may raise anything.
-            _give_up(f"plugin {plugin.name!r} ({plugin.value})", error)
+        except (Exception, SystemExit) as error:  # A plugin may raise anything.
+            _warn_of_failure(f"plugin {plugin.name!r} ({plugin.value})", error)
         else:
             logger.info("Statistics also go to the plugin %r.", plugin.name)
     return writers
@@ -195,10 +196,10 @@ class WriterFeed:
                     getattr(writer, method)(self._behavior, *arguments)
             except (Exception, SystemExit) as error:
                 self._writers.remove(writer)
-                _give_up(f"writer {type(writer).__name__}, in {method},", error)
+                _warn_of_failure(f"writer {type(writer).__name__}, in {method},", error)
 
 
-def _give_up(what: str, error: BaseException) -> None:
+def _warn_of_failure(what: str, error: BaseException) -> None:
     cause = f"{type(error).__name__}: {error}"
     logger.warning("The statistics %s failed, and the run goes on without it: %s", what, cause)
     logger.debug("Its traceback:", exc_info=error)
@@ -233,19 +234,19 @@ def wandb_writers(settings: RunSettings, logs: Path) -> Iterator[list[WandbWrite
     """One writer, or none if it is not wanted or cannot start."""
     run = None
     if settings.wandb_project is not None and not settings.checkpoint_settings.inference:
-        with _harmless("start, and the run goes on without it"):
-            run = _start(settings, logs)
+        with _warning_on_failure("start, and the run goes on without it"):
+            run = _start_wandb(settings, logs)
     status = 1
     try:
         yield [] if run is None else [WandbWriter(run)]
         status = 0
     finally:
         if run is not None:
-            with _harmless("finish"):
+            with _warning_on_failure("finish"):
                 run.finish(exit_code=status)
 
 
-def _start(settings: RunSettings, logs: Path) -> Any:
+def _start_wandb(settings: RunSettings, logs: Path) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # The user asked for curves, not for telemetry.
     import wandb
 
@@ -265,7 +266,7 @@ def _start(settings: RunSettings, logs: Path) -> Any:
 
 
 @contextmanager
-def _harmless(what: str) -> Iterator[None]:
+def _warning_on_failure(what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The network, the login or the service may fail in any way.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # The doctor plays without importing PyTorch.
     from sparring.nets.policy import Policy
 
 
-class Source(Protocol):
+class ExperienceSource(Protocol):
     """Where an algorithm's experience gathers: a collector, or the rollouts of workers."""
 
     @property
@@ -57,7 +57,7 @@ class Collector:
             return None, episodes
         everyone = len(deciding) == len(steps)
         rows = slice(None) if everyone else deciding  # A slice copies nothing.
-        memory = self._recall(arrivals, deciding)
+        memory = self._memory_of(arrivals, deciding)
         decisions = self._actor([sensor[rows] for sensor in steps.observations], steps.masks[rows], memory)
         if memory.size:
             self._memory[arrivals.slot[rows]] = decisions.memory
@@ -92,7 +92,7 @@ class Collector:
             self.table.load_state_dict(state["table"])
         self._memory = np.array(state["memory"])
 
-    def _recall(self, arrivals: Arrivals, deciding: Array) -> Array:
+    def _memory_of(self, arrivals: Arrivals, deciding: Array) -> Array:
         """[D, M] memories of the deciding agents: zeros at birth."""
         size = self._memory.shape[1]
         if not size:

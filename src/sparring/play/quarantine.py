@@ -23,12 +23,13 @@ _ADVICE = "Look for a division by zero in the game, or physics that has blown up
 
 
 def is_finite(steps: Steps) -> bool:
+    """Whether all of a batch's rewards and observations are finite."""
     columns = steps.reward, steps.group_reward, *steps.observations
     return all(all_finite(column) for column in columns if column.dtype == np.float32)
 
 
 def find_faults(name: str, spec: BehaviorSpec, steps: Steps) -> dict[int, str]:
-    """By row, where its first value that is not finite came from."""
+    """Return a message for each row that has a value that is not finite, by row."""
     sources = [("the reward", steps.reward), ("the group reward", steps.group_reward)]
     sensors = zip(spec.sensors, steps.observations, strict=True)
     faults: dict[int, str] = {}
@@ -46,75 +47,76 @@ class Quarantined(Forwarding):
 
     def __init__(self, env: Env) -> None:
         super().__init__(env)
-        self._stays: dict[str, dict[int, int]] = {}  # by behavior and agent, the records withheld so far
-        self._asked: dict[str, tuple[Array, Array]] = {}  # the deciding rows' masks, and which were passed on
+        self._withheld: dict[str, dict[int, int]] = {}  # by behavior and agent, the count of records
+        # By behavior, the masks of the last report's deciding rows, and which of those rows were passed on.
+        self._deciding: dict[str, tuple[Array, Array]] = {}
         self._lost: dict[str, float] = {}  # by behavior, the recent share of withheld records
-        self._episodes, self._last_fault = 0, ""
+        self._faults, self._last_fault = 0, ""
 
     def reset(self) -> Report:
-        self._stays.clear()
-        return self._screen(self._env.reset())
+        self._withheld.clear()
+        return self._filter(self._env.reset())
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
-        if self._asked:
-            actions = {**actions, **{name: self._complete(name, actions.get(name)) for name in self._asked}}
-        return self._screen(self._env.step(actions))
+        if self._deciding:
+            actions = {
+                **actions,
+                **{name: self._with_idle_actions(name, actions.get(name)) for name in self._deciding},
+            }
+        return self._filter(self._env.step(actions))
 
     def state_dict(self) -> dict[str, Any]:
         """The game's state, which it must be able to give, and what is being withheld."""
         return {
             "env": super().state_dict(),
-            "stays": {name: dict(stays) for name, stays in self._stays.items()},
-            "asked": {name: list(columns) for name, columns in self._asked.items()},
+            "stays": {name: dict(withheld) for name, withheld in self._withheld.items()},
+            "asked": {name: list(columns) for name, columns in self._deciding.items()},
             "lost": dict(self._lost),
-            "episodes": self._episodes,
+            "episodes": self._faults,
             "last_fault": self._last_fault,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state["env"])
-        self._stays = {name: dict(stays) for name, stays in state["stays"].items()}
-        self._asked = {name: (masks, passed) for name, (masks, passed) in state["asked"].items()}
-        self._lost, self._episodes, self._last_fault = (
-            dict(state["lost"]),
-            state["episodes"],
-            state["last_fault"],
-        )
+        self._withheld = {name: dict(withheld) for name, withheld in state["stays"].items()}
+        self._deciding = {name: (masks, passed) for name, (masks, passed) in state["asked"].items()}
+        self._lost = dict(state["lost"])
+        self._faults, self._last_fault = state["episodes"], state["last_fault"]
 
-    def _screen(self, report: Report) -> Report:
-        self._asked = {}
+    def _filter(self, report: Report) -> Report:
+        self._deciding = {}
         for name, steps in report.steps.items():
-            if self._stays.get(name) or not is_finite(steps):
+            if self._withheld.get(name) or not is_finite(steps):
                 report = self._withhold(name, report)
             elif name in self._lost:
                 self._note_loss(name, 0.0)
         return report
 
     def _withhold(self, name: str, report: Report) -> Report:
-        steps, stays = report.steps[name], self._stays.setdefault(name, {})
+        steps, withheld = report.steps[name], self._withheld.setdefault(name, {})
         faults, dropped = find_faults(name, self.behaviors[name], steps), []
         passed = np.ones(len(steps), bool)
         for row, agent in enumerate(steps.agent.tolist()):
-            if row in faults and agent not in stays:
-                stays[agent] = 0
+            if row in faults and agent not in withheld:
+                withheld[agent] = 0
                 dropped.append(agent)
                 self._warn(faults[row])
             # The learner forgets a dropped agent after this batch, so it must not see it start again within it.
-            passed[row] = agent not in stays and agent not in dropped
-            if agent in stays:
-                stays[agent] += 1
-                if steps.ending[row] != DECIDING or stays[agent] >= _MAX_WITHHELD:
-                    del stays[agent]
+            passed[row] = agent not in withheld and agent not in dropped
+            if agent in withheld:
+                withheld[agent] += 1
+                if steps.ending[row] != DECIDING or withheld[agent] >= _MAX_WITHHELD:
+                    del withheld[agent]
         self._note_loss(name, 1 - passed.mean())
         if (deciding := steps.ending == DECIDING).any():
-            self._asked[name] = steps.masks[deciding], passed[deciding]
+            self._deciding[name] = steps.masks[deciding], passed[deciding]
         others = {other: each for other, each in report.steps.items() if other != name}
         kept = report.steps | {name: steps.take(passed)} if passed.any() else others
         return dataclasses.replace(report, steps=kept, dropped=report.dropped | {name: dropped})
 
-    def _complete(self, name: str, chosen: Actions | None) -> Actions:
+    def _with_idle_actions(self, name: str, chosen: Actions | None) -> Actions:
         """Add zeros and first allowed choices for the withheld rows."""
-        (masks, passed), spec = self._asked[name], self.behaviors[name]
+        (masks, passed), spec = self._deciding[name], self.behaviors[name]
         continuous = np.zeros((len(masks), spec.continuous), np.float32)
         discrete = np.zeros((len(masks), len(spec.branches)), np.int64)
         for branch, allowed in enumerate(np.split(masks, np.cumsum(spec.branches, dtype=int), axis=1)[:-1]):
@@ -126,21 +128,21 @@ class Quarantined(Forwarding):
     def _note_loss(self, name: str, share: float) -> None:
         lost = self._lost.get(name, 0.0)
         self._lost[name] = lost + (share - lost) / _MEMORY
-        if self._lost[name] > _MAX_LOST and self._episodes >= _MIN_FAULTS:
+        if self._lost[name] > _MAX_LOST and self._faults >= _MIN_FAULTS:
             raise GameUnusable(
                 f"Most of what {name!r} sends is lost to values that are NaN or infinite, so the run ends here. "
-                f"The last of {self._episodes:,} such episodes: {self._last_fault}"
+                f"The last of {self._faults:,} such episodes: {self._last_fault}"
             )
 
     def _warn(self, fault: str) -> None:
-        self._episodes, self._last_fault = self._episodes + 1, fault
-        if self._episodes.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
-            logger.warning("%s That episode is dropped (%d so far).", fault, self._episodes)
+        self._faults, self._last_fault = self._faults + 1, fault
+        if self._faults.bit_count() == 1:  # the 1st, 2nd, 4th, 8th and so on
+            logger.warning("%s That episode is dropped (%d so far).", fault, self._faults)
 
 
 @kernel
 def all_finite(values: Array) -> bool:
-    """Compiled, because on a small batch the cost of NumPy's calls is all there is."""
+    """Whether every value is finite. Compiled, since on a small batch NumPy's calls are the whole cost."""
     flat, finite = values.ravel(), 0
     for index in range(len(flat)):  # With no early exit, this vectorises.
         finite += abs(flat[index]) < np.float32(np.inf)

@@ -12,7 +12,7 @@ from sparring.selfplay.opponents import Opponents, Snapshot, elo_change
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE = 2  # turns that opponents play alone before the learning team is taken to be absent
+_TURNS_AWAITED = 2  # turns that opponents play alone before the learning team is taken to be absent
 
 
 class Pairing(NamedTuple):
@@ -164,13 +164,14 @@ class League:
             or any(self.behaviors[name].turn_is_over for name in names if name in self.behaviors)
             # A team that has stopped appearing would otherwise keep its turn for ever.
             or any(
-                self._unanswered > _PATIENCE * each.settings.team_change for each in self.behaviors.values()
+                self._unanswered > _TURNS_AWAITED * each.settings.team_change
+                for each in self.behaviors.values()
             )
         )
 
 
 def _rate(own: Snapshot, rivals: list[Snapshot], results: list[float]) -> None:
-    """Ratings only change hands, so games against one's own current policy cancel."""
+    """Move the ratings by the learner's results. The changes sum to 0, so games against itself cancel."""
     for result in results if rivals else ():
         change = elo_change(own.rating, sum(each.rating for each in rivals) / len(rivals), result)
         own.rating += change

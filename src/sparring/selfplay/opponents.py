@@ -64,6 +64,7 @@ class SnapshotPool:
         return self.past[rng.choice(len(weights), p=weights / weights.sum())]
 
     def weights_of(self, snapshot: Snapshot) -> dict[str, Any]:
+        """A snapshot's weights, or the live ones if it is the current policy."""
         return self._policy.state_dict() if snapshot is self.current else snapshot.weights
 
     def win_rates(self) -> list[dict[str, Any]]:
@@ -77,7 +78,7 @@ class SnapshotPool:
         return lines
 
     def standing(self) -> dict[str, Any]:
-        """For `training_status.json`."""
+        """The rating and the win rates, as training_status.json has them."""
         return {"elo": self.current.rating, "snapshots": self.win_rates()}
 
     def state_dict(self) -> dict[str, Any]:
@@ -136,6 +137,7 @@ class Opponents:
         return self._step - self._turn_began > self.settings.team_change
 
     def start_turn(self) -> None:
+        """Count the steps towards the next team change from here."""
         self._turn_began = self._step
 
     def swap(self) -> None:

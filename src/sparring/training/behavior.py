@@ -19,7 +19,7 @@ from sparring.fast.actors import choose_actor
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.summary import ELO
 from sparring.nets.policy import Policy
-from sparring.play.collector import Source
+from sparring.play.collector import ExperienceSource
 from sparring.play.quarantine import all_finite
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class BehaviorTrainer:
         self.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
         self.last_update: Metrics = {}
         self._reporter = reporter
-        self._source: Source | None = None
+        self._source: ExperienceSource | None = None
         self._stopped_early = False
         self._skips = self._skips_in_a_row = 0
         traits = settings.traits
@@ -82,7 +82,7 @@ class BehaviorTrainer:
         """Whether it will learn no more. It is still `training` then, until it has been saved."""
         return not self.training or self._stopped_early or self.step > self.settings.max_steps
 
-    def learn_from(self, source: Source) -> None:
+    def learn_from(self, source: ExperienceSource) -> None:
         """Name the source of the experience for `learn`. It is told to stop recording when training ends."""
         self._source = source
 
@@ -210,7 +210,7 @@ class _UpdateThread:
 
 
 def _is_finite(weights: torch.Tensor) -> bool:
-    """SAC asks at every step, so the CPU's are checked without PyTorch. A sum is finite only if its terms are."""
+    """Whether all weights are finite. SAC asks at every step, so those on the CPU are checked without PyTorch."""
     if weights.is_cpu and weights.dtype is torch.float32:
         return all_finite(weights.numpy())
-    return bool(weights.sum(dtype=torch.float32).isfinite())
+    return bool(weights.sum(dtype=torch.float32).isfinite())  # A sum is finite only if its terms are.

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 # A round lasts at least for an update, or for this long, so that short episodes cost few copies.
 _MOST_STEPS_AWAITED = 1000
 _LITTLE_LEARNING = 0.1  # as a share of all steps so far
-_LUCK = 2  # standard errors that the highest of many means may owe to chance
+_CHANCE_ERRORS = 2  # standard errors that the highest of many means may owe to chance
 _CLEAR_ELO_GAP = 40  # Between equals, a rating wanders about 10 from its mean.
 _FEWEST_EPISODES = 5  # from which a change can be seen
 _STANDARD_ERRORS = 3  # by which two means must differ; a best model's is the highest of many
@@ -71,6 +71,7 @@ class _ScoredPolicy(NamedTuple):
     performance: Performance
 
     def stored(self) -> Checkpoint:
+        """The checkpoint with the figures in it."""
         return replace(self.checkpoint, verdict=asdict(self.performance))
 
 
@@ -90,6 +91,7 @@ class _RecentEpisodes(NamedTuple):
     outlasted: bool  # Those under way have grown longer than any of these, which therefore tell little.
 
     def clearly_below(self, best: Performance) -> bool:
+        """Whether their mean reward is below the best's by more than noise explains."""
         variance = self.rewards.var()
         noise = math.sqrt(variance / len(self.rewards) + max(best.error**2, variance / best.episodes))
         gap = max(_STANDARD_ERRORS * noise, _LEAST_GAP * abs(best.reward))
@@ -108,7 +110,7 @@ class _EpisodeWindow:
         self._episodes.extend(zip(repeat(step), rewards, lengths))
 
     def recent(self, step: int, agents: int) -> _RecentEpisodes | None:
-        """None until there is an episode for every agent: the first to end are the shortest, and no fair sample."""
+        """The latest episodes. None until every agent has ended one: the first to end are the shortest."""
         if self.ended < max(agents, _FEWEST_EPISODES):
             return None
         ends, rewards, lengths = np.array(self._episodes)[::-1].T  # [E] each, the latest first
@@ -189,17 +191,18 @@ class BestModelTracker:
         )
         improved_at = best.improved_at if best and not reward > best.reward else step
         last = Performance(reward, elo, episodes, improved_at, self._conditions, last=True)
+        clearly_worse = False
         if best is None:  # An earlier lesson's stays only while next to nothing has been learned in this one.
-            worse, stays = False, step - self._began < 2 * self._least_round and self._lately_confirmed()
+            keep_best = step - self._began < 2 * self._least_round and self._lately_confirmed()
         elif best.elo is not None and elo is not None:
-            worse = stays = not rivals_learn and best.elo - elo > _CLEAR_ELO_GAP
+            clearly_worse = keep_best = not rivals_learn and best.elo - elo > _CLEAR_ELO_GAP
         elif recent is None:
-            worse, stays = False, self._lately_confirmed()
+            keep_best = self._lately_confirmed()
         else:
-            worse, stays = recent.clearly_below(best), self._no_better(best, recent)
-        self._decline = last.describe() if worse else None
+            clearly_worse, keep_best = recent.clearly_below(best), self._no_better(best, recent)
+        self._decline = last.describe() if clearly_worse else None
         self._last, self._unsaved = None, True
-        if not stays:
+        if not keep_best:
             self._last = _ScoredPolicy(self._copy_policy(), last)
             self._confirm(_NEVER)
         elif best and recent:
@@ -263,14 +266,15 @@ class BestModelTracker:
         return self._window.recent(self._behavior.step, self._agents)
 
     def _no_better(self, best: Performance, recent: _RecentEpisodes | None) -> bool:
-        """Episodes that are merely not better say so only if little has been learned since they began."""
+        """Whether the present weights are seen to be no better than the best. Stale episodes must be clearly worse."""
         if recent is None or recent.outlasted:
             return False
         reward, fresh = recent.rewards.mean(), recent.lag <= _LITTLE_LEARNING * self._behavior.step
-        not_better = reward < best.reward - _LUCK * best.error or math.isclose(reward, best.reward)
+        not_better = reward < best.reward - _CHANCE_ERRORS * best.error or math.isclose(reward, best.reward)
         return recent.clearly_below(best) or (fresh and not_better)
 
     def _lately_confirmed(self) -> bool:
+        """Whether little has been learned since the weights were last seen to be no better than the best."""
         step, best = self._behavior.step, self._best
         return best is not None and 0 <= step - best.performance.confirmed_at <= _LITTLE_LEARNING * step
 
@@ -279,11 +283,12 @@ class BestModelTracker:
             self._best = self._best._replace(performance=replace(self._best.performance, confirmed_at=step))
 
     def _round_is_over(self) -> bool:
-        """With fewer episodes than agents, all of a round's might have been played mostly before it began."""
+        """Whether the round has steps enough, and at least an episode for each agent, so that most began in it."""
         enough = self._round.episodes >= max(self._behavior.settings.judged_episodes / 2, self._agents)
         return enough and self._behavior.step - self._round.began >= self._least_round
 
     def _score(self, checkpoint: Checkpoint, rounds: list[_Round], elo: float | None) -> None:
+        """Make the checkpoint the best, if its mean over these rounds, or its rating, is at least as high."""
         episodes, best = sum(each.episodes for each in rounds), self._comparable_best()
         reward = sum(each.reward for each in rounds) / episodes
         variance = max(sum(each.squares for each in rounds) / episodes - reward * reward, 0.0)

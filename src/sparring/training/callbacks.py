@@ -101,7 +101,9 @@ class Callbacks:
         if self._raised is not None and not self.interrupted:
             raise self._raised
 
-    def __bool__(self) -> bool:
+    @property
+    def active(self) -> bool:
+        """Whether there are any to call. After one has raised, there are none."""
         return bool(self._functions) and self._raised is None
 
     @property
@@ -111,15 +113,15 @@ class Callbacks:
 
     def call(self, summary: Summary, policy: Policy, seed: int, stop: Callable[[], None]) -> dict[str, float]:
         """Call each in turn, and return the metrics that they have recorded."""
-        seen = TrainingSummary(summary, policy, stop)
+        given = TrainingSummary(summary, policy, stop)
         try:
-            with _own_random_numbers([seed, seen.step]):
+            with _own_random_numbers([seed, given.step]):
                 for function in self._functions:
-                    function(seen)
+                    function(given)
         except BaseException as error:
             self._raised = error
             stop()
-        return seen._close()
+        return given._close()
 
 
 @contextmanager

@@ -17,7 +17,6 @@ from sparring.checkpoints.run import Run, as_run, untuned_record
 from sparring.errors import CheckpointError
 from sparring.files import explain
 from sparring.metrics.reporter import Reporter
-from sparring.selfplay.league import League
 from sparring.training.behavior import BehaviorTrainer
 from sparring.training.best_model import BestModelTracker, policy_checkpoint
 from sparring.training.curriculum import Lessons
@@ -27,9 +26,8 @@ logger = logging.getLogger(__name__)
 SECONDS_BETWEEN_SAVES = 270.0  # so that, with a slow update at the end, saves stay within five minutes
 _SECONDS_BETWEEN_LOOKS = 1.0  # at whether the run's folder is still there
 
-GameState = Callable[
-    [], dict[str, Any]
-]  # Gives what is under way between two exchanges, for an exact resume.
+# Gives what is under way between two exchanges, for an exact resume.
+GameState = Callable[[], dict[str, Any]]
 
 
 @dataclass
@@ -40,24 +38,11 @@ class _LastSave:
 
 
 class Checkpointer:
-    """Writes a run's configuration, checkpoints and best models, and writes them again if they are deleted.
+    """Writes a run's configuration, checkpoints and best models, and writes them again if they are deleted."""
 
-    Args:
-        saved: what earlier starts of the run have saved.
-        flush_logs: writes again the logs that have been deleted.
-    """
-
-    def __init__(
-        self,
-        run: Run,
-        saved: Progress,
-        lessons: Lessons,
-        league: League,
-        reporter: Reporter,
-        flush_logs: Callable[[], None],
-    ) -> None:
-        self._run, self._lessons, self._league = run, lessons, league
-        self._reporter, self._flush_logs = reporter, flush_logs
+    def __init__(self, run: Run, saved: Progress, lessons: Lessons, reporter: Reporter) -> None:
+        """`saved` is what earlier starts of the run have left."""
+        self._run, self._lessons, self._league, self._reporter = run, lessons, saved.league, reporter
         self._saved_lessons = saved.lessons
         self._writes = not run.settings.checkpoint_settings.inference
         self._archive = Archive(run.folder)
@@ -67,7 +52,7 @@ class Checkpointer:
         self._trackers: dict[str, BestModelTracker] = {}
         self._last_saves: dict[str, _LastSave] = {}
         self._configured = False  # whether this start has written the run's configuration
-        self._next_look = 0.0
+        self._next_folder_check = 0.0
         self._locks = ExitStack()
 
     def check_saveable(self, behavior: BehaviorTrainer) -> None:
@@ -97,8 +82,8 @@ class Checkpointer:
         disk may have room again by the next save.
         """
         now, last = time.monotonic(), self._last_saves[behavior.name]
-        if self._configured and now >= self._next_look:
-            self._look_for_folder(now)
+        if self._configured and now >= self._next_folder_check:
+            self._check_folder(now)
         interval = behavior.settings.checkpoint_interval
         due = behavior.training and (behavior.finished or behavior.step // interval != last.step // interval)
         if due:
@@ -118,9 +103,8 @@ class Checkpointer:
             in_reverse.callback(self._locks.close)
             in_reverse.callback(self._restore_deleted)
             for behavior in reversed(self._behaviors.values()):
-                in_reverse.callback(
-                    self._save_best, behavior
-                )  # Also if the last weights are not fit to save.
+                # The best is written even if the last weights are not fit to save.
+                in_reverse.callback(self._save_best, behavior)
                 in_reverse.callback(self._save, behavior, None, numbered=True)
             for behavior in self._behaviors.values():
                 in_reverse.callback(behavior.wait_for_update)
@@ -183,15 +167,15 @@ class Checkpointer:
         if (tracker := self._trackers.get(behavior.name)) is not None:
             tracker.save(self._archive)
 
-    def _look_for_folder(self, now: float) -> None:
-        """Until the next save, a kill would otherwise lose everything, and another trainer could move in."""
-        self._next_look = now + _SECONDS_BETWEEN_LOOKS
+    def _check_folder(self, now: float) -> None:
+        """Restore a deleted folder at once: a kill would lose everything, and another trainer could move in."""
+        self._next_folder_check = now + _SECONDS_BETWEEN_LOOKS
         if not self._run.folder.configuration.exists():
             try:
                 self._restore_deleted()
             except CheckpointError as error:
                 logger.warning("%s", error)
-                self._next_look += SECONDS_BETWEEN_SAVES
+                self._next_folder_check += SECONDS_BETWEEN_SAVES
 
     def _restore_deleted(self) -> None:
         if not self._configured:
@@ -202,5 +186,5 @@ class Checkpointer:
                 self._locks.enter_context(FileLock(lock, timeout=0))
             except OSError as error:
                 logger.warning("Cannot lock %s again: %s", self._run.folder.path, explain(error))
-        self._flush_logs()
+        self._reporter.flush()
         self._archive.mend()

@@ -15,7 +15,7 @@ from sparring.files import newest
 
 logger = logging.getLogger(__name__)
 
-Source = Path | Mapping[str, Any] | None
+ConfigSource = Path | Mapping[str, Any] | None
 
 
 def with_tuned_preset(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -24,14 +24,14 @@ def with_tuned_preset(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def run_settings(
-    config: Source, defaults: Mapping[str, Any] | None, overrides: Mapping[str, Any]
+    config: ConfigSource, defaults: Mapping[str, Any] | None, overrides: Mapping[str, Any]
 ) -> RunSettings:
-    """`config` if there is one. Otherwise a resumed run's own, or `defaults` fitted to the weights that it loads."""
+    """Load `config`. Without one, use a resumed run's own, or `defaults` fitted to the weights that it loads."""
     settings = load_settings(with_tuned_preset(defaults) if config is None else config, overrides)
-    asked = settings.checkpoint_settings
-    folder = RunFolder(Path(asked.write_path))
     if config is not None:
         return settings
+    asked = settings.checkpoint_settings
+    folder = RunFolder(Path(asked.write_path))
     if asked.initialize_from is not None:
         return _with_saved_networks(settings, RunFolder(Path(asked.results_dir, asked.initialize_from)))
     if not (asked.resume and folder.holds_a_run()):
@@ -50,7 +50,7 @@ def run_settings(
 
 
 def _with_unlisted(settings: RunSettings, folder: RunFolder) -> RunSettings:
-    """Some releases of ML-Agents train a behavior that the config lacks, and leave it out of the saved one too."""
+    """Add the behaviors that some releases of ML-Agents train, and yet leave out of the saved config."""
     listed = {folder.newest_checkpoint(name) for name in settings.behaviors}
     if settings.default_settings is not None or not (paths := set(folder.newest_checkpoints()) - listed):
         return settings

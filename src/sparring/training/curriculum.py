@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from sparring.config.fields import did_you_mean
 from sparring.config.parameters import CompletionCriteria, Curriculum, Sampler, lesson_samplers
 from sparring.experience.roster import Episodes
+from sparring.health.findings import Finding
 from sparring.steps import Aggregation, Stat
 
 logger = logging.getLogger(__name__)
@@ -184,23 +185,25 @@ class Lessons:
             lines.append(line + (f", episodes {held} of {needed}" if held < needed else ""))
         return lines
 
-    def unknown_names(self, behaviors: Sequence[str]) -> list[str]:
-        """A message for each behavior or statistic that a lesson waits for and the game has not sent."""
-        problems = []
+    def check_names(self, behaviors: Sequence[str]) -> Iterator[Finding]:
+        """Find each behavior or statistic that a lesson waits for and the game has not sent."""
         for name, criteria in self._all_criteria:
             for kind, wanted, known in (
                 ("behavior", criteria.behavior, behaviors),
                 ("statistic", criteria.statistic, sorted(self._keys_seen)),
             ):
                 if wanted is not None and wanted not in known:
-                    problems.append(
+                    yield Finding(
+                        "stuck-lesson",
+                        "fault",
                         f"A lesson of {name!r} waits for the {kind} {wanted!r}, which the game has not sent, so it "
-                        f"cannot end.{did_you_mean(wanted, known)} So far it has sent: {', '.join(known) or 'none'}."
+                        f"cannot end.{did_you_mean(wanted, known)}",
+                        f"So far it has sent: {', '.join(known) or 'none'}.",
+                        "Use the game's spelling in completion_criteria.",
                     )
-        return list(dict.fromkeys(problems))
 
     def _start_lesson(self) -> None:
-        """Episodes played under earlier parameters say nothing about the new ones."""
+        """Look up the current criteria, and drop the episodes that were played under earlier parameters."""
         self._current = {
             name: criteria[self.numbers[name]]
             for name, each in self._parameters.items()

@@ -19,7 +19,8 @@ from sparring.metrics.run_logs import Timers
 from sparring.metrics.summary import HELD_OUT_LOSS
 from sparring.terminal import Interrupts
 from sparring.training.behavior import seed_behavior
-from sparring.training.prepare import check_device, check_memory, memory_needs, naming_behavior
+from sparring.training.memory import check_memory
+from sparring.training.prepare import check_device, naming_behavior
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +29,9 @@ def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavio
     """Train until the held-out loss stops falling or `max_steps` demonstrated steps are used, then save the best."""
     if settings.checkpoint_settings.inference:
         raise ConfigError("--inference needs a game. Use `sparring eval` or `sparring train --inference`.")
-    name = behavior or _behavior_name(demonstrations.name, settings)
+    name = behavior or (
+        next(iter(settings.behaviors)) if len(settings.behaviors) == 1 else demonstrations.name
+    )
     if name not in settings.behaviors and settings.default_settings is None:
         raise ConfigError(
             f"The configuration has no settings for {name!r}: it lists {list(settings.behaviors)}. "
@@ -50,7 +53,7 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
     ):
         rng = seed_behavior(name, run.seed)
         with naming_behavior(name):
-            check_memory(name, memory_needs(spec, own, learns=False), 0)
+            check_memory(name, spec, own, learns=False)
             policy = policy_for_training(spec, own, device=settings.torch_settings.device)
             imitation = Imitation(policy, demonstrations.table, own, rng)
             start = load_start(name, policy, own, run, alone=True)
@@ -85,7 +88,7 @@ def _train(
     reporter: Reporter,
     interrupts: Interrupts,
 ) -> int:
-    """Returns the step reached. An interruption may strike anywhere, since only the best weights are saved."""
+    """Train, and return the step reached. Ctrl-C may strike anywhere, since only the best weights are saved."""
     try:
         while step <= settings.max_steps and not imitation.stalled:
             steps, loss, errors = imitation.train_round()
@@ -104,13 +107,6 @@ def _train(
         logger.info("Interrupted.")
     interrupts.hold()
     return step
-
-
-def _behavior_name(recorded: str, settings: RunSettings) -> str:
-    """The config's only behavior, or else the recording's."""
-    if len(settings.behaviors) == 1:
-        return next(iter(settings.behaviors))
-    return recorded
 
 
 def _describe_errors(imitation: Imitation, errors: Errors) -> str:

@@ -41,7 +41,7 @@ class LocalDriver:
             for name in report.steps:
                 trainer.behaviors[name].learn()
 
-            new_lesson, reset = trainer.steer()
+            new_lesson, reset = trainer.advance_schedules()
             if new_lesson:
                 env.set_parameters(trainer.lessons.samplers())
             if reset:

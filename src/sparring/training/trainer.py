@@ -27,21 +27,21 @@ from sparring.training.prepare import BehaviorBuilder, BuildShared
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_NOTES = 0.25  # of the lessons, in the live view
-_PATIENCE = 10_000  # exchanges for which a resumed run waits for a behavior that has training left
+_EXCHANGES_AWAITED = 10_000  # exchanges for which a resumed run waits for a behavior that has training left
 
 
-class Changes(NamedTuple):
+class GameChanges(NamedTuple):
     """What the games have to be told before they go on."""
 
     new_lesson: bool  # Send them `lessons.samplers()`.
     reset: bool
 
 
-_NO_CHANGES = Changes(new_lesson=False, reset=False)
+_NO_CHANGES = GameChanges(new_lesson=False, reset=False)
 
 
 class Trainer:
-    """Everything of a run but the playing, which is a driver's: the local loop's, or that of the workers.
+    """Sets up a run's behaviors, and keeps its lessons, logs and checkpoints. A driver does the playing.
 
     Until the trainer is `done`, a driver calls, in this order:
 
@@ -49,7 +49,7 @@ class Trainer:
     2. `record_report`, with what the game said.
     3. `record_steps`, for each behavior that played.
     4. That behavior's `learn`, or its `record_update` if a worker has learned.
-    5. `steer`, and passes the changes on to the games.
+    5. `advance_schedules`, and passes the changes on to the games.
     6. `report_and_save`.
 
     Whoever made the trainer calls `finish`, however the run ends.
@@ -76,37 +76,31 @@ class Trainer:
         self._reporter, self._callbacks, self._workers = reporter, callbacks, workers
         self._inference = run.settings.checkpoint_settings.inference
         self._builder = BehaviorBuilder(run, self.league, reporter, build_shared)
-        self._monitor = Monitor(
-            run.settings, advice, reporter.folder, self.lessons.numbers, self.lessons.unknown_names
-        )
-        self._checkpointer = Checkpointer(run, saved, self.lessons, self.league, reporter, self._flush_logs)
-        self._behaviors: dict[str, BehaviorTrainer] = {}
+        self._monitor = Monitor(run.settings, advice, reporter, self.lessons.check_names)
+        self._checkpointer = Checkpointer(run, saved, self.lessons, reporter)
+        self.behaviors: dict[str, BehaviorTrainer] = {}
         self._trackers: dict[str, BestModelTracker] = {}
         self._awaited = _with_training_left(saved.steps, run.settings)  # until they appear
         self._exchanges = 0
         self._stopped = False
+        self._next_notes = 0.0
         self._show_lessons()
 
     @property
-    def behaviors(self) -> Mapping[str, BehaviorTrainer]:
-        """Those that have been added, by name."""
-        return self._behaviors
-
-    @property
     def done(self) -> bool:
-        """Whether nobody is training. Frozen behaviors alone wait, up to their `max_steps`, for one that will."""
+        """Whether the run is over. If all behaviors are frozen, it waits for another until their `max_steps`."""
         if self._stopped:
             return True
-        behaviors = self._behaviors.values()
+        behaviors = self.behaviors.values()
         if self._inference or any(each.training for each in behaviors):
             return False
-        if self._awaited and self._exchanges < _PATIENCE:
+        if self._awaited and self._exchanges < _EXCHANGES_AWAITED:
             return False
         return any(not each.settings.frozen or each.step > each.settings.max_steps for each in behaviors)
 
     def add_behavior(self, name: str, spec: BehaviorSpec, *, alone: bool) -> BehaviorTrainer:
         """Set a behavior up, unless another worker has found it before. `alone`: the game has no other."""
-        if (behavior := self._behaviors.get(name)) is None:
+        if (behavior := self.behaviors.get(name)) is None:
             return self._set_up(name, spec, alone)
         if not (known := behavior.policy.spec).fits(spec):
             raise GameError(
@@ -128,7 +122,7 @@ class Trainer:
         self, name: str, decisions: int, episodes: Episodes | None, *, agents: int, in_lesson: bool = True
     ) -> None:
         """Count what a behavior's own policy has played. About `agents` play it at once, in all games."""
-        behavior = self._behaviors[name]
+        behavior = self.behaviors[name]
         behavior.record_steps(decisions)
         if episodes is None:
             return
@@ -141,12 +135,12 @@ class Trainer:
         self.lessons.add_episodes(name, episodes)
         self._monitor.add_episodes(name, episodes, rating)
 
-    def steer(self) -> Changes:
+    def advance_schedules(self) -> GameChanges:
         """Move on to the next lesson, and to the next team of self-play, if it is time."""
         changes = self._advance_lessons() if self.lessons.remain and not self._inference else _NO_CHANGES
         if self.league.behaviors:
-            finished = [name for name, behavior in self._behaviors.items() if behavior.finished]
-            if len(finished) < len(self._behaviors) and self.league.change_team_if_due(finished):
+            finished = [name for name, behavior in self.behaviors.items() if behavior.finished]
+            if len(finished) < len(self.behaviors) and self.league.change_team_if_due(finished):
                 return changes._replace(reset=True)
         return changes
 
@@ -160,22 +154,24 @@ class Trainer:
         if minutes is not None and not self._stopped and self.timers.elapsed >= 60 * minutes:
             logger.info("The run stops: max_minutes (%g) have passed.", minutes)
             self.stop()
-        for name, behavior in self._behaviors.items():
-            self._reporter.advance(name, behavior.step, training=behavior.training, amend=self._call_back)
+        for name, behavior in self.behaviors.items():
+            self._reporter.advance(
+                name, behavior.step, training=behavior.training, callback=self._run_callbacks
+            )
             self._monitor.advance(name, behavior.step, behavior.last_update, training=behavior.training)
         ending = self._stopped and game_state is not None
-        for behavior in self._behaviors.values():
+        for behavior in self.behaviors.values():
             self._checkpointer.save_if_due(behavior, game_state, force=ending)
 
     def stop(self) -> None:
-        """Make the trainer `done`."""
+        """End the run after the current step."""
         self._stopped = True
 
     def finish(self) -> None:
         """Save whatever is unsaved, and log how the run went."""
         self._checkpointer.finish()
         self._monitor.finish()
-        for name in sorted(self._awaited) if self._behaviors else ():
+        for name in sorted(self._awaited) if self.behaviors else ():
             logger.warning("%s has training left, but did not appear in the game.", name)
         for name, opponents in self.league.behaviors.items():
             logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
@@ -184,7 +180,7 @@ class Trainer:
 
     def _set_up(self, name: str, spec: BehaviorSpec, alone: bool) -> BehaviorTrainer:
         run = self.run
-        behavior, resumed = self._builder.build(name, spec, alone=alone, others=self._behaviors.values())
+        behavior, resumed = self._builder.build(name, spec, alone=alone, others=self.behaviors.values())
         settings, step = behavior.settings, behavior.step
         self._checkpointer.check_saveable(behavior)
         if behavior.training:
@@ -201,7 +197,7 @@ class Trainer:
         self._monitor.add_behavior(
             name, spec, settings, step=step, untrained=untrained, workers=self._workers
         )
-        self._behaviors[name] = behavior
+        self.behaviors[name] = behavior
         self._awaited.discard(name)
         self.timers.lap("startup")
         return behavior
@@ -210,35 +206,31 @@ class Trainer:
         if reason := self._trackers[behavior.name].reason_to_stop():
             behavior.finish_early(reason)
 
-    def _call_back(self, summary: Summary) -> dict[str, float]:
-        if not self._callbacks:
+    def _run_callbacks(self, summary: Summary) -> dict[str, float]:
+        if not self._callbacks.active:
             return {}
-        policy = self._behaviors[summary.behavior].policy
+        policy = self.behaviors[summary.behavior].policy
         recorded = self._callbacks.call(summary, policy, self.run.seed, self.stop)
         self.timers.lap("callbacks")
         return recorded
 
-    def _advance_lessons(self) -> Changes:
+    def _advance_lessons(self) -> GameChanges:
         progress = {
             name: BehaviorProgress(behavior.step / behavior.settings.max_steps, self.league.rating(name))
-            for name, behavior in self._behaviors.items()
+            for name, behavior in self.behaviors.items()
         }
         passed = self.lessons.advance(progress)
         if passed:
-            self._monitor.start_lessons(self.lessons.numbers)
+            self._monitor.start_lesson()
             for tracker in self._trackers.values():
                 tracker.start_lesson()
         if passed or self.timers.elapsed >= self._next_notes:
             self._show_lessons()
-        return Changes(bool(passed), any(criteria.require_reset for criteria in passed))
+        return GameChanges(bool(passed), any(criteria.require_reset for criteria in passed))
 
     def _show_lessons(self) -> None:
         self._next_notes = self.timers.elapsed + _SECONDS_BETWEEN_NOTES
         self._reporter.show_lessons(self.lessons.numbers, self.lessons.describe())
-
-    def _flush_logs(self) -> None:
-        self._reporter.flush()
-        self._monitor.flush()
 
 
 def _with_training_left(steps: Mapping[str, int], settings: RunSettings) -> set[str]:

@@ -20,7 +20,7 @@ from sparring.tools.doctor.play import RANDOM, STILL, BlindTrial, PlayedRows, Pl
 Rerun = Callable[[int], Generator[int, None, None]]
 
 _FEWEST_RERUN = 200  # exchanges
-_PLAIN = 2  # Unless the other actions' effects are so strong, a like one could have been missed.
+_CLEAR_EFFECT = 2  # Unless the other actions' effects are so strong, a like one could have been missed.
 
 ENOUGH_DECISIONS = 1000
 LAGS = 3  # decisions after an action in which its effect is looked for
@@ -52,7 +52,7 @@ def check_actions(playthrough: Playthrough, seed: int, rerun: Rerun) -> Iterator
         acting = strengths > 1
         if not acting.any() and not _strategies_differ(trials):
             inert.append((name, rows))
-        elif acting.any() and not acting.all() and np.median(strengths[acting]) > _PLAIN:
+        elif acting.any() and not acting.all() and np.median(strengths[acting]) > _CLEAR_EFFECT:
             labels = [f"continuous action {index}" for index in range(spec.continuous)]
             labels += [f"branch {index}" for index in range(len(spec.branches))]
             idle = first_few([label for label, acts in zip(labels, acting, strict=True) if not acts])
@@ -126,9 +126,8 @@ def _strategies_differ(trials: Mapping[Strategy, BlindTrial]) -> bool:
     """Whether holding an action changes the episodes, as an effect too slow for `LAGS` would."""
     usual = trials[RANDOM].episodes
     others = [trial.episodes for strategy, trial in trials.items() if strategy != RANDOM]
-    pairs = [(held.returns, usual.returns) for held in others] + [
-        (held.lengths, usual.lengths) for held in others
-    ]
+    pairs = [(held.returns, usual.returns) for held in others]
+    pairs += [(held.lengths, usual.lengths) for held in others]
     return any(
         # Rounded, because sums of equal rewards differ in their last digits.
         is_higher(high.round(6), low.round(6), _DIFFERENCE_ERRORS)
@@ -251,7 +250,7 @@ def _unrewarded_endings(episodes: EpisodeStats) -> Array:
 
 
 def _standing_pays(trials: Mapping[Strategy, BlindTrial]) -> Iterator[Finding]:
-    """Standing survives, and no episode of moving beats it. That is common where moving well takes skill."""
+    """Find that standing still survives, and no episode of moving beats it. That is common where moving takes skill."""
     if STILL not in trials:
         return
     still, moving = trials[STILL], trials[RANDOM]

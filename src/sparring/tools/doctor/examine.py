@@ -1,4 +1,4 @@
-"""From a game to its diagnosis."""
+"""Playing a game, running the checks on it, and putting their findings into words or JSON."""
 
 import json
 import textwrap
@@ -45,7 +45,7 @@ _SYMPTOMS = {"actions-ignored", "no-reward", "flat-reward", "constant-observatio
 
 
 @dataclass(frozen=True)
-class Baseline:
+class RandomPlayScore:
     """How random play did. The means are None if no episode ended. Rewards include the group's."""
 
     mean_reward: float | None
@@ -67,7 +67,7 @@ class Diagnosis:
     """What the doctor found."""
 
     findings: list[Finding]  # faults first
-    baselines: dict[str, Baseline]  # by behavior
+    baselines: dict[str, RandomPlayScore]  # by behavior
     config: str  # YAML to start training with
     seed: int
 
@@ -122,7 +122,7 @@ def examine(
     engine = engine or engine_of(settings.env_settings.env_path)
     seed, keep_settings = settings.env_settings.real_seed(), keep_settings or engine.has_tailored_config
     start = time.monotonic()
-    with _game(settings, seed, engine) as env:
+    with _open_game(settings, seed, engine) as env:
         first = env.reset()
         for name in first.steps:
             settings.for_behavior(name)  # A config that does not cover the game is refused at once.
@@ -134,7 +134,7 @@ def examine(
 
     def again(action_seed: int) -> Generator[int, None, None]:
         if not engine.started_by_hand and time.monotonic() + launch < now + left:
-            with _game(settings, seed, engine) as env:
+            with _open_game(settings, seed, engine) as env:
                 yield from rerun(env, action_seed, now + left)
 
     findings = [
@@ -143,27 +143,29 @@ def examine(
     ]
     for name, evidence in playthrough.evidence.items():
         own = settings.in_force(name, evidence.spec)
-        findings += [replace(each, behavior=name) for each in _check(name, playthrough, own)]
+        findings += [replace(each, behavior=name) for each in _check_behavior(name, playthrough, own)]
     # Without a config nobody has left self_play out, and the finding is only news of what the starter adds.
     if not keep_settings:
         findings = [
             replace(each, severity="note") if each.code == _NO_SELF_PLAY else each for each in findings
         ]
     findings = sorted(_without_symptoms(findings), key=lambda finding: finding.severity != "fault")
-    baselines = {name: _baseline(own[RANDOM]) for name, own in playthrough.trials.items() if RANDOM in own}
+    baselines = {
+        name: _random_play_score(own[RANDOM]) for name, own in playthrough.trials.items() if RANDOM in own
+    }
     config = starting_config(settings, playthrough.evidence, findings, keep_settings=keep_settings)
     return Diagnosis(findings, baselines, config, seed)
 
 
 @contextmanager
-def _game(settings: RunSettings, seed: int, engine: Engine) -> Iterator[Env]:
+def _open_game(settings: RunSettings, seed: int, engine: Engine) -> Iterator[Env]:
     """Open the game in its first lessons, where training would start."""
     with closing(open_env(settings, seed, None, engine)) as env:
         env.set_parameters(lesson_samplers(settings.environment_parameters, seed))
         yield env
 
 
-def _check(name: str, playthrough: Playthrough, settings: BehaviorSettings) -> Iterator[Finding]:
+def _check_behavior(name: str, playthrough: Playthrough, settings: BehaviorSettings) -> Iterator[Finding]:
     evidence = playthrough.evidence[name]
     yield from check_observations(evidence, settings)
     yield from check_episodes(evidence, settings)
@@ -173,10 +175,10 @@ def _check(name: str, playthrough: Playthrough, settings: BehaviorSettings) -> I
     rivals = has_several_teams(playthrough.evidence.values())
     if (gamma := known_discount(settings)) is not None and not rivals:
         yield from check_incentives(playthrough.trials[name], gamma)
-    yield from _too_little(name, playthrough)
+    yield from _check_coverage(name, playthrough)
 
 
-def _too_little(name: str, playthrough: Playthrough) -> Iterator[Finding]:
+def _check_coverage(name: str, playthrough: Playthrough) -> Iterator[Finding]:
     evidence, trials = playthrough.evidence[name], playthrough.trials[name]
     judged = {
         "the observations": evidence.rows >= ENOUGH_ROWS,
@@ -202,10 +204,10 @@ def _without_symptoms(findings: list[Finding]) -> list[Finding]:
     return [each for each in findings if not (each.behavior in explained and each.code in _SYMPTOMS)]
 
 
-def _baseline(trial: BlindTrial) -> Baseline:
+def _random_play_score(trial: BlindTrial) -> RandomPlayScore:
     episodes = trial.episodes
     if not episodes.size:
-        return Baseline(None, None, None, 0, trial.decisions)
+        return RandomPlayScore(None, None, None, 0, trial.decisions)
     error = standard_error(episodes.returns) if episodes.size > 1 else None
     reward, length = float(episodes.returns.mean()), float(episodes.lengths.mean())
-    return Baseline(reward, error, length, episodes.size, trial.decisions)
+    return RandomPlayScore(reward, error, length, episodes.size, trial.decisions)

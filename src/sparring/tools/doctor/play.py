@@ -38,6 +38,7 @@ class Strategy(NamedTuple):
     only: int | None = None  # the one component that is held so, while the others are at 0
 
     def describe(self, spec: BehaviorSpec) -> str:
+        """Say what is held, to follow the word "Holding" in a finding."""
         if self.only is not None and self.only < spec.continuous:
             return f"only continuous action {self.only} at {self.value:g}"
         if self.only is not None:
@@ -57,10 +58,10 @@ class Strategy(NamedTuple):
             continuous[:, np.arange(spec.continuous) != self.only] = 0
         discrete, start = np.zeros((len(masks), len(spec.branches)), np.int64), 0
         for branch, size in enumerate(spec.branches):
-            lots = rng.random((len(masks), size))
+            priorities = rng.random((len(masks), size))
             if self.choice is not None:
-                lots[:, self.choice % size if self.only in (None, spec.continuous + branch) else 0] = 1
-            discrete[:, branch] = (lots + 2 * masks[:, start : start + size]).argmax(axis=1)
+                priorities[:, self.choice % size if self.only in (None, spec.continuous + branch) else 0] = 1
+            discrete[:, branch] = (priorities + 2 * masks[:, start : start + size]).argmax(axis=1)
             start += size
         return Actions(continuous.astype(np.float32), discrete)
 
@@ -191,14 +192,16 @@ class BlindTrial:
         discrete = np.zeros((len(steps), len(spec.branches)), np.int64)
         if actions is not None:
             continuous[deciding], discrete[deciding] = actions
-        features = np.column_stack([np.zeros((len(steps), 0), np.float32), *map(_shrunk, steps.observations)])
+        features = np.column_stack(
+            [np.zeros((len(steps), 0), np.float32), *map(_reduced, steps.observations)]
+        )
         self._kept.append(
             PlayedRows(features, reward, ~deciding, steps.masks, previous, continuous, discrete)
         )
         self._rows += len(steps)
 
 
-def _shrunk(observations: Array) -> Array:
+def _reduced(observations: Array) -> Array:
     """[N, F] sums over the cells of a coarse grid for pictures, and over neighbours for a long vector."""
     values = observations
     for axis in (2, 3) if values.ndim == 4 else ():

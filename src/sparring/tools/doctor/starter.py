@@ -36,10 +36,10 @@ def starting_config(
     behaviors = {}
     for name, evidence in by_behavior.items():
         own = settings.for_behavior(name)
-        start = own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted(evidence)
+        start = own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted_ppo(evidence)
         codes = {finding.code for finding in findings if finding.behavior in (name, None)}
         # A flat reward is only a hint, and settings that were made for the game may already cope with it.
-        behaviors[name] = _mended(start, evidence, codes - {"flat-reward"} if keep_settings else codes)
+        behaviors[name] = _with_fixes(start, evidence, codes - {"flat-reward"} if keep_settings else codes)
     sections = {"env_settings", "engine_settings", "torch_settings", "cluster_settings", "preset"}
     config = {"behaviors": behaviors, **settings.model_dump(include=sections, exclude_unset=True)}
     if any(finding.code == "blank-camera" for finding in findings):
@@ -70,7 +70,7 @@ def write_config(text: str, path: Path | None) -> Path:
     return path
 
 
-def _fitted(evidence: Evidence) -> dict[str, Any]:
+def _fitted_ppo(evidence: Evidence) -> dict[str, Any]:
     """PPO, with sizes that grow with the numbers of inputs, actions and agents, and with the episodes' length."""
     spec, episodes = evidence.spec, evidence.episodes
     length = int(np.median(episodes.lengths)) if episodes.size else 1000
@@ -101,7 +101,7 @@ def _fitted(evidence: Evidence) -> dict[str, Any]:
     }
 
 
-def _mended(config: dict[str, Any], evidence: Evidence, codes: Collection[str]) -> dict[str, Any]:
+def _with_fixes(config: dict[str, Any], evidence: Evidence, codes: Collection[str]) -> dict[str, Any]:
     """Apply those fixes that are a matter of settings."""
     own, episodes = BehaviorSettings.model_validate(config), evidence.episodes
     delay, traits = late_reward_delay(episodes), own.traits

@@ -55,10 +55,12 @@ class Cohort:
 
     @property
     def settings(self) -> dict[SettingPath, str]:
-        return _essential(self.runs[0])
+        return _essential_settings(self.runs[0])
 
 
 class Difference(NamedTuple):
+    """A setting on which cohorts disagree."""
+
     key: SettingPath
     values: list[str | None]  # a cohort; None if it has no such setting
 
@@ -69,10 +71,13 @@ class Difference(NamedTuple):
 
 
 def form_cohorts(runs: list[StoredRun]) -> list[Cohort]:
+    """Group the runs that differ only in their seed."""
     alike: dict[Hashable, list[StoredRun]] = {}
     for run in runs:
         # A run whose settings are unknown is like no other.
-        alike.setdefault((run.trainer, frozenset(_essential(run).items()) or run.name), []).append(run)
+        alike.setdefault((run.trainer, frozenset(_essential_settings(run).items()) or run.name), []).append(
+            run
+        )
     return [Cohort(number, members) for number, members in enumerate(alike.values())]
 
 
@@ -88,7 +93,7 @@ def find_differences(cohorts: list[Cohort]) -> list[Difference]:
     return found
 
 
-def _essential(run: StoredRun) -> dict[SettingPath, str]:
+def _essential_settings(run: StoredRun) -> dict[SettingPath, str]:
     return {key: value for key, value in run.settings.items() if key not in _INCIDENTAL}
 
 
@@ -113,10 +118,11 @@ class RunOutcome:
 
 
 def outcome_of(run: StoredRun, name: str) -> RunOutcome:
+    """Work out how the behavior `name` ended up in a run."""
     behavior, max_steps = run.behaviors[name], run.settings.get(("behaviors", name, "max_steps"), "")
     final = best = None
     if total := total_reward(behavior):
-        means = _stretches(total.values)
+        means = _moving_means(total.values)
         final, best = float(means[-1]), float(means.max())
     elo = float(behavior.curves[ELO].values[-1]) if ELO in behavior.curves else None
     return RunOutcome(run, behavior, float(max_steps) if max_steps.isdecimal() else None, final, best, elo)
@@ -142,7 +148,7 @@ def _judge_curve(name: str, behavior: BehaviorCurves) -> Finding | None:
     curve = total_reward(behavior)
     if curve is None or len(curve.values) < _FEWEST_SUMMARIES or _game_changes(behavior):
         return None
-    means = _stretches(curve.values)
+    means = _moving_means(curve.values)
     # From the steps between neighbours, so that a trend does not count as noise.
     noise = _DEVIATIONS * np.median(np.abs(np.diff(curve.values)))
     first, peak, last = curve.values[0], means.max(), means[-1]
@@ -166,7 +172,7 @@ def _game_changes(behavior: BehaviorCurves) -> bool:
     return ELO in behavior.curves or any(map(np.ptp, lessons))
 
 
-def _stretches(values: Array) -> Array:
-    """The mean of every stretch of a tenth of the values."""
+def _moving_means(values: Array) -> Array:
+    """The moving average, over a tenth of the values at a time."""
     size, sums = math.ceil(len(values) / 10), np.append(0, values.cumsum())
     return (sums[size:] - sums[:-size]) / size

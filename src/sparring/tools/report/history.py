@@ -15,9 +15,10 @@ from pydantic import BaseModel, ValidationError
 from tensorboard.compat.proto import event_pb2
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import masked_crc32c
 
+from sparring.metrics.writers import METRICS_FILE
 from sparring.steps import Array
 
-EVENT_FILES, METRICS_FILE = "*/events.out.tfevents.*", "metrics.jsonl"
+EVENT_FILES = "*/events.out.tfevents.*"
 
 # A record of an event file is its data's length, that length's checksum, the data, and the data's checksum.
 _HEADER, _FOOTER = struct.Struct("<QI"), struct.Struct("<I")
@@ -31,7 +32,7 @@ class Curve(NamedTuple):
     values: Array  # [P]
 
 
-class _Row(NamedTuple):
+class _LoggedSummary(NamedTuple):
     step: int
     seconds: float
     values: dict[str, float]  # by tag
@@ -41,7 +42,7 @@ class _Row(NamedTuple):
 class History:
     """One behavior's summaries."""
 
-    rows: list[_Row] = field(default_factory=list)
+    rows: list[_LoggedSummary] = field(default_factory=list)
     resumes: int = 0
 
     def rewind(self, step: int) -> float:
@@ -51,6 +52,7 @@ class History:
         return self.rows[-1].seconds if self.rows else 0.0
 
     def curves(self) -> dict[str, Curve]:
+        """Each tag's finite values."""
         points: dict[str, list[tuple[int, float, float]]] = {}
         for step, seconds, values in self.rows:
             for tag, value in values.items():
@@ -120,7 +122,7 @@ def _add_session(history: History, events: Iterator[event_pb2.Event]) -> None:
         else:
             # The clock may have been set back.
             seconds = max(history.rewind(event.step), earlier + event.wall_time - began)
-            history.rows.append(_Row(event.step, seconds, values))
+            history.rows.append(_LoggedSummary(event.step, seconds, values))
 
 
 class _MetricsLine(BaseModel):
@@ -144,7 +146,7 @@ def _read_metrics(file: Path, problems: list[str]) -> dict[str, History]:
         if line.steps_per_second > 0:
             seconds += (line.step - (history.rows[-1].step if history.rows else 0)) / line.steps_per_second
         values = {tag: value for tag, value in line.tags.items() if value is not None}
-        history.rows.append(_Row(line.step, seconds, values))
+        history.rows.append(_LoggedSummary(line.step, seconds, values))
     if damaged:
         problems.append(f"Damaged lines of {file.name} were skipped: {damaged:,}.")
     return histories

@@ -45,11 +45,15 @@ CohortOutcomes = list[tuple[Cohort, list[RunOutcome]]]  # of the cohorts that ha
 
 
 class Tick(NamedTuple):
+    """A labelled mark on an axis."""
+
     percent: float  # from the left or the bottom
     label: str
 
 
 class ChartLine(NamedTuple):
+    """One cohort's curve in a chart."""
+
     cohort: Cohort
     mean: str  # SVG points
     band: str  # likewise, from the lowest to the highest of its runs; empty for a single run
@@ -57,6 +61,8 @@ class ChartLine(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart, laid out for the template."""
+
     title: str
     x_label: str
     x_ticks: list[Tick]
@@ -99,6 +105,7 @@ def write_report(paths: Sequence[Path], output: Path) -> int:
 
 
 def render(runs: list[StoredRun]) -> str:
+    """Return the page's HTML."""
     cohorts = form_cohorts(runs)
     known = [cohort for cohort in cohorts if cohort.settings]
     names = dict.fromkeys(name for run in runs for name in run.behaviors)

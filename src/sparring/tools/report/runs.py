@@ -16,7 +16,8 @@ from sparring.config.yaml_file import read_yaml
 from sparring.errors import CheckpointError, ConfigError
 from sparring.files import current
 from sparring.health.findings import Finding, read_findings
-from sparring.tools.report.history import EVENT_FILES, METRICS_FILE, Curve, read_histories
+from sparring.metrics.writers import METRICS_FILE
+from sparring.tools.report.history import EVENT_FILES, Curve, read_histories
 
 MAX_RUNS = 100
 SPARRING = "Sparring"
@@ -24,7 +25,7 @@ SPARRING = "Sparring"
 SettingPath = tuple[str, ...]  # the path to a setting
 _SEED = "env_settings", "seed"
 
-STAGES = ("game", "acting", "learning", "workers", "saving", "startup", "other")
+STAGES = ("game", "acting", "learning", "workers", "callbacks", "saving", "startup", "other")
 
 # By timer, the stage of the time in it and below it. Sparring's timers are named after their stages.
 _STAGE_OF = {stage: stage for stage in STAGES} | {
@@ -40,12 +41,16 @@ _STAGE_OF = {stage: stage for stage in STAGES} | {
 
 @dataclass(frozen=True)
 class Timing:
+    """Where a run's time went."""
+
     seconds: dict[str, float]  # by stage, in the order of `STAGES`
     threaded: bool  # whether learning went on meanwhile, and so is missing
 
 
 @dataclass(frozen=True)
 class BehaviorCurves:
+    """What one behavior of a run has logged."""
+
     curves: dict[str, Curve]  # by tag
     step: int  # of its last summary
     seconds: float
@@ -54,6 +59,8 @@ class BehaviorCurves:
 
 @dataclass(frozen=True)
 class StoredRun:
+    """All that the report knows of a run."""
+
     name: str
     trainer: str  # with its version, if that is known
     behaviors: dict[str, BehaviorCurves]
@@ -142,11 +149,9 @@ def _read_settings(folder: Path, behaviors: list[str], problems: list[str]) -> d
     resolved = dict.fromkeys(behaviors, defaults) | (listed if isinstance(listed, dict) else {})
     settings = dict(_flatten({"behaviors": resolved, **values}, ()))
     unresolved = values.get("preset") == "tuned" or settings.get(_SEED) == "-1"
-    return (
-        settings | _from_checkpoints(folder, settings)
-        if unresolved and _trainer(folder) == SPARRING
-        else settings
-    )
+    if unresolved and _trainer(folder) == SPARRING:
+        settings |= _from_checkpoints(folder, settings)
+    return settings
 
 
 def _from_checkpoints(folder: Path, written: dict[SettingPath, str]) -> dict[SettingPath, str]:

@@ -19,7 +19,7 @@ from sparring.config.yaml_file import Dumper, read_yaml
 from sparring.engines.base import Engine
 from sparring.errors import ConfigError
 
-Value = bool | int | float | str
+SettingValue = bool | int | float | str
 # A sweep sets these itself, or they would make trials incomparable.
 _FIXED = {"trainer_type", "max_steps", "summary_freq", "frozen", "target_reward", "plateau_steps"}
 
@@ -46,7 +46,7 @@ class _WrittenRange(Range):
     high: Number
 
 
-Space = dict[str, Range | list[Value]]  # the values to try for a behavior's keys, by dotted path
+Space = dict[str, Range | list[SettingValue]]  # the values to try for a behavior's keys, by dotted path
 
 
 def default_space(behavior: BehaviorSettings, *, keep_network: bool) -> Space:
@@ -75,6 +75,7 @@ def read_space(file: Path, behavior: BehaviorSettings) -> Space:
 
 
 def with_values(behavior: BehaviorSettings, values: Mapping[str, Any]) -> BehaviorSettings:
+    """Return the settings with these values, by dotted path. Raises `ConfigError` if they are not valid."""
     written = behavior.model_dump()
     for key, value in values.items():
         for part in reversed(key.split(".")):
@@ -112,11 +113,11 @@ def _checked(document: Document, behavior: BehaviorSettings) -> Space:
     return space
 
 
-def _dimension(key: str, written: Any, behavior: BehaviorSettings) -> Range | list[Value]:
+def _dimension(key: str, written: Any, behavior: BehaviorSettings) -> Range | list[SettingValue]:
     def typed(value: Any) -> Any:
         """The value as the settings read it."""
         read = flat_values(with_values(behavior, {key: value})).get(key)
-        if not isinstance(read, Value):
+        if not isinstance(read, SettingValue):
             raise ConfigError("only numbers, true, false and text can be searched.")
         return read
 
@@ -196,7 +197,8 @@ class SweepPlan:
         start = self.settings.checkpoint_settings.model_dump(include={"initialize_from"})
         return game | learning | options | start
 
-    def for_trial(self, values: Mapping[str, Value], run_id: str, minutes: float) -> RunSettings:
+    def for_trial(self, values: Mapping[str, SettingValue], run_id: str, minutes: float) -> RunSettings:
+        """The settings for one training of a trial, which may take `minutes`."""
         settings, sweep = self._tuned(values), self.settings.checkpoint_settings
         if self.steps is not None:
             shorter = {"max_steps": self.steps}
@@ -209,7 +211,7 @@ class SweepPlan:
         )
         return settings.model_copy(update={"checkpoint_settings": start, "max_minutes": minutes})
 
-    def config_text(self, values: Mapping[str, Value]) -> str:
+    def config_text(self, values: Mapping[str, SettingValue]) -> str:
         """The user's settings with these values, without the sweep's own seed and folder."""
         written = yaml.safe_load(settings_yaml(self._tuned(values)))
         start = self.settings.checkpoint_settings
@@ -217,7 +219,7 @@ class SweepPlan:
         written["checkpoint_settings"] = start.model_dump(include={"results_dir", "initialize_from"})
         return yaml.dump(written, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
-    def _tuned(self, values: Mapping[str, Value]) -> RunSettings:
+    def _tuned(self, values: Mapping[str, SettingValue]) -> RunSettings:
         """The settings with these values, and without workers: the sweep's own run whole trials."""
         settings = self.settings.model_copy(update={"cluster_settings": ClusterSettings()})
         if self.behavior is None:

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from sparring.errors import CheckpointError
 from sparring.files import write_atomically
-from sparring.tools.sweep.plan import Range, Space, Value
+from sparring.tools.sweep.plan import Range, SettingValue, Space
 
 _RANDOM_TRIALS = 8  # before the sampler follows the scores
 _UNPRUNED_TRIALS = 3
@@ -22,7 +22,7 @@ class TrialResult(BaseModel):
     """What one trial came to."""
 
     number: int
-    values: dict[str, Value]  # none for the user's own settings
+    values: dict[str, SettingValue]  # none for the user's own settings
     state: Literal["complete", "pruned", "failed"] = "complete"
     scores: list[float] = []  # of each seed that finished
     reports: dict[int, float] = {}  # what pruning has seen, by stage
@@ -30,6 +30,7 @@ class TrialResult(BaseModel):
 
     @property
     def score(self) -> float:
+        """The mean over its seeds."""
         return sum(self.scores) / len(self.scores)
 
 
@@ -74,12 +75,12 @@ class Search:
         self._study = _study(
             sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed + len(past))
         )
-        self._study.add_trials(_frozen(result, self._distributions) for result in past)
+        self._study.add_trials(_as_optuna_trial(result, self._distributions) for result in past)
         self._open: dict[int, optuna.Trial] = {}
         self._next_number = max((result.number for result in past), default=0) + 1
         self._has_own = any(result.number == 0 for result in past)
 
-    def ask(self) -> tuple[int, dict[str, Value]]:
+    def ask(self) -> tuple[int, dict[str, SettingValue]]:
         """A trial's number and values. Number 0 is the user's own settings, and has none."""
         number = self._next_number if self._has_own else 0
         self._next_number, self._has_own = self._next_number + bool(number), True
@@ -87,6 +88,7 @@ class Search:
         return number, self._open[number].params
 
     def tell(self, result: TrialResult) -> None:
+        """Record the result of a trial that was asked for."""
         trial = self._open.pop(result.number)
         for stage, score in result.reports.items():
             trial.report(score, stage)
@@ -96,7 +98,7 @@ class Search:
 def pruner(past: Sequence[TrialResult]) -> Callable[[int, float], bool]:
     """Make a function that takes a new trial's stages and scores, and answers whether to go on with it."""
     study = _study(pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, _FIRST_PRUNED_STAGE))
-    study.add_trials(_frozen(result, {}) for result in past)
+    study.add_trials(_as_optuna_trial(result, {}) for result in past)
     trial = study.ask()
 
     def is_promising(stage: int, score: float) -> bool:
@@ -111,7 +113,9 @@ def _study(**parts: Any) -> optuna.Study:
     return optuna.create_study(direction="maximize", **parts)
 
 
-def _frozen(result: TrialResult, distributions: dict[str, BaseDistribution]) -> optuna.trial.FrozenTrial:
+def _as_optuna_trial(
+    result: TrialResult, distributions: dict[str, BaseDistribution]
+) -> optuna.trial.FrozenTrial:
     value, state = _value_and_state(result)
     keys = [key for key in result.values if key in distributions]
     return optuna.trial.create_trial(
@@ -128,7 +132,7 @@ def _value_and_state(result: TrialResult) -> tuple[float | None, TrialState]:
     return (result.score, TrialState.COMPLETE) if result.state == "complete" else (None, TrialState.PRUNED)
 
 
-def _distribution(searched: Range | list[Value]) -> BaseDistribution:
+def _distribution(searched: Range | list[SettingValue]) -> BaseDistribution:
     if isinstance(searched, list):
         return CategoricalDistribution(searched)
     if isinstance(searched.low, int):

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import chdir, closing, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from sparring.checkpoints.folder import claim_folder, sole_use
 from sparring.config.document import differences
@@ -16,7 +16,7 @@ from sparring.distributed.ray_cluster import connected
 from sparring.engines.catalog import as_engine
 from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
 from sparring.files import write_atomically
-from sparring.tools.sweep.plan import SweepPlan, Value
+from sparring.tools.sweep.plan import SettingValue, SweepPlan
 from sparring.tools.sweep.search import Search, SweepRecord, TrialResult
 from sparring.tools.sweep.trial import STAGES, TrialCutShort, TrialRequest, run_trial
 
@@ -24,20 +24,6 @@ logger = logging.getLogger(__name__)
 
 RECORD, BEST = "sweep.json", "best.yaml"
 _MOST_FAILURES_IN_A_ROW = 10
-
-
-class _Runner(Protocol):
-    """Where trials run."""
-
-    capacity: int  # trials that may be under way
-
-    def start(self, request: TrialRequest) -> None: ...
-
-    def next_result(self, minutes: float) -> TrialResult:
-        """Wait for any trial that has been started. Raises `TrialCutShort` if the time is up first."""
-
-    def close(self) -> None:
-        """Give up those that are under way."""
 
 
 def sweep(
@@ -75,7 +61,7 @@ def _search(plan: SweepPlan, minutes: float, most_trials: int | None, start: Map
         folder = claim_folder(asked, RECORD)[0].path
         session = _Sweep(plan, folder, _open_record(plan, path, asked.resume and not unused), minutes)
         try:
-            runner: _Runner = _RayRunner(plan.settings.workers) if plan.settings.workers else _LocalRunner()
+            runner = _RayRunner(plan.settings.workers) if plan.settings.workers else _LocalRunner()
             with closing(runner), suppress(TrialCutShort, KeyboardInterrupt):
                 session.search(most_trials, runner)
         finally:
@@ -111,7 +97,8 @@ class _Sweep:
         self._search = Search(plan.space, record.seed, record.trials)
         self._began = time.monotonic() - record.seconds
 
-    def search(self, most_trials: int | None, runner: _Runner) -> None:
+    def search(self, most_trials: int | None, runner: "_LocalRunner | _RayRunner") -> None:
+        """Run trials until there are `most_trials`. Raises `TrialCutShort` when the time is up."""
         trials, failures, under_way = self._record.trials, 0, 0
         self.save()
         logger.info("Searching %s.", ", ".join(self._plan.space))
@@ -138,6 +125,7 @@ class _Sweep:
             write_atomically(self._folder / BEST, (heading + self._plan.config_text(best.values)).encode())
 
     def conclude(self) -> Path:
+        """Log the outcome, and return the path of the best config."""
         trials, best = self._record.trials, self._record.best()
         if best is None:
             raise SparringError("No trial has finished. Give it more --minutes or fewer --steps.")
@@ -175,7 +163,7 @@ def _describe(result: TrialResult) -> str:
     return f"pruned after {when}, at {score:.3f}"
 
 
-def _listed(values: Mapping[str, Value]) -> str:
+def _listed(values: Mapping[str, SettingValue]) -> str:
     shown = {key: f"{value:.3g}" if isinstance(value, float) else value for key, value in values.items()}
     short = (f"{key.removeprefix('hyperparameters.')} {value}" for key, value in shown.items())
     return ", ".join(short) or "Your own settings"
@@ -193,7 +181,7 @@ class _LocalRunner:
         return run_trial(self._request)
 
     def close(self) -> None:
-        pass
+        """No trial is under way between two calls."""
 
 
 class _RayRunner:
@@ -211,6 +199,7 @@ class _RayRunner:
         self._places[self._task.remote(str(Path.cwd()), request.at(place))] = place
 
     def next_result(self, minutes: float) -> TrialResult:
+        """Wait for any trial that has been started. Raises `TrialCutShort` if the time is up first."""
         ready, _ = self._ray.wait(list(self._places), timeout=max(60 * minutes, 0))
         if not ready:
             raise TrialCutShort
@@ -226,6 +215,7 @@ class _RayRunner:
             ) from error
 
     def close(self) -> None:
+        """Give up the trials that are under way."""
         for call in self._places:
             self._ray.cancel(call, force=True)
 

@@ -19,7 +19,7 @@ from sparring.metrics.console import PACKAGE_LOGGER
 from sparring.metrics.summary import ELO, GROUP_REWARD, REWARD
 from sparring.run import run_training
 from sparring.tools.evaluate import evaluate_models
-from sparring.tools.sweep.plan import SweepPlan, Value
+from sparring.tools.sweep.plan import SettingValue, SweepPlan
 from sparring.tools.sweep.search import TrialResult, pruner
 from sparring.training.callbacks import TrainingSummary
 
@@ -41,7 +41,7 @@ class TrialRequest(NamedTuple):
 
     plan: SweepPlan
     number: int
-    values: dict[str, Value]
+    values: dict[str, SettingValue]
     seed: int
     past: list[TrialResult]  # the trials that had ended when it began
     minutes: float  # that it may take
@@ -106,7 +106,7 @@ def train_and_score(
     settings = _staged(settings, seed)
     # Rewards from different lessons cannot be compared, so with lessons only the end is scored.
     has_lessons = any(each.criteria() for each in settings.environment_parameters.values())
-    scorer = _Scorer(settings, behavior, None if has_lessons else report)
+    scorer = _StageScorer(settings, behavior, None if has_lessons else report)
     result = run_training(settings, live=False, engine=engine, callbacks=[scorer])
     scored = scorer.behavior
     if scored is not None and result.steps and scored not in result.steps:
@@ -122,7 +122,7 @@ def train_and_score(
     return scorer.score
 
 
-class _Scorer:
+class _StageScorer:
     """A callback that scores each stage: by the mean reward of the last stages' episodes, or by Elo under self-play."""
 
     def __init__(self, settings: RunSettings, behavior: str | None, report: StageCallback | None) -> None:
