@@ -50,7 +50,8 @@ def update(trainer="ppo", **settings):
 
 def edited_code(function):
     """Code whose source is another function's."""
-    return function.__code__.replace(co_filename=__file__, co_firstlineno=small.__code__.co_firstlineno)
+    line = small.__code__.co_firstlineno
+    return function.__code__.replace(co_name="edited", co_filename=__file__, co_firstlineno=line)
 
 
 def test_the_fingerprints_are_those_of_the_present_code():

@@ -1,6 +1,7 @@
 """Ways to act with a policy, and the choice among them."""
 
 import copy
+from contextlib import nullcontext
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from sparring.fast.head_kernels import choose_continuous, choose_discrete, choos
 from sparring.fast.inputs import TensorInputs, VectorInputs, has_images, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import affine, lstm_step, swish_layer
 from sparring.fast.restated import changed_networks
+from sparring.nets.custom import UserCode
 from sparring.nets.policy import Policy
 from sparring.steps import Actions, Array
 
@@ -65,8 +67,10 @@ class TorchActor:
     """Calls the policy, so it runs any network on any device."""
 
     def __init__(self, policy: Policy, deterministic: bool) -> None:
-        self._policy = policy
-        self._deterministic = deterministic
+        self._policy, self._deterministic = policy, deterministic
+        self._guard = (
+            nullcontext() if type(policy) is Policy else UserCode(f"{type(policy).__name__}.forward")
+        )
         self._device = next(policy.parameters()).device
         self.name = f"PyTorch on {self._device}"
 
@@ -76,7 +80,8 @@ class TorchActor:
             torch.asarray(column, device=self._device, copy=None if column.flags.writeable else True)
             for column in (*observations, masks, memory)
         )
-        distribution, after = self._policy(sensors, allowed, before)
+        with self._guard:
+            distribution, after = self._policy(sensors, allowed, before)
         continuous, discrete = distribution.choose(self._deterministic)
         log_prob = distribution.log_prob(continuous, discrete)
         actions = Actions(distribution.for_game(continuous).numpy(force=True), discrete.numpy(force=True))

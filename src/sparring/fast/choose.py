@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from sparring.algorithms.base import Accelerator, Algorithm, guard_for
+from sparring.algorithms.base import Accelerator, Algorithm, guard_for, untrained_policy
 from sparring.algorithms.imitation import Cloning
 from sparring.algorithms.poca import POCA
 from sparring.algorithms.ppo import PPO
@@ -86,13 +86,7 @@ def policy_for_training(
 
 
 def _placed_policy(spec: BehaviorSpec, settings: BehaviorSettings, device: str | None) -> Policy:
-    with guard_for(settings.algorithm):
-        policy = settings.algorithm.build_policy(spec, settings)
-    if not isinstance(policy, Policy):
-        raise ConfigError(
-            f"{settings.algorithm.__name__}.build_policy returned a {type(policy).__name__}. "
-            "Return a sparring.extend.Policy, or an instance of a subclass of it."
-        )
+    policy = untrained_policy(spec, settings)
     return policy.to(choose_device(policy, device))
 
 
