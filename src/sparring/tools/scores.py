@@ -8,7 +8,6 @@ from statistics import fmean
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import stats
 
 from sparring.engines.base import Env
 from sparring.errors import GameError
@@ -248,6 +247,10 @@ def mean_interval(samples: Array) -> Interval | None:
     Rewards are rarely normal: a good policy has many full scores and a few failures, and Student's
     interval alone then misses the truth far more often than one time in twenty.
     """
+    from scipy import (
+        stats,
+    )  # It takes most of a second, which `sparring.train` and `load` should not wait for.
+
     count, mean = len(samples), samples.mean()
     if count < 2:
         return None
@@ -268,6 +271,8 @@ def mean_interval(samples: Array) -> Interval | None:
 
 def share_of_points(wins: int, draws: int, losses: int) -> Estimate:
     """The mean result of some matches, a draw being half a point. Without draws its interval is exact."""
+    from scipy import stats
+
     results = np.repeat([1, 0.5, 0], [wins, draws, losses])
     if not len(results):
         return Estimate(0.5, None)
