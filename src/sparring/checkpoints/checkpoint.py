@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparring.algorithms.base import Algorithm, guard_for
+from sparring.algorithms.base import Algorithm, guard_for, untrained_policy
 from sparring.checkpoints.folder import NEWEST_CHECKPOINT, REPLAY, RunFolder
 from sparring.checkpoints.migrate import from_version_1
 from sparring.checkpoints.mlagents_run import checkpoint_fields, is_theirs
@@ -73,7 +73,7 @@ class Checkpoint:
         settings = self.settings.trusted(import_encoders)
         # Weights that are about to be replaced should not use up a seed.
         with torch.random.fork_rng(devices=[]):
-            policy: Policy = settings.algorithm.build_policy(self.spec, settings)
+            policy = untrained_policy(self.spec, settings)
         try:
             policy.load_state_dict(self.policy)
         except RuntimeError as error:
