@@ -224,6 +224,14 @@ MISTAKES = {
         acting_by(lambda logits, memory: (ActionDistribution(Gaussian(logits, logits), []), memory)),
         "shape of its mean",
     ),
+    "a fault in play": (
+        acting_by(lambda logits, memory: (discrete(logits * torch.ones(2, 2)[: len(logits)]), memory)),
+        r"Own.forward failed with RuntimeError at .*test_extending.py",
+    ),
+    "no super in the policy": (
+        changed(build_policy=classmethod(lambda *_: changed(Policy, __init__=torch.nn.Module.__init__)())),
+        r"must begin with super\(\).__init__\(spec",
+    ),
     "a new policy": (changed(__init__=start_with_another_policy), "return it from build_policy"),
     "a new policy later": (changed(update=replace_policy), "Mine replaces self.policy"),
     "one tensor of observations": (
@@ -241,6 +249,15 @@ MISTAKES = {
 def test_a_mistake_of_a_first_attempt_is_named(train, algorithm, message):
     with pytest.raises(SparringError, match=message):
         train(Patience, bare(100, trainer_type=algorithm))
+
+
+def test_a_class_that_has_broken_since_training_is_named_when_its_checkpoint_is_played(train):
+    algorithm = acting_by(lambda logits, memory: (discrete(logits), memory))
+    result = train(Patience, bare(16, trainer_type=algorithm))
+    algorithm.build_policy = classmethod(lambda _, spec, settings: settings.hyperparameters.gone)
+
+    with pytest.raises(SparringError, match=r"Mine failed with AttributeError at .*test_extending.py"):
+        score(result.folder, Patience)
 
 
 def test_a_signal_or_body_that_skips_its_base_class_init_is_told_so(train):
