@@ -26,6 +26,15 @@ def test_a_report_is_copied_in_the_trainers_types():
     assert first.observations[0].tolist() == [[0, 0, 0, 0]] and first.masks.tolist() == [[True] * 3]
 
 
+def test_none_stands_for_no_masks_or_stats_and_true_for_a_restart():
+    def loosely(report):
+        return replace(with_columns(masks=None)(report), stats=None, restarted=True)
+
+    report = Checked("Echo", Echo(change=loosely)).reset()
+
+    assert (report.steps["Echo"].masks.tolist(), report.stats, report.restarted) == ([[True] * 3], [], (0,))
+
+
 def test_a_behavior_with_no_rows_is_left_out():
     env = Checked("Echo", Echo(change=lambda report: Report({"Echo": report.steps["Echo"].take([])})))
 
@@ -51,6 +60,11 @@ def test_a_behavior_with_no_rows_is_left_out():
         (lambda report: replace(report, stats=[("a", 1)]), r"among its stats"),
         (lambda report: replace(report, stats=[Stat("a", "one")]), r"among its stats"),
         (lambda report: replace(report, stats={"a": 1}), r"among its stats"),
+        (
+            lambda report: replace(report, stats=[Stat("a", 1, behavior="Ecco")]),
+            r"'Ecco'. Name one of \['Echo",
+        ),
+        (lambda report: Report({"Echo": report.steps["Echo"].take([0, 0])}), r"2 deciding rows for agent 7"),
         (lambda report: 1 / 0, r"Echo failed in reset: ZeroDivisionError.*test_checks.py, line"),
     ],
 )

@@ -4,6 +4,7 @@ import logging
 import reprlib
 import sysconfig
 import traceback
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral, Real
@@ -16,7 +17,7 @@ from sparring.config.fields import did_you_mean
 from sparring.engines.base import Env, Forwarding
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.steps import TRUNCATED, Actions, Aggregation, Array, Report, Stat, Steps
+from sparring.steps import DECIDING, TRUNCATED, Actions, Aggregation, Array, Report, Stat, Steps
 
 _log = logging.getLogger(__name__)
 
@@ -210,8 +211,8 @@ def _checked_report(report: Any, behaviors: Mapping[str, BehaviorSpec]) -> Repor
             raise BadReturnValue(f"{shown(steps)} for the behavior {name!r}. Give a Steps.")
         if np.size(steps.agent):
             checked[name] = _checked_steps(name, steps, behaviors[name])
-    stats = [_checked_stat(stat) for stat in report.stats]
-    return Report(checked, stats, tuple(report.restarted), dict(report.dropped))
+    stats = [_checked_stat(stat, behaviors) for stat in report.stats or ()]
+    return Report(checked, stats, (0,) if report.restarted else (), dict(report.dropped))
 
 
 def _checked_steps(behavior: str, steps: Steps, spec: BehaviorSpec) -> Steps:
@@ -230,6 +231,7 @@ def _checked_steps(behavior: str, steps: Steps, spec: BehaviorSpec) -> Steps:
             f"{reprlib.repr(columns['ending'].tolist())} as the ending of {behavior!r}. "
             "Give DECIDING, TERMINATED or TRUNCATED for each row."
         )
+    _check_one_decision_each(behavior, columns["agent"], columns["ending"])
     observations = [
         _as_array(values, (count, *sensor.shape), sensor.dtype, f"sensor {sensor.name!r}", behavior)
         for sensor, values in zip(sensors, steps.observations, strict=True)
@@ -237,10 +239,22 @@ def _checked_steps(behavior: str, steps: Steps, spec: BehaviorSpec) -> Steps:
     shape = count, sum(spec.branches)
     masks = (
         np.ones(shape, bool)
-        if np.size(steps.masks) == 0  # as from `Steps.solo` without masks
+        if steps.masks is None or np.size(steps.masks) == 0  # as from `Steps.solo` without masks
         else _as_array(steps.masks, shape, "bool", "masks", behavior)
     )
     return Steps(observations=observations, masks=masks, **columns)
+
+
+def _check_one_decision_each(behavior: str, agent: Array, ending: Array) -> None:
+    """Agents that share an id would be learned from as one, each seeming to follow the other's action."""
+    deciding = agent[ending == DECIDING].tolist()
+    if len(set(deciding)) < len(deciding):
+        for repeated, decisions in Counter(deciding).items():
+            if decisions > 1 + np.count_nonzero(ending[agent == repeated]):
+                raise BadReturnValue(
+                    f"{decisions} deciding rows for agent {repeated} of {behavior!r}. Give each agent an id of "
+                    "its own, and end its episode before it starts the next."
+                )
 
 
 def _as_array(values: Any, shape: tuple[int, ...], dtype: str, what: str, behavior: str) -> Array:
@@ -260,8 +274,12 @@ def _as_array(values: Any, shape: tuple[int, ...], dtype: str, what: str, behavi
     return array.astype(dtype, order="C")
 
 
-def _checked_stat(stat: Any) -> Stat:
+def _checked_stat(stat: Any, behaviors: Mapping[str, BehaviorSpec]) -> Stat:
     if not (isinstance(stat, Stat) and isinstance(stat.key, str) and isinstance(stat.value, Real | np.bool_)):
         raise BadReturnValue(f"{stat!r:.100} among its stats. Give Stat(key, number).")
+    if stat.behavior not in (None, *behaviors):
+        raise BadReturnValue(
+            f"the stat {stat.key!r} for the behavior {stat.behavior!r}. Name one of {list(behaviors)}, or None."
+        )
     agent = None if stat.agent is None else int(stat.agent)
     return Stat(stat.key, float(stat.value), Aggregation(stat.aggregation), stat.behavior, agent)
