@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Literal, Self
 
+_ITEM_BYTES = {"float32": 4, "uint8": 1, "int16": 2}
+
 
 class SensorKind(Enum):
     """Unless a sensor has layers, its kind follows from the rank of its shape."""
@@ -111,6 +113,12 @@ class BehaviorSpec:
     def components(self) -> int:
         """How many log-probabilities an action has: one a continuous value, one a branch."""
         return self.continuous + len(self.branches)
+
+    @property
+    def row_bytes(self) -> int:
+        """The bytes of one step's observations, masks, actions and log-probabilities."""
+        observations = sum(math.prod(sensor.shape) * _ITEM_BYTES[sensor.dtype] for sensor in self.sensors)
+        return observations + sum(self.branches) + 12 * self.components
 
     def fits(self, other: Self) -> bool:
         """Whether the shapes agree, whatever the names and meanings."""

@@ -1,12 +1,10 @@
 """The outside of a `.demo` file, and how large it may be: a padded header, then messages after their lengths."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from sparring import ram
@@ -56,8 +54,7 @@ def check_decoded_size(path: Path, spec: BehaviorSpec, records: int) -> None:
 
 
 def decoded_row_bytes(spec: BehaviorSpec) -> int:
-    observations = sum(math.prod(sensor.shape) * np.dtype(sensor.dtype).itemsize for sensor in spec.sensors)
-    return observations + sum(spec.branches) + 12 * spec.components + _SCALAR_BYTES
+    return spec.row_bytes + _SCALAR_BYTES
 
 
 def _too_large(path: Path, problem: str, limit: str) -> DemoError:

@@ -1,6 +1,5 @@
 """The built-in games as an engine. A game's module, and numba with it, is imported when it is opened."""
 
-import math
 import pkgutil
 from importlib import resources
 from typing import TYPE_CHECKING, Any
@@ -89,12 +88,11 @@ def open_builtin(name: str, *, seed: int, copies: int = 1) -> "SimulatedEnv":
 
 
 def agent_bytes(spec: BehaviorSpec) -> int:
-    """For an agent's rows in reports and tables, their floats in the policy, and its place in the roster.
+    """The memory that an agent takes: its rows in reports and tables, and their floats in the policy.
 
     That is 1.8 kB in 3DBall and 160 kB in GridWorld, where one exchange was measured to take 2.1 and 270.
     """
-    observations = sum(math.prod(sensor.shape) * np.dtype(sensor.dtype).itemsize for sensor in spec.sensors)
-    return 10 * (observations + sum(spec.branches) + 12 * spec.components) + _AGENT_OVERHEAD
+    return 10 * spec.row_bytes + _AGENT_OVERHEAD
 
 
 def check_copies(name: str, settings: EnvSettings, size: int) -> None:

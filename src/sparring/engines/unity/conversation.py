@@ -1,7 +1,6 @@
 """The protocol with one game, from its first message on: bytes in, bytes out, and no waiting."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from enum import Enum, auto
 from typing import Literal, NamedTuple
 
@@ -232,8 +231,8 @@ class Conversation:
         team_number = self._team_numbers.setdefault(team, len(self._team_numbers))
         id_base = self._game << GAME_SHIFT | team_number << _TEAM_SHIFT
         order = ImageOrder.of_package(self.package_version, self._float_image_order)
-        decoder = RecordDecoder(behavior, self._brains.pop(key), record_list, order, team, id_base)
-        decoder.spec = replace(decoder.spec, unity_package=self.package_version)
+        brain = self._brains.pop(key)
+        decoder = RecordDecoder(behavior, brain, record_list, order, team, id_base, self.package_version)
         legacy = parse_version(self.protocol_version) < (1, 3, 0)
         self._codecs[key] = decoder, ActionEncoder(key, decoder.spec, legacy)
         return self._codecs[key]

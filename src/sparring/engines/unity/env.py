@@ -1,7 +1,6 @@
 """The Unity Editor, or a pool of built players, as one `Env`."""
 
 import logging
-import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -77,6 +76,7 @@ class UnityEnv:
         self._parameters: dict[str, Sampler] = {}
         self._behaviors: dict[str, BehaviorSpec] = {}
         self._announced: set[str] = set()
+        self._checked_keys: dict[int, set[str]] = {}  # by game, the brains whose specs have been checked
         self._restart_times: list[list[float]] = [[] for _ in range(env.num_envs)]
         self._inbox: Inbox = SimpleQueue()
         self._games: dict[Server, UnityGame] = {}
@@ -109,10 +109,8 @@ class UnityEnv:
         for game in self._games.values():
             if game in self._waiting:
                 game.send(game.conversation.reset())
-            elif game.conversation.stage in (Stage.READY, Stage.RECORDS):
-                game.reset_pending = True
-            elif game.deadline == math.inf:
-                game.start_clock()
+            else:
+                game.reset_later()
         return self._next_report()
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
@@ -127,7 +125,7 @@ class UnityEnv:
         games, self._games, self._waiting = self._games, {}, {}
         end_games(games.values(), QUIT_SECONDS)
 
-    def _launch(self, number: int) -> UnityGame:
+    def _launch(self, number: int, *, follows_stop: bool = False) -> UnityGame:
         env = self._env
         conversation = Conversation(
             number, seed=self._seed, num_areas=env.num_areas, float_image_order=env.float_image_order
@@ -135,12 +133,15 @@ class UnityEnv:
         conversation.post(engine_frames(self._engine) + self._frames_for(number, self._parameters))
         port = env.base_port + number if self._program else EDITOR_PORT
         server = Server(port, self._inbox)  # First: a game that finds no server never tries again.
-        game = self._games[server] = UnityGame(number, port, server, conversation, None, env.timeout_wait)
+        game = self._games[server] = UnityGame(
+            number, port, server, conversation, env.timeout_wait, follows_stop
+        )
+        self._checked_keys[number] = set()
         if self._program:
             env_args = env.env_args or ()
             log = prepare_log(number, self._log_folder, env_args)
             arguments = player_arguments(number, port, self._engine, log, env_args)
-            game.player = start_player(self._program, arguments, show_output=self._debug)
+            game.attach(start_player(self._program, arguments, show_output=self._debug))
         return game
 
     def _frames_for(self, number: int, parameters: Mapping[str, Sampler]) -> bytes:
@@ -176,41 +177,30 @@ class UnityEnv:
         game = self._games.get(server)
         if game is None:  # From a player that has since been replaced.
             return
-        game.check_size(request, self._env.unity_message_mib)
-        conversation = game.conversation
-        batches, side_channel, reply = conversation.receive(request)
-        self._add_behaviors(game, batches)
-        if side_channel:
-            self._deliver(game, side_channel)
-        game.has_reported |= bool(batches)
+        received, conversation = game.receive(request, self._env.unity_message_mib), game.conversation
+        self._add_behaviors(game, received.batches)
+        if received.side_channel:
+            self._deliver(game, received.side_channel)
         if conversation.stage is Stage.GOODBYE and not game.player:
             self._await_play(game)
         elif conversation.stage is Stage.GOODBYE:
             self._restart(game, game.explain_goodbye())
-        elif reply is not None:
-            game.send(reply)
-            if conversation.stage is Stage.VERSIONS:
-                logger.info(
-                    "Connected to Unity environment with package version %s and communication version %s",
-                    conversation.package_version,
-                    conversation.protocol_version,
-                )
-        elif game.reset_pending:
-            game.reset_pending = False
-            game.send(conversation.reset())
-        elif batches:
-            game.deadline, self._waiting[game] = math.inf, batches
-        elif game.has_reported:
-            game.send(conversation.step([]))
-        else:
-            server.reply(conversation.step([]))  # The time allowed for a first decision runs on.
+        elif not game.answer_at_once(received):
+            self._waiting[game] = received.batches
+        elif conversation.stage is Stage.VERSIONS:
+            logger.info(
+                "Connected to Unity environment with package version %s and communication version %s",
+                conversation.package_version,
+                conversation.protocol_version,
+            )
 
     def _add_behaviors(self, game: UnityGame, batches: list[RecordBatch]) -> None:
+        checked = self._checked_keys[game.number]
         for key, behavior, spec, _, _ in batches:
-            if key not in game.keys:
+            if key not in checked:
                 known = self._behaviors.setdefault(behavior, spec)
                 check_same_spec(behavior, known, spec, f"{key!r} of game {game.number}")
-                game.keys.add(key)
+                checked.add(key)
                 if key not in self._announced:
                     self._announced.add(key)
                     logger.info("Connected new brain: %s", key)
@@ -235,8 +225,7 @@ class UnityEnv:
         """Listen for the Editor again. A person pressed Stop, so the restart limits do not apply."""
         del self._games[stopped.server]
         end_games([stopped], 0.0)
-        game = self._launch(stopped.number)
-        game.follows_stop = True
+        game = self._launch(stopped.number, follows_stop=True)
         game.start_clock()
         if stopped.has_reported:
             self._report.restarted += (game.number,)

@@ -8,36 +8,77 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
 from sparring.config.settings import EngineSettings, EnvSettings
-from sparring.engines.unity.conversation import Conversation, Stage
+from sparring.engines.unity.conversation import Conversation, Received, Stage
 from sparring.engines.unity.server import Server
 from sparring.errors import GameError
 from sparring.processes import ChildProgram
 
 
-@dataclass(eq=False)
 class UnityGame:
     """The Editor or a player, with the server that it talks to."""
 
-    number: int
-    port: int
-    server: Server
-    conversation: Conversation
-    player: ChildProgram | None  # None for the Editor
-    timeout: float
-    deadline: float = math.inf  # Infinite while it is the game that waits for us.
-    reset_pending: bool = False  # It was busy when the others were reset.
-    has_reported: bool = False
-    follows_stop: bool = False  # The Editor has left Play mode, and this is the wait for its return.
-    keys: set[str] = field(default_factory=set)  # Of the behaviors whose specs have been checked.
+    def __init__(
+        self,
+        number: int,
+        port: int,
+        server: Server,
+        conversation: Conversation,
+        timeout: float,
+        follows_stop: bool,
+    ) -> None:
+        """`follows_stop` says that the Editor has left Play mode, and that this is the wait for its return."""
+        self.number, self.port, self.timeout = number, port, timeout
+        self.server, self.conversation = server, conversation
+        self.player: ChildProgram | None = None  # None for the Editor
+        self.deadline = math.inf  # Infinite while it is the game that waits for us.
+        self.has_reported = False
+        self._follows_stop = follows_stop
+        self._reset_pending = False  # It was busy when the others were reset.
 
     @property
     def name(self) -> str:
         return f"Player {self.number} (port {self.port})" if self.player else "The Unity Editor"
+
+    def attach(self, player: ChildProgram) -> None:
+        self.player = player
+
+    def receive(self, request: bytes, limit_mib: int) -> Received:
+        if (needed := math.ceil(len(request) / 2**20)) > limit_mib:
+            raise GameError(
+                f"{self.name} sent a message of {len(request):,} bytes, and the limit is {limit_mib:,} MiB. "
+                f"Raise env_settings.unity_message_mib (--unity-message-mib) to {needed} or more, "
+                "or send less at once: fewer agents, or smaller or compressed images."
+            )
+        received = self.conversation.receive(request)
+        self.has_reported |= bool(received.batches)
+        return received
+
+    def answer_at_once(self, received: Received) -> bool:
+        """Answer a message that needs no actions. If it does need them, stop the clock and return False."""
+        if received.reply is not None:
+            self.send(received.reply)
+        elif self._reset_pending:
+            self._reset_pending = False
+            self.send(self.conversation.reset())
+        elif received.batches:
+            self.deadline = math.inf
+            return False
+        elif self.has_reported:
+            self.send(self.conversation.step([]))
+        else:
+            self.server.reply(self.conversation.step([]))  # The time allowed for a first decision runs on.
+        return True
+
+    def reset_later(self) -> None:
+        """Reset a game that is not waiting for us, with the answer to its next message."""
+        if self.conversation.stage in (Stage.READY, Stage.RECORDS):
+            self._reset_pending = True
+        elif self.deadline == math.inf:  # The handshake ends with a reset anyway.
+            self.start_clock()
 
     def send(self, reply: bytes) -> None:
         self.server.reply(reply)
@@ -58,15 +99,7 @@ class UnityGame:
     def has_left(self) -> bool:
         """Whether it is gone by choice, as opposed to having failed."""
         stage = self.conversation.stage
-        return stage is Stage.GOODBYE or (self.follows_stop and stage is Stage.NOTHING)
-
-    def check_size(self, request: bytes, limit_mib: int) -> None:
-        if (needed := math.ceil(len(request) / 2**20)) > limit_mib:
-            raise GameError(
-                f"{self.name} sent a message of {len(request):,} bytes, and the limit is {limit_mib:,} MiB. "
-                f"Raise env_settings.unity_message_mib (--unity-message-mib) to {needed} or more, "
-                "or send less at once: fewer agents, or smaller or compressed images."
-            )
+        return stage is Stage.GOODBYE or (self._follows_stop and stage is Stage.NOTHING)
 
     def output_tail(self) -> str:
         return self.player.output_tail() if self.player else ""
@@ -102,7 +135,7 @@ class UnityGame:
                 f"{self.name} did not connect within {limit}. Check that the build's first scene has an "
                 "active Agent. If it is slow to start, raise --timeout-wait."
             )
-        if self.follows_stop:
+        if self._follows_stop:
             return f"Play was not pressed again within {limit}, so the run ends."
         return (
             f"{self.name} did not connect to port {self.port} within {limit}. Start the trainer first, then "

@@ -7,6 +7,7 @@ rest is gathered by protobuf's parser: see MergedRecordList in `protocol.proto`.
 import io
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from operator import attrgetter
 from typing import Any
@@ -44,7 +45,14 @@ class RecordDecoder:
     """
 
     def __init__(
-        self, behavior: str, brain: Message, sample: bytes, order: ImageOrder, team: int = 0, id_base: int = 0
+        self,
+        behavior: str,
+        brain: Message,
+        sample: bytes,
+        order: ImageOrder,
+        team: int = 0,
+        id_base: int = 0,
+        package: str = "",
     ) -> None:
         """The first record of `sample` sets the layout. `id_base` is added to agent ids and group ids."""
         first = RecordList(records=RecordList.FromString(sample).records[:1])
@@ -52,7 +60,7 @@ class RecordDecoder:
         self.behavior = behavior
         self._team, self._id_base = team, id_base
         self._sensors = [read_sensor(behavior, observation, order) for observation in observations]
-        self.spec = read_spec(behavior, brain, self._sensors)
+        self.spec = replace(read_spec(behavior, brain, self._sensors), unity_package=package)
         self._mask_size = sum(self.spec.branches)
 
         # What each record must add to the merged lists.
