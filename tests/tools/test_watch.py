@@ -15,7 +15,7 @@ from sparring.engines.catalog import open_env
 from sparring.errors import ConfigError
 from sparring.steps import DECIDING, Actions
 from sparring.tools.evaluate import Evaluator
-from sparring.tools.watch.film import camera_for, settings_for_filming
+from sparring.tools.watch import camera_for, settings_for_filming
 from tests.tiny_games import Patience, quick_settings
 
 

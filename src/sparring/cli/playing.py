@@ -118,7 +118,7 @@ def add_watch_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_watch(arguments: argparse.Namespace) -> None:
     """Film a trained run or an ONNX model at play, as a GIF or a video."""
-    from sparring.tools.watch.film import Film, film_models
+    from sparring.tools.watch import Film, film_models
 
     film = Film(arguments.output, arguments.seconds, arguments.speed)
     with _evaluator(arguments) as evaluator:

@@ -1,1 +1,0 @@
-"""Films of a policy at play."""
