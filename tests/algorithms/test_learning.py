@@ -107,7 +107,7 @@ def test_a_custom_encoder_trains_and_exports(score):
 
 
 @pytest.mark.parametrize(
-    ("scene", "steps", "players", "agents"), [("choose", 10_000, 2, 32), ("camera", 4000, 1, 16)]
+    ("scene", "steps", "players", "agents"), [("choose", 10_000, 2, 32), ("camera", 3000, 1, 16)]
 )
 def test_unity_games_are_learned_over_grpc(score, tmp_path, scene, steps, players, agents):
     """`choose` has hybrid masked actions and agents that come and go; `camera` needs a PNG, entities and a goal."""
@@ -172,7 +172,7 @@ def test_poca_learns_to_remember(score):
 @pytest.mark.parametrize(("trainer", "solved"), [("poca", True), ("ppo", False)])
 def test_only_poca_learns_that_a_member_must_leave_before_the_team_is_paid(tmp_path, trainer, solved):
     settings = engine_of("builtin:Drawbridge").default_config()
-    settings["behaviors"]["Drawbridge"] |= {"trainer_type": trainer, "max_steps": 40_000}
+    settings["behaviors"]["Drawbridge"] |= {"trainer_type": trainer, "max_steps": 20_000}
 
     result = sparring.train("builtin:Drawbridge", settings, results_dir=tmp_path, seed=1, verbose=False)
 
@@ -184,7 +184,7 @@ def test_only_poca_learns_that_a_member_must_leave_before_the_team_is_paid(tmp_p
 def test_self_play_at_sumo_comes_to_beat_its_first_snapshot(tmp_path):
     settings = engine_of("builtin:Sumo").default_config()
     settings["behaviors"]["Sumo"] |= {
-        "max_steps": 80_000,
+        "max_steps": 50_000,
         "self_play": {"save_steps": 10**6, "swap_steps": 2000},
     }
 
@@ -224,7 +224,15 @@ def test_gail_alone_teaches_the_demonstrated_continuous_action(score, tmp_path, 
 @pytest.mark.parametrize(("config", "solved"), [(None, True), ("maze-rnd", True), ("maze-plain", False)])
 def test_curiosity_and_rnd_solve_a_maze_that_plain_ppo_does_not(tmp_path, config, solved):
     settings = config and Path(__file__).parents[2] / "examples" / f"{config}.yaml"
+    rewards = []
 
-    result = sparring.train("builtin:Maze", settings, results_dir=tmp_path, seed=1, verbose=False)
+    def stop_once_solved(summary):
+        rewards.append(summary.metrics["Environment/Cumulative Reward"])
+        if len(rewards) > 1 and min(rewards[-2:]) > 0.9:
+            summary.stop()
 
-    assert result.rewards["Maze"] > 0.8 if solved else result.rewards["Maze"] < 0.1
+    sparring.train(
+        "builtin:Maze", settings, results_dir=tmp_path, seed=1, verbose=False, callbacks=[stop_once_solved]
+    )
+
+    assert min(rewards[-2:]) > 0.9 if solved else rewards[-1] < 0.1

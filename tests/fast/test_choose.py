@@ -223,6 +223,17 @@ def test_with_another_activation_whatever_path_is_chosen_learns_as_autograd_does
     assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-4)
 
 
+def test_a_change_to_how_a_policy_acts_that_training_would_miss_is_warned_of(monkeypatch, caplog):
+    update()
+    assert not caplog.messages
+    forward = Policy.forward
+    monkeypatch.setattr(Policy, "forward", lambda *arguments: forward(*arguments))
+
+    update()
+
+    assert "are trained by Policy.over_windows" in caplog.text
+
+
 def hook(policy):
     policy.body.stack.register_forward_hook(lambda module, inputs, outputs: outputs.detach())
 

@@ -1,5 +1,7 @@
 """Building an algorithm for training: on which device, and whether anything stands in for its gradient steps."""
 
+import logging
+
 import numpy as np
 import torch
 from torch import nn
@@ -19,13 +21,15 @@ from sparring.fast.hardware import choose_device, useful_threads
 from sparring.fast.inputs import has_images, is_stock, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import fused_unroll
 from sparring.fast.passes import is_large, processor_has_bfloat16
-from sparring.fast.restated import changed_networks, has_own_loop, why_autograd
+from sparring.fast.restated import changed_for_acting_only, changed_networks, has_own_loop, why_autograd
 from sparring.fast.shared import Ranks, SharedSteps
 from sparring.fast.towers import ActorTower, Towers
 from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import Memory
 from sparring.nets.policy import Policy
 from sparring.spec import BehaviorSpec
+
+logger = logging.getLogger(__name__)
 
 _FIRST_CUDA_WITH_BFLOAT16 = 8  # compute capability
 # What several learners keep in step, of PPO and of SAC.
@@ -87,6 +91,8 @@ def policy_for_training(
 
 def _placed_policy(spec: BehaviorSpec, settings: BehaviorSettings, device: str | None) -> Policy:
     policy = untrained_policy(spec, settings)
+    if (warning := changed_for_acting_only()) is not None:
+        logger.warning(warning)
     return policy.to(choose_device(policy, device))
 
 

@@ -99,6 +99,18 @@ def changed_networks() -> str | None:
     return _first_change(_NETWORKS)
 
 
+def changed_for_acting_only() -> str | None:
+    """A warning if a network's method for one step has been changed, and its twin for training has not."""
+    for acting in ("nets.policy:Policy.forward", "nets.body:Body.forward", "nets.layers:Memory.step"):
+        training = f"{acting.rpartition('.')[0]}.over_windows"
+        if _has_source() and _is_changed(acting) and not _is_changed(training):
+            return (
+                f"{acting.partition(':')[2]} has been changed. Agents act by it, but are trained by "
+                f"{training.partition(':')[2]}, so make the same change there."
+            )
+    return None
+
+
 def has_own_loop(algorithm: type[PPO | SAC]) -> bool:
     """Whether a subclass, a patch or an edit has changed the methods that `--learners` replaces."""
     base, methods = (
@@ -141,10 +153,14 @@ def functions_of(definition: Any) -> list[Any]:
 def _first_change(prefixes: tuple[str, ...]) -> str | None:
     if not _has_source():
         return "Sparring is installed without its source, against which the kernels are checked"
-    for name, expected in FINGERPRINTS.items():
-        if name.startswith(prefixes) and present_fingerprint(name) != expected:
+    for name in FINGERPRINTS:
+        if name.startswith(prefixes) and _is_changed(name):
             return f"{name.partition(':')[2]} or something that it uses has been changed"
     return None
+
+
+def _is_changed(name: str) -> bool:
+    return present_fingerprint(name) != FINGERPRINTS[name]
 
 
 @functools.cache
