@@ -77,7 +77,7 @@ def _validate_signal(named: tuple[str, Any], info: ValidationInfo) -> RewardSett
         else:
             written = {**written, "module": REWARD_SIGNALS.name_for(module)}
             section = _settings_of(written["module"])
-    return section.model_validate(written)
+    return section.model_validate(written, context=info.context)
 
 
 def _known_signal(name: str) -> str:

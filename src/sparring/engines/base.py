@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from sparring.steps import Actions, Array, Report
 Baseline = Callable[[list[Array], Array], Actions]  # from the deciding rows' observations and masks
 
 
+@runtime_checkable
 class Env(Protocol):
     """A running game, or a pool of games, whose agents report at their own pace and restart by themselves.
 
