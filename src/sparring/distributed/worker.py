@@ -99,10 +99,14 @@ class Worker(Generic[TaskT, OutputT]):
             self._env = self._open()
         if new_lesson:
             self._env.set_parameters(own_draws(request.parameters, self.job.seed))
+        waiting = self._report.steps if self._report else ()
+        for name, task in request.tasks.items():
+            if name in self.behaviors:
+                self.behaviors[name].start_rollout(task)
+            elif name in waiting:  # Before a reset drops the report, since only a first task brings a model.
+                self._add_behavior(name, self._env.behaviors[name])
         if request.resets != last.resets:
             self._report = self._actions = None
-        for name, behavior in self.behaviors.items():
-            behavior.start_rollout(request.tasks[name])
         return self._env
 
     def _open(self) -> Env:
