@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import cycle, islice
 from pathlib import Path
@@ -29,6 +29,7 @@ from tests.terminal import survivors
 
 LONGEST_LIFE = 1.5  # seconds of training before a kill
 PATIENCE = 120
+KINDS = "ppo", "sac", "self-play"
 
 
 def configurations(folder: Path) -> dict[str, dict[str, Any]]:
@@ -103,16 +104,15 @@ def live_and_die(config: Path, run: Path, seconds: float, in_a_save: bool) -> bo
     return bool(half_written(run) - stale)
 
 
-def soak(kills: int, folder: Path, seed: int = 0) -> dict[str, tuple[int, int, int]]:
+def soak(kills: int, folder: Path, kinds: Sequence[str] = KINDS) -> dict[str, tuple[int, int, int]]:
     """For each kind of run: its kills, those that struck inside a save, and the step that it reached."""
-    rng, settings = random.Random(seed), configurations(folder)
-    names, inside = list(islice(cycle(settings), kills)), Counter[str]()
+    rng, settings = random.Random(0), configurations(folder)
+    names, inside = list(islice(cycle(kinds), kills)), Counter[str]()
     for number, name in enumerate(names):
         (config := folder / f"{name}.yaml").write_text(json.dumps(settings[name]), encoding="utf-8")
         inside[name] += live_and_die(config, folder / name, rng.uniform(0, LONGEST_LIFE), number % 2 == 0)
     return {
-        name: (names.count(name), inside[name], getattr(newest(folder / name), "step", 0))
-        for name in settings
+        name: (names.count(name), inside[name], getattr(newest(folder / name), "step", 0)) for name in kinds
     }
 
 

@@ -125,10 +125,17 @@ def test_two_workers_learn_to_remember_count_every_step_and_follow_a_lesson(tmp_
     assert sparring.evaluate(result.models["Watched"], Recall, seed=1)["Recall"].mean_reward > 0.9
 
 
-def test_a_worker_that_dies_is_replaced(tmp_path, caplog):
-    settings = a3c(300, workers=1) | {"environment_parameters": {"fatal_step": 100}}
+def test_a_worker_that_dies_is_replaced_and_both_are_sent_the_game_itself_and_a_local_encoder(
+    tmp_path, caplog
+):
+    class Local(torch.nn.Linear):
+        def __init__(self, shape):
+            super().__init__(shape[0], 3)
 
-    result, saved = train(lambda: Watched(tmp_path), settings, tmp_path)
+    settings = a3c(300, network={"encoders": {"observation": Local}}, workers=1)
+    settings["environment_parameters"] = {"fatal_step": 100}
+
+    result, saved = train(Watched(tmp_path), settings, tmp_path)
 
     assert "Worker 0 ended with exit code 3" in caplog.text
     assert saved.step > 300 and not result.interrupted
@@ -190,16 +197,6 @@ def test_an_error_in_a_workers_game_reaches_the_user(tmp_path):
 def test_what_workers_cannot_do_is_refused_before_any_starts(tmp_path, more, message):
     with pytest.raises(sparring.SparringError, match=message):
         train("builtin:Basic" if more else None, a3c(100) | more, tmp_path)
-
-
-def test_a_worker_is_sent_the_game_itself_and_an_encoder_that_it_could_not_import(tmp_path):
-    class Local(torch.nn.Linear):
-        def __init__(self, shape):
-            super().__init__(shape[0], 3)
-
-    settings = a3c(40, network={"encoders": {"observation": Local}}, workers=1)
-
-    assert train(Recall(), settings, tmp_path)[0].steps["Recall"] >= 40
 
 
 def test_a_worker_learns_with_an_algorithm_a_signal_a_body_and_an_engine_that_it_could_not_import(tmp_path):

@@ -369,7 +369,10 @@ def test_a_run_that_is_out_of_time_saves_and_resumes_exactly(tmp_path, monkeypat
 
 def test_a3c_stops_at_its_target_and_keeps_a_best_that_earns_it(tmp_path):
     behavior = {"trainer_type": "a3c", "max_steps": 100_000, "target_reward": 0.97}
-    behavior |= {"hyperparameters": {"learning_rate": 0.01}, "network_settings": {"hidden_units": 8}}
+    behavior |= {
+        "hyperparameters": {"learning_rate": 0.01, "workers": 1},
+        "network_settings": {"hidden_units": 8},
+    }
     settings = {"default_settings": behavior, "env_settings": {"num_envs": 8}}
 
     result = sparring.train(Sign, settings, results_dir=tmp_path, seed=1, verbose=False)

@@ -1,7 +1,12 @@
+import pytest
+
 from benchmarks.soak import soak
 
 
-def test_each_kind_of_run_resumes_after_being_killed_outright(tmp_path):
-    results = soak(6, tmp_path)
+@pytest.mark.parametrize(
+    "kind", ["ppo", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("sac", "self-play"))]
+)
+def test_a_run_resumes_after_being_killed_outright_within_a_save(tmp_path, kind):
+    kills, _, step = soak(2, tmp_path, [kind])[kind]
 
-    assert [kills for kills, _, step in results.values() if step] == [2, 2, 2]
+    assert kills == 2 and step > 0

@@ -21,6 +21,8 @@ def config(copies=24, behavior=None, **kwargs):
 
 @pytest.fixture
 def in_editor(doctor, monkeypatch):
+    monkeypatch.setattr("sparring.tools.doctor.play._LONGEST_SEARCH", 5000)  # for a reward that never varies
+
     def run(flaw, **options):
         monkeypatch.setattr("sparring.engines.unity.env.EDITOR_PORT", port := free_ports())
         with playing(port, FetchScene(flaw, **options)):
@@ -134,8 +136,10 @@ def test_without_a_config_a_board_game_is_given_self_play_and_no_fault(doctor):
 
 def healthy_games():
     for env in [*(f"builtin:{name}" for name in [*SCENES, *TEAM_GAMES, *MINI_GAMES]), "gym:CartPole-v1"]:
-        yield env, 1
-        yield from (pytest.param(env, seed, marks=pytest.mark.long) for seed in range(2, 6))
+        # The other games of StarCraft have the same screens and actions as CollectMineralShards, and take longer.
+        slow = env in ("builtin:MoveToBeacon", "builtin:DefeatRoaches")
+        for seed in range(1, 6):
+            yield pytest.param(env, seed, marks=[pytest.mark.long] * (slow or seed > 1))
 
 
 @pytest.mark.parametrize(("env", "seed"), list(healthy_games()))
