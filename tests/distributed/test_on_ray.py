@@ -109,26 +109,26 @@ def test_a_worker_is_sent_the_classes_that_it_could_not_import(start):
 
 
 @pytest.mark.long
-def test_a_callback_evaluates_the_policy_and_stops_the_run(start, tmp_path):
+def test_a_callback_sees_the_policy_learn_and_stops_the_run(start, tmp_path):
     program = """
-import sparring
+import sys, sparring
 
-def score(summary):
-    (result,) = sparring.evaluate(summary.policy, "builtin:Basic", episodes=5).values()
-    summary.record("Eval/Reward", result.mean_reward)
+def watch(summary):
+    summary.record("Mine/Norm", next(summary.policy.parameters()).norm())
     if summary.step >= 1500:
         summary.stop()
 
-sparring.train("builtin:Basic", "config.yaml", callbacks=[score])
+sparring.train(sys.argv[1], "config.yaml", callbacks=[watch])
 """
     settings = quick_settings(10**7, copies=1, summary_freq=500) | {"cluster_settings": {"workers": 1}}
 
-    run = start(["-c", program], settings)
+    run = start(["-c", program, write_player(tmp_path)], settings)
 
     output, _ = run.communicate(timeout=200)
     assert run.returncode == 0, output
     rows = map(json.loads, (tmp_path / "results/ppo/metrics.jsonl").read_bytes().splitlines())
-    assert [row["step"] for row in rows if "Eval/Reward" in row["tags"]] == [500, 1000, 1500]
+    norms = {row["step"]: row["tags"]["Mine/Norm"] for row in rows}
+    assert list(norms) == [500, 1000, 1500] and len(set(norms.values())) == 3
 
 
 @pytest.mark.parametrize("command", ["train", "sweep"])
