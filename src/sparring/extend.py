@@ -24,10 +24,11 @@ from sparring.steps import (
 )
 
 if TYPE_CHECKING:
-    from sparring.algorithms.base import Algorithm, Traits, TransitionBatch
+    from sparring.algorithms.base import Algorithm, Traits
     from sparring.algorithms.off_policy import OffPolicyAlgorithm
     from sparring.algorithms.on_policy import RolloutBatch
     from sparring.algorithms.ppo import PPO, Coefficients
+    from sparring.algorithms.transitions import TransitionBatch
     from sparring.nets.policy import Policy
     from sparring.ops.distributions import ActionDistribution, Categorical, Gaussian
     from sparring.rewards.base import RewardSignal, Transitions
@@ -70,7 +71,7 @@ __all__ = [
 _MODULES = {
     "Algorithm": "sparring.algorithms.base",
     "Traits": "sparring.algorithms.base",
-    "TransitionBatch": "sparring.algorithms.base",
+    "TransitionBatch": "sparring.algorithms.transitions",
     "OffPolicyAlgorithm": "sparring.algorithms.off_policy",
     "RolloutBatch": "sparring.algorithms.on_policy",
     "PPO": "sparring.algorithms.ppo",

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from sparring.algorithms.base import scheduled
+from sparring.algorithms.hyperparameters import scheduled
 from sparring.errors import ConfigError
 from sparring.extend import PPO, Algorithm, OffPolicyAlgorithm, Settings
 from sparring.steps import DECIDING, TERMINATED

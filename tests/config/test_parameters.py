@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
 
-from sparring.config.parameters import Constant, Gaussian, MultiRangeUniform, Uniform, lesson_samplers
+from sparring.config.parameters import (
+    ConstantSampler,
+    GaussianSampler,
+    MultiRangeUniformSampler,
+    UniformSampler,
+    lesson_samplers,
+)
 
 CURRICULA = """
 environment_parameters:
@@ -22,10 +28,10 @@ environment_parameters:
 @pytest.mark.parametrize(
     ("sampler", "mean", "variance"),
     [
-        (Constant(value=3), 3, 0),
-        (Uniform(min_value=2, max_value=8), 5, 6**2 / 12),
-        (Gaussian(mean=-4, st_dev=2), -4, 2**2),
-        (MultiRangeUniform(intervals=[(1, 1), (3, 3)]), 2, 1),
+        (ConstantSampler(value=3), 3, 0),
+        (UniformSampler(min_value=2, max_value=8), 5, 6**2 / 12),
+        (GaussianSampler(mean=-4, st_dev=2), -4, 2**2),
+        (MultiRangeUniformSampler(intervals=[(1, 1), (3, 3)]), 2, 1),
     ],
 )
 def test_draws_have_the_distributions_moments(sampler, mean, variance):
@@ -38,7 +44,7 @@ def test_draws_have_the_distributions_moments(sampler, mean, variance):
 
 def test_ranges_are_drawn_in_proportion_to_their_width():
     rng = np.random.default_rng(0)
-    sampler = MultiRangeUniform(intervals=[(0, 1), (10, 13)])
+    sampler = MultiRangeUniformSampler(intervals=[(0, 1), (10, 13)])
     draws = np.array([sampler.draw(rng) for _ in range(4000)])
 
     assert np.mean((draws >= 0) & (draws <= 1)) == pytest.approx(1 / 4, abs=0.03)
@@ -49,13 +55,13 @@ def test_unseeded_lessons_count_up_from_the_run_seed_in_file_order(load):
     parameters = load(CURRICULA, runnable=False).environment_parameters
 
     assert lesson_samplers(parameters, 100) == {
-        "gravity": Constant(value=9.8, seed=100),
-        "height": Constant(value=1, seed=101),
-        "mass": Uniform(min_value=1, max_value=2, seed=103),
+        "gravity": ConstantSampler(value=9.8, seed=100),
+        "height": ConstantSampler(value=1, seed=101),
+        "mass": UniformSampler(min_value=1, max_value=2, seed=103),
     }
-    assert lesson_samplers(parameters, 100, {"height": 1})["height"] == Gaussian(seed=5)
-    assert lesson_samplers(parameters, 100, {"height": 2})["height"] == Constant(value=3, seed=102)
-    assert lesson_samplers(parameters, 100, {"height": 9})["height"] == Constant(value=3, seed=102)
+    assert lesson_samplers(parameters, 100, {"height": 1})["height"] == GaussianSampler(seed=5)
+    assert lesson_samplers(parameters, 100, {"height": 2})["height"] == ConstantSampler(value=3, seed=102)
+    assert lesson_samplers(parameters, 100, {"height": 9})["height"] == ConstantSampler(value=3, seed=102)
 
 
 def test_a_boolean_parameter_is_one_or_zero(load):

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 import sparring
-from sparring.config.parameters import Uniform
+from sparring.config.parameters import UniformSampler
 from sparring.config.settings import EngineSettings, EnvSettings, RunSettings
 from sparring.distributed.messages import Request, WorkerJob
 from sparring.distributed.worker import Worker
@@ -63,7 +63,9 @@ def test_a_resumed_run_does_not_repeat_the_draws_of_its_start(tmp_path):
 
 def test_no_worker_gets_the_stream_of_another_workers_other_parameter(tmp_path):
     games = [ShapedGame(Side("Lone", HYBRID)) for _ in range(2)]
-    request = Request({}, {}, None, {}, {"mass": Uniform(seed=1), "wind": Uniform(seed=2)}, resets=0)
+    request = Request(
+        {}, {}, None, {}, {"mass": UniformSampler(seed=1), "wind": UniformSampler(seed=2)}, resets=0
+    )
 
     for seed, game in enumerate(games, 1):
         job = WorkerJob(RunSettings(), as_engine(game), {}, seed, tmp_path / "logs/worker", logging.INFO)
@@ -78,7 +80,7 @@ def test_each_unity_player_and_each_restart_gets_a_seed_of_its_own(monkeypatch, 
         monkeypatch.setattr(unity, name, lambda *_, **__: type("Idle", (), {})())
     settings = EnvSettings(env_path="game", num_envs=2)
     env = unity.UnityEnv(settings, EngineSettings(), seed=0, log_folder=tmp_path)
-    env.set_parameters({"wind": Uniform(seed=7)})
+    env.set_parameters({"wind": UniformSampler(seed=7)})
     env._restart_times[0].append(0.0)
     env._launch(0)
 

@@ -10,7 +10,7 @@ import pytest
 import sparring
 from sparring.config.games import engine_of
 from sparring.config.load import load_settings
-from sparring.config.parameters import Uniform
+from sparring.config.parameters import UniformSampler
 from sparring.config.registry import ENGINES
 from sparring.engines.base import Engine, can_save
 from sparring.engines.catalog import as_engine, open_env
@@ -111,7 +111,7 @@ def test_each_copy_has_its_own_seed_port_ids_draws_and_actions(subprocesses):
     actions = {"Echo": Actions(np.zeros((3, 0), np.float32), np.array([[2], [0], [1]]))}
 
     with closing(open_env(settings_for(f"{OWN}:EchoEngine", **keys), 5, None)) as env:
-        env.set_parameters({"wind": Uniform(seed=3)})
+        env.set_parameters({"wind": UniformSampler(seed=3)})
         env.reset()
         steps, last = env.step(actions).steps["Echo"], env.step(actions)
 

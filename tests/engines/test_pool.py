@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from sparring.config.parameters import Uniform
+from sparring.config.parameters import UniformSampler
 from sparring.config.settings import EnvSettings
 from sparring.engines.python.open import open_gym
 from sparring.errors import ConfigError, GameError
@@ -44,7 +44,9 @@ def test_workers_report_exactly_what_one_process_does(game, caplog):
 
     def run(subprocesses):
         with closing(game(num_envs=3, subprocesses=subprocesses)) as env:
-            env.set_parameters({"length": Uniform(min_value=0.2, max_value=2), "wind": Uniform()})
+            env.set_parameters(
+                {"length": UniformSampler(min_value=0.2, max_value=2), "wind": UniformSampler()}
+            )
             return [dataclasses.asdict(report) for report in play(env, 40)], dict(env.behaviors)
 
     np.testing.assert_equal(run(True), run(False))

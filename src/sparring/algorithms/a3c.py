@@ -7,15 +7,17 @@ from pydantic import Field
 from torch import Tensor
 
 from sparring.algorithms.base import (
-    COMMON_SWEEP_SPACE,
     ENTROPY,
     LEARNING_RATE,
     POLICY_LOSS,
     VALUE_LOSS,
     Metrics,
-    Schedule,
     Traits,
     as_metrics,
+)
+from sparring.algorithms.hyperparameters import (
+    COMMON_SWEEP_SPACE,
+    Schedule,
     hyperparameters_as,
     scheduled_learning_rate,
 )

@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.autograd.graph import increment_version
 from torch.optim import Optimizer
 
+from sparring.algorithms.hyperparameters import Preset
 from sparring.algorithms.parts import (
     Parts,
     find_parts,
@@ -24,6 +24,7 @@ from sparring.algorithms.parts import (
     torch_optimized,
     untrained_parts,
 )
+from sparring.algorithms.transitions import TransitionBatch
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section
 from sparring.errors import ConfigError
@@ -34,10 +35,9 @@ from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import Normalizer
 from sparring.nets.policy import Policy, check_forward
 from sparring.ops.distributions import ActionDistribution
-from sparring.ops.returns import discounted_sum
 from sparring.rewards.streams import RewardStreams
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, Array
+from sparring.steps import Array
 
 if TYPE_CHECKING:
     from sparring.algorithms.imitation import Cloning
@@ -45,24 +45,13 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Metrics = dict[str, float]  # by TensorBoard tag
-Schedule = Literal["linear", "constant"]
 State = dict[str, Any]
-_Section = TypeVar("_Section", bound=Section)
 
 POLICY_LOSS, VALUE_LOSS = "Losses/Policy Loss", "Losses/Value Loss"
 ENTROPY, KL = "Policy/Entropy", "Policy/Approx KL"
 EXPLAINED_VARIANCE, GRADIENT_NORM = "Policy/Explained Variance", "Policy/Gradient Norm"
 LEARNING_RATE = "Policy/Learning Rate"
 ENTROPY_COEFFICIENTS = "Policy/Continuous Entropy Coeff", "Policy/Discrete Entropy Coeff"
-
-LEARNING_RATE_FLOOR = 1e-10  # where ML-Agents' linear schedule ends
-# What a sweep searches for every built-in algorithm, beside its own hyperparameters.
-COMMON_SWEEP_SPACE = {
-    "reward_signals.extrinsic.gamma": [0.9, 0.95, 0.99, 0.995],
-    "network_settings.hidden_units": [64, 128, 256],
-    "network_settings.normalize": [False, True],
-}
-_RATE_TIMES_WIDTH, _NARROWEST = 0.064, 64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,73 +79,6 @@ class Traits:
     gentler_updates: str = ""  # what helps against a collapse, beside a lower learning rate
     value_tag: str | None = None  # of the critic's mean estimate of the game's own rewards
     max_entropy: bool = False  # Values include an entropy bonus; entropy is summed over an action's values.
-
-
-class Preset(NamedTuple):
-    """What `preset: tuned` does to one behavior."""
-
-    values: Mapping[str, Any] = {}  # the hyperparameters that it replaces
-    uncovered: str = ""  # if there are none: what the behavior has for which none were shown to be better
-
-
-@dataclass(frozen=True)
-class TransitionBatch:
-    """N transitions, as tensors on the algorithm's device. `A` counts continuous actions and `B` branches."""
-
-    observations: list[Tensor]  # a sensor: [N, *shape], raw, as a policy takes them
-    masks: Tensor  # [N, sum of branch sizes] true where allowed
-    memory: Tensor  # [N, memory size] the policy's, before it acted
-    continuous: Tensor  # [N, A] as the policy sampled them
-    discrete: Tensor  # [N, B]
-    log_prob: Tensor  # [N, A + B] under the policy that acted
-    rewards: Tensor  # [N, S] times their strengths
-    discounts: Tensor  # [N, S] of the next observation's value: gamma, or 0 where the episode has terminated
-    next_observations: list[Tensor]
-    next_masks: Tensor  # all true where the episode has ended
-    successor: Array  # [N] the place of the same episode's next transition, or -1 if the batch lacks it
-
-    @classmethod
-    def gather(
-        cls,
-        experience: Experience,
-        rows: Array,
-        next_rows: Array,
-        rewards: Array,
-        discounts: Array,
-        successor: Array,
-        device: torch.device,
-    ) -> Self:
-        def tensor(values: Array) -> Tensor:
-            return torch.from_numpy(values).to(device)
-
-        ended = experience.ending[next_rows, None] != DECIDING
-        return cls(
-            observations=[tensor(sensor[rows]) for sensor in experience.observations],
-            masks=tensor(experience.masks[rows]),
-            memory=tensor(experience.memory[rows]),
-            continuous=tensor(experience.continuous[rows]),
-            discrete=tensor(experience.discrete[rows]),
-            log_prob=tensor(experience.log_prob[rows]),
-            rewards=tensor(rewards),
-            discounts=tensor(discounts),
-            next_observations=[tensor(sensor[next_rows]) for sensor in experience.observations],
-            next_masks=tensor(experience.masks[next_rows] | ended),
-            successor=successor,
-        )
-
-    def discounted_sum(self, terms: Tensor, lambd: float = 1.0) -> Tensor:
-        """[N, S] each of the [N, S] terms plus its episode's later ones in the batch, decaying by `lambd * gamma`.
-
-        Rewards give returns, and TD errors give GAE. The result has no gradient.
-        """
-        if terms.shape not in (self.rewards.shape, (len(self.rewards), 1)):
-            raise ValueError(
-                f"discounted_sum takes terms in the shape of batch.rewards, {list(self.rewards.shape)}, "
-                f"not {list(terms.shape)}"
-            )
-        decay = self.discounts.numpy(force=True) * np.float32(lambd)
-        each = terms.float().expand_as(self.rewards).contiguous().numpy(force=True)
-        return torch.from_numpy(discounted_sum(each, decay, self.successor)).to(terms.device)
 
 
 class Accelerator:
@@ -434,16 +356,6 @@ def untrained_policy(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
     return policy
 
 
-def hyperparameters_as(kind: type[_Section], settings: BehaviorSettings, base: type[Algorithm]) -> _Section:
-    """The hyperparameters of a subclass of `base`, which reads the keys of `kind`."""
-    if not isinstance(settings.hyperparameters, kind):
-        raise ConfigError(
-            f"The Hyperparameters of {settings.trainer_type} lack the keys that {base.__name__} reads. "
-            f"Declare them as `class Hyperparameters({base.__name__}.Hyperparameters)`."
-        )
-    return settings.hyperparameters
-
-
 def action_distribution(
     policy: Policy,
     observations: Sequence[Tensor],
@@ -461,41 +373,3 @@ def action_distribution(
             "Override over_windows() to match it, or remove network_settings.memory."
         )
     return policy(observations, masks, memory.new_zeros(len(masks), 0))[0]
-
-
-def scheduled(schedule: Schedule, initial: float, floor: float, progress: float) -> float:
-    """A hyperparameter's value when `progress` (step / max_steps) of the run is over."""
-    if schedule == "constant":
-        return initial
-    return floor + (initial - floor) * (1 - min(progress, 1.0))
-
-
-def scheduled_learning_rate(settings: BehaviorSettings, step: int) -> float:
-    """By the hyperparameters `learning_rate` and `learning_rate_schedule`."""
-    hyper: Any = settings.hyperparameters
-    progress = step / settings.max_steps
-    return scheduled(hyper.learning_rate_schedule, hyper.learning_rate, LEARNING_RATE_FLOOR, progress)
-
-
-def tuned_preset(settings: BehaviorSettings, spec: BehaviorSpec, **values: Any) -> Preset:
-    """An algorithm's tuned `values` and a learning rate, where `benchmarks/ablation.py` shows them to be better."""
-    if settings.self_play is not None:
-        return Preset(uncovered="self-play")
-    if spec.screen is not None:
-        return Preset(uncovered="feature layers")
-    # Adam moves every weight alike, so a wider layer's output moves further.
-    rate = _RATE_TIMES_WIDTH / max(settings.network_settings.hidden_units, _NARROWEST)
-    return Preset({"learning_rate": rate, **values})
-
-
-def describe_tuning(name: str, settings: BehaviorSettings, spec: BehaviorSpec) -> str:
-    """A sentence on what `preset: tuned` changes in a behavior's own settings."""
-    values, uncovered = settings.algorithm.tuned(settings, spec)
-    if uncovered:
-        return f"The tuned preset has no settings for {uncovered}, so {name} keeps its own."
-    changes = ", ".join(
-        f"{key} {values[key]:g}" if type(values[key]) is float else f"{key} {str(values[key]).lower()}"
-        for key, own in settings.hyperparameters.model_dump().items()
-        if values.get(key, own) != own
-    )
-    return f"The tuned preset gives {name}: {changes or 'what it had'}."

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from sparring.algorithms.advantages import encode_table
-from sparring.algorithms.base import LEARNING_RATE_FLOOR, Accelerator, Metrics, action_distribution, scheduled
+from sparring.algorithms.base import Accelerator, Metrics, action_distribution
+from sparring.algorithms.hyperparameters import LEARNING_RATE_FLOOR, scheduled
 from sparring.config.behavior import BehaviorSettings
 from sparring.demos.load import configured_demonstrations
 from sparring.errors import ConfigError

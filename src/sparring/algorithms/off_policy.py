@@ -5,16 +5,9 @@ from typing import Annotated, ClassVar, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from sparring.algorithms.base import (
-    Algorithm,
-    Metrics,
-    State,
-    Traits,
-    TransitionBatch,
-    as_metrics,
-    hyperparameters_as,
-    mean_metrics,
-)
+from sparring.algorithms.base import Algorithm, Metrics, State, Traits, as_metrics, mean_metrics
+from sparring.algorithms.hyperparameters import hyperparameters_as
+from sparring.algorithms.transitions import TransitionBatch
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Count, NonNegative, Positive, PositiveCount, Section, derive
 from sparring.errors import ConfigError

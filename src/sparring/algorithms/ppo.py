@@ -14,19 +14,21 @@ from torch import Tensor
 
 from sparring.algorithms.advantages import Rollout, current_log_prob, importance_weights, unseen_share
 from sparring.algorithms.base import (
-    COMMON_SWEEP_SPACE,
     ENTROPY,
     KL,
     LEARNING_RATE,
     POLICY_LOSS,
     VALUE_LOSS,
     Metrics,
-    Preset,
-    Schedule,
     State,
     Traits,
-    hyperparameters_as,
     mean_metrics,
+)
+from sparring.algorithms.hyperparameters import (
+    COMMON_SWEEP_SPACE,
+    Preset,
+    Schedule,
+    hyperparameters_as,
     scheduled,
     scheduled_learning_rate,
     tuned_preset,

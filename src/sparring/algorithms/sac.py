@@ -22,7 +22,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sparring.algorithms.base import (
-    COMMON_SWEEP_SPACE,
     ENTROPY,
     ENTROPY_COEFFICIENTS,
     EXPLAINED_VARIANCE,
@@ -32,12 +31,15 @@ from sparring.algorithms.base import (
     VALUE_LOSS,
     Algorithm,
     Metrics,
-    Preset,
-    Schedule,
     Traits,
     action_distribution,
-    hyperparameters_as,
     mean_metrics,
+)
+from sparring.algorithms.hyperparameters import (
+    COMMON_SWEEP_SPACE,
+    Preset,
+    Schedule,
+    hyperparameters_as,
     scheduled_learning_rate,
     tuned_preset,
 )

@@ -23,7 +23,7 @@ class _Seeded(Section):
     """Seed of the game's draws; -1 derives one from the run's seed."""
 
 
-class Constant(_Seeded):
+class ConstantSampler(_Seeded):
     """Always the same number."""
 
     value: Number = 0.0
@@ -33,7 +33,7 @@ class Constant(_Seeded):
         return self.value
 
 
-class Uniform(_Seeded):
+class UniformSampler(_Seeded):
     """Any number of a range, all equally likely."""
 
     min_value: Number = 0.0
@@ -51,7 +51,7 @@ class Uniform(_Seeded):
         return float(rng.uniform(self.min_value, self.max_value))
 
 
-class Gaussian(_Seeded):
+class GaussianSampler(_Seeded):
     """A normal distribution."""
 
     mean: Number = 1.0
@@ -63,7 +63,7 @@ class Gaussian(_Seeded):
         return float(rng.normal(self.mean, self.st_dev))
 
 
-class MultiRangeUniform(_Seeded):
+class MultiRangeUniformSampler(_Seeded):
     """Any number of several ranges, so a wider range is drawn from more often."""
 
     intervals: list[tuple[Number, Number]] = Field(default=[(0.0, 1.0)], min_length=1)
@@ -83,12 +83,12 @@ class MultiRangeUniform(_Seeded):
         return float(rng.uniform(*self.intervals[chosen]))
 
 
-Sampler = Constant | Uniform | Gaussian | MultiRangeUniform
+Sampler = ConstantSampler | UniformSampler | GaussianSampler | MultiRangeUniformSampler
 SAMPLERS: dict[str, type[Sampler]] = {
-    "constant": Constant,
-    "uniform": Uniform,
-    "gaussian": Gaussian,
-    "multirangeuniform": MultiRangeUniform,
+    "constant": ConstantSampler,
+    "uniform": UniformSampler,
+    "gaussian": GaussianSampler,
+    "multirangeuniform": MultiRangeUniformSampler,
 }
 
 
@@ -104,7 +104,7 @@ class WrittenSampler(Section):
     @classmethod
     def _validate_for_type(cls, written: Any, info: ValidationInfo) -> Sampler:
         if "sampler_type" not in info.data:  # Already an error, and the keys cannot be judged without it.
-            return Constant()
+            return ConstantSampler()
         return SAMPLERS[info.data["sampler_type"]].model_validate(written)
 
 
@@ -118,7 +118,7 @@ def read_sampler(written: Any) -> Sampler:
     if isinstance(written, Mapping):
         return WrittenSampler.model_validate(written).sampler_parameters
     switch = {"true": 1.0, "false": 0.0}.get(str(written).lower())  # Games read switches as numbers.
-    return Constant(value=_CONSTANT.validate_python(written) if switch is None else switch)
+    return ConstantSampler(value=_CONSTANT.validate_python(written) if switch is None else switch)
 
 
 def _write_sampler(sampler: Sampler) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from sparring.config.fields import Fraction, Number, PathText, Section, Unchecke
 from sparring.config.network import NetworkSettings
 from sparring.config.registry import REWARD_SIGNALS, STORED, as_value_error
 
-Pairing = Literal["auto", "next", "same"]
+DemoPairing = Literal["auto", "next", "same"]
 FloatOrder = Literal["auto", "chw", "hwc"]
 
 
@@ -32,7 +32,7 @@ class DemoSettings(Section):
 
     demo_path: PathText
     """A .demo file, or a folder of them."""
-    demo_pairing: Pairing = "auto"
+    demo_pairing: DemoPairing = "auto"
     """Which record holds the action taken after an observation: the next, the same, or auto to tell from the file."""
     demo_image_order: FloatOrder = "auto"
     """Axis order of uncompressed images, where the file does not settle it."""

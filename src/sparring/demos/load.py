@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sparring.config.rewards import DemoSettings, FloatOrder, Pairing
+from sparring.config.rewards import DemoPairing, DemoSettings, FloatOrder
 from sparring.demos.framing import (
     DemoError,
     check_decoded_size,
@@ -39,7 +39,7 @@ def load_demonstrations(
     path: Path,
     *,
     live: BehaviorSpec | None = None,
-    pairing: Pairing = "auto",
+    pairing: DemoPairing = "auto",
     float_image_order: FloatOrder = "auto",
 ) -> Demonstrations:
     """Read a `.demo` file, or all those in a folder.

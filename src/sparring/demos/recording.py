@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from sparring.config.rewards import FloatOrder, Pairing
+from sparring.config.rewards import DemoPairing, FloatOrder
 from sparring.demos.framing import DemoError, DemoFile, check_decoded_size, decoded_row_bytes
 from sparring.engines.unity.messages import DemoStep, ImageOrder, read_sensor, split_key
 from sparring.engines.unity.records import RecordDecoder
@@ -203,7 +203,7 @@ def detect_pairing(recording: Recording) -> Literal["next", "same"]:
     return "same" if shifted and recording.steps.agent[0] < 0 else "next"
 
 
-def arrange(recording: Recording, pairing: Pairing = "auto") -> LinkedRows:
+def arrange(recording: Recording, pairing: DemoPairing = "auto") -> LinkedRows:
     shifted = (detect_pairing(recording) if pairing == "auto" else pairing) == "same"
     record, ending = _split_endings(recording)
     ends, index = ending != DECIDING, np.arange(len(record))

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from sparring import ram
-from sparring.algorithms.base import Algorithm, describe_tuning
+from sparring.algorithms.base import Algorithm
+from sparring.algorithms.hyperparameters import describe_tuning
 from sparring.checkpoints.archive import try_export
 from sparring.checkpoints.checkpoint import Checkpoint, check_storable, load_replay
 from sparring.checkpoints.matching import Match

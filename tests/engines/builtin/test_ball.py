@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sparring.config.parameters import Constant, Uniform
+from sparring.config.parameters import ConstantSampler, UniformSampler
 from sparring.engines.builtin.engine import open_builtin
 from sparring.errors import ConfigError
 from sparring.steps import TERMINATED, TRUNCATED
@@ -123,7 +123,7 @@ def test_the_hard_scene_stacks_positions_and_tilts_oldest_first_and_afresh_each_
 
 def test_scale_is_the_balls_diameter():
     env = open_builtin("3DBall", seed=0)
-    env.set_parameters({"scale": Constant(value=2)})
+    env.set_parameters({"scale": ConstantSampler(value=2)})
     reset(env)
     env.scene.rotation[:] = 0, 0, 0, 1
     for _ in range(10):
@@ -135,7 +135,7 @@ def test_scale_is_the_balls_diameter():
 @pytest.mark.parametrize(("name", "redrawn"), [("3DBall", True), ("3DBallHard", False)])
 def test_scale_is_drawn_for_each_ball_and_only_3dball_draws_it_again(name, redrawn):
     env = open_builtin(name, seed=0)
-    env.set_parameters({"scale": Uniform(min_value=1, max_value=3, seed=5)})
+    env.set_parameters({"scale": UniformSampler(min_value=1, max_value=3, seed=5)})
     reset(env)
     first = env.scene.radius.copy()
     reset(env)
@@ -147,7 +147,7 @@ def test_scale_is_drawn_for_each_ball_and_only_3dball_draws_it_again(name, redra
 def test_gravity_is_drawn_once_for_all_and_applies_at_once():
     env = open_builtin("3DBall", seed=0)
     reset(env)
-    env.set_parameters({"gravity": Uniform(min_value=1, max_value=2, seed=5)})
+    env.set_parameters({"gravity": UniformSampler(min_value=1, max_value=2, seed=5)})
 
     first, second = (step(env, continuous(np.zeros((12, 2)))).observations[0][:, 6] for _ in range(2))
 
@@ -158,4 +158,4 @@ def test_gravity_is_drawn_once_for_all_and_applies_at_once():
 @pytest.mark.parametrize(("name", "value"), [("scale", 0), ("mass", -1), ("gravity", 1e6)])
 def test_an_unusable_parameter_is_refused_by_name(name, value):
     with pytest.raises(ConfigError, match=f"'{name}' came out as .* needs a value from"):
-        open_builtin("3DBall", seed=0).set_parameters({name: Constant(value=value)})
+        open_builtin("3DBall", seed=0).set_parameters({name: ConstantSampler(value=value)})

@@ -3,7 +3,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from sparring.config.parameters import Constant, Uniform
+from sparring.config.parameters import ConstantSampler, UniformSampler
 from sparring.engines.builtin.engine import open_builtin
 from sparring.engines.builtin.gridworld import COLOURS, CROSS, EMPTY, MOVES, PLUS
 from sparring.engines.builtin.scene import Ledger
@@ -69,7 +69,7 @@ def test_standing_still_is_interrupted_after_100_steps():
 
 def test_moves_off_the_grid_are_masked_and_go_nowhere():
     env = open_builtin("GridWorld", seed=0)
-    env.set_parameters({"numPlusGoals": Constant(value=0), "numExGoals": Constant(value=0)})
+    env.set_parameters({"numPlusGoals": ConstantSampler(value=0), "numExGoals": ConstantSampler(value=0)})
     reset(env)
     for moves, corner, allowed in [((1, 4), (4, 4), [1, 0, 1, 1, 0]), ((2, 3), (0, 0), [1, 1, 0, 0, 1])]:
         for move in moves * 6:
@@ -113,9 +113,9 @@ def test_unitys_model_which_has_no_goal_signal_finds_the_plus():
 
 def test_each_episode_draws_its_size_and_places_the_objects_on_distinct_cells():
     env = open_builtin("GridWorld", seed=0, copies=10)
-    sizes = Uniform(min_value=3, max_value=16, seed=0)
+    sizes = UniformSampler(min_value=3, max_value=16, seed=0)
     env.set_parameters(
-        {"gridSize": sizes, "numPlusGoals": Constant(value=3), "numExGoals": Constant(value=5)}
+        {"gridSize": sizes, "numPlusGoals": ConstantSampler(value=3), "numExGoals": ConstantSampler(value=5)}
     )
 
     pictures, goals = reset(env).observations
@@ -130,7 +130,7 @@ def test_each_episode_draws_its_size_and_places_the_objects_on_distinct_cells():
 
 def test_more_objects_than_cells_are_refused():
     env = open_builtin("GridWorld", seed=0)
-    env.set_parameters({"gridSize": Constant(value=2), "numExGoals": Constant(value=3)})
+    env.set_parameters({"gridSize": ConstantSampler(value=2), "numExGoals": ConstantSampler(value=3)})
 
     with pytest.raises(ConfigError, match="numExGoals 3 into the 4 cells of gridSize 2"):
         env.reset()

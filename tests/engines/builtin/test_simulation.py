@@ -4,7 +4,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from sparring.config.parameters import Constant
+from sparring.config.parameters import ConstantSampler
 from sparring.engines.builtin.engine import SCENES, open_builtin
 from sparring.steps import DECIDING
 from tests.engines.builtin.playing import deciding, random_player, reset, step
@@ -66,7 +66,7 @@ def test_the_callers_actions_are_left_alone_when_episodes_end():
 def test_an_unknown_parameter_is_warned_about_once_with_the_known_ones(caplog):
     env = open_builtin("3DBall", seed=0)
     for value in (1, 2):
-        env.set_parameters({"sclae": Constant(value=value), "mass": Constant(value=value)})
+        env.set_parameters({"sclae": ConstantSampler(value=value), "mass": ConstantSampler(value=value)})
 
     assert caplog.messages == [
         "builtin:3DBall ignores the environment parameter 'sclae'. Its parameters: mass, scale, gravity."

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sparring.config.parameters import Uniform
+from sparring.config.parameters import UniformSampler
 from sparring.config.starcraft import MINI_GAMES, StarCraftSettings
 from sparring.engines.builtin.engine import SCENES, TEAM_GAMES, open_builtin
 from sparring.engines.builtin.walks import Maze
@@ -26,7 +26,7 @@ def opened(name, seed, agents=None):
         return agents(SimulatedGames(name, settings, 4, np.random.default_rng(seed)), settings)
     env = open_builtin(name, seed=seed)
     if name in SAMPLED:
-        env.set_parameters({SAMPLED[name]: Uniform(min_value=2, max_value=4, seed=seed)})
+        env.set_parameters({SAMPLED[name]: UniformSampler(min_value=2, max_value=4, seed=seed)})
     return env
 
 

@@ -7,7 +7,7 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from sparring.config.parameters import Constant, Uniform
+from sparring.config.parameters import ConstantSampler, UniformSampler
 from sparring.config.settings import EnvSettings
 from sparring.engines.python.open import open_gym
 from sparring.errors import ConfigError, GameError
@@ -115,7 +115,7 @@ def test_a_parameter_sets_the_attribute_anew_for_each_episode_and_copy():
     env = opened(iter(games).__next__, num_envs=2)
     drawn = set()
     for _ in range(3):
-        env.set_parameters({"length": Uniform(min_value=2, max_value=3, seed=5)})
+        env.set_parameters({"length": UniformSampler(min_value=2, max_value=3, seed=5)})
         env.reset()
         drawn |= {game.unwrapped.length for game in games}
 
@@ -127,7 +127,13 @@ def test_a_parameter_without_an_attribute_is_an_option_and_a_whole_one_stays_an_
     caplog.set_level(logging.INFO)
     game = Counter()
     env = opened(lambda: game)
-    env.set_parameters({"wind": Constant(value=0.5), "step": Constant(value=1), "length": Constant(value=4)})
+    env.set_parameters(
+        {
+            "wind": ConstantSampler(value=0.5),
+            "step": ConstantSampler(value=1),
+            "length": ConstantSampler(value=4),
+        }
+    )
 
     assert_lives(play(env, 9), [4], TERMINATED)
     assert game.options == {"wind": 0.5, "step": 1}
@@ -138,11 +144,11 @@ def test_a_parameter_without_an_attribute_is_an_option_and_a_whole_one_stays_an_
 @pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv])
 def test_parameters_reach_the_games_of_a_vector_environment_or_are_refused(kind):
     env = opened(lambda: kind([Counter, Counter]))
-    env.set_parameters({"length": Constant(value=4)})
+    env.set_parameters({"length": ConstantSampler(value=4)})
 
     assert_lives(play(env, 9), [4, 4], TERMINATED)
     with pytest.raises(ConfigError, match=r"'wind' cannot reach .* num_envs"):
-        env.set_parameters({"wind": Constant()})
+        env.set_parameters({"wind": ConstantSampler()})
     env.close()
 
 

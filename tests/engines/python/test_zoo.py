@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sparring.config.parameters import Constant
+from sparring.config.parameters import ConstantSampler
 from sparring.errors import ConfigError, GameError
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions
 from tests.engines.python.games import lives, opened, play
@@ -57,7 +57,7 @@ def test_rewards_between_turns_are_summed_and_every_player_gets_its_ending():
 
 def test_a_parameter_reaches_a_pettingzoo_game():
     env = opened(Relay)
-    env.set_parameters({"turns": Constant(value=1)})
+    env.set_parameters({"turns": ConstantSampler(value=1)})
 
     assert play(env, 1)[1].steps["p"].ending.tolist() == [TRUNCATED] * 3 + [DECIDING]
 

@@ -15,7 +15,12 @@ import numpy as np
 import psutil
 import pytest
 
-from sparring.config.parameters import Constant, Gaussian, MultiRangeUniform, Uniform
+from sparring.config.parameters import (
+    ConstantSampler,
+    GaussianSampler,
+    MultiRangeUniformSampler,
+    UniformSampler,
+)
 from sparring.config.settings import EngineSettings, EnvSettings
 from sparring.engines.unity import env as env_module
 from sparring.engines.unity.env import UnityEnv
@@ -186,11 +191,13 @@ def test_a_message_far_above_grpcs_default_limit_arrives(port):
 
 def test_parameters_reach_the_game_with_the_next_reset_or_step(port):
     with editor(playing(port, Balance())) as (env, result):
-        env.set_parameters({"mass": Constant(value=2), "wind": Gaussian(mean=1, st_dev=0.5, seed=3)})
+        env.set_parameters(
+            {"mass": ConstantSampler(value=2), "wind": GaussianSampler(mean=1, st_dev=0.5, seed=3)}
+        )
         report = env.reset()
         assert result.parameters == {"mass": 2, "wind": [3, 1, 1, 0.5]}
-        env.set_parameters({"mass": Uniform(min_value=1, max_value=4, seed=8)})
-        env.set_parameters({"wind": MultiRangeUniform(intervals=[(0, 1), (5, 6)], seed=9)})
+        env.set_parameters({"mass": UniformSampler(min_value=1, max_value=4, seed=8)})
+        env.set_parameters({"wind": MultiRangeUniformSampler(intervals=[(0, 1), (5, 6)], seed=9)})
         env.step(act(env, report))
         assert result.parameters == {"mass": [8, 0, 1, 4], "wind": [9, 2, 0, 1, 5, 6]}
 
@@ -265,7 +272,7 @@ def test_stop_and_play_in_the_editor_goes_on_with_the_same_settings(port, caplog
     caplog.set_level(logging.INFO)
     stops = [3, 0, 2]  # The second Stop comes before any decision.
     with editor(stopping(port, stops, caplog), max_lifetime_restarts=0) as (env, result):
-        env.set_parameters({"mass": Constant(value=2)})
+        env.set_parameters({"mass": ConstantSampler(value=2)})
         played = play(env, 8)
 
     assert [report.restarted for report in played] == [(), (), (), (0,), (), (0,), (), ()]
@@ -385,7 +392,7 @@ def test_a_reset_discards_what_a_busy_player_was_about_to_say(launch):
 def test_a_failed_player_is_restarted_alone_with_its_settings(launch, port, tmp_path, failure, caplog):
     failing = "--fail", failure, "--after", 3, "--fail-port", port + 1, "--fail-once", tmp_path / "failed"
     env, restarted, meanwhile = launch(*failing, "--delay", 0.005, num_envs=2), [], 0
-    env.set_parameters({"mass": Constant(value=2)})
+    env.set_parameters({"mass": ConstantSampler(value=2)})
     for report in reports(env):
         if failure == "hang" and 1 in games_in(report):  # A short limit would be unfair on a slow start.
             next(game for game in env._games.values() if game.number == 1).timeout = 0.5

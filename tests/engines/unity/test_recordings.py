@@ -7,7 +7,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from sparring.config.parameters import Constant, Uniform
+from sparring.config.parameters import ConstantSampler, UniformSampler
 from sparring.config.settings import EngineSettings
 from sparring.engines.unity import side_channels
 from sparring.engines.unity.conversation import GOODBYE, Conversation
@@ -132,7 +132,10 @@ def test_statistics_decode_to_the_expected_values():
 
 def test_engine_settings_and_parameters_are_the_recorded_bytes():
     recorded = list(replay("visual"))[1][2].to_game.orders.side_channel
-    parameters = {"stride": Constant(value=2), "prize": Uniform(min_value=0.5, max_value=1.5, seed=7)}
+    parameters = {
+        "stride": ConstantSampler(value=2),
+        "prize": UniformSampler(min_value=0.5, max_value=1.5, seed=7),
+    }
 
     ours = side_channels.engine_frames(EngineSettings()) + side_channels.parameter_frames(parameters)
 

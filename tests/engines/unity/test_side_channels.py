@@ -8,7 +8,7 @@ from uuid import UUID
 import pytest
 
 import sparring
-from sparring.config.parameters import Uniform
+from sparring.config.parameters import UniformSampler
 from sparring.engines.unity.engine import UnityEngine
 from sparring.engines.unity.side_channels import (
     ENGINE,
@@ -45,7 +45,7 @@ def test_a_damaged_statistic_is_refused(key_length, aggregation):
 
 def test_a_parameter_beyond_float32_is_named():
     with pytest.raises(ConfigError, match="mass is too large"):
-        parameter_frames({"mass": Uniform(max_value=1e39)})
+        parameter_frames({"mass": UniformSampler(max_value=1e39)})
 
 
 def test_damaged_bytes_give_statistics_or_our_error_and_allocate_little():

@@ -6,7 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 from uuid import UUID
 
-from sparring.config.parameters import Constant, Gaussian, MultiRangeUniform, Sampler, Uniform
+from sparring.config.parameters import (
+    ConstantSampler,
+    GaussianSampler,
+    MultiRangeUniformSampler,
+    Sampler,
+    UniformSampler,
+)
 from sparring.config.settings import EngineSettings
 from sparring.engines.checks import failure, shown
 from sparring.errors import ConfigError, GameError
@@ -155,13 +161,13 @@ def _floats(setting: str, *values: float) -> bytes:
 
 def _sampler(key: str, sampler: Sampler) -> bytes:
     match sampler:
-        case Constant():
+        case ConstantSampler():
             return struct.pack("<i", _FIXED) + _floats(key, sampler.value)
-        case Uniform():
+        case UniformSampler():
             arguments = struct.pack("<i", _UNIFORM) + _floats(key, sampler.min_value, sampler.max_value)
-        case Gaussian():
+        case GaussianSampler():
             arguments = struct.pack("<i", _GAUSSIAN) + _floats(key, sampler.mean, sampler.st_dev)
-        case MultiRangeUniform():
+        case MultiRangeUniformSampler():
             bounds = [bound for interval in sampler.intervals for bound in interval]
             arguments = struct.pack("<ii", _MULTI_RANGE, len(bounds)) + _floats(key, *bounds)
     return struct.pack("<iI", _SAMPLED, sampler.seed % 2**32) + arguments
