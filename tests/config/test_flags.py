@@ -54,7 +54,12 @@ def test_every_prefix_that_is_unambiguous_among_mlagents_flags_works():
 
 def test_every_flag_reaches_its_setting():
     for path, flag in flag_names().items():
-        if flag in ("--deterministic", "--target-reward", "--plateau-steps"):  # Each behavior has these.
+        if flag in (
+            "--deterministic",
+            "--max-steps",
+            "--target-reward",
+            "--plateau-steps",
+        ):  # Each behavior has these.
             continue
         switches = [*MLAGENTS_SWITCHES.split(), "--auto-resume", "--autograd"]
         words = {"--float-image-order": "hwc", "--preset": "tuned", "--ray": "auto"}

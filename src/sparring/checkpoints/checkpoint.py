@@ -170,6 +170,11 @@ def find_checkpoints(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = list(path.glob(NEWEST_CHECKPOINT)) or RunFolder(path).newest_checkpoints()
+    if not found and (seeds := RunFolder(path).seeds()):
+        raise CheckpointError(
+            f"{path} holds a run for each seed. Name one, such as {seeds[min(seeds)].path}. Only `report` and "
+            "`eval` take the whole folder, and `eval` compares it only with others of its kind."
+        )
     if not found:
         raise CheckpointError(
             f"{path} holds no {NEWEST_CHECKPOINT}. Name a run's folder, such as results/ppo."

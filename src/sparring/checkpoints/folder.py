@@ -23,6 +23,7 @@ NEWEST_CHECKPOINT = "checkpoint.pt"
 SPARE_CHECKPOINT = "checkpoint-before.pt"
 REPLAY = "last_replay_buffer.pt"
 TENSORFLOW_FILES = "*.nn", "*/*.ckpt*"  # what ML-Agents saved before it used PyTorch
+_SEED = re.compile(r"seed(\d+)")
 _EVENTS = "*/events.out.tfevents*"
 
 # What Windows forbids anywhere in a name or at its end, plus the escape character and a leading dot.
@@ -93,6 +94,12 @@ class RunFolder:
     def newest_checkpoints(self) -> list[Path]:
         """Each behavior's newest checkpoint."""
         return sorted(self.path.glob(pattern)) if self.has(pattern := f"*/{NEWEST_CHECKPOINT}") else []
+
+    def seeds(self) -> dict[int, "RunFolder"]:
+        """The saved runs in a folder that `--seeds` wrote, by seed and in order. Any other folder has none."""
+        found = () if self.holds_a_run() else map(_SEED.fullmatch, entries(self.path))
+        runs = {int(name[1]): RunFolder(self.path / name[0]) for name in found if name}
+        return {seed: runs[seed] for seed in sorted(runs) if runs[seed].newest_checkpoints()}
 
     def has(self, *patterns: str) -> bool:
         """Whether any pattern has a match. Unlike with `Path.glob`, no bad name raises an error."""

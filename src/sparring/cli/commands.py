@@ -16,7 +16,7 @@ from sparring.terminal import unfailing_streams
 from sparring.version import __version__
 
 _COMMANDS = {
-    "train": (add_run_flags, training.run_train),
+    "train": (training.add_train_arguments, training.run_train),
     "imitate": (training.add_imitate_arguments, training.run_imitate),
     "sweep": (training.add_sweep_arguments, training.run_sweep),
     "check": (add_run_flags, training.run_check),

@@ -3,14 +3,19 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from sparring.errors import ConfigError, RewardTooLow
-from sparring.tools.evaluate import Comparison, Duel, Scores, Tally, TwoSpeeds, differences
-from sparring.tools.scores import Estimate, Score
+from sparring.tools.evaluate import Comparison, Duel, OverSeeds, Scores, Tally, TwoSpeeds, differences
+from sparring.tools.scores import Estimate, Score, difference
 
 logger = logging.getLogger(__name__)
+
+_EACH_PLAYED_ITSELF = (
+    "Each model played itself, on every side of the game. If the sides compete, these scores do not show "
+    "which is stronger: play one against the other with `sparring eval MODEL --against MODEL`."
+)
 
 
 class _MeanReward(NamedTuple):
@@ -68,11 +73,37 @@ def of_comparison(names: list[str], comparison: Comparison) -> EvalOutput:
         lines += [name, *_indented(own, leads, names[0], judge=not played_itself)]
         entries.append({"model": name, "scores": _plain(own), "difference": _plain(leads)})
         rewards += _rewards(own, f" of {name}")
-    if played_itself:
-        lines.append(
-            "Each model played itself, on every side of the game. If the sides compete, these scores do not show "
-            "which is stronger: play one against the other with `sparring eval MODEL --against MODEL`."
+    lines += [_EACH_PLAYED_ITSELF] if played_itself else []
+    return EvalOutput(lines, {"models": entries, "played_itself": played_itself}, rewards)
+
+
+def of_seeds(names: list[str], folders: list[OverSeeds]) -> EvalOutput:
+    """Every folder of seeds but the first is measured against the first."""
+    lines, entries, rewards = [], [], []
+    reference, played_itself = folders[0].means(), any(each.played_itself for each in folders)
+    for index, (name, folder) in enumerate(zip(names, folders, strict=True)):
+        means, medians = folder.means(), {key: median(each) for key, each in folder.totals().items()}
+        leads = {key: difference(means[key], reference[key]) for key in means if index and key in reference}
+        lines.append(name)
+        for behavior, mean in means.items():
+            own = {seed: scores[behavior] for seed, scores in folder.scores.items() if behavior in scores}
+            middle = f"median {medians[behavior]:.3f}, mean {_with_interval(mean)}"
+            lines.append(f"  {behavior}, over {len(own)} seeds: {middle}")
+            lines += [f"    Seed {seed}: {_describe(score)}" for seed, score in own.items()]
+            if lead := leads.get(behavior):
+                judgement = "each against itself" if played_itself else _judgement(lead, 0)
+                lines.append(f"    Compared with {names[0]}, {_with_interval(lead, '+')}: {judgement}")
+            rewards.append(_MeanReward(behavior, f" over the seeds of {name}", mean))
+        entries.append(
+            {
+                "model": name,
+                "seeds": {seed: _plain(scores) for seed, scores in folder.scores.items()},
+                "median": medians,
+                "mean": _plain(means),
+                "difference": _plain(leads),
+            }
         )
+    lines += [_EACH_PLAYED_ITSELF] if played_itself else []
     return EvalOutput(lines, {"models": entries, "played_itself": played_itself}, rewards)
 
 

@@ -33,7 +33,7 @@ def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="model",
-        help=f"score {_MODEL}, {_BASELINE}; further models are compared with the first",
+        help=f"score {_MODEL}, a folder of seeds, {_BASELINE}; further models are compared with the first",
     )
     _add_episodes(parser, "score")
     mode = parser.add_mutually_exclusive_group()
@@ -75,10 +75,16 @@ def run_eval(arguments: argparse.Namespace) -> None:
 
 
 def _evaluate(evaluator: "Evaluator", arguments: argparse.Namespace) -> "EvalOutput":
+    from sparring.checkpoints.folder import RunFolder
     from sparring.cli import eval_output
-    from sparring.tools.evaluate import compare_models, duel, score_at_both_speeds
+    from sparring.tools.evaluate import compare_models, duel, score_at_both_speeds, score_seeds
 
     models, opponent, episodes = arguments.models, arguments.against, arguments.episodes
+    seeds = [RunFolder(model).seeds() for model in models]
+    if all(seeds) and not (opponent or arguments.real_time):
+        return eval_output.of_seeds(
+            list(map(str, models)), [score_seeds(evaluator, each, episodes) for each in seeds]
+        )
     if opponent:
         # With one seed, their random choices would be each other's.
         ours, theirs = evaluator.load(models[0]), evaluator.load(opponent, seed_offset=1)

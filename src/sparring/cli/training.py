@@ -20,14 +20,28 @@ _IMITATION_DEFAULTS = {
 }
 
 
+def add_train_arguments(parser: argparse.ArgumentParser) -> None:
+    add_run_flags(parser)
+    parser.add_argument(
+        "--seeds",
+        type=positive_integer,
+        metavar="N",
+        help="train N times, with the seeds from --seed (default: 1) on, each into RUN_ID/seed<seed>",
+    )
+    # --seeds would make these prefixes of --seed ambiguous.
+    parser.add_argument("--s", "--se", "--see", dest="seed", help=argparse.SUPPRESS)
+
+
 def run_train(arguments: argparse.Namespace) -> None:
     """Train agents, and export each behavior as an ONNX model."""
     from sparring.run import run_training
-    from sparring.training.configure import run_settings
+    from sparring.training.configure import run_settings, settings_by_seed
 
     defaults = None if arguments.config else _default_config(arguments)
-    settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
-    run_training(settings, live=sys.stdout.isatty())
+    asked = arguments.config, defaults, flag_overrides(arguments)
+    for settings in settings_by_seed(*asked, arguments.seeds) if arguments.seeds else [run_settings(*asked)]:
+        if run_training(settings, live=sys.stdout.isatty()).interrupted:
+            break
 
 
 def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:

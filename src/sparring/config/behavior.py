@@ -178,6 +178,22 @@ class BehaviorSettings(Section):
     def saves_replay(self) -> bool:
         return self.traits.saves_replay
 
+    def fitted_to_max_steps(self) -> Self:
+        """After a flag has replaced `max_steps`. A run that would end before its first summary gets ten."""
+        summary_freq = (
+            self.summary_freq if self.summary_freq <= self.max_steps else max(1, self.max_steps // 10)
+        )
+        return self.model_copy(
+            update={"summary_freq": summary_freq, "checkpoint_interval": self._checkpoint_interval()}
+        )
+
+    def _checkpoint_interval(self) -> int:
+        return (
+            max(1, self.max_steps // self.keep_checkpoints)
+            if self.even_checkpoints
+            else self.checkpoint_interval
+        )
+
     def with_hyperparameters(self, **values: Any) -> Self:
         return self.model_copy(update={"hyperparameters": self.hyperparameters.model_copy(update=values)})
 
@@ -225,8 +241,7 @@ class BehaviorSettings(Section):
 
     @model_validator(mode="after")
     def _space_checkpoints_evenly(self) -> Self:
-        if self.even_checkpoints:
-            self.__dict__["checkpoint_interval"] = max(1, self.max_steps // self.keep_checkpoints)
+        self.__dict__["checkpoint_interval"] = self._checkpoint_interval()
         return self
 
 

@@ -121,7 +121,8 @@ _PRESET = Group(
             "--preset",
             "NAME",
             "default: as the config says; tuned: chosen from the game's shape, as without a config",
-        )
+        ),
+        Flag("--max-steps", "N", "train each behavior for N steps, such as 200000 or 2e5"),
     ],
 )
 _CLUSTER = Group(

@@ -43,7 +43,7 @@ MLAGENTS_KEYS = frozenset(
     """.split()  # noqa: SIM905
 )
 _MLAGENTS_TRAINERS = "ppo", "sac", "poca"
-_FOR_EVERY_BEHAVIOR = "target_reward", "plateau_steps"
+_FOR_EVERY_BEHAVIOR = "max_steps", "target_reward", "plateau_steps"
 
 
 def load_settings(
@@ -57,14 +57,14 @@ def load_settings(
     Args:
         source: a YAML file, a mapping of the same shape, or None to train every behavior with the defaults.
         overrides: the same shape, laid over `source`; usually from `flag_overrides`. A top-level
-            `deterministic`, `target_reward` or `plateau_steps` stands for that setting of every behavior.
+            `deterministic`, `max_steps`, `target_reward` or `plateau_steps` stands for that setting of every behavior.
         runnable: whether settings that training would refuse are errors. Otherwise they are warnings.
     """
     spread = "deterministic", *_FOR_EVERY_BEHAVIOR
     typed = from_mapping({key: value for key, value in overrides.items() if key not in spread})
     written = _read(source)
     document = _overridden(written, typed)
-    settings, beaten = give_way(_with_stopping_flags(_validated(document), overrides), written, typed)
+    settings, beaten = give_way(_with_behavior_flags(_validated(document), overrides), written, typed)
     _warn(document, [*beaten, *advice(settings)])
     _refuse_what_cannot_run(settings, document, runnable)
     settings = with_one_start(settings, typed)
@@ -173,7 +173,7 @@ def _deterministic(settings: RunSettings) -> RunSettings:
     return settings.with_each_behavior(switched)
 
 
-def _with_stopping_flags(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
+def _with_behavior_flags(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:
     typed = {key: overrides[key] for key in _FOR_EVERY_BEHAVIOR if key in overrides}
     if not typed:
         return settings
@@ -181,7 +181,12 @@ def _with_stopping_flags(settings: RunSettings, overrides: Mapping[str, Any]) ->
     if checked.section is None:
         raise _error(Document(typed, {(key,): Place(flag_names()[key,]) for key in typed}), checked.errors)
     values = checked.section.model_dump(include=set(typed))
-    return settings.with_each_behavior(lambda behavior: behavior.model_copy(update=values))
+    settings = settings.with_each_behavior(lambda behavior: behavior.model_copy(update=values))
+    return (
+        settings.with_each_behavior(BehaviorSettings.fitted_to_max_steps)
+        if "max_steps" in values
+        else settings
+    )
 
 
 def _without_own_defaults(values: Any, changed: Any, inherited: Any = None) -> Any:

@@ -1,12 +1,14 @@
-"""The kinds of evaluation: one model, several compared, two head to head, and one at two time scales."""
+"""The kinds of evaluation: models or folders of seeds compared, two head to head, and one at two time scales."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from sparring.checkpoints.folder import RunFolder
@@ -22,7 +24,7 @@ from sparring.fast.hardware import modest_threads
 from sparring.nets.policy import Policy
 from sparring.play.player import DRAW, LOSS, WIN
 from sparring.tools.models import BaselineLineup, Lineup, load_exported, load_models
-from sparring.tools.scores import Estimate, Score, Scorecard, Scorer, Seat, share_of_points
+from sparring.tools.scores import Estimate, Score, Scorecard, Scorer, Seat, mean_interval, share_of_points
 
 logger = logging.getLogger(__name__)
 
@@ -125,6 +127,31 @@ def compare_models(evaluator: Evaluator, sources: Sequence[Path | Policy], episo
             scores.append(scores_by_behavior(scorer, lineup))
             played_itself |= scorer.has_sides
     return Comparison(scores, played_itself)
+
+
+class OverSeeds(NamedTuple):
+    """The scores of runs that differ only in their seed."""
+
+    scores: dict[int, Scores]  # by seed
+    played_itself: bool
+
+    def totals(self) -> dict[str, list[float]]:
+        """By behavior, each seed's mean of own and group reward."""
+        totals: dict[str, list[float]] = {}
+        for name, score in (item for scores in self.scores.values() for item in scores.items()):
+            totals.setdefault(name, []).append(score.total.mean)
+        return totals
+
+    def means(self) -> dict[str, Estimate]:
+        """By behavior. A seed is one sample, since training varies far more than episodes do."""
+        return {
+            name: Estimate(fmean(each), mean_interval(np.array(each))) for name, each in self.totals().items()
+        }
+
+
+def score_seeds(evaluator: Evaluator, runs: Mapping[int, RunFolder], episodes: int) -> OverSeeds:
+    scores, played_itself = compare_models(evaluator, [run.path for run in runs.values()], episodes)
+    return OverSeeds(dict(zip(runs, scores, strict=True)), played_itself)
 
 
 def scores_by_behavior(scorer: Scorer, lineup: Lineup) -> Scores:

@@ -1,7 +1,7 @@
-"""Where a run's settings come from when the user names no config."""
+"""Where a run's settings come from when the user names no config, or asks for several seeds."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from sparring.config.document import merged
 from sparring.config.load import load_settings
 from sparring.config.network import NetworkSettings
 from sparring.config.settings import RunSettings
+from sparring.errors import ConfigError
 from sparring.files import newest
 
 logger = logging.getLogger(__name__)
@@ -47,6 +48,41 @@ def run_settings(
 
         settings = untuned(settings, folder)
     return _with_unlisted(settings, folder)
+
+
+def settings_by_seed(
+    config: ConfigSource, defaults: Mapping[str, Any] | None, overrides: Mapping[str, Any], count: int
+) -> Iterator[RunSettings]:
+    """`run_settings` for `count` seeds in a row, each in the folder `seed<N>` of the run id.
+
+    The first is the seed that was set, or else 1. A resume also starts the seeds that have not begun.
+    """
+    asked = load_settings(with_tuned_preset(defaults) if config is None else config, overrides)
+    start, first = asked.checkpoint_settings, asked.env_settings.seed
+    if start.inference:
+        raise ConfigError(
+            f"--inference watches one run. Leave out --seeds, and pass --run-id {start.run_id}/seed1."
+        )
+    saved = RunFolder(Path(start.write_path)).seeds() if start.resume or start.auto_resume else {}
+    if start.resume and not saved:
+        raise ConfigError(
+            f"{start.write_path} holds no seeds to resume. Check --run-id, or leave out --resume."
+        )
+    first = min(saved, default=1) if first == -1 else first
+    how = {"resume": False, "load_model": False, "auto_resume": True} if saved else {}
+    for seed in range(first, first + count):
+        logger.info("Run %d of %d has the seed %d.", seed - first + 1, count, seed)
+        own = {
+            "env_settings": {"seed": seed},
+            "checkpoint_settings": {"run_id": f"{start.run_id}/seed{seed}", **how},
+        }
+        # A seed that begins on a resume has to train as the others did, and not with the game's defaults.
+        source = (
+            newest(saved[min(saved)].configuration)
+            if config is None and saved and seed not in saved
+            else config
+        )
+        yield run_settings(source, defaults, merged(dict(overrides), own))
 
 
 def _with_unlisted(settings: RunSettings, folder: RunFolder) -> RunSettings:
