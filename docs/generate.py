@@ -90,7 +90,7 @@ def _default(field: Schema) -> str:
 def _meaning(field: Schema) -> str:
     forms = [field, *field.get("anyOf", ())]
     words = [f"`{word}`" for form in forms for word in form.get("enum", ())]
-    limits = [f" At most {form['maximum']:,}." for form in forms if "maximum" in form]
+    limits = [f" At most {form['maximum']:,.0f}." for form in forms if "maximum" in form]
     return field["description"] + (f" One of {', '.join(words)}." if words else "") + "".join(limits)
 
 

@@ -21,8 +21,11 @@ def anchors(path):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_generated_files_are_up_to_date():
-    stale = [path.name for path, text in pages().items() if path.read_text("utf-8") != text]
+def test_the_generated_pages_are_up_to_date():
+    """The schema has a test of its own, since the way it is written varies with pydantic's version."""
+    written = {path: text for path, text in pages().items() if path.suffix == ".md"}
+
+    stale = [path.name for path, text in written.items() if path.read_text("utf-8") != text]
 
     assert not stale, "Run python docs/generate.py"
 

@@ -46,7 +46,7 @@ FINGERPRINTS = {
     "nets.layers:Memory.over_windows": "6a3cf5ca",
     "nets.layers:unroll": "aa138516",
     "nets.attention:AttentionPool": "849d6f8a",
-    "nets.flat:FlatAdam.descend": "a4272f1f",
+    "nets.flat:FlatAdam.descend": "bcd0b394",
     "experience.windows:Minibatch": "32f32994",
     "algorithms.ppo:PPO.build_critic": "db571cd8",
     "algorithms.ppo:PPO.optimize": "d1dc2a6e",

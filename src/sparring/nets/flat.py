@@ -58,7 +58,7 @@ class FlatAdam:
         """Step down the gradient of `loss`, cut to a length of `max_norm`. One that is not finite is skipped."""
         gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         for view, gradient in zip(self._gradient_views, gradients, strict=True):
-            view.copy_(gradient)
+            view.copy_(gradient.detach())  # In PyTorch 2.6, the zeros of an unused weight ask for a gradient.
         if self._pool is not None:
             self._pool(self.gradients)
         if not self._waits:
