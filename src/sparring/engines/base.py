@@ -188,7 +188,12 @@ class Engine:
         raise ConfigError(f"{type(self).__name__} opens no game. Define open(self, launch) to return an Env.")
 
     def default_config(self) -> dict[str, Any] | None:
-        """The settings of a run that has no config file, shaped like one. None stands for ML-Agents' defaults."""
+        """The settings that lie under a run's config file, shaped like one. None stands for ML-Agents' defaults."""
+        return None
+
+    @property
+    def auto_steps(self) -> int | None:
+        """`max_steps` under the auto preset, where no config sets it. None keeps that of `default_config`."""
         return None
 
     @property

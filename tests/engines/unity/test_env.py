@@ -115,6 +115,15 @@ def games_in(report):
     return {game for steps in report.steps.values() for game in (steps.agent >> GAME_SHIFT).tolist()}
 
 
+def test_actions_that_are_sent_ahead_of_the_step_are_sent_once(port):
+    with editor(playing(port, Oddities())) as (env, _):
+        report = env.reset()
+        for line in SCRIPT[1:]:
+            env.send(actions := act(env, report))
+            report = env.step(actions)
+            assert sum(map(len, report.steps.values())) == len(line.split())
+
+
 def test_every_oddity_arrives_as_scripted(port, caplog):
     caplog.set_level(logging.INFO)
     with editor(playing(port, Oddities()), num_areas=3) as (env, result):

@@ -69,8 +69,11 @@ class BuiltinEngine(BundledEngine):
 
     def default_config(self) -> dict[str, Any]:
         _check_name(self.name)
-        defaults = yaml.safe_load(resources.files(__package__).joinpath("defaults.yaml").read_text("utf-8"))
-        return {"behaviors": {self.name: defaults[self.name]}}
+        return {"behaviors": {self.name: _defaults()[self.name]}}
+
+    @property
+    def auto_steps(self) -> int | None:
+        return _defaults().get("auto_steps", {}).get(self.name)
 
     def memory_bytes(self, settings: EnvSettings) -> int:
         rules = _rules(self.name, 0, 1)
@@ -105,6 +108,10 @@ def check_copies(name: str, settings: EnvSettings, size: int) -> None:
         raise ConfigError(
             f"{what} would take {ram.gigabytes(size)} or more, and the limit is {_MOST_COPIES:,} copies. {remedy}"
         )
+
+
+def _defaults() -> dict[str, Any]:
+    return yaml.safe_load(resources.files(__package__).joinpath("defaults.yaml").read_text("utf-8"))
 
 
 def _rules(name: str, seed: int, copies: int) -> Any:

@@ -53,6 +53,10 @@ class GymEngine(BundledEngine):
 
         return open_gym(self.name, launch.env_settings, seed=launch.seed)
 
+    @property
+    def auto_steps(self) -> int:
+        return 50_000
+
     def default_config(self) -> dict[str, Any]:
         return {
             "env_settings": {"num_envs": 8},

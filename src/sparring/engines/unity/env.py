@@ -81,6 +81,7 @@ class UnityEnv:
         self._inbox: Inbox = SimpleQueue()
         self._games: dict[Server, UnityGame] = {}
         self._waiting: dict[UnityGame, list[RecordBatch]] = {}  # The games of the last report, in its order.
+        self._sent = False  # Whether `send` has answered them.
         self._report = Report({})  # The next one, as far as it has come.
         self._next_check = 0.0
         try:
@@ -113,12 +114,21 @@ class UnityEnv:
                 game.reset_later()
         return self._next_report()
 
-    def step(self, actions: Mapping[str, Actions]) -> Report:
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        """Start the games' next step without waiting for it, so that the trainer can learn meanwhile.
+
+        The next `step` must have the same actions, and then only waits.
+        """
         if not self._waiting:
             raise RuntimeError("There is no report to answer: call reset() first.")
         self._post_users_messages()
         for game, entries in _split_actions(actions, self._waiting).items():
             game.send(game.conversation.step(entries))
+        self._waiting, self._sent = {}, True
+
+    def step(self, actions: Mapping[str, Actions]) -> Report:
+        if not self._sent:
+            self.send(actions)
         return self._next_report()
 
     def close(self) -> None:
@@ -158,7 +168,7 @@ class UnityEnv:
         """Wait until any game has records, and return those of all that have."""
         if not self._games:
             raise RuntimeError("The environment is closed.")
-        self._waiting = {}
+        self._waiting, self._sent = {}, False
         while not self._waiting:
             # All that has arrived is read before any deadline is judged: the delay may have been ours.
             for server, request in take_requests(self._inbox, _CHECK_SECONDS):
