@@ -26,6 +26,21 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Board:
+    """How a sensor's values lie on a grid of cells, and what they stand for."""
+
+    shape: tuple[int, int, int, int]  # of the values in row-major order: channels, height, width, channels
+    codes: tuple[int, ...] = ()  # the values that may name a category; never 0, which stands for nothing
+    large: bool = False  # whether a value may lie outside [-1, 1]
+
+    @property
+    def planes(self) -> tuple[int, int, int]:
+        """[planes, height, width]. Each channel has a plane for its values, and one for each code."""
+        first, height, width, last = self.shape
+        return first * last * (1 + len(self.codes)), height, width
+
+
+@dataclass(frozen=True)
 class Sensor:
     """One observation. `uint8` is for images only, where 255 stands for 1.0, and `int16` for layers."""
 
@@ -34,6 +49,8 @@ class Sensor:
     dtype: Literal["float32", "uint8", "int16"] = "float32"
     goal: bool = False
     layers: tuple[Layer, ...] = ()
+    # Of a Python game. A network may read it as a board or go by its shape alone. Older files do not say.
+    board: Board | None = field(default=None, compare=False)
 
     @property
     def kind(self) -> SensorKind:
@@ -47,7 +64,9 @@ class Sensor:
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`."""
         layers = tuple(Layer(**layer) for layer in fields.get("layers", ()))
-        return cls(**{**fields, "shape": tuple(fields["shape"]), "layers": layers})
+        board = fields.get("board")
+        board = board and Board(tuple(board["shape"]), tuple(board["codes"]), board["large"])
+        return cls(**{**fields, "shape": tuple(fields["shape"]), "layers": layers, "board": board})
 
 
 @dataclass(frozen=True)

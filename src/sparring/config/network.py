@@ -12,6 +12,7 @@ from sparring.config.fields import (
     Section,
 )
 from sparring.config.registry import BODIES, STORED, checked_class_path, name_of
+from sparring.spec import Sensor
 
 Activation = Literal["swish", "relu", "leaky_relu", "elu", "gelu", "tanh"]
 ImageEncoder = Literal["simple", "nature_cnn", "resnet", "match3", "fully_connected"]
@@ -116,6 +117,8 @@ class NetworkSettings(Section):
     """The encoder of image sensors. Under simple, an image of less than 20 pixels a side gets a smaller one."""
     standardize_images: bool = True
     """Subtract the mean picture of the first frames from the policy's images, and scale what is left."""
+    convolve_boards: bool = False
+    """Give a Python game's boards and small grids a convolution, with a plane for each category."""
     memory: MemorySettings | None = None
     """Give agents a memory."""
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
@@ -143,6 +146,11 @@ class NetworkSettings(Section):
     def user_modules(self) -> list[str]:
         """The names of the user's classes that building this network imports."""
         return [each.module for each in (*self.encoders.values(), self.body) if each is not None]
+
+    def convolves(self, sensor: Sensor) -> bool:
+        """Whether the sensor is read as a board. The user's own networks get it as it is."""
+        built_in = self.body is None and sensor.name not in self.encoders
+        return self.convolve_boards and built_in and sensor.board is not None
 
     @property
     def window(self) -> int:

@@ -93,12 +93,19 @@ class Inputs(nn.Module):
     """Scales byte images to [0, 1], then normalises what is asked for. The actor's serves the critic too."""
 
     def __init__(
-        self, sensors: Sequence[Sensor], normalize: bool, standardized_images: Container[Sensor] = ()
+        self,
+        sensors: Sequence[Sensor],
+        normalize: bool,
+        standardized_images: Container[Sensor] = (),
+        boards: Container[Sensor] = (),
     ) -> None:
+        """`boards` are never normalised: a code has to stay itself, in every cell."""
         super().__init__()
         self.scalers = nn.ModuleList()
         for sensor in sensors:
-            if sensor.kind is SensorKind.VECTOR and normalize:
+            if sensor in boards:
+                self.scalers.append(nn.Identity())
+            elif sensor.kind is SensorKind.VECTOR and normalize:
                 self.scalers.append(Normalizer(sensor.shape[0]))
             elif sensor.kind is SensorKind.IMAGE and all(sensor.shape) and sensor in standardized_images:
                 self.scalers.append(PixelNormalizer(sensor.shape))

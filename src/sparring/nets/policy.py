@@ -105,7 +105,8 @@ class Policy(nn.Module):
         # The user's own networks get pixels from 0 to 1.
         standardizes = settings.standardize_images and settings.body is None
         standardized = [each for each in spec.sensors if standardizes and each.name not in settings.encoders]
-        self.inputs = Inputs(spec.sensors, settings.normalize, standardized)
+        boards = list(filter(settings.convolves, spec.sensors))
+        self.inputs = Inputs(spec.sensors, settings.normalize, standardized, boards)
         self.body = Body(spec.sensors, settings)
         self.heads = ActionHeads(self.body.width, spec, settings.convolutions[-1].channels, squashed)
         self.memory_size = self.body.memory_size

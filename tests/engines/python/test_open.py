@@ -180,3 +180,20 @@ def test_the_default_config_is_valid_and_covers_any_behavior():
     settings = RunSettings.model_validate(GymEngine().default_config())
 
     assert settings.for_behavior("CartPole-v1").network_settings.normalize
+
+
+def test_a_package_that_registers_its_namespace_by_an_entry_point_needs_no_call(
+    user_file, tmp_path, monkeypatch
+):
+    user_file(
+        "import gymnasium\ndef register():\n    gymnasium.register('Own/Mine-v0', 'tests.engines.python.games:Counter')"
+    )
+    (installed := tmp_path / "my_game-1.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: my_game\nVersion: 1", encoding="utf-8")
+    (installed / "entry_points.txt").write_text("[gymnasium.envs]\nOwn = my_game:register", encoding="utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    try:
+        assert list(open_gym("Own/Mine-v0", EnvSettings(), seed=0).behaviors) == ["Own/Mine-v0"]
+    finally:
+        gymnasium.registry.pop("Own/Mine-v0", None)

@@ -1,5 +1,6 @@
 """From an observation space to sensors, and from its values to their columns."""
 
+import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -10,14 +11,16 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from sparring.engines.checks import shown
+from sparring.engines.python.boards import SMALLEST_PICTURE, board_of_bytes, board_of_choices, board_of_values
 from sparring.engines.python.spaces import Keys, choices, described, leaf_name, leaves, pick
 from sparring.errors import GameError
 from sparring.spec import Leaf, Sensor
 from sparring.steps import Array
 
+_log = logging.getLogger(__name__)
+
 MASK_KEY = "action_mask"
 _ROUNDING_ERROR = 1e-4  # of a choice that comes as a float
-_SMALLEST_FLOAT_IMAGE = 20  # What the default image encoder needs. Smaller planes are boards.
 _LARGEST_ONE_HOT = 100_000
 
 
@@ -36,9 +39,13 @@ class ObservationReader:
     def __init__(self, behavior: str, space: Space[Any]) -> None:
         self._behavior = behavior
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
-        self._leaves = [
-            _plan(behavior, keys, leaf) for keys, leaf in leaves(space) if keys[:1] != (MASK_KEY,)
-        ]
+        self._leaves: list[_SensorLeaf] = []
+        for keys, leaf in leaves(space):
+            if keys and _is_instruction(leaf):
+                name = leaf_name(keys, "observation")
+                _log.warning("%r of %r is text, which a network cannot read. It is left out.", name, behavior)
+            elif keys[:1] != (MASK_KEY,):
+                self._leaves.append(_plan(behavior, keys, leaf))
         if not any(all(leaf.sensor.shape) for leaf in self._leaves):
             raise GameError(f"{behavior!r} observes nothing: its observation space is {space}. Add an entry.")
         self.sensors = tuple(leaf.sensor for leaf in self._leaves)
@@ -138,13 +145,18 @@ class ObservationReader:
         return GameError(f"Sensor {leaf.sensor.name!r} of {self._behavior!r} {fault}. {remedy}")
 
 
+def _is_instruction(space: Space[Any]) -> bool:
+    """Whether it is a library's own kind of text, as MiniGrid's mission is: its games have one, needed or not."""
+    return space.dtype is not None and space.dtype.kind == "U" and not isinstance(space, spaces.Text)
+
+
 def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _SensorLeaf:
     name = leaf_name(keys, "observation")
     if isinstance(space, spaces.Box) and (image := _plan_image(name, keys, space)):
         return image
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        size = math.prod(space.shape)
-        return _SensorLeaf(keys, space.shape, np.float32, Sensor(name, (size,)), _flatten)
+        sensor = Sensor(name, (math.prod(space.shape),), board=board_of_values(space))
+        return _SensorLeaf(keys, space.shape, np.float32, sensor, _flatten)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts, starts = choices(space)
         if (size := sum(counts.tolist())) > _LARGEST_ONE_HOT:
@@ -154,7 +166,8 @@ def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _SensorLeaf:
             )
         encode = partial(_one_hot, counts, starts)
         one_hot = described(name, space, starts, starts + counts - 1)
-        return _SensorLeaf(keys, space.shape or (), np.int64, Sensor(name, (size,)), encode, one_hot)
+        sensor = Sensor(name, (size,), board=board_of_choices(space))
+        return _SensorLeaf(keys, space.shape or (), np.int64, sensor, encode, one_hot)
     raise GameError(
         f"Sensor {name!r} of {behavior!r} is a {type(space).__name__} space, which a network cannot read. "
         "Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple: drop the sensor with "
@@ -172,8 +185,9 @@ def _plan_image(name: str, keys: Keys, box: spaces.Box) -> _SensorLeaf | None:
     lowest, highest = float(box.low.min()), float(box.high.max())
     if box.dtype == np.uint8 and highest == 255:
         encode = partial(_planes, shape, channels_last)
-        return _SensorLeaf(keys, box.shape, np.uint8, Sensor(name, shape, "uint8"), encode)
-    if lowest == 0 and highest in (1, 255) and min(height, width) >= _SMALLEST_FLOAT_IMAGE:
+        sensor = Sensor(name, shape, "uint8", board=board_of_bytes(shape))
+        return _SensorLeaf(keys, box.shape, np.uint8, sensor, encode)
+    if lowest == 0 and highest in (1, 255) and min(height, width) >= SMALLEST_PICTURE:
         encode = partial(_scaled_planes, shape, channels_last, highest)
         return _SensorLeaf(keys, box.shape, np.float32, Sensor(name, shape), encode)
     return None

@@ -1,5 +1,6 @@
 """Opening a Python game: by its name after `gym:` or `pettingzoo:`, from a factory, or as the user has made it."""
 
+import importlib.metadata
 import importlib.util
 import inspect
 import logging
@@ -40,6 +41,7 @@ def open_gym(name: str, settings: EnvSettings, *, seed: int) -> Env:
     if module and hasattr(found := import_named(module), game_id) and not _is_gym_id(game_id):
         check_game_or_factory(given := getattr(found, game_id))
         return open_factory(given, settings, seed=seed)
+    _register_namespace(game_id)
     # The registry's entry travels to worker processes, where a script's own `register` call may not run.
     factory = partial(_make_gym, module, gymnasium.registry.get(game_id, game_id))
     return open_factory(factory, settings, seed=seed, name=game_id)
@@ -198,6 +200,17 @@ def _is_zoo(kind: type, class_name: str) -> bool:
 def _is_gym_id(name: str) -> bool:
     """Whether it is registered, with its version or without."""
     return any(name in (key, key.rpartition("-v")[0]) for key in gymnasium.registry)
+
+
+def _register_namespace(game_id: str) -> None:
+    """Call the entry point of a package such as MinAtar, which counts on Gymnasium to. It has not since 1.0."""
+    namespace = game_id.rpartition("/")[0]
+    if not namespace or any(game.namespace == namespace for game in gymnasium.registry.values()):
+        return
+    for entry in importlib.metadata.entry_points(group="gymnasium.envs", name=namespace):
+        if callable(register := import_named(entry.value)):
+            with gymnasium.envs.registration.namespace(namespace):
+                register()
 
 
 def _zoo_factory(name: str) -> Callable[..., Any]:

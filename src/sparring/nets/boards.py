@@ -1,0 +1,75 @@
+"""The encoder of a Python game's boards and small grids."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from sparring.nets.layers import he_linear
+from sparring.spec import Sensor
+
+_CHANNELS = 16
+_LEAST_UNPADDED_SIDE = 6  # A smaller board would lose too many of its cells.
+_MOST_CELLS = 400  # that the dense layer reads
+_RELU_GAIN = 1.41
+
+
+def board_encoder(sensor: Sensor, width: int) -> nn.Sequential:
+    """A module from a board's values, [N, *sensor.shape], to [N, width] features."""
+    assert sensor.board is not None
+    channels, rows, columns = sensor.board.planes
+    layers: list[nn.Module] = [BoardPlanes(sensor)]
+    if channels > _CHANNELS:  # Most are one-hot and empty. Embedding them costs a ninth of convolving them.
+        layers.append(_convolution(channels, 1))
+    padding = int(min(rows, columns) < _LEAST_UNPADDED_SIDE)
+    layers += [_convolution(min(channels, _CHANNELS), 3, padding=padding), nn.LeakyReLU()]
+    rows, columns = (side - 2 + 2 * padding for side in (rows, columns))
+    while rows * columns > _MOST_CELLS:
+        layers += [_convolution(_CHANNELS, 3, stride=2, padding=1), nn.LeakyReLU()]
+        rows, columns = (rows + 1) // 2, (columns + 1) // 2
+    dense = he_linear(_CHANNELS * rows * columns, width, _RELU_GAIN)
+    return nn.Sequential(*layers, nn.Flatten(), dense, nn.LeakyReLU())
+
+
+def _convolution(channels: int, size: int, stride: int = 1, padding: int = 0) -> nn.Conv2d:
+    """PyTorch's own small weights and random biases would drown the few cells that are not empty."""
+    layer = nn.Conv2d(channels, _CHANNELS, size, stride, padding)
+    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    nn.init.zeros_(layer.get_parameter("bias"))
+    return layer
+
+
+class BoardPlanes(nn.Module):
+    """For each channel of a board, a plane of its values and a one-hot plane for each of its codes. No weights.
+
+    A space does not say whether its numbers are categories or amounts, so the network gets both readings.
+    """
+
+    codes: Tensor  # [K, 1]
+
+    def __init__(self, sensor: Sensor) -> None:
+        super().__init__()
+        assert sensor.board is not None
+        self._board, self._from_bytes = sensor.board, sensor.dtype == "uint8"
+        codes = torch.tensor(sensor.board.codes, dtype=torch.float32).unsqueeze(1)
+        self.register_buffer("codes", codes, persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        """[N, *sensor.shape] from `Inputs`, to [N, *board.planes]."""
+        first, height, width, last = self._board.shape
+        if self._from_bytes:  # `Inputs` has divided them.
+            values = values * 255
+        if last > 1:
+            values = values.reshape(-1, first, height * width, last).transpose(2, 3)
+        values = values.reshape(-1, first * last, 1, height * width)
+        planes = _signed_log(values) if self._board.large else values
+        if self._board.codes:
+            # 1 at the code and 0 at any other whole number. Unity has no operator for equality.
+            one_hot = (values - self.codes).pow_(2).mul_(-1).add_(1).relu_()
+            planes = torch.cat([planes, one_hot], dim=2)
+        return planes.reshape(-1, *self._board.planes)
+
+
+def _signed_log(values: Tensor) -> Tensor:
+    """`sign(x) * log2(1 + |x|)`, which keeps -1, 0 and 1, in the operators of ML-Agents' own models."""
+    return ((1 + values.relu()) / (1 + (-values).relu())).log() / math.log(2)
