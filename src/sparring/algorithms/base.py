@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.autograd.graph import increment_version
 from torch.optim import Optimizer
@@ -41,6 +42,7 @@ from sparring.steps import Array
 
 if TYPE_CHECKING:
     from sparring.algorithms.imitation import Cloning
+    from sparring.fast.actors import Actor
 
 logger = logging.getLogger(__name__)
 
@@ -97,6 +99,11 @@ class Accelerator:
     def observations(self, experience: Experience) -> Sequence[Array | Tensor]:
         """A table's observations, from wherever they are quickest to read."""
         return experience.observations
+
+    def inputs(self, policy: Policy, observations: list[Array]) -> list[Tensor]:
+        """What `policy.inputs` makes of some rows' observations."""
+        device = next(policy.parameters()).device
+        return policy.inputs([torch.from_numpy(each).to(device) for each in observations])
 
 
 class Algorithm:
@@ -174,6 +181,10 @@ class Algorithm:
     def update(self, batch: TransitionBatch, step: int) -> Mapping[str, float | Tensor]:
         """Change the policy's weights. Returns metrics by TensorBoard tag."""
         raise ConfigError(f"{type(self).__name__} has no update(self, batch, step). Write that method.")
+
+    def exploring_actor(self, actor: "Actor") -> "Actor":
+        """What decides for the agents that learn in this process, given the one that acts with the policy."""
+        return actor
 
     def observe(self, experience: Experience, rows: Array, stride: int = 1) -> None:
         """Show newly played transitions to the reward signals, and one in `stride` to the policy's normalisers."""

@@ -81,7 +81,7 @@ class OffPolicyAlgorithm(Algorithm):
     def learn(self, experience: Experience, step: int) -> Metrics:
         """Store the table, and make the updates that its steps have earned."""
         hyper, transitions = self.hyperparameters, experience.transitions()
-        metrics, steps = self._store(experience, transitions), len(transitions)
+        metrics, steps = self.add_to_replay(experience, transitions), len(transitions)
         # By what is stored and not by the step, so that a resume without its replay warms up again.
         if len(self.replay) < min(max(hyper.buffer_init_steps, hyper.batch_size), hyper.buffer_size):
             return metrics
@@ -89,6 +89,14 @@ class OffPolicyAlgorithm(Algorithm):
         if updates:
             metrics |= self.replay_updates(int(updates), step)
         return metrics | self._train_reward_signals(steps)
+
+    def add_to_replay(self, experience: Experience, transitions: Array) -> Metrics:
+        """Put a table into the replay. Returns what the reward signals would now pay for the episodes that it ends."""
+        self.observe(experience, transitions)
+        self.replay.add(experience)
+        if not self.streams.signals:
+            return {}
+        return self.streams.episode_rewards(experience, self.streams.for_agents(experience, transitions)[0])
 
     def replay_updates(self, count: int, step: int) -> Metrics:
         """Make so many updates, and count them. Returns the means of their metrics."""
@@ -142,14 +150,6 @@ class OffPolicyAlgorithm(Algorithm):
             state["unspent_reward_steps"],
         )
         self.replay.load_rollout_state(state["replay"])
-
-    def _store(self, experience: Experience, transitions: Array) -> Metrics:
-        """Returns what the reward signals would now pay for the episodes that the table ends."""
-        self.observe(experience, transitions)
-        self.replay.add(experience)
-        if not self.streams.signals:
-            return {}
-        return self.streams.episode_rewards(experience, self.streams.for_agents(experience, transitions)[0])
 
     def _train_reward_signals(self, steps: int) -> Metrics:
         hyper, owed = self.hyperparameters, self._unspent_reward_steps + steps

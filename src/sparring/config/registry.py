@@ -96,6 +96,7 @@ ALGORITHMS = Registry(
     {
         "ppo": "sparring.algorithms.ppo:PPO",
         "sac": "sparring.algorithms.sac:SAC",
+        "dsac": "sparring.algorithms.dsac:DSAC",
         "poca": "sparring.algorithms.poca:POCA",
         "a3c": "sparring.algorithms.a3c:A3C",
     },

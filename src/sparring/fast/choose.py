@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from sparring.algorithms.base import Accelerator, Algorithm, guard_for, untrained_policy
+from sparring.algorithms.dsac import DSAC
 from sparring.algorithms.imitation import Cloning
 from sparring.algorithms.poca import POCA
 from sparring.algorithms.ppo import PPO
@@ -14,6 +15,7 @@ from sparring.algorithms.sac import SAC
 from sparring.config.behavior import BehaviorSettings
 from sparring.errors import ConfigError
 from sparring.fast.actors import kernels_match
+from sparring.fast.fused_dsac import FusedDSAC
 from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.fused_sac import FusedSAC
 from sparring.fast.gpu import CudaRecorder, DeviceOptions, OnDevice
@@ -101,6 +103,9 @@ def _accelerator(algorithm: Algorithm, reason: str | None) -> Accelerator:
     policy, as_written = algorithm.policy, f"PyTorch on {algorithm.device}"
     if reason is not None:
         return Accelerator(f"{as_written}, since {reason}")
+    if isinstance(algorithm, DSAC) and _is_on_cpu(policy) and _has_stock_layers(algorithm):
+        _fuse_memories(policy)
+        return FusedDSAC(algorithm)
     if isinstance(algorithm, PPO | SAC):
         if not _is_on_cpu(policy):
             return OnDevice(algorithm, _device_options(algorithm))
@@ -111,6 +116,12 @@ def _accelerator(algorithm: Algorithm, reason: str | None) -> Accelerator:
         as_written += ", in each worker"
     _fuse_memories(policy, *(part for part in algorithm.parts().values() if isinstance(part, nn.Module)))
     return Accelerator(as_written)
+
+
+def _has_stock_layers(dsac: DSAC) -> bool:
+    """Whether the actor and the critics are as they were built. What encodes their state may be anything."""
+    layers = nn.ModuleList([dsac.policy.body.stack, dsac.policy.heads, dsac.critics])
+    return is_stock(layers) and all(weight.requires_grad for weight in layers.parameters())
 
 
 def _beyond_kernels(algorithm: PPO | SAC) -> str | None:

@@ -33,7 +33,7 @@ def choose_device(policy: Policy, requested: str | None) -> torch.device:
     if requested is not None:
         return usable_device(requested)
     body = policy.body
-    small = type(body) is Body and body.is_mlp and (body.memory is None or body.stack.width < _WIDE)
+    small = isinstance(body, Body) and body.is_mlp and (body.memory is None or body.stack.width < _WIDE)
     if small and _lacks_cuda_for_the_card():
         logger.info(
             "PyTorch was built without CUDA. A network this small learns on the CPU anyway. For larger ones: %s.",

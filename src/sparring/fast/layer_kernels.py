@@ -30,16 +30,21 @@ _SMALL_PRODUCT = 1200  # results
 
 
 @kernel
-def sigmoid(value: np.float32) -> np.float32:
-    """Accurate to float32. Unlike the C library's `exp`, this vectorises: exp(x) = 2^k exp(x - k ln 2)."""
-    exponent = min(max(-value, -_EXP_LIMIT), _EXP_LIMIT)
+def exp(value: np.float32) -> np.float32:
+    """Accurate to float32 from -50 to 50. Unlike the C library's, this vectorises: exp(x) = 2^k exp(x - k ln 2)."""
+    exponent = min(max(value, -_EXP_LIMIT), _EXP_LIMIT)
     power = np.floor(exponent * _LOG2_E + _HALF)
     rest = exponent - power * _LN2
     series = _ZERO
     for coefficient in _TAYLOR:
         series = series * rest + coefficient
     two_to_power = np.int32((np.int32(power) + 127) << 23).view(np.float32)
-    return _ONE / (_ONE + series * two_to_power)
+    return series * two_to_power
+
+
+@kernel
+def sigmoid(value: np.float32) -> np.float32:
+    return _ONE / (_ONE + exp(-value))
 
 
 @kernel

@@ -93,6 +93,11 @@ class FlatAdam:
             self._joined.steps.add_(1)
             self.pull()
 
+    def gradient_of(self, parameter: Tensor) -> Tensor:
+        """The view of `gradients` that belongs to one of its parameters, for a kernel to fill."""
+        pairs = zip(self._parameters, self._gradient_views, strict=True)
+        return next(view for each, view in pairs if each is parameter)
+
     def count(self, steps: int = 0, skipped: int = 0) -> None:
         """Take note of steps that a kernel has taken on the buffers, or has skipped for not being finite."""
         self.steps += steps

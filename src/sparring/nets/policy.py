@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -98,6 +98,8 @@ class ActionHeads(nn.Module):
 class Policy(nn.Module):
     """Observations, masks and memory in; a distribution and memory out. It keeps no per-agent state."""
 
+    _body_class: ClassVar[type[Body]] = Body
+
     def __init__(self, spec: BehaviorSpec, settings: NetworkSettings, *, squashed: bool = False) -> None:
         super().__init__()
         _check_usable(spec)
@@ -107,7 +109,7 @@ class Policy(nn.Module):
         standardized = [each for each in spec.sensors if standardizes and each.name not in settings.encoders]
         boards = list(filter(settings.convolves, spec.sensors))
         self.inputs = Inputs(spec.sensors, settings.normalize, standardized, boards)
-        self.body = Body(spec.sensors, settings)
+        self.body = self._body_class(spec.sensors, settings)
         self.heads = ActionHeads(self.body.width, spec, settings.convolutions[-1].channels, squashed)
         self.memory_size = self.body.memory_size
 

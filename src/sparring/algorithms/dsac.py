@@ -1,0 +1,402 @@
+"""A distributional soft actor-critic that takes its scales from the game, so that it needs no tuning.
+
+`N` counts rows, `F` the values of a state, `A` continuous actions, `B` branches, `K` the choices of all branches,
+and `Z` atoms. docs/trainers.md says where each part comes from.
+
+The critics learn the distribution of the return, in units of the largest one seen. The actor moves towards
+`softmax(Q / alpha)`. Unlike in SAC, entropy is no part of the return, so it never pays to put off an ending.
+"""
+
+import copy
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from sparring.algorithms.base import (
+    ENTROPY,
+    ENTROPY_COEFFICIENTS,
+    LEARNING_RATE,
+    POLICY_LOSS,
+    VALUE_LOSS,
+    Metrics,
+    State,
+    Traits,
+    mean_metrics,
+)
+from sparring.algorithms.exploration import ExploringActor, HeldActions
+from sparring.algorithms.hyperparameters import hyperparameters_as
+from sparring.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyHyperparameters
+from sparring.algorithms.return_scale import ReturnScale
+from sparring.algorithms.update_cost import update_ms
+from sparring.config.behavior import BehaviorSettings
+from sparring.config.fields import Count, Fraction, NonNegative, Positive, PositiveCount
+from sparring.config.network import NetworkSettings
+from sparring.errors import ConfigError
+from sparring.experience.replay import transitions_in
+from sparring.experience.table import Experience
+from sparring.experience.windows import Minibatch
+from sparring.nets.flat import FlatAdam
+from sparring.nets.layers import he_linear
+from sparring.nets.policy import Policy
+from sparring.nets.shared import NormalizedMLP, SharedPolicy
+from sparring.ops.atoms import mean_return, project
+from sparring.ops.distributions import HALF_LOG_TAU, ActionDistribution, Categorical
+from sparring.spec import BehaviorSpec
+from sparring.steps import DECIDING, Array
+
+if TYPE_CHECKING:
+    from sparring.fast.actors import Actor
+
+logger = logging.getLogger(__name__)
+
+ATOMS = 65
+DISCOUNT, VALUE_ESTIMATE = "Policy/Discount", "Policy/Value Estimate"
+_HEAD_GAIN = 0.1
+_LEARNING_SHARE = 0.75  # of compute_ms. The rest is for acting, storing and the game.
+_POLICY_DELAY = 2  # updates of the critics for each of the actor
+_LAST_RATE = 0.1  # of the first
+# The entropies to aim for, first and last: as a continuous action's deviation, and as a share of the greatest.
+_DEVIATIONS, _DISCRETE_SHARES = (0.15, 0.05), (0.5, 0.05)
+_FIRST_ALPHA, _ALPHA_RATES = 0.01, np.array([0.01, 0.02])
+# Gaps between choices that are smaller than the second are noise. The continuous limit only keeps sums finite.
+_LOG_ALPHA_RANGE = np.log([1e-8, 1e-4]), 0.0
+
+
+class DSACHyperparameters(OffPolicyHyperparameters):
+    """Distributional soft actor-critic, the learner of the auto preset."""
+
+    compute_ms: Positive = 2.0
+    """Milliseconds of one core that a step may cost. More buys more updates, and so fewer steps."""
+    buffer_size: PositiveCount = 200_000
+    """Steps that the replay buffer holds."""
+    learning_rate: NonNegative = 1e-3
+    """The optimiser's step size at the start of the run. It falls to a tenth at max_steps."""
+    buffer_init_steps: Count = 1000
+    """Steps of random play before learning starts."""
+    steps_per_update: Positive = 0.25
+    """The fewest steps for each update, however much compute_ms allows."""
+    save_replay_buffer: bool = True
+    """Save the replay buffer with each checkpoint, and reload it on resume."""
+    reward_signal_steps_per_update: Positive = 16.0
+    """Steps for each gradient step of the reward models."""
+    n_step: Annotated[PositiveCount, Field(le=1000)] = 3
+    """Rewards summed before the critic takes over."""
+    tau: Fraction = 0.01
+    """Share of the critics mixed into their targets after each update."""
+
+    @model_validator(mode="after")
+    def _follow_steps_per_update(self) -> Self:
+        return self  # The reward models keep their own pace.
+
+
+class ReturnCritic(nn.Module):
+    """The distribution of the return. Continuous actions are an input, and each choice adds logits of its own."""
+
+    def __init__(self, spec: BehaviorSpec, state_width: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        width = settings.hidden_units
+        self.stack = NormalizedMLP(state_width + spec.continuous, width, max(settings.num_layers, 1))
+        self.heads = he_linear(width, (1 + sum(spec.branches)) * ATOMS, _HEAD_GAIN)
+
+    def forward(self, states: Tensor, continuous: Tensor) -> Tensor:
+        """[N, 1 + K, Z] the logits that all choices share, then each one's, for [N, A] actions in the game's scale."""
+        return self.heads(self.stack(torch.cat([states, continuous], dim=1))).unflatten(1, (-1, ATOMS))
+
+
+class Alphas(nn.Module):
+    """The temperatures of the continuous actions and of the branches. It is a module so that it is saved."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log: Array = np.full(2, math.log(_FIRST_ALPHA))
+
+    def steer(self, missing_entropy: Array) -> None:
+        """Raise each of the two by how far its entropy is below the target."""
+        step = _ALPHA_RATES * np.nan_to_num(missing_entropy).clip(-1, 1)
+        self.log = (self.log + step).clip(*_LOG_ALPHA_RANGE)
+
+    def get_extra_state(self) -> list[float]:
+        return [float(each) for each in self.log]
+
+    def set_extra_state(self, state: list[float]) -> None:
+        self.log = np.array(state)
+
+
+class DSACSample(NamedTuple):
+    """What one update reads of the replay: the N real steps of W windows."""
+
+    chains: Array  # [W, L + n_step] each window and the rows that follow it, then -1
+    steps: Array  # [N] rows
+    next_places: Array  # [N] where in the flattened chains each step's rewards lead
+    masks: Array  # [N, K]
+    next_masks: Array  # [N, K]
+    continuous: Array  # [N, A] in the game's scale
+    choices: Array  # [N, B] counted through all branches
+    rewards: Array  # [N] of all streams, in the critics' unit
+    discounts: Array  # [N]
+    normal: Array  # [2, N, A] noise for the policy's actions, now and next
+    gumbel: Array  # [2, N, K] likewise
+
+
+class ActorReport(NamedTuple):
+    """The actor's loss, and mean entropies summed over an action's components."""
+
+    loss: float
+    continuous_entropy: float
+    wanted_entropy: float  # of the branches' `softmax(Q / alpha)`
+    discrete_entropy: float
+
+
+class UpdateResult(NamedTuple):
+    """What a gradient step found."""
+
+    critic_loss: float
+    value: float  # the targets' mean, in the critics' unit
+    actor: ActorReport | None  # if it had its turn
+
+
+class DSAC(OffPolicyAlgorithm):
+    """An actor, and one critic or two, on a shared state. Encoders and memory learn from the critics alone."""
+
+    Hyperparameters = DSACHyperparameters
+    sweep_space: ClassVar[Mapping[str, Any]] = {
+        "hyperparameters.learning_rate": {"low": 3e-4, "high": 3e-3, "log": True},
+        "hyperparameters.batch_size": [64, 128, 256],
+        "hyperparameters.tau": {"low": 0.005, "high": 0.05, "log": True},
+        "hyperparameters.n_step": [1, 3, 5],
+        "network_settings.hidden_units": [64, 128, 256],
+    }
+    CRITIC_KEYS = ("critics", "targets")
+    RUNNING_KEYS = ("scale", "alphas")
+    policy: SharedPolicy
+
+    @classmethod
+    def build_policy(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
+        if spec.screen is not None:
+            raise ConfigError("dsac cannot read feature layers. Set trainer_type to ppo.")
+        return SharedPolicy(spec, settings.network_settings, squashed=True)
+
+    @classmethod
+    def traits(cls, settings: BehaviorSettings) -> Traits:
+        hyperparameters_as(DSACHyperparameters, settings, DSAC)
+        return replace(super().traits(settings), bodies=3, rollout_steps=64, max_entropy=True)
+
+    def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        spec, network, body = policy.spec, settings.network_settings, self.policy.body
+        # An actor climbs the errors of a critic that takes its actions as input, so it is shown the lower of two.
+        count = 2 if spec.continuous else 1
+        critics = (ReturnCritic(spec, body.state_width, network) for _ in range(count))
+        self.critics = nn.ModuleList(critics).to(self.device)
+        self.targets = copy.deepcopy(self.critics)
+        self._target_values = FlatAdam(self.targets).values  # laid out as the critics' are
+        self.targets.requires_grad_(False)
+        FlatAdam(policy)  # One buffer for the parts below, since cloning trains the whole.
+        trained = {"critics": self.critics, "actor": nn.ModuleList([body.stack, policy.heads])}
+        if any(weight.requires_grad for weight in body.state_layers().parameters()):
+            trained["state"] = body.state_layers()
+        self.optimizer = {name: FlatAdam(module) for name, module in trained.items()}
+        self.alphas = Alphas()
+        signals = settings.reward_signals
+        self.scale = ReturnScale((signals.get("extrinsic") or next(iter(signals.values()))).gamma)
+        self._held = HeldActions(spec, rng.spawn(1)[0])
+        self._held.share = 1.0
+        self._window, self._logged_horizon = network.window, 0.0
+        self._first_choices = np.cumsum((0, *spec.branches))[:-1]
+        hyper = self.hyperparameters
+        cost = update_ms(self.policy, self.critics, self.streams, hyper, _POLICY_DELAY)
+        steps = max(hyper.steps_per_update, cost / (_LEARNING_SHARE * hyper.compute_ms))
+        self.hyperparameters = hyper.model_copy(update={"steps_per_update": steps})
+
+    def exploring_actor(self, actor: "Actor") -> "Actor":
+        return ExploringActor(actor, self._held)
+
+    def add_to_replay(self, experience: Experience, transitions: Array) -> Metrics:
+        metrics = super().add_to_replay(experience, transitions)
+        self.scale.observe(experience, self.streams.for_agents(experience, transitions)[0].sum(axis=1))
+        return metrics
+
+    def replay_updates(self, count: int, step: int) -> Metrics:
+        progress = min(step / self.settings.max_steps, 1.0)
+        rate = self.hyperparameters.learning_rate * (1 - (1 - _LAST_RATE) * progress)
+        self._held.share = 0.0
+        self.streams.gamma[:] = self.scale.discount
+        self._log_choices()
+        history = []
+        for _ in range(count):
+            self.updates += 1
+            sample = self.replay_sample(self.sample_chains(self._window))
+            with_actor = self.updates % _POLICY_DELAY == 0
+            result = (self.accelerator.optimize or self.optimize)(sample, rate, with_actor)
+            self._target_values.lerp_(self.optimizer["critics"].values, self.hyperparameters.tau)
+            metrics = {VALUE_LOSS: result.critic_loss, VALUE_ESTIMATE: result.value * self.scale.unit}
+            if result.actor is not None:
+                metrics |= self._steer(result.actor, sample.masks, progress)
+            history.append(metrics)
+        return mean_metrics(history) | {LEARNING_RATE: rate, DISCOUNT: self.scale.discount}
+
+    def replay_sample(self, chains: Array) -> DSACSample:
+        """Read [W, L + n_step] chains of replayed rows, and draw the noise for them."""
+        rows, spec, (padded, transitions) = self.replay.rows, self.policy.spec, transitions_in(chains)
+        rewards, discounts, next_places = self.n_step_rewards(chains, transitions, self._window)
+        windows, later = padded[:, : self._window], chains.take(next_places)
+        steps = windows[windows >= 0]
+        return DSACSample(
+            chains=chains,
+            steps=steps,
+            next_places=next_places,
+            masks=rows.masks.take(steps, 0),
+            next_masks=rows.masks.take(later, 0) | (rows.ending.take(later) != DECIDING)[:, None],
+            continuous=np.tanh(rows.continuous.take(steps, 0)),
+            choices=rows.discrete.take(steps, 0) + self._first_choices,
+            rewards=rewards.sum(axis=1) / np.float32(self.scale.unit),
+            discounts=discounts.min(axis=1),
+            normal=self.rng.standard_normal((2, len(steps), spec.continuous), np.float32),
+            gumbel=self.rng.gumbel(size=(2, len(steps), sum(spec.branches))).astype(np.float32),
+        )
+
+    def optimize(self, sample: DSACSample, learning_rate: float, with_actor: bool) -> UpdateResult:
+        """Step the critics with the encoders, and perhaps the actor. All gradients are of the same weights."""
+        batch = DSACSample(*(torch.from_numpy(column).to(self.device) for column in sample))
+        states, next_states = self.states(sample)
+        targets = self.return_targets(batch, next_states)
+        logits = [chosen(critic(states, batch.continuous), batch.choices) for critic in self.critics]
+        critic_loss = torch.stack([F.cross_entropy(each, targets) for each in logits]).sum()
+        report = None
+        if with_actor:
+            actor_loss, report = self.actor_loss(batch, states.detach())
+            self.optimizer["actor"].descend(actor_loss, learning_rate)
+            self.policy.body.stack.normalize_rows()
+        if "state" in self.optimizer:
+            (slopes,) = torch.autograd.grad(critic_loss, states, retain_graph=True)
+        self.optimizer["critics"].descend(critic_loss, learning_rate)
+        for critic in self.critics:
+            critic.stack.normalize_rows()
+        if "state" in self.optimizer:
+            self.step_encoders(states, slopes, learning_rate)
+        return UpdateResult(critic_loss.item(), mean_return(targets).mean().item(), report)
+
+    def states(self, sample: DSACSample) -> tuple[Tensor, Tensor]:
+        """[N, F] at the steps, and without a gradient at the rows that their rewards lead to."""
+        rows, body, chains = self.replay.rows, self.policy.body, sample.chains
+
+        def along(windows: Array) -> Tensor:
+            batch = Minibatch(windows, self.device)
+            inputs = self.accelerator.inputs(
+                self.policy, [sensor[batch.rows] for sensor in rows.observations]
+            )
+            return body.states(inputs, batch.starts(rows.memory), batch.filled)
+
+        if body.memory is None:
+            with torch.no_grad():
+                next_states = along(chains.take(sample.next_places)[:, None])
+            return along(sample.steps[:, None]), next_states
+        states, place = along(chains), ((chains >= 0).cumsum() - 1).reshape(chains.shape)
+        now = place[:, : self._window][chains[:, 1 : self._window + 1] >= 0]
+        return states[now], states.detach()[place.take(sample.next_places)]
+
+    def step_encoders(self, states: Tensor, slopes: Tensor, learning_rate: float) -> None:
+        """Pass the critics' [N, F] gradients at the states on to the encoders and the memory."""
+        self.optimizer["state"].descend((states * slopes).sum(), learning_rate)
+
+    @torch.no_grad()
+    def return_targets(self, batch: DSACSample, next_states: Tensor) -> Tensor:
+        """[N, Z] up to `n_step` rewards, then the more pessimistic target's return for an action of the policy."""
+        distribution = self._distribution(next_states, batch.next_masks)
+        _, continuous, choices = self._draw(distribution, batch.normal[1], batch.gumbel[1])
+        outputs = (chosen(target(next_states, continuous), choices) for target in self.targets)
+        returns = torch.stack([logits.softmax(dim=1) for logits in outputs])  # [critics, N, Z]
+        lower = returns.take_along_dim(mean_return(returns).argmin(dim=0)[None, :, None], dim=0)[0]
+        return project(lower, batch.rewards, batch.discounts)
+
+    def actor_loss(self, batch: DSACSample, states: Tensor) -> tuple[Tensor, ActorReport]:
+        """The divergence from `softmax(Q / alpha)`: reverse for the continuous part, and forward for each branch.
+
+        A choice that has become unlikely gets no gradient from the reverse one, however good it turns out to be.
+        """
+        spec, distribution = self.policy.spec, self._distribution(states, batch.masks)
+        unsquashed, continuous, choices = self._draw(distribution, batch.normal[0], batch.gumbel[0])
+        outputs = [critic(states, continuous) for critic in self.critics]
+        alpha, discrete_alpha = np.exp(self.alphas.log)
+        loss, entropies = states.new_zeros(()), states.new_zeros(3)
+        if distribution.gaussian is not None:
+            values = torch.stack([mean_return(chosen(each, choices).softmax(dim=1)) for each in outputs])
+            entropy = -distribution.gaussian.log_prob(unsquashed).sum(dim=1).mean()
+            loss = loss - values.amin(dim=0).mean() / alpha - entropy
+            entropies[0] = entropy
+        for at, (first, branch) in enumerate(zip(self._first_choices, distribution.branches, strict=True)):
+            own = slice(first, first + spec.branches[at])
+            others = torch.cat([choices[:, :at], choices[:, at + 1 :]], dim=1)
+            logits = torch.stack([chosen(each, others)[:, None] + each[:, 1:][:, own] for each in outputs])
+            values = mean_return(logits.detach().softmax(dim=3)).mean(dim=0)  # [N, choices]
+            wanted = Categorical.masked(values / discrete_alpha, batch.masks[:, own].float())
+            loss = loss + F.cross_entropy(branch.logits, wanted.logits.softmax(dim=1))
+            entropies[1:] += torch.cat([wanted.entropy(), branch.entropy()], dim=1).mean(dim=0)
+        return loss, ActorReport(loss.item(), *entropies.tolist())
+
+    def rollout_state(self) -> State:
+        own = {"held": self._held.state_dict(), "returns": self.scale.running_returns.state_dict()}
+        return super().rollout_state() | own
+
+    def load_rollout_state(self, state: State) -> None:
+        super().load_rollout_state(state)
+        self._held.load_state_dict(state["held"])
+        self.scale.running_returns.load_state_dict(state["returns"])
+
+    def _distribution(self, states: Tensor, masks: Tensor) -> ActionDistribution:
+        return self.policy.heads(self.policy.body.stack(states), masks)
+
+    def _draw(
+        self, distribution: ActionDistribution, normal: Tensor, gumbel: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A reparameterised [N, A] sample before and after `tanh`, and [N, B] choices counted through all branches."""
+        gaussian, branches = distribution
+        sample = normal if gaussian is None else gaussian.mean + gaussian.log_std.exp() * normal
+        choices = torch.empty(len(normal), len(branches), dtype=torch.int64, device=self.device)
+        for at, (first, branch) in enumerate(zip(self._first_choices, branches, strict=True)):
+            noise = gumbel[:, first : first + branch.logits.shape[1]]
+            choices[:, at] = first + (branch.logits + noise).argmax(dim=1)
+        return sample, sample.tanh(), choices
+
+    def _steer(self, report: ActorReport, masks: Array, progress: float) -> Metrics:
+        """Move the alphas towards this point's entropy targets. Returns the actor's metrics."""
+        spec, missing = self.policy.spec, np.zeros(2)
+        if spec.continuous:
+            first, last = np.log(_DEVIATIONS)
+            wanted = 0.5 + HALF_LOG_TAU + np.interp(progress, (0.5, 1), (first, last))
+            missing[0] = wanted - report.continuous_entropy / spec.continuous
+        if spec.branches:
+            allowed = np.add.reduceat(masks, self._first_choices, axis=1, dtype=np.int64)
+            allowed = np.where(allowed, allowed, spec.branches)  # With nothing allowed, a branch is uniform.
+            if greatest := np.log(allowed).sum() / len(masks):
+                missing[1] = np.interp(progress, (0, 1), _DISCRETE_SHARES) - report.wanted_entropy / greatest
+        self.alphas.steer(missing)
+        used = zip(
+            ENTROPY_COEFFICIENTS, np.exp(self.alphas.log), (spec.continuous, spec.branches), strict=True
+        )
+        entropy = report.continuous_entropy + report.discrete_entropy
+        return {POLICY_LOSS: report.loss, ENTROPY: entropy} | {tag: alpha for tag, alpha, has in used if has}
+
+    def _log_choices(self) -> None:
+        """At the first update, and whenever the horizon has doubled."""
+        scale, horizon = self.scale, 1 / max(1 - self.scale.discount, 1e-6)
+        if horizon >= 2 * self._logged_horizon:
+            self._logged_horizon = horizon
+            logger.info(
+                "The discount is now %.3f, since the longest episode has had %d steps.",
+                scale.discount,
+                scale.longest_episode,
+            )
+
+
+def chosen(outputs: Tensor, choices: Tensor) -> Tensor:
+    """[N, Z] the logits of a critic's [N, 1 + K, Z] outputs for [N, B] choices, counted through all branches."""
+    return outputs[:, 0] + outputs.take_along_dim(1 + choices[:, :, None], dim=1).sum(dim=1)
