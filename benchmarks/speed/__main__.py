@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.speed import tables
-from benchmarks.speed.rows import Contender, Tools, probes, races
+from benchmarks.speed.rows import Contender, Tools, paced, probes, races
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -44,8 +44,8 @@ def run_all(work: Mapping[str, Mapping[str, Contender]], seeds: int, file: Path)
 def main() -> None:
     options = parse_arguments()
     tools = Tools(options.mlagents, options.standin and options.standin.resolve(), options.sb_python)
-    rows = races(tools)
-    work = probes(tools) | {key: row.contenders for key, row in rows.items()}
+    rows, at_pace = races(tools), paced(tools)
+    work = probes(tools) | {key: row.contenders for key, row in rows.items()} | at_pace
     if unknown := set(options.work) - set(work):
         sys.exit(f"Cannot run {sorted(unknown)}. With the tools given, the choices are: {', '.join(work)}.")
     runs = run_all({key: work[key] for key in options.work or work}, options.runs, options.results)
@@ -53,6 +53,8 @@ def main() -> None:
     print(*tables.race_table(rows, runs), sep="\n", end="\n\n")
     if "ball" in runs:
         print(*tables.target_table(runs["ball"]), sep="\n", end="\n\n")
+    if scenes := {key: runs[key] for key in at_pace if key in runs}:
+        print(*tables.pace_table(scenes), sep="\n", end="\n\n")
     print(*tables.probe_table(runs), sep="\n")
     if options.plot:
         tables.plot(rows, runs, options.plot)

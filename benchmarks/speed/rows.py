@@ -16,6 +16,8 @@ from benchmarks.speed.unity import SPARRING, race
 
 CONFIGS = Path(__file__).parents[1]
 OURS, TUNED, CEILING = "Sparring", "Sparring, tuned", "No policy, no learning"
+AUTO = "Sparring, auto"
+REAL_PACE_MS = 10  # that a real game takes for a step
 SLOW_GAME_MS, SLOW_GAME_STEPS = 20, 6000  # for each player
 
 Contender = Callable[[int], Result]  # from a seed
@@ -58,6 +60,30 @@ def probes(tools: Tools) -> dict[str, dict[str, Contender]]:
             str(players): partial(slow_game, tools.standin, players, players=players) for players in (1, 8)
         }
     return found
+
+
+def paced(tools: Tools) -> dict[str, dict[str, Contender]]:
+    """The stand-in's scenes that have a reward target, at a real game's pace, each with its usual config."""
+    if tools.standin is None:
+        return {}
+    trainers = {AUTO: [*SPARRING, "--preset=auto"], TUNED: [*SPARRING, "--preset=tuned"]}
+    if tools.mlagents:
+        trainers["mlagents"] = [tools.mlagents]
+    configs = {"ball": "ball", "crowd": "ball", "recall": "recall", "grid": "grid"}
+    return {
+        f"paced-{scene}": {
+            name: partial(
+                race,
+                command,
+                tools.standin / "configs" / f"{config}.yaml",
+                scene,
+                tools.standin,
+                delay_ms=REAL_PACE_MS,
+            )
+            for name, command in trainers.items()
+        }
+        for scene, config in configs.items()
+    }
 
 
 def _standin_races(mlagents: str, standin: Path) -> dict[str, Row]:

@@ -8,7 +8,7 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from benchmarks.speed.process import Result
-from benchmarks.speed.rows import CEILING, OURS, SLOW_GAME_MS, TUNED, Row
+from benchmarks.speed.rows import CEILING, OURS, REAL_PACE_MS, SLOW_GAME_MS, TUNED, Row
 
 Runs = dict[str, dict[str, list[Result]]]  # by work and contender, one result a seed
 
@@ -43,6 +43,16 @@ def target_table(ball: Mapping[str, Sequence[Result]]) -> Iterator[str]:
     for name in ("mlagents", OURS, TUNED):
         steps, seconds = (_column(ball[name], f"{unit} to target") for unit in ("steps", "seconds"))
         yield f"| {name} | {spread(steps, ',.0f')} | {spread(seconds, '.1f')} | {theirs / median(seconds):.1f} |"
+
+
+def pace_table(runs: Runs) -> Iterator[str]:
+    yield f"| At {REAL_PACE_MS} ms a step | Trainer | Steps to the target | Seconds | Final reward |"
+    yield "|---" * 5 + "|"
+    styles = {"steps to target": ",.0f", "seconds to target": ".1f", "reward": ".3g"}
+    for key, contenders in runs.items():
+        for place, (name, results) in enumerate(contenders.items()):
+            figures = [spread(_column(results, figure), style) for figure, style in styles.items()]
+            yield f"| {' | '.join(['' if place else key.removeprefix('paced-'), name, *figures])} |"
 
 
 def probe_table(runs: Runs) -> Iterator[str]:
