@@ -8,16 +8,19 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.experience.table import Experience
 from sparring.fast.choose import build_algorithm
 from sparring.fast.fused_dsac import FusedDSAC
-from sparring.spec import BehaviorSpec, Sensor
+from sparring.spec import BehaviorSpec, Board, Sensor
 from sparring.steps import TERMINATED, TRUNCATED
 
 VECTOR, CAMERA = Sensor("v", (5,)), Sensor("camera", (3, 20, 20), "uint8")
+CODES = Sensor("codes", (2, 7, 6), "uint8", board=Board((2, 7, 6, 1), codes=(1, 2, 4), large=True))
+FLAT_BOARD = Sensor("flat", (24,), board=Board((1, 3, 4, 2)))
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 4}}
 CASES = {
     "continuous": (BehaviorSpec((VECTOR,), 3), {}),
     "one branch": (BehaviorSpec((VECTOR,), 0, (4,)), {"num_layers": 1}),
     "hybrid": (BehaviorSpec((VECTOR, VECTOR), 2, (3, 2)), {"num_layers": 3}),
     "memory": (BehaviorSpec((VECTOR,), 1, (3,)), MEMORY),
+    "boards": (BehaviorSpec((CODES, FLAT_BOARD), 0, (3,)), {"convolve_boards": True}),
     "camera and entities": (BehaviorSpec((CAMERA, Sensor("near", (3, 2)), VECTOR), 0, (2, 3)), {}),
 }
 
@@ -31,9 +34,7 @@ def episodes(spec, memory_size, count=12, length=7):
     table.ending[last] = rng.choice([TERMINATED, TRUNCATED], count)
     for column in (*table.observations, table.reward, table.continuous, table.memory):
         column[:] = (
-            rng.integers(256, size=column.shape)
-            if column.dtype == np.uint8
-            else rng.normal(size=column.shape)
+            rng.integers(6, size=column.shape) if column.dtype == np.uint8 else rng.normal(size=column.shape)
         )
     table.masks[:] = rng.random(table.masks.shape) < 0.7
     table.discrete[:] = rng.integers(0, spec.branches or 1, table.discrete.shape)

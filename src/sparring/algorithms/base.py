@@ -80,6 +80,7 @@ class Traits:
     entropy_key: str | None = None  # to raise for more exploration
     gentler_updates: str = ""  # what helps against a collapse, beside a lower learning rate
     value_tag: str | None = None  # of the critic's mean estimate of the game's own rewards
+    scales_rewards: bool = False  # It learns alike from rewards of any size.
     max_entropy: bool = False  # Values include an entropy bonus; entropy is summed over an action's values.
 
 

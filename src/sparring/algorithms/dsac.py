@@ -8,7 +8,6 @@ The critics learn the distribution of the return, in units of the largest one se
 """
 
 import copy
-import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -55,8 +54,6 @@ from sparring.steps import DECIDING, Array
 if TYPE_CHECKING:
     from sparring.fast.actors import Actor
 
-logger = logging.getLogger(__name__)
-
 ATOMS = 65
 DISCOUNT, VALUE_ESTIMATE = "Policy/Discount", "Policy/Value Estimate"
 _HEAD_GAIN = 0.1
@@ -66,8 +63,7 @@ _LAST_RATE = 0.1  # of the first
 # The entropies to aim for, first and last: as a continuous action's deviation, and as a share of the greatest.
 _DEVIATIONS, _DISCRETE_SHARES = (0.15, 0.05), (0.5, 0.05)
 _FIRST_ALPHA, _ALPHA_RATES = 0.01, np.array([0.01, 0.02])
-# Gaps between choices that are smaller than the second are noise. The continuous limit only keeps sums finite.
-_LOG_ALPHA_RANGE = np.log([1e-8, 1e-4]), 0.0
+_LOG_ALPHA_RANGE = math.log(1e-8), 0.0
 
 
 class DSACHyperparameters(OffPolicyHyperparameters):
@@ -77,7 +73,7 @@ class DSACHyperparameters(OffPolicyHyperparameters):
     """Milliseconds of one core that a step may cost. More buys more updates, and so fewer steps."""
     buffer_size: PositiveCount = 200_000
     """Steps that the replay buffer holds."""
-    learning_rate: NonNegative = 1e-3
+    learning_rate: NonNegative = 2e-3
     """The optimiser's step size at the start of the run. It falls to a tenth at max_steps."""
     buffer_init_steps: Count = 1000
     """Steps of random play before learning starts."""
@@ -168,7 +164,7 @@ class DSAC(OffPolicyAlgorithm):
 
     Hyperparameters = DSACHyperparameters
     sweep_space: ClassVar[Mapping[str, Any]] = {
-        "hyperparameters.learning_rate": {"low": 3e-4, "high": 3e-3, "log": True},
+        "hyperparameters.learning_rate": {"low": 5e-4, "high": 5e-3, "log": True},
         "hyperparameters.batch_size": [64, 128, 256],
         "hyperparameters.tau": {"low": 0.005, "high": 0.05, "log": True},
         "hyperparameters.n_step": [1, 3, 5],
@@ -187,7 +183,9 @@ class DSAC(OffPolicyAlgorithm):
     @classmethod
     def traits(cls, settings: BehaviorSettings) -> Traits:
         hyperparameters_as(DSACHyperparameters, settings, DSAC)
-        return replace(super().traits(settings), bodies=3, rollout_steps=64, max_entropy=True)
+        return replace(
+            super().traits(settings), bodies=3, rollout_steps=64, max_entropy=True, scales_rewards=True
+        )
 
     def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
@@ -209,7 +207,7 @@ class DSAC(OffPolicyAlgorithm):
         self.scale = ReturnScale((signals.get("extrinsic") or next(iter(signals.values()))).gamma)
         self._held = HeldActions(spec, rng.spawn(1)[0])
         self._held.share = 1.0
-        self._window, self._logged_horizon = network.window, 0.0
+        self._window = network.window
         self._first_choices = np.cumsum((0, *spec.branches))[:-1]
         hyper = self.hyperparameters
         cost = update_ms(self.policy, self.critics, self.streams, hyper, _POLICY_DELAY)
@@ -229,7 +227,6 @@ class DSAC(OffPolicyAlgorithm):
         rate = self.hyperparameters.learning_rate * (1 - (1 - _LAST_RATE) * progress)
         self._held.share = 0.0
         self.streams.gamma[:] = self.scale.discount
-        self._log_choices()
         history = []
         for _ in range(count):
             self.updates += 1
@@ -384,17 +381,6 @@ class DSAC(OffPolicyAlgorithm):
         )
         entropy = report.continuous_entropy + report.discrete_entropy
         return {POLICY_LOSS: report.loss, ENTROPY: entropy} | {tag: alpha for tag, alpha, has in used if has}
-
-    def _log_choices(self) -> None:
-        """At the first update, and whenever the horizon has doubled."""
-        scale, horizon = self.scale, 1 / max(1 - self.scale.discount, 1e-6)
-        if horizon >= 2 * self._logged_horizon:
-            self._logged_horizon = horizon
-            logger.info(
-                "The discount is now %.3f, since the longest episode has had %d steps.",
-                scale.discount,
-                scale.longest_episode,
-            )
 
 
 def chosen(outputs: Tensor, choices: Tensor) -> Tensor:

@@ -1,32 +1,40 @@
 """The discount and the unit of value, both taken from the episodes that are played."""
 
+import logging
 from typing import Any
 
 from torch import nn
 
 from sparring.experience.table import Carryover, Experience
-from sparring.steps import Array
+from sparring.steps import TRUNCATED, Array
+
+logger = logging.getLogger(__name__)
 
 _HORIZONS_AN_EPISODE = 5
 _LEAST_DISCOUNT = 0.95
 _HEADROOM = 1.2  # for returns above any that has been seen
 _LEAST_UNIT = 1e-8
+_WORTH_A_LINE = 0.002  # of change in the discount
 
 
 class ReturnScale(nn.Module):
-    """Follows the longest episode and the largest discounted return. It is a module so that it is saved."""
+    """Follows the episodes' time limit and the largest discounted return. It is a module so that it is saved."""
 
     def __init__(self, greatest_discount: float) -> None:
         super().__init__()
         self._greatest_discount = greatest_discount
-        self.longest_episode, self.largest_return = 1, 0.0
+        self.time_limit, self.largest_return = 0, 0.0  # 0 until an episode has reached a limit
         self.running_returns = Carryover()  # of the episodes under way
 
     @property
     def discount(self) -> float:
-        """Looks a fifth of an episode ahead (Hansen et al., 2024), so it rises as an agent survives for longer."""
-        fitting = max(1 - _HORIZONS_AN_EPISODE / self.longest_episode, _LEAST_DISCOUNT)
-        return min(fitting, self._greatest_discount)
+        """Looks ahead by a fifth of the time limit (Hansen et al., 2024).
+
+        Only a time limit counts. Going by how long an agent survives would make one that falls early too
+        short-sighted to learn better.
+        """
+        fitting = 1 - _HORIZONS_AN_EPISODE / self.time_limit if self.time_limit else 1.0
+        return min(max(fitting, _LEAST_DISCOUNT), self._greatest_discount)
 
     @property
     def unit(self) -> float:
@@ -44,10 +52,15 @@ class ReturnScale(nn.Module):
         waiting = table.open_rows()
         self.running_returns.keep(table, table.agent[waiting].tolist(), [running[row] for row in waiting])
         self.largest_return = max(self.largest_return, *map(abs, running))
-        self.longest_episode = max(self.longest_episode, int(table.age.max()))
+        if len(ages := table.age[table.ending == TRUNCATED]):
+            self.time_limit = max(self.time_limit, int(ages.max()))
+            if abs(self.discount - discount) >= _WORTH_A_LINE:
+                logger.info(
+                    "Episodes are cut off after %d steps, so the discount is %.3f.", ages.max(), self.discount
+                )
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"longest_episode": self.longest_episode, "largest_return": self.largest_return}
+        return {"time_limit": self.time_limit, "largest_return": self.largest_return}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.longest_episode, self.largest_return = state["longest_episode"], state["largest_return"]
+        self.time_limit, self.largest_return = state["time_limit"], state["largest_return"]

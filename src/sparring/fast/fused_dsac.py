@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from sparring.algorithms.base import Accelerator
 from sparring.algorithms.dsac import ATOMS, DSAC, ActorReport, DSACSample, UpdateResult
 from sparring.fast import dsac_kernels as kernels
+from sparring.fast.board_kernels import sparse_convolutions, stock_boards
 from sparring.fast.inputs import TensorInputs, VectorInputs, is_stock
 from sparring.fast.layer_kernels import adam, column_sums
 from sparring.nets.flat import FlatAdam
@@ -110,6 +111,7 @@ class FusedDSAC(Accelerator):
         super().__init__("fused CPU kernels" if plain else "PyTorch's encoders and fused CPU kernels")
         self._vectors = VectorInputs(policy) if plain else None
         self._tensors = TensorInputs(policy) if is_stock(policy) else None
+        self._boards = stock_boards(policy)
         heads = [*filter(None, [policy.heads.output, policy.heads.spread])]
         self._actor = _Network(policy.body.stack, heads, optimizers["actor"])
         self._critics = [_Network(each.stack, [each.heads], optimizers["critics"]) for each in dsac.critics]
@@ -127,7 +129,8 @@ class FusedDSAC(Accelerator):
     def optimize(self, sample: DSACSample, learning_rate: float, with_actor: bool) -> UpdateResult:
         dsac, encodes = self._dsac, "state" in self._dsac.optimizer
         if self._vectors is None:
-            encoded, next_encoded = dsac.states(sample)
+            with sparse_convolutions(self._boards):
+                encoded, next_encoded = dsac.states(sample)
             states, next_states = encoded.detach().contiguous().numpy(), next_encoded.contiguous().numpy()
         else:
             both = np.concatenate([sample.steps, sample.chains.take(sample.next_places)])

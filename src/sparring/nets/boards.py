@@ -1,6 +1,7 @@
 """The encoder of a Python game's boards and small grids."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -17,26 +18,37 @@ _RELU_GAIN = 1.41
 def board_encoder(sensor: Sensor, width: int) -> nn.Sequential:
     """A module from a board's values, [N, *sensor.shape], to [N, width] features."""
     assert sensor.board is not None
-    channels, rows, columns = sensor.board.planes
-    layers: list[nn.Module] = [BoardPlanes(sensor)]
-    if channels > _CHANNELS:  # Most are one-hot and empty. Embedding them costs a ninth of convolving them.
-        layers.append(_convolution(channels, 1))
+    _, rows, columns = sensor.board.planes
     padding = int(min(rows, columns) < _LEAST_UNPADDED_SIDE)
-    layers += [_convolution(min(channels, _CHANNELS), 3, padding=padding), nn.LeakyReLU()]
+    layers: list[nn.Module] = [BoardConvolution(sensor, padding), nn.LeakyReLU()]
     rows, columns = (side - 2 + 2 * padding for side in (rows, columns))
     while rows * columns > _MOST_CELLS:
-        layers += [_convolution(_CHANNELS, 3, stride=2, padding=1), nn.LeakyReLU()]
+        layers += [_convolution(_CHANNELS, stride=2, padding=1), nn.LeakyReLU()]
         rows, columns = (rows + 1) // 2, (columns + 1) // 2
     dense = he_linear(_CHANNELS * rows * columns, width, _RELU_GAIN)
     return nn.Sequential(*layers, nn.Flatten(), dense, nn.LeakyReLU())
 
 
-def _convolution(channels: int, size: int, stride: int = 1, padding: int = 0) -> nn.Conv2d:
+def _convolution(channels: int, stride: int, padding: int) -> nn.Conv2d:
     """PyTorch's own small weights and random biases would drown the few cells that are not empty."""
-    layer = nn.Conv2d(channels, _CHANNELS, size, stride, padding)
+    layer = nn.Conv2d(channels, _CHANNELS, 3, stride, padding)
     nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     nn.init.zeros_(layer.get_parameter("bias"))
     return layer
+
+
+class BoardConvolution(nn.Module):
+    """A 3 x 3 convolution of a board's planes. Most of their values are 0, so a `kernel` may stand in for both."""
+
+    def __init__(self, sensor: Sensor, padding: int) -> None:
+        super().__init__()
+        self.planes = BoardPlanes(sensor)
+        self.convolution = _convolution(self.planes.board.planes[0], 1, padding)
+        self.kernel: Callable[[BoardConvolution, Tensor], Tensor] | None = None
+
+    def forward(self, values: Tensor) -> Tensor:
+        """[N, *sensor.shape] from `Inputs`, to [N, channels, rows, columns]."""
+        return self.convolution(self.planes(values)) if self.kernel is None else self.kernel(self, values)
 
 
 class BoardPlanes(nn.Module):
@@ -50,24 +62,24 @@ class BoardPlanes(nn.Module):
     def __init__(self, sensor: Sensor) -> None:
         super().__init__()
         assert sensor.board is not None
-        self._board, self._from_bytes = sensor.board, sensor.dtype == "uint8"
+        self.board, self.from_bytes = sensor.board, sensor.dtype == "uint8"
         codes = torch.tensor(sensor.board.codes, dtype=torch.float32).unsqueeze(1)
         self.register_buffer("codes", codes, persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
         """[N, *sensor.shape] from `Inputs`, to [N, *board.planes]."""
-        first, height, width, last = self._board.shape
-        if self._from_bytes:  # `Inputs` has divided them.
+        first, height, width, last = self.board.shape
+        if self.from_bytes:  # `Inputs` has divided them.
             values = values * 255
         if last > 1:
             values = values.reshape(-1, first, height * width, last).transpose(2, 3)
         values = values.reshape(-1, first * last, 1, height * width)
-        planes = _signed_log(values) if self._board.large else values
-        if self._board.codes:
+        planes = _signed_log(values) if self.board.large else values
+        if self.board.codes:
             # 1 at the code and 0 at any other whole number. Unity has no operator for equality.
             one_hot = (values - self.codes).pow_(2).mul_(-1).add_(1).relu_()
             planes = torch.cat([planes, one_hot], dim=2)
-        return planes.reshape(-1, *self._board.planes)
+        return planes.reshape(-1, *self.board.planes)
 
 
 def _signed_log(values: Tensor) -> Tensor:

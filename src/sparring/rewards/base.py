@@ -153,7 +153,10 @@ class RewardNetwork(RewardSignal):
 
     def __init__(self, spec: BehaviorSpec, settings: RewardNetworkSettings, rng: np.random.Generator) -> None:
         super().__init__(spec, settings, rng)
-        self.inputs = Inputs(spec.sensors, settings.network_settings.normalize)
+        network = settings.network_settings
+        self.inputs = Inputs(
+            spec.sensors, network.normalize, boards=list(filter(network.convolves, spec.sensors))
+        )
 
     def observe(self, batch: Transitions) -> None:
         self.inputs.observe(batch.table.observations, batch.rows)
