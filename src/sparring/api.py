@@ -62,8 +62,9 @@ def train(
         env: what `--env` takes; an `Engine`; or a Gymnasium, PettingZoo or `sparring.extend.Env` environment,
             its class, or a function that makes it. An environment is played as one copy, and is left open.
             None means the settings' `env_path`, or else the Unity Editor.
-        settings: a YAML file, or a mapping of the same shape. None means the game's default settings,
-            under the tuned preset. In a mapping, an algorithm, reward signal, body or encoder may be its class.
+        settings: a YAML file, or a mapping of the same shape. None means the auto preset, and a partial
+            one is laid over the game's default settings. In a mapping, an algorithm, reward signal, body
+            or encoder may be its class.
         run_id: the run's folder inside `results_dir`. This and the next four override the settings,
             unless they are None.
         results_dir: the folder that holds all runs.
@@ -87,7 +88,7 @@ def train(
         if verbose:
             stack.enter_context(console_logging(debug=False, stream=sys.stdout))
         given = None if env is None else as_engine(env)
-        defaults = (given or as_engine(None)).default_config() if settings is None else None
+        defaults = None if given is None else given.default_config()
         overrides = _overrides(given, seed) | {"checkpoint_settings": _without_none(start)}
         resolved = run_settings(_source(settings), defaults, overrides)
         engine = (given or as_engine(resolved.env_settings.env_path)).with_side_channels(side_channels)

@@ -5,9 +5,11 @@ import signal
 
 import pytest
 
+import sparring
 from sparring.config.load import load_settings
 from sparring.engines.unity.env import UnityEnv
 from sparring.run import run_training
+from sparring.training.behavior import BehaviorTrainer
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.editor import stopping
 
@@ -34,3 +36,29 @@ def test_a_run_is_saved_whatever_follows_stop(then, steps, tmp_path, monkeypatch
 
     assert (result.steps, result.interrupted) == ({"Balance": steps}, then != "play")
     assert (result.folder / "Balance" / f"Balance-{steps}.pt").exists()
+
+
+def test_learning_while_the_game_steps_changes_no_bit(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("sparring.engines.unity.env.EDITOR_PORT", port := free_ports())
+    events, learn, send = [], BehaviorTrainer.learn, UnityEnv.send
+    monkeypatch.setattr(BehaviorTrainer, "learn", lambda *given: (events.append("learn"), learn(*given)))
+    monkeypatch.setattr(UnityEnv, "send", lambda *given: (events.append("send"), send(*given)))
+    behavior = {
+        "trainer_type": "sac",
+        "max_steps": 200,
+        "hyperparameters": {"batch_size": 16, "steps_per_update": 12},
+    }
+
+    def train(run_id):
+        events.clear()
+        with stopping(port, [], caplog):
+            run = sparring.train(
+                None, {"default_settings": behavior}, results_dir=tmp_path, run_id=run_id, seed=1
+            )
+        return events[:2], run.models["Balance"].read_bytes()
+
+    order, model = train("meanwhile")
+    monkeypatch.setattr("sparring.training.loop.is_remote", lambda _: False)
+
+    assert order == ["send", "learn"]
+    assert train("in-turn") == (["learn", "send"], model)

@@ -155,6 +155,12 @@ class Archive:
         except OSError as error:
             raise CheckpointError(f"Cannot write {path}: {explain(error)}") from error
 
+    def drop_replay(self, name: str) -> None:
+        """Delete a behavior's saved replay, which its new settings could not load."""
+        self._replays.pop(name, None)
+        with suppress(OSError):  # A resume then says which file to move away.
+            self._folder.replay(name).unlink(missing_ok=True)
+
     def save(
         self,
         checkpoint: Checkpoint,

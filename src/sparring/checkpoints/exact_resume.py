@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from sparring.algorithms.base import Algorithm
 from sparring.checkpoints.checkpoint import Checkpoint, UnstorableState, pack, read_checkpoint, unpack
 from sparring.checkpoints.run import Run
-from sparring.config.behavior import BehaviorSettings
+from sparring.config.behavior import BOOKKEEPING, BehaviorSettings
 from sparring.config.document import differences
 from sparring.nets.custom import UserCode
 from sparring.play.collector import Collector
@@ -30,9 +30,6 @@ _GAME_SETTINGS: dict[str, Any] = {
     "exclude": {"env_settings": {"seed"}},
 }
 _SAVED_APART = "the behaviors were last saved at different times"
-# These may differ between the run that stopped and the one that goes on.
-_BOOKKEEPING = {"max_steps", "summary_freq", "checkpoint_interval", "keep_checkpoints", "even_checkpoints"}
-_BOOKKEEPING |= {"judged_episodes", "target_reward", "plateau_steps"}
 
 
 class _Stateful(Protocol):
@@ -133,8 +130,8 @@ class ExactResume:
             then, now = state["behaviors"][name], _progress(behavior)
             if then["step"] != now["step"]:
                 return _SAVED_APART
-            settings = checkpoints[name].settings.model_dump(mode="json", exclude=_BOOKKEEPING)
-            if changes := _changes(settings, behavior.settings, exclude=_BOOKKEEPING):
+            settings = checkpoints[name].settings.model_dump(mode="json", exclude=BOOKKEEPING)
+            if changes := _changes(settings, behavior.settings, exclude=BOOKKEEPING):
                 return f"for {name}, {changes}"
             if then["training"] != now["training"]:
                 return f"{name} {'had finished' if now['training'] else 'has finished'} learning"

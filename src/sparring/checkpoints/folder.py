@@ -57,6 +57,11 @@ class RunFolder:
         return self.logs / "untuned.json"
 
     @property
+    def choices(self) -> Path:
+        """What the auto preset chose, and why, as text."""
+        return self.logs / "choices.txt"
+
+    @property
     def lock(self) -> Path:
         """Beside the folder, which --force moves. Every link to the folder has the same."""
         real = Path(os.path.realpath(self.path))

@@ -36,6 +36,14 @@ class Start(NamedTuple):
     resumed: bool  # It is the run's own, so its step counts too.
 
 
+def find_start(name: str, settings: BehaviorSettings, run: Run, *, alone: bool) -> Start | None:
+    """The checkpoint that `load_start` is going to load, as it was saved."""
+    own = run.folder.newest_checkpoint(name)
+    resumed = run.settings.checkpoint_settings.resume and own.exists()
+    path = own if resumed else _starting_path(name, settings, run.source, alone)
+    return None if path is None else Start(read_checkpoint(path), resumed)
+
+
 def load_start(
     name: str, policy: Policy, settings: BehaviorSettings, run: Run, *, alone: bool
 ) -> Start | None:
@@ -75,7 +83,7 @@ def restore_algorithm(algorithm: Algorithm, settings: BehaviorSettings, checkpoi
     """Load each part of the algorithm's state that still fits, and say why each of the others does not."""
     advice = "Restore it as it was in training, or start afresh with a new --run-id."
     with UserCode(f"Loading the saved state into {type(algorithm).__name__}", advice):
-        own, match = algorithm.state_dict(), Match.between(checkpoint.spec, algorithm.policy.spec)
+        own, match = algorithm.state_dict(), _match(checkpoint, algorithm.policy)
         saved = checkpoint.learner if match.same_sensors else _for_new_sensors(algorithm, checkpoint, match)
         then = checkpoint.settings
         saved, misfits = algorithm.adapt_state(_for_same_signals(saved, then, settings), then)
@@ -140,7 +148,7 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
         checkpoint = _with_sensors_of(policy.spec, checkpoint, path)
     then, now = checkpoint.settings.network_settings, settings.network_settings
     try:
-        match = Match.between(checkpoint.spec, policy.spec)
+        match = _match(checkpoint, policy)
         if (then.user_modules() or now.user_modules()) and not match.same_sensors:
             raise Misfit("With a custom encoder or body, the sensors cannot change.")
     except Misfit as misfit:
@@ -166,6 +174,20 @@ def _fitted(checkpoint: Checkpoint, policy: Policy, settings: BehaviorSettings, 
     for snapshot in checkpoint.self_play["opponents"]["pool"]["past"] if checkpoint.self_play else ():
         snapshot["weights"] = _carried(snapshot["weights"], policy, match, checkpoint)
     return replace(checkpoint, policy=weights)
+
+
+def _match(checkpoint: Checkpoint, policy: Policy) -> Match:
+    """How the game has changed. A board that is convolved counts as the image that its encoder reads."""
+    convolves = checkpoint.settings.network_settings.convolves
+
+    def as_read(spec: BehaviorSpec) -> BehaviorSpec:
+        sensors = (
+            replace(each, shape=each.board.planes) if each.board and convolves(each) else each
+            for each in spec.sensors
+        )
+        return replace(spec, sensors=tuple(sensors))
+
+    return Match.between(as_read(checkpoint.spec), as_read(policy.spec))
 
 
 def _function_of(network: NetworkSettings) -> tuple[object, ...]:

@@ -55,10 +55,10 @@ def _seed(settings: RunSettings, folder: RunFolder) -> int:
     return settings.env_settings.real_seed()
 
 
-def as_run(run: Run, in_force: Mapping[str, BehaviorSettings]) -> RunSettings:
+def as_run(run: Run, in_force: Mapping[str, BehaviorSettings], *, keep_preset: bool = False) -> RunSettings:
     """The settings for configuration.yaml: those that really ran, and that run it again.
 
-    `in_force` has the settings of the behaviors that have appeared.
+    `in_force` has the settings of the behaviors that have appeared. `keep_preset`: it may yet change them.
     """
     settings = run.settings
     in_force = {name: _without_workers(own, settings.for_behavior(name)) for name, own in in_force.items()}
@@ -67,11 +67,11 @@ def as_run(run: Run, in_force: Mapping[str, BehaviorSettings]) -> RunSettings:
     listed = {name: own for name, own in in_force.items() if name in settings.behaviors or own != defaults}
     # The preset is still needed for a behavior that is yet to appear. Applied twice, it changes nothing more.
     applied = in_force and settings.behaviors.keys() <= in_force.keys() and (unlisted or defaults is None)
-    start = {"resume": False, "load_model": False, "force": False, "initialize_from": _first_weights(run)}
+    start = {"resume": False, "load_model": False, "force": False, "initialize_from": first_weights(run)}
     changes = {
         "default_settings": defaults,
         "behaviors": settings.behaviors | listed,
-        "preset": "default" if applied else settings.preset,
+        "preset": "default" if applied and not keep_preset else settings.preset,
         "env_settings": settings.env_settings.model_copy(update={"seed": run.seed}),
         "checkpoint_settings": settings.checkpoint_settings.model_copy(update=start),
     }
@@ -80,12 +80,11 @@ def as_run(run: Run, in_force: Mapping[str, BehaviorSettings]) -> RunSettings:
 
 def _without_workers(own: BehaviorSettings, given: BehaviorSettings) -> BehaviorSettings:
     """The file's `workers` imply some hyperparameters. Written down, they would outlast `--resume --workers 0`."""
-    return own.with_hyperparameters(
-        **{key: getattr(given.hyperparameters, key) for key in own.traits.with_workers}
-    )
+    plain = given.hyperparameters if given.trainer_type == own.trainer_type else type(own.hyperparameters)()
+    return own.with_hyperparameters(**{key: getattr(plain, key) for key in own.traits.with_workers})
 
 
-def _first_weights(run: Run) -> str | None:
+def first_weights(run: Run) -> str | None:
     """The run that this one was initialized from, also if that was before a resume."""
     asked = run.settings.checkpoint_settings
     if asked.resume:

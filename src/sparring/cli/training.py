@@ -68,7 +68,9 @@ def run_imitate(arguments: argparse.Namespace) -> None:
     from sparring.training.imitating import run_imitation
 
     defaults = None if arguments.config else _default_config(arguments) or _IMITATION_DEFAULTS
-    settings = run_settings(arguments.config, defaults, flag_overrides(arguments))
+    # Training may go on from here with the same settings. Auto would shorten max_steps for its own learner.
+    preset = {} if arguments.config else {"preset": "tuned"}
+    settings = run_settings(arguments.config, defaults, flag_overrides(arguments) | preset)
     order = settings.env_settings.float_image_order
     demonstrations = load_demonstrations(arguments.demos, pairing=arguments.pairing, float_image_order=order)
     run_imitation(demonstrations, settings, arguments.behavior)
@@ -138,11 +140,11 @@ def _steps(text: str) -> int:
 
 def run_check(arguments: argparse.Namespace) -> None:
     """Check a configuration, and print the settings that it resolves to."""
-    from sparring.config.load import load_settings, settings_yaml
-    from sparring.training.configure import with_tuned_preset
+    from sparring.config.load import settings_yaml
+    from sparring.training.configure import completed_settings
 
-    source = arguments.config or with_tuned_preset(_default_config(arguments))
-    settings = load_settings(source, flag_overrides(arguments), runnable=False)
+    defaults = None if arguments.config else _default_config(arguments)
+    settings = completed_settings(arguments.config, defaults, flag_overrides(arguments), runnable=False)
     # As bytes: redirected into a file, the text must be UTF-8 whatever the console's encoding.
     sys.stdout.buffer.write(settings_yaml(settings).encode())
 
@@ -188,13 +190,13 @@ def add_doctor_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_doctor(arguments: argparse.Namespace) -> None:
     """Say why an agent would not learn a game, and write a config to start with."""
-    from sparring.config.load import load_settings
     from sparring.tools.doctor.examine import examine
     from sparring.tools.doctor.starter import check_output, write_config
+    from sparring.training.configure import completed_settings
 
     check_output(arguments.output)
-    source = arguments.config or _default_config(arguments)
-    settings = load_settings(source, flag_overrides(arguments))
+    defaults = None if arguments.config else _default_config(arguments)
+    settings = completed_settings(arguments.config, defaults, flag_overrides(arguments))
     with redirect_stdout(sys.stderr):  # What a Python game prints is not part of the result.
         diagnosis = examine(settings, arguments.seconds, keep_settings=arguments.config is not None)
     path = None

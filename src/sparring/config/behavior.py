@@ -36,6 +36,10 @@ if TYPE_CHECKING:  # An algorithm owns its settings, and lies above this layer.
 else:
     Hyperparameters = Section
 
+# The keys of a behavior that say when to stop, report and save, and not how to learn.
+BOOKKEEPING = {"max_steps", "summary_freq", "checkpoint_interval", "keep_checkpoints", "even_checkpoints"}
+BOOKKEEPING |= {"judged_episodes", "target_reward", "plateau_steps"}
+
 
 class SelfPlaySettings(Section):
     """Training against earlier versions of the policy."""
@@ -84,7 +88,7 @@ class BehaviorSettings(Section):
     """Everything about training one behavior."""
 
     trainer_type: str = "ppo"
-    """The learning algorithm: ppo, sac, poca, a3c, an installed one, or your own as package.module:ClassName."""
+    """The learning algorithm: ppo, sac, dsac, poca, a3c, an installed one, or your own as module:ClassName."""
     hyperparameters: SerializeAsAny[Hyperparameters] = Field(default=None, validate_default=True)
     """The algorithm's settings; the keys depend on trainer_type."""
     checkpoint_interval: PositiveCount = 500000
@@ -196,6 +200,11 @@ class BehaviorSettings(Section):
 
     def with_hyperparameters(self, **values: Any) -> Self:
         return self.model_copy(update={"hyperparameters": self.hyperparameters.model_copy(update=values)})
+
+    def with_compute_ms(self, compute_ms: float | None) -> Self:
+        """Unchanged by None, and for an algorithm that has no such hyperparameter."""
+        applies = compute_ms is not None and hasattr(self.hyperparameters, "compute_ms")
+        return self.with_hyperparameters(compute_ms=compute_ms) if applies else self
 
     @field_validator("trainer_type", mode="before")
     @classmethod

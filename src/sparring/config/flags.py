@@ -120,7 +120,10 @@ _PRESET = Group(
         Flag(
             "--preset",
             "NAME",
-            "default: as the config says; tuned: chosen from the game's shape, as without a config",
+            "auto: all chosen from the game, as without a config; tuned: the hyperparameters; default: none",
+        ),
+        Flag(
+            "--compute-ms", "X", "under auto, compute for about X ms a step (default: 2, or 5 with a camera)"
         ),
         Flag("--max-steps", "N", "train each behavior for N steps, such as 200000 or 2e5"),
     ],
@@ -139,6 +142,7 @@ _WITHOUT_EFFECT = ("torch", "tensorflow")
 # Prefixes that scripts may use, and that later flags would have made ambiguous.
 _KEPT_PREFIXES = {
     "--w": "width",
+    "--c": "capture_frame_rate",
     **dict.fromkeys(["--m", "--ma", "--max", "--max-"], "max_lifetime_restarts"),
     **dict.fromkeys(["--ta", "--tar", "--targ", "--targe", "--target", "--target-"], "target_frame_rate"),
 }

@@ -47,7 +47,7 @@ _FOR_EVERY_BEHAVIOR = "max_steps", "target_reward", "plateau_steps"
 
 
 def load_settings(
-    source: Path | Mapping[str, Any] | None,
+    source: Path | Mapping[str, Any] | Document | None,
     overrides: Mapping[str, Any] = MappingProxyType({}),
     *,
     runnable: bool = True,
@@ -55,14 +55,15 @@ def load_settings(
     """Resolve a configuration, or raise one ConfigError that lists its problems.
 
     Args:
-        source: a YAML file, a mapping of the same shape, or None to train every behavior with the defaults.
+        source: a YAML file, a mapping of the same shape, what `read_config` made of one, or None to
+            train every behavior with the defaults.
         overrides: the same shape, laid over `source`; usually from `flag_overrides`. A top-level
             `deterministic`, `max_steps`, `target_reward` or `plateau_steps` stands for that setting of every behavior.
         runnable: whether settings that training would refuse are errors. Otherwise they are warnings.
     """
     spread = "deterministic", *_FOR_EVERY_BEHAVIOR
     typed = from_mapping({key: value for key, value in overrides.items() if key not in spread})
-    written = _read(source)
+    written = source if isinstance(source, Document) else read_config(source)
     document = _overridden(written, typed)
     settings, beaten = give_way(_with_behavior_flags(_validated(document), overrides), written, typed)
     _warn(document, [*beaten, *advice(settings)])
@@ -93,7 +94,8 @@ def settings_yaml(settings: RunSettings) -> str:
     return yaml.dump(values, Dumper=Dumper, sort_keys=False, allow_unicode=True)
 
 
-def _read(source: Path | Mapping[str, Any] | None) -> Document:
+def read_config(source: Path | Mapping[str, Any] | None) -> Document:
+    """A configuration as it was written, in today's layout and not yet validated."""
     if source is None:
         return from_mapping({"default_settings": {}})
     document = from_mapping(source) if isinstance(source, Mapping) else read_yaml(Path(source))

@@ -197,8 +197,10 @@ class RunSettings(Section):
     """Where the networks run."""
     cluster_settings: ClusterSettings = ClusterSettings()
     """More processes, machines and GPUs."""
-    preset: Literal["default", "tuned"] = "default"
-    """tuned replaces the learning settings by ones chosen from the game's shape."""
+    preset: Literal["default", "tuned", "auto"] = "default"
+    """tuned replaces the hyperparameters; auto also chooses the algorithm, the network, memory and the discount."""
+    compute_ms: Positive | None = None
+    """Milliseconds of computing for each step, for every algorithm that has this hyperparameter; null leaves it."""
     max_minutes: Positive | None = None
     """Save and stop after this long. Each start or resume has the whole of it."""
     wandb_project: Annotated[str, Field(min_length=1)] | None = None
@@ -211,6 +213,11 @@ class RunSettings(Section):
         """How many Ray actors play. Watching an agent needs none."""
         return 0 if self.checkpoint_settings.inference else self.cluster_settings.workers
 
+    @property
+    def distributed(self) -> bool:
+        """Whether it asks for Ray actors or further learners."""
+        return self.cluster_settings.workers > 0 or self.cluster_settings.learners > 1
+
     def user_classes(self) -> dict[str, type]:
         """Those that a child process could not import. Send them with cloudpickle, for it to `adopt`."""
         behaviors = filter(None, [self.default_settings, *self.behaviors.values()])
@@ -222,9 +229,11 @@ class RunSettings(Section):
         behaviors = {name: changed(behavior) for name, behavior in self.behaviors.items()}
         return self.model_copy(update={"default_settings": defaults, "behaviors": behaviors})
 
-    def in_force(self, name: str, spec: BehaviorSpec) -> BehaviorSettings:
-        """What a behavior trains with: its own settings, as the preset and the workers change them."""
-        own = self.for_behavior(name)
+    def in_force(
+        self, name: str, spec: BehaviorSpec, chosen: BehaviorSettings | None = None
+    ) -> BehaviorSettings:
+        """What a behavior trains with: its own settings or those `chosen` by auto, as the run's keys change them."""
+        own = (chosen or self.for_behavior(name)).with_compute_ms(self.compute_ms)
         if self.preset == "tuned":
             own = own.with_hyperparameters(**own.algorithm.tuned(own, spec).values)
         return own.with_hyperparameters(**own.traits.with_workers) if self.workers else own

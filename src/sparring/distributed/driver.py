@@ -103,7 +103,11 @@ class WorkerDriver(ABC, Generic[TaskT, OutputT]):
         trainer, league, lessons = self._trainer, self._trainer.league, dict(self._trainer.lessons.numbers)
         teams = {name: league.teams_of(name) for name in league.behaviors}
         parameters = trainer.lessons.samplers()
-        request = Request(self._tasks(worker), teams, league.learning_team, lessons, parameters, self._resets)
+        auto = trainer.run.settings.preset == "auto"
+        chosen = {name: behavior.settings for name, behavior in trainer.behaviors.items() if auto}
+        request = Request(
+            self._tasks(worker), teams, league.learning_team, lessons, parameters, self._resets, chosen
+        )
         self._pool.send(worker, request)
         updates = {name: behavior.updates for name, behavior in trainer.behaviors.items()}
         self._unanswered[worker].append(RolloutConditions(updates, lessons, league.pairing()))

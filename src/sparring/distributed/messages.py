@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from sparring.checkpoints.run import Run
+from sparring.config.behavior import BehaviorSettings
 from sparring.config.parameters import Sampler
 from sparring.config.settings import RunSettings
 from sparring.engines.base import Engine
@@ -57,6 +58,7 @@ class Request(Generic[TaskT]):
     lessons: dict[str, int]
     parameters: dict[str, Sampler]  # of those lessons
     resets: int  # how often the run has asked for one
+    chosen: dict[str, BehaviorSettings] = field(default_factory=dict)  # by the auto preset
 
 
 class NewBehavior(NamedTuple):

@@ -169,7 +169,8 @@ class Worker(Generic[TaskT, OutputT]):
         return played
 
     def _add_behavior(self, name: str, spec: BehaviorSpec) -> WorkerBehavior[TaskT, OutputT]:
-        settings, task = self.job.settings.in_force(name, spec), self._request.tasks[name]
+        settings = self.job.settings.in_force(name, spec, self._request.chosen.get(name))
+        task = self._request.tasks[name]
         self.behaviors[name] = self._build_behavior(spec, settings, seed_behavior(name, self.job.seed), task)
         self.behaviors[name].start_rollout(task)
         return self.behaviors[name]

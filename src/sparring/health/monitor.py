@@ -38,6 +38,11 @@ _COMMON = {
     "flat-reward",
     "no-reward",
 }
+# Their fixes name keys that the auto preset chooses.
+_ABOUT_LEARNING = {"entropy-collapse", "policy-collapse", "runaway-critic", "idle-critic", "gamma-too-low"}
+_UNDER_AUTO = (
+    "The auto preset chose these keys: change them in the run's configuration.yaml, and train on that."
+)
 # Once its cause has been named, each of these would only mislead.
 _SYMPTOM_OF = {"entropy-collapse": "policy-collapse", "runaway-critic": "huge-observations"}
 
@@ -137,6 +142,8 @@ class Monitor:
             behavior = name or found.behavior
             step = self._behaviors[behavior].step if behavior else 0
             finding = replace(found, behavior=behavior, step=step)
+            if self._settings.preset == "auto" and finding.code in _ABOUT_LEARNING:
+                finding = replace(finding, fix=f"{finding.fix} {_UNDER_AUTO}")
             explained = (behavior, _SYMPTOM_OF.get(finding.code), "fault") in self._reported
             if (identity := _identity(finding)) in self._reported or explained:
                 continue

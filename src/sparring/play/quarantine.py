@@ -58,12 +58,11 @@ class Quarantined(Forwarding):
         return self._filter(self._env.reset())
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
-        if self._deciding:
-            actions = {
-                **actions,
-                **{name: self._with_idle_actions(name, actions.get(name)) for name in self._deciding},
-            }
-        return self._filter(self._env.step(actions))
+        return self._filter(self._env.step(self._completed(actions)))
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        """Start the next `step`, of a game that can do so."""
+        self._call("send", self._completed(actions))
 
     def state_dict(self) -> dict[str, Any]:
         """The game's state, which it must be able to give, and what is being withheld."""
@@ -82,6 +81,14 @@ class Quarantined(Forwarding):
         self._deciding = {name: (masks, passed) for name, (masks, passed) in state["asked"].items()}
         self._lost = dict(state["lost"])
         self._faults, self._last_fault = state["episodes"], state["last_fault"]
+
+    def _completed(self, actions: Mapping[str, Actions]) -> Mapping[str, Actions]:
+        if not self._deciding:
+            return actions
+        return {
+            **actions,
+            **{name: self._with_idle_actions(name, actions.get(name)) for name in self._deciding},
+        }
 
     def _filter(self, report: Report) -> Report:
         self._deciding = {}

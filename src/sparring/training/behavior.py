@@ -76,6 +76,8 @@ class BehaviorTrainer:
         self._thread = _UpdateThread(algorithm.policy, traits.rollout_steps) if threaded else None
         self.policy = algorithm.policy if self._thread is None else self._thread.policy
         self.actor = choose_actor(self.policy, settings.network_settings.deterministic, rng)
+        if self.training:
+            self.actor = algorithm.exploring_actor(self.actor)
 
     @property
     def finished(self) -> bool:

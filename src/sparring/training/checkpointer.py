@@ -1,6 +1,7 @@
 """When a run is saved, and what goes into its checkpoints."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -17,6 +18,7 @@ from sparring.checkpoints.run import Run, as_run, untuned_record
 from sparring.errors import CheckpointError
 from sparring.files import explain
 from sparring.metrics.reporter import Reporter
+from sparring.training.auto import may_revise
 from sparring.training.behavior import BehaviorTrainer
 from sparring.training.best_model import BestModelTracker, policy_checkpoint
 from sparring.training.curriculum import Lessons
@@ -69,11 +71,18 @@ class Checkpointer:
         if self._configured:
             in_force = {each.name: each.settings for each in (*self._behaviors.values(), behavior)}
             untuned = untuned_record(self._run.settings, in_force)
-            self._archive.save_configuration(as_run(self._run, in_force), untuned)
+            undecided = any(may_revise(self._run, own) for own in in_force.values())
+            self._archive.save_configuration(as_run(self._run, in_force, keep_preset=undecided), untuned)
         self._behaviors[name] = behavior
         self._last_saves[name] = _LastSave(behavior.step, time.monotonic(), dict(self_play))
         if tracker is not None:
             self._trackers[name] = tracker
+
+    def replace_behavior(self, behavior: BehaviorTrainer, tracker: BestModelTracker) -> None:
+        """Save this in place of the one of its name, and at once, since what is saved no longer fits the settings."""
+        self._archive.drop_replay(behavior.name)
+        self.add_behavior(behavior, tracker, {})
+        behavior.unsaved, self._last_saves[behavior.name].time = True, -math.inf
 
     def save_if_due(self, behavior: BehaviorTrainer, game_state: GameState | None, *, force: bool) -> None:
         """Write a numbered checkpoint at each `checkpoint_interval`, at the end of training, and if `force`.

@@ -1,15 +1,26 @@
-"""Where a run's settings come from when the user names no config, or asks for several seeds."""
+"""Where a run's settings come from when the user gives no config or a partial one, or asks for several seeds."""
 
 import logging
+import os
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from sparring.checkpoints.folder import RunFolder
 from sparring.config.behavior import BehaviorSettings
-from sparring.config.document import merged
-from sparring.config.load import load_settings
+from sparring.config.document import Document, merged
+from sparring.config.games import engine_of
+from sparring.config.load import load_settings, read_config
 from sparring.config.network import NetworkSettings
+from sparring.config.partial import (
+    Config,
+    is_partial,
+    laid_over,
+    says_how_to_learn,
+    with_each_default,
+    with_values_of,
+)
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError
 from sparring.files import newest
@@ -19,16 +30,44 @@ logger = logging.getLogger(__name__)
 ConfigSource = Path | Mapping[str, Any] | None
 
 
-def with_tuned_preset(defaults: Mapping[str, Any] | None) -> dict[str, Any]:
-    """What stands for a missing config: the game's defaults, or ML-Agents', under the tuned preset."""
-    return {**(defaults or {"default_settings": {}}), "preset": "tuned"}
+def completed_settings(
+    config: ConfigSource,
+    defaults: Mapping[str, Any] | None,
+    overrides: Mapping[str, Any],
+    *,
+    preset: str = "auto",
+    runnable: bool = True,
+) -> RunSettings:
+    """`load_settings`, with the game's `defaults` for what a missing or partial config leaves out.
+
+    Args:
+        defaults: None for those of the game that `overrides` or `config` names.
+        preset: for a config that names none, and does not say how to learn.
+    """
+    written = Document({}, {}) if config is None else read_config(config)
+    game = dict(defaults or _default_config(merged(written.values, dict(overrides))) or {})
+    if config is not None and not (game and is_partial(written.values)):
+        return load_settings(written, overrides, runnable=runnable)
+    game = game or {"default_settings": {}}
+    if not says_how_to_learn(written.values):
+        game["preset"] = preset
+
+    def loaded(base: Config) -> RunSettings:
+        return load_settings(
+            Document(laid_over(base, written.values), written.places), overrides, runnable=runnable
+        )
+
+    with _without_warnings():
+        draft = loaded(game)
+    game = _with_auto_steps(game, draft)
+    return loaded(game if config is None else _as_trained(game, draft))
 
 
 def run_settings(
     config: ConfigSource, defaults: Mapping[str, Any] | None, overrides: Mapping[str, Any]
 ) -> RunSettings:
     """Load `config`. Without one, use a resumed run's own, or `defaults` fitted to the weights that it loads."""
-    settings = load_settings(with_tuned_preset(defaults) if config is None else config, overrides)
+    settings = completed_settings(config, defaults, overrides)
     if config is not None:
         return settings
     asked = settings.checkpoint_settings
@@ -57,7 +96,7 @@ def settings_by_seed(
 
     The first is the seed that was set, or else 1. A resume also starts the seeds that have not begun.
     """
-    asked = load_settings(with_tuned_preset(defaults) if config is None else config, overrides)
+    asked = completed_settings(config, defaults, overrides)
     start, first = asked.checkpoint_settings, asked.env_settings.seed
     if start.inference:
         raise ConfigError(
@@ -83,6 +122,83 @@ def settings_by_seed(
             else config
         )
         yield run_settings(source, defaults, merged(dict(overrides), own))
+
+
+def _default_config(values: Config) -> Config | None:
+    """That of the game which settings name before they are validated. A fault in the name is reported later."""
+    game = values.get("env_settings")
+    if isinstance(game, dict) and isinstance(game.get("env_path"), str):
+        with suppress(ConfigError):
+            return engine_of(game["env_path"]).default_config()
+    return None
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """For a first look at settings that are then loaded again."""
+    reading = logging.getLogger("sparring.config")
+    level = reading.level
+    reading.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        reading.setLevel(level)
+
+
+def _with_auto_steps(defaults: Config, settings: RunSettings) -> Config:
+    """The auto preset's learner needs fewer steps than the game's own algorithm, and takes longer over each."""
+    start = settings.checkpoint_settings
+    afresh = start.initialize_from is None and not start.resume
+    steps = engine_of(settings.env_settings.env_path).auto_steps
+    if not (settings.preset == "auto" and steps and afresh) or settings.distributed:
+        return defaults
+    return with_each_default(defaults, lambda _, own: own | {"max_steps": steps, "summary_freq": steps // 10})
+
+
+def _as_trained(defaults: Config, settings: RunSettings) -> Config:
+    """The defaults with the values that a resumed run had, or with the network of the weights that are loaded.
+
+    The same partial config may have stood for other settings then: in another release, game or command.
+    """
+    start = settings.checkpoint_settings
+    if start.resume and (path := newest(RunFolder(Path(start.write_path)).configuration)).exists():
+        saved = read_config(path).values
+        listed, common = saved.get("behaviors") or {}, saved.get("default_settings")
+
+        def resumed(name: str | None, own: Config) -> Config:
+            return with_values_of(listed.get(name) or common or next(iter(listed.values()), own), own)
+
+        game = with_values_of(saved.get("env_settings") or {}, defaults.get("env_settings", {}))
+        return with_each_default(defaults, resumed) | {"env_settings": game}
+
+    def initialized(name: str | None, own: Config) -> Config:
+        if (network := _starting_network(settings, name)) is None:
+            return own
+        return own | {
+            "network_settings": with_values_of(network.model_dump(), own.get("network_settings", {}))
+        }
+
+    return with_each_default(defaults, initialized)
+
+
+def _starting_network(settings: RunSettings, name: str | None) -> NetworkSettings | None:
+    """That of a behavior's `init_path`, or else of its checkpoint or the only one in the `initialize_from` run."""
+    start = settings.checkpoint_settings
+    own = (
+        settings.behaviors.get(name or "")
+        or settings.default_settings
+        or next(iter(settings.behaviors.values()))
+    )
+    paths = [Path(own.init_path)] if own.init_path else []
+    if start.initialize_from is not None:
+        source = RunFolder(Path(start.results_dir, start.initialize_from))
+        paths += [source.newest_checkpoint(name)] if name else []
+        paths += source.newest_checkpoints()
+    if (path := next(filter(os.path.isfile, paths), None)) is None:
+        return None
+    from sparring.checkpoints.checkpoint import read_checkpoint  # Only here is PyTorch needed.
+
+    return read_checkpoint(path).settings.network_settings
 
 
 def _with_unlisted(settings: RunSettings, folder: RunFolder) -> RunSettings:

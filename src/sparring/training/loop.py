@@ -1,13 +1,16 @@
 """The driver of a run that plays and learns in this one process."""
 
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 from sparring.checkpoints.exact_resume import ExactResume, log_new_episodes
 from sparring.engines.base import Env, can_save
 from sparring.play.collector import Collector
-from sparring.play.player import Player
+from sparring.play.player import Player, is_remote
 from sparring.play.quarantine import Quarantined
+from sparring.steps import Actions
 from sparring.terminal import Interrupts
+from sparring.training.behavior import BehaviorTrainer
 from sparring.training.trainer import Trainer
 
 
@@ -16,6 +19,7 @@ class LocalDriver:
 
     def __init__(self, trainer: Trainer, env: Env) -> None:
         self._trainer, self._env = trainer, Quarantined(env)
+        self._remote = is_remote(env)
         self._collectors: dict[str, Collector] = {}
         self._player = Player(self._collector_for, by_team=trainer.league.__contains__)
 
@@ -27,9 +31,9 @@ class LocalDriver:
         while True:
             report = env.reset() if reset else env.step(actions)
             trainer.timers.lap("game" if self._collectors else "startup")
-            for name in report.steps:
+            for name, steps in report.steps.items():
                 if name not in self._collectors:
-                    self._add_behavior(name)
+                    self._add_behavior(name, agents=len(steps))
             interrupts.hold()
 
             trainer.record_report(report)
@@ -38,12 +42,7 @@ class LocalDriver:
                 agents = self._collectors[own.behavior].agents
                 trainer.record_steps(own.behavior, own.decisions, own.episodes, agents=agents)
             trainer.timers.lap("acting")
-            for name in report.steps:
-                trainer.behaviors[name].learn()
-
-            new_lesson, reset = trainer.advance_schedules()
-            if new_lesson:
-                env.set_parameters(trainer.lessons.samplers())
+            reset = self._learn_and_advance(report.steps, actions)
             if reset:
                 player.reset()
 
@@ -59,6 +58,36 @@ class LocalDriver:
         """Close the game."""
         self._env.close()
 
+    def _learn_and_advance(self, names: Iterable[str], actions: Mapping[str, Actions]) -> bool:
+        """Make the updates that are due, and move on to any new lesson or team. Returns whether to reset the game."""
+        trainer = self._trainer
+        for behavior in (revised := trainer.revise_choices()):
+            self._add_collector(behavior)
+        # The actions are chosen already, so the game can take its step meanwhile, and nothing comes out differently.
+        # That pays if every exchange brings an update. In self-play, the next team needs that update's weights.
+        meanwhile = (
+            self._remote
+            and not trainer.league.behaviors
+            and any(
+                each.training and each.algorithm.replay is not None for each in trainer.behaviors.values()
+            )
+        )
+        if not meanwhile:
+            self._learn(names)
+        new_lesson, reset = trainer.advance_schedules()
+        reset |= bool(revised)
+        if new_lesson:
+            self._env.set_parameters(trainer.lessons.samplers())
+        if meanwhile:
+            if not reset:
+                self._env.send(actions)
+            self._learn(names)
+        return reset
+
+    def _learn(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._trainer.behaviors[name].learn()
+
     def _exact_resume(self) -> ExactResume | None:
         """What puts the episodes that are under way into checkpoints, if the game allows it."""
         trainer, run = self._trainer, self._trainer.run
@@ -71,11 +100,16 @@ class LocalDriver:
             run, self._env, trainer.behaviors, self._collectors, self._player, trainer.league, trainer.lessons
         )
 
-    def _add_behavior(self, name: str) -> None:
-        spec = self._env.behaviors[name]
-        behavior = self._trainer.add_behavior(name, spec, alone=len(self._env.behaviors) == 1)
-        collector = Collector(spec, behavior.actor, behavior.policy.memory_size, record=behavior.training)
-        self._collectors[name] = collector
+    def _add_behavior(self, name: str, agents: int = 0) -> None:
+        spec, alone = self._env.behaviors[name], len(self._env.behaviors) == 1
+        self._add_collector(
+            self._trainer.add_behavior(name, spec, alone=alone, remote_agents=agents * self._remote)
+        )
+
+    def _add_collector(self, behavior: BehaviorTrainer) -> None:
+        policy = behavior.policy
+        collector = Collector(policy.spec, behavior.actor, policy.memory_size, record=behavior.training)
+        self._collectors[behavior.name] = collector
         behavior.learn_from(collector)
 
     def _collector_for(self, name: str, team: int | None) -> Collector:

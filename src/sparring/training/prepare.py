@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from sparring.algorithms.hyperparameters import describe_tuning
 from sparring.checkpoints.archive import try_export
 from sparring.checkpoints.checkpoint import Checkpoint, check_storable, load_replay
 from sparring.checkpoints.matching import Match
-from sparring.checkpoints.restore import load_start, restore_algorithm
+from sparring.checkpoints.restore import find_start, load_start, restore_algorithm
 from sparring.checkpoints.run import Run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.rewards import RewardSettings
@@ -23,10 +24,12 @@ from sparring.experience.replay import Replay
 from sparring.export.unity import warn_if_unrunnable
 from sparring.fast.choose import build_algorithm
 from sparring.fast.hardware import usable_device
+from sparring.metrics.logfiles import LogFile
 from sparring.metrics.reporter import Reporter
 from sparring.selfplay.league import League
 from sparring.selfplay.opponents import Opponents
 from sparring.spec import BehaviorSpec
+from sparring.training import auto
 from sparring.training.behavior import BehaviorTrainer, seed_behavior
 from sparring.training.memory import check_memory, reserve_replay
 
@@ -46,31 +49,76 @@ class BehaviorBuilder:
         self._inference = run.settings.checkpoint_settings.inference
 
     def build(
-        self, name: str, spec: BehaviorSpec, *, alone: bool, others: Collection[BehaviorTrainer]
+        self,
+        name: str,
+        spec: BehaviorSpec,
+        *,
+        alone: bool,
+        others: Collection[BehaviorTrainer],
+        remote_agents: int,
     ) -> tuple[BehaviorTrainer, Checkpoint | None]:
         """Return the behavior, and the checkpoint that it resumes from, if any.
 
         `alone` says that the game has shown no other behavior, and `others` are those that are set up already.
+        `remote_agents` is for `auto.choose`.
         """
-        run_settings = self._run.settings
-        settings = run_settings.in_force(name, spec)
-        learns, learners = not (self._inference or settings.frozen), run_settings.cluster_settings.learners
+        run_settings, given = self._run.settings, self._run.settings.for_behavior(name)
+        learns, learners = not (self._inference or given.frozen), run_settings.cluster_settings.learners
         logger.info("Preparing %s: %s.", name, spec.describe())
         if run_settings.preset == "tuned" and learns:
-            logger.info("%s", describe_tuning(name, run_settings.for_behavior(name), spec))
+            logger.info("%s", describe_tuning(name, given, spec))
         with naming_behavior(name):
+            if run_settings.preset == "auto":
+                start = find_start(name, given, self._run, alone=alone)
+                given, reasons = auto.choose(
+                    run_settings, name, spec, start=start, remote_agents=remote_agents
+                )
+                if learns:
+                    self._explain(f"The auto preset chooses for {name}:", reasons)
+            settings = run_settings.in_force(name, spec, given)
             check_memory(name, spec, settings, learns=learns, learners=learners, others=others)
             behavior, resumed = self._load(name, spec, settings, learns, alone)
             if behavior.training:
-                # Better to hear of a failure now than after a night.
-                check_storable(name, behavior.algorithm)
-                if (model := try_export(name, behavior.algorithm.policy)) is not None:
-                    warn_if_unrunnable(name, model, spec.unity_package)
-                if (replay := behavior.algorithm.replay) is not None:
-                    reserve_replay(behavior, replay, others)
-                    if resumed is not None and settings.saves_replay:
-                        self._load_replay(behavior, replay, resumed)
+                _prepare_training(behavior, others)
+                replay = behavior.algorithm.replay
+                if replay is not None and resumed is not None and settings.saves_replay:
+                    self._load_replay(behavior, replay, resumed)
         return behavior, resumed
+
+    def revise(self, old: BehaviorTrainer, others: Collection[BehaviorTrainer]) -> BehaviorTrainer | None:
+        """An untrained behavior at the same step, if what `old` has played changes the auto preset's mind."""
+        name, spec, replay = old.name, old.policy.spec, old.algorithm.replay
+        assert replay is not None
+        old.wait_for_update()
+        played = replay.rows.map(lambda column: column[: len(replay)])
+        if (choice := auto.revise(old.settings, name, spec, played)) is None:
+            return None
+        self._explain(f"The auto preset starts {name} afresh at step {old.step:,}:", choice.reasons)
+        settings, rng = choice.settings, seed_behavior(name, self._run.seed)
+        with naming_behavior(name):
+            check_memory(name, spec, settings, learns=True, others=others)
+            algorithm = self._algorithm(spec, settings, rng)
+            new = BehaviorTrainer(
+                name, settings, algorithm, rng, self._reporter, step=old.step, inference=False
+            )
+            _prepare_training(new, others)
+        return new
+
+    @cached_property
+    def _choices_file(self) -> LogFile:
+        return self._reporter.open_log(self._run.folder.choices)
+
+    def _explain(self, heading: str, reasons: list[str]) -> None:
+        lines = [heading, *(f"  {each}" for each in reasons)]
+        for line in lines:
+            logger.info("%s", line)
+        self._choices_file.append("".join(f"{line}\n" for line in lines).encode(errors="replace"))
+
+    def _algorithm(
+        self, spec: BehaviorSpec, settings: BehaviorSettings, rng: np.random.Generator
+    ) -> Algorithm:
+        own = self._run.settings.torch_settings
+        return build_algorithm(spec, settings, rng, device=own.device, autograd=own.autograd)
 
     def _load(
         self, name: str, spec: BehaviorSpec, settings: BehaviorSettings, learns: bool, alone: bool
@@ -80,9 +128,7 @@ class BehaviorBuilder:
         if learns and self._build_shared is not None:
             algorithm = self._build_shared(spec, settings, rng)
         else:
-            own = _for_acting(settings) if inference else settings
-            device, autograd = run.settings.torch_settings.device, run.settings.torch_settings.autograd
-            algorithm = build_algorithm(spec, own, rng, device=device, autograd=autograd)
+            algorithm = self._algorithm(spec, _for_acting(settings) if inference else settings, rng)
         start = load_start(name, algorithm.policy, settings, run, alone=alone)
         if start is not None and not inference:
             restore_algorithm(algorithm, settings, start.checkpoint)
@@ -113,6 +159,16 @@ class BehaviorBuilder:
             load_replay(replay, self._run.folder.replay(behavior.name))
         else:
             logger.warning("The game has changed, so the replay buffer of %s starts empty.", behavior.name)
+
+
+def _prepare_training(behavior: BehaviorTrainer, others: Collection[BehaviorTrainer]) -> None:
+    """Try out saving and exporting, and reserve any replay: better to hear of a failure now than after a night."""
+    name, algorithm = behavior.name, behavior.algorithm
+    check_storable(name, algorithm)
+    if (model := try_export(name, algorithm.policy)) is not None:
+        warn_if_unrunnable(name, model, algorithm.policy.spec.unity_package)
+    if algorithm.replay is not None:
+        reserve_replay(behavior, algorithm.replay, others)
 
 
 @contextmanager

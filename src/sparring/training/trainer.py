@@ -17,6 +17,7 @@ from sparring.metrics.reporter import Reporter
 from sparring.metrics.summary import Summary
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
+from sparring.training import auto
 from sparring.training.behavior import BehaviorTrainer
 from sparring.training.best_model import BestModelTracker
 from sparring.training.callbacks import Callbacks
@@ -47,7 +48,7 @@ class Trainer:
 
     1. `add_behavior`, for each that it has not met.
     2. `record_report`, with what the game said.
-    3. `record_steps`, for each behavior that played.
+    3. `record_steps`, for each behavior that played, and then `revise_choices` if it plays in this process.
     4. That behavior's `learn`, or its `record_update` if a worker has learned.
     5. `advance_schedules`, and passes the changes on to the games.
     6. `report_and_save`.
@@ -80,6 +81,7 @@ class Trainer:
         self._checkpointer = Checkpointer(run, saved, self.lessons, reporter)
         self.behaviors: dict[str, BehaviorTrainer] = {}
         self._trackers: dict[str, BestModelTracker] = {}
+        self._reviews: dict[str, float] = {}  # the step at which the auto preset next looks at a behavior
         self._awaited = _with_training_left(saved.steps, run.settings)  # until they appear
         self._exchanges = 0
         self._stopped = False
@@ -98,10 +100,12 @@ class Trainer:
             return False
         return any(not each.settings.frozen or each.step > each.settings.max_steps for each in behaviors)
 
-    def add_behavior(self, name: str, spec: BehaviorSpec, *, alone: bool) -> BehaviorTrainer:
-        """Set a behavior up, unless another worker has found it before. `alone`: the game has no other."""
+    def add_behavior(
+        self, name: str, spec: BehaviorSpec, *, alone: bool, remote_agents: int = 0
+    ) -> BehaviorTrainer:
+        """Set a behavior up, unless another worker has found it before. The options are `BehaviorBuilder.build`'s."""
         if (behavior := self.behaviors.get(name)) is None:
-            return self._set_up(name, spec, alone)
+            return self._set_up(name, spec, alone, remote_agents)
         if not (known := behavior.policy.spec).fits(spec):
             raise GameError(
                 f"Behavior {name!r} has {known.describe()} in one worker's game, and {spec.describe()} in "
@@ -134,6 +138,14 @@ class Trainer:
             self._finish_early_if_due(behavior)
         self.lessons.add_episodes(name, episodes)
         self._monitor.add_episodes(name, episodes, rating)
+
+    def revise_choices(self) -> list[BehaviorTrainer]:
+        """Let the auto preset see what was played, if it is time. Returns the behaviors that it has replaced.
+
+        Their episodes cannot go on, so the game must then be reset.
+        """
+        due = [name for name, step in self._reviews.items() if self.behaviors[name].step >= step]
+        return [new for name in due if (new := self._review(self.behaviors[name])) is not None]
 
     def advance_schedules(self) -> GameChanges:
         """Move on to the next lesson, and to the next team of self-play, if it is time."""
@@ -178,9 +190,11 @@ class Trainer:
         for tracker in self._trackers.values():
             tracker.log_result()
 
-    def _set_up(self, name: str, spec: BehaviorSpec, alone: bool) -> BehaviorTrainer:
-        run = self.run
-        behavior, resumed = self._builder.build(name, spec, alone=alone, others=self.behaviors.values())
+    def _set_up(self, name: str, spec: BehaviorSpec, alone: bool, remote_agents: int) -> BehaviorTrainer:
+        run, others = self.run, self.behaviors.values()
+        behavior, resumed = self._builder.build(
+            name, spec, alone=alone, others=others, remote_agents=remote_agents
+        )
         settings, step = behavior.settings, behavior.step
         self._checkpointer.check_saveable(behavior)
         if behavior.training:
@@ -199,8 +213,29 @@ class Trainer:
         )
         self.behaviors[name] = behavior
         self._awaited.discard(name)
+        self._plan_review(behavior)
         self.timers.lap("startup")
         return behavior
+
+    def _plan_review(self, behavior: BehaviorTrainer) -> None:
+        if behavior.training and auto.may_revise(self.run, behavior.settings):
+            self._reviews[behavior.name] = auto.next_review(behavior.step, behavior.settings.max_steps)
+
+    def _review(self, old: BehaviorTrainer) -> BehaviorTrainer | None:
+        name, run = old.name, self.run
+        del self._reviews[name]
+        others = [each for each in self.behaviors.values() if each is not old]
+        new = None if old.finished else self._builder.revise(old, others)
+        if new is not None:
+            self.behaviors[name] = new
+            self._trackers[name] = BestModelTracker(new, self.lessons, run.seed, run.folder)
+            self._checkpointer.replace_behavior(new, self._trackers[name])
+            self._monitor.add_behavior(
+                name, new.policy.spec, new.settings, step=new.step, untrained=True, workers=0
+            )
+        self._plan_review(self.behaviors[name])
+        self.timers.lap("learning")
+        return new
 
     def _finish_early_if_due(self, behavior: BehaviorTrainer) -> None:
         if reason := self._trackers[behavior.name].reason_to_stop():

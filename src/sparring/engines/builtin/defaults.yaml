@@ -1,5 +1,8 @@
-# Each built-in scene's behavior settings, for runs without a config file. The tuned preset is laid over them,
-# unless --preset default is given.
+# Each built-in scene's behavior settings, for whatever a config leaves out. --preset default trains with them as
+# they are.
+
+# max_steps for the scenes that the auto preset gives to its own learner, which needs fewer.
+auto_steps: {3DBall: 12000, 3DBallHard: 30000, Basic: 5000, GridWorld: 80000, Hallway: 500000, Maze: 40000}
 
 3DBall:
   trainer_type: ppo

@@ -25,20 +25,23 @@ from sparring.health.reward_checks import (
     check_teams,
     known_discount,
 )
+from sparring.play.player import is_remote
 from sparring.tools.doctor.checks import (
     ENOUGH_DECISIONS,
     check_actions,
     check_first_rewards,
     check_incentives,
 )
+from sparring.tools.doctor.pace import Pace
 from sparring.tools.doctor.play import RANDOM, BlindTrial, Playthrough, rerun
 from sparring.tools.doctor.starter import starting_config
+from sparring.training import auto
 
 _JSON_VERSION = 1
 _WIDTH = 100  # of the text
 _PLAY_SHARE = 0.85  # of the time. The rest is for playing it again.
 _LEAST_SHARE = 0.2  # that is played, however long the game took to start
-_NO_SELF_PLAY = "teams-without-self-play"
+_NO_SELF_PLAY, _NO_POCA = "teams-without-self-play", "groups-without-poca"
 # Each of these explains why actions change nothing, or why there is no reward.
 _DEEPER_CAUSES = {"instant-episodes", "masked-branch"}
 _SYMPTOMS = {"actions-ignored", "no-reward", "flat-reward", "constant-observations", "unused-inputs"}
@@ -68,6 +71,7 @@ class Diagnosis:
 
     findings: list[Finding]  # faults first
     baselines: dict[str, RandomPlayScore]  # by behavior
+    pace: Pace
     config: str  # YAML to start training with
     seed: int
 
@@ -87,6 +91,8 @@ class Diagnosis:
                 "faults": len(self.faults),
                 "findings": findings,
                 "random": {name: asdict(baseline) for name, baseline in self.baselines.items()},
+                "step_ms": self.pace.step_ms,
+                "compute_ms": self.pace.compute_ms,
                 "config": config_path and str(config_path),
             }
         )
@@ -104,6 +110,7 @@ class Diagnosis:
             yield ""
         for name, baseline in self.baselines.items():
             yield f"Random play, {name}: {baseline.describe()}."
+        yield self.pace.describe()
         faults = len(self.faults)
         yield f"Faults: {faults}. Notes: {len(self.findings) - faults}. The seed was {self.seed}."
         if config_path is not None:
@@ -131,6 +138,8 @@ def examine(
         left = max(seconds - launch, _LEAST_SHARE * seconds)
         playthrough = Playthrough(engine.advice, seed)
         playthrough.play(env, first, now + _PLAY_SHARE * left)
+        usual = max((auto.usual_compute_ms(each.spec) for each in playthrough.evidence.values()), default=0.0)
+        pace = Pace(1000 * playthrough.waited / max(playthrough.decisions, 1), is_remote(env), usual)
 
     def again(action_seed: int) -> Generator[int, None, None]:
         if not engine.started_by_hand and time.monotonic() + launch < now + left:
@@ -141,20 +150,27 @@ def examine(
         *check_actions(playthrough, seed, again),
         *check_missing_teams(playthrough.evidence, settings),
     ]
+    if settings.preset == "auto" and settings.compute_ms is None:
+        settings = settings.model_copy(update={"compute_ms": pace.compute_ms})
+    chosen = {
+        name: auto.choose(settings, name, evidence.spec).settings
+        for name, evidence in playthrough.evidence.items()
+        if settings.preset == "auto"
+    }
     for name, evidence in playthrough.evidence.items():
-        own = settings.in_force(name, evidence.spec)
+        own = settings.in_force(name, evidence.spec, chosen.get(name))
         findings += [replace(each, behavior=name) for each in _check_behavior(name, playthrough, own)]
     # Without a config nobody has left self_play out, and the finding is only news of what the starter adds.
-    if not keep_settings:
-        findings = [
-            replace(each, severity="note") if each.code == _NO_SELF_PLAY else each for each in findings
-        ]
+    mild = set() if keep_settings else {_NO_SELF_PLAY}
+    if chosen and not settings.distributed:  # The auto preset turns to POCA by itself.
+        mild.add(_NO_POCA)
+    findings = [replace(each, severity="note") if each.code in mild else each for each in findings]
     findings = sorted(_without_symptoms(findings), key=lambda finding: finding.severity != "fault")
     baselines = {
         name: _random_play_score(own[RANDOM]) for name, own in playthrough.trials.items() if RANDOM in own
     }
-    config = starting_config(settings, playthrough.evidence, findings, keep_settings=keep_settings)
-    return Diagnosis(findings, baselines, config, seed)
+    config = starting_config(settings, playthrough.evidence, findings, chosen, keep_settings=keep_settings)
+    return Diagnosis(findings, baselines, pace, config, seed)
 
 
 @contextmanager

@@ -224,6 +224,10 @@ class Playthrough:
         self.evidence: dict[str, Evidence] = {}
         self.trials: dict[str, dict[Strategy, BlindTrial]] = {}
         self.checksums: list[int] = []  # of the first reports under random play
+        self.waited, self.decisions = (
+            0.0,
+            0,
+        )  # seconds that the game took, and the decisions that it gave for them
 
     def play(self, env: Env, first: Report, deadline: float) -> None:
         """Play each strategy from a reset, until it has shown enough or its share of the time is up."""
@@ -249,8 +253,10 @@ class Playthrough:
             return trials[name].collector
 
         exchanges = _exchanges(env, first, Player(start_trial), deadline)
-        for count, (report, actions, played) in enumerate(exchanges, 1):
+        for count, (report, actions, played, took) in enumerate(exchanges, 1):
+            self.waited += took
             for own in played:
+                self.decisions += own.decisions
                 trials[own.behavior].add(report.steps[own.behavior], actions.get(own.behavior), own.episodes)
             note_mixed_groups(report.steps, self.evidence)
             if main and count <= _MOST_RERUN:
@@ -269,13 +275,13 @@ def rerun(env: Env, seed: int, deadline: float) -> Iterator[int]:
 
 def _exchanges(
     env: Env, report: Report, player: Player, deadline: float
-) -> Iterator[tuple[Report, dict[str, Actions], list[Played]]]:
-    """Each report with the player's answer, until another as slow as the last would pass the deadline."""
+) -> Iterator[tuple[Report, dict[str, Actions], list[Played], float]]:
+    """Each report with the player's answer and the seconds that it took, until another would pass the deadline."""
     took = 0.0
     while True:
         finite = {name: _with_finite_rewards(steps) for name, steps in report.steps.items()}
         actions, played = player.answer(replace(report, steps=finite))
-        yield report, actions, played
+        yield report, actions, played, took
         if (now := time.monotonic()) + took >= deadline:
             return
         report = env.step(actions)

@@ -22,25 +22,44 @@ from sparring.spec import SensorKind
 
 DEFAULT_NAME = "starting-config"
 _SHARED_WITH_POCA = {"batch_size", "buffer_size", "learning_rate", "beta", "num_epoch"}
-_HEADING = "# A starting point from `sparring doctor`. Add memory if the agent cannot see all it needs.\n"
+_SET_FOR_THE_RUN: dict[str, Any] = {"hyperparameters": {"compute_ms"}}
+_HEADING = "# A starting point from `sparring doctor`.\n"
 
 
 def starting_config(
     settings: RunSettings,
     by_behavior: Mapping[str, Evidence],
     findings: Sequence[Finding],
+    chosen: Mapping[str, BehaviorSettings],
     *,
     keep_settings: bool,
 ) -> str:
-    """YAML for `sparring train`. With `keep_settings` they were made for this game, and are only mended."""
+    """YAML for `sparring train`. With `keep_settings` they were made for this game, and are only mended.
+
+    What the auto preset has `chosen` is written out, where the user can change it, unless the game is for teams.
+    """
     behaviors = {}
     for name, evidence in by_behavior.items():
         own = settings.for_behavior(name)
-        start = own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted_ppo(evidence)
         codes = {finding.code for finding in findings if finding.behavior in (name, None)}
+        if name in chosen and not (evidence.earns_group_reward or "teams-without-self-play" in codes):
+            start = chosen[name].model_dump(mode="json", exclude_unset=True, exclude=_SET_FOR_THE_RUN)
+        else:
+            start = (
+                own.model_dump(mode="json", exclude_unset=True) if keep_settings else _fitted_ppo(evidence)
+            )
         # A flat reward is only a hint, and settings that were made for the game may already cope with it.
-        behaviors[name] = _with_fixes(start, evidence, codes - {"flat-reward"} if keep_settings else codes)
-    sections = {"env_settings", "engine_settings", "torch_settings", "cluster_settings", "preset"}
+        mended = _with_fixes(start, evidence, codes - {"flat-reward"} if keep_settings else codes)
+        # With both keys it is a whole config, so nothing that was left out comes back with the game's defaults.
+        behaviors[name] = {"trainer_type": own.trainer_type, "hyperparameters": {}} | mended
+    sections = {
+        "env_settings",
+        "engine_settings",
+        "torch_settings",
+        "cluster_settings",
+        "preset",
+        "compute_ms",
+    }
     config = {"behaviors": behaviors, **settings.model_dump(include=sections, exclude_unset=True)}
     if any(finding.code == "blank-camera" for finding in findings):
         config.get("engine_settings", {}).pop("no_graphics", None)

@@ -161,9 +161,9 @@ class SweepPlan:
             )
         if settings.checkpoint_settings.inference:
             raise ConfigError("A sweep trains. Leave out --inference.")
-        if settings.preset == "tuned":
+        if settings.preset != "default":
             raise ConfigError(
-                "The tuned preset would replace what a sweep tries. Remove `preset` from the config."
+                f"The {settings.preset} preset would replace what a sweep tries. Remove `preset` from the config."
             )
         learning = [name for name, each in settings.behaviors.items() if not each.frozen]
         if behavior is None and len(learning) > 1:

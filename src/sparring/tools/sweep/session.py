@@ -11,7 +11,6 @@ from typing import Any
 
 from sparring.checkpoints.folder import claim_folder, sole_use
 from sparring.config.document import differences
-from sparring.config.load import load_settings
 from sparring.distributed.ray_cluster import connected
 from sparring.engines.catalog import as_engine
 from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
@@ -19,6 +18,7 @@ from sparring.files import write_atomically
 from sparring.tools.sweep.plan import SettingValue, SweepPlan
 from sparring.tools.sweep.search import Search, SweepRecord, TrialResult
 from sparring.tools.sweep.trial import STAGES, TrialCutShort, TrialRequest, run_trial
+from sparring.training.configure import completed_settings
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,11 @@ def sweep(
     # These are about the sweep's folder. A config's own are meant for training, as is its run_id.
     start = {key: bool(typed.pop(key, False)) for key in ("resume", "load_model", "auto_resume", "force")}
     overrides = overrides | {"checkpoint_settings": {"run_id": "sweep"} | typed | dict.fromkeys(start, False)}
-    source = config or as_engine(overrides.get("env_settings", {}).get("env_path")).default_config()
-    plan = SweepPlan.of(load_settings(source, overrides), behavior, space, seeds, steps)
+    defaults = (
+        None if config else as_engine(overrides.get("env_settings", {}).get("env_path")).default_config()
+    )
+    settings = completed_settings(config, defaults, overrides, preset="default")
+    plan = SweepPlan.of(settings, behavior, space, seeds, steps)
     return _search(plan, minutes, trials, start)
 
 

@@ -1,0 +1,258 @@
+"""The rules of `preset: auto`: which algorithm, network, memory and discount a behavior gets, and why.
+
+`choose` goes by the behavior's spec and by any weights that it loads. Early in the run, `revise` goes by what it has
+played. No rule reads a name.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from sparring.algorithms.hyperparameters import describe_tuning
+from sparring.checkpoints.checkpoint import ImportedCheckpoint
+from sparring.checkpoints.restore import Start
+from sparring.checkpoints.run import Run, first_weights
+from sparring.config.behavior import BehaviorSettings, hyperparameters_of
+from sparring.config.fields import Section
+from sparring.config.network import MemorySettings
+from sparring.config.registry import ALGORITHMS
+from sparring.config.settings import RunSettings
+from sparring.experience.table import Experience, row_bytes
+from sparring.spec import BehaviorSpec, SensorKind
+from sparring.training.history import dependence_on_history
+
+LEARNER = "dsac"
+_TEAM_LEARNER = "poca"
+_NETWORK = {"normalize": True, "hidden_units": 128, "num_layers": 2, "vis_encode_type": "simple"}
+_WIDE_UNITS, _WIDE_COMPUTE_MS = 256, 8.0  # from so much computing on, without a camera
+_GAMMA = 0.99  # The learner takes it as a ceiling.
+_MEMORY, _MEMORY_BATCH_SIZE = MemorySettings(sequence_length=32, memory_size=128), 256
+_MOST_CHOICES = 128  # of all branches. The learner's critic has a distribution for each.
+
+_COMPUTE_MS, _CAMERA_COMPUTE_MS = 2.0, 5.0  # for one step
+# A game in its own process takes about as long for many agents as for few, so no more than these are paid in full.
+_AGENTS_PAID = 6
+
+_REPLAY_BYTES, _CAMERA_REPLAY_BYTES = 350_000_000, 1_500_000_000  # Only what has been filled takes memory.
+_MOST_REPLAY_STEPS = 1_000_000
+_CAMERA_SIDE = 20  # pixels; a smaller image costs little more than a vector
+
+_REVIEWS = 1000, 4000, 16_000, 64_000  # steps
+_MOST_SHARE_LOST = 0.25  # of max_steps, when a later review starts the learning afresh
+
+
+class Choice(NamedTuple):
+    """A behavior's settings, and a sentence for each thing that was chosen."""
+
+    settings: BehaviorSettings
+    reasons: list[str]
+
+
+def choose(
+    run: RunSettings, name: str, spec: BehaviorSpec, *, start: Start | None = None, remote_agents: int = 0
+) -> Choice:
+    """A behavior's settings at its start.
+
+    Args:
+        start: the weights that it is going to load, if any.
+        remote_agents: how many of its agents report at once, if the game runs in a process of its own.
+    """
+    given = run.for_behavior(name)
+    if given.trainer_type not in ALGORITHMS.built_in or given.traits.workers:
+        return _tuned(given, name, spec, "the config asks for it")
+    if start is not None and _can_follow(start.checkpoint.settings):
+        return _for_saved_weights(run, name, spec, start, remote_agents)
+    boards = []
+    if any(each.board for each in spec.sensors) and "convolve_boards" not in _written(given.network_settings):
+        given, boards = _with_network(given, convolve_boards=True), ["Encoder: a convolution for each board."]
+    if why := _why_config_stands(run, given, spec):
+        settings, reasons = _tuned(given, name, spec, why)
+        return Choice(settings, reasons + boards)
+    settings = _with_learner(run, given, spec, remote_agents)
+    return Choice(settings, _describe_learner(settings, given, remote_agents) + boards)
+
+
+def may_revise(run: Run, settings: BehaviorSettings) -> bool:
+    """Whether play can still change the choice. Weights that the user has brought are never dropped."""
+    return (
+        run.settings.preset == "auto"
+        and settings.trainer_type == LEARNER
+        and not (run.settings.distributed or settings.self_play or settings.init_path or first_weights(run))
+    )
+
+
+def next_review(step: int, max_steps: int) -> float:
+    """The step after this one at which `revise` is due; infinity if there is none."""
+    latest = max(_REVIEWS[0], _MOST_SHARE_LOST * max_steps)
+    return next((each for each in _REVIEWS if step < each <= latest), math.inf)
+
+
+def revise(settings: BehaviorSettings, name: str, spec: BehaviorSpec, played: Experience) -> Choice | None:
+    """Other settings, if what has been `played` calls for them."""
+    reasons = []
+    if settings.network_settings.memory is None and (dependence := dependence_on_history(played, spec)):
+        settings = _with_memory(settings)
+        fitting = min(settings.hyperparameters.buffer_size, _replay_steps(settings, spec))
+        settings = settings.with_hyperparameters(buffer_size=fitting)
+        reasons.append(f"Memory: added, since {dependence.describe()}.")
+    if played.group_reward[played.group != 0].any():
+        teams = _with_algorithm(settings, _TEAM_LEARNER)
+        settings, why = _tuned(teams, name, spec, "its agents earn group rewards")
+        reasons += why
+    return Choice(settings, reasons) if reasons else None
+
+
+def usual_compute_ms(spec: BehaviorSpec) -> float:
+    """What a step may cost, unless the game has many agents or the user says otherwise."""
+    return _CAMERA_COMPUTE_MS if _has_camera(spec) else _COMPUTE_MS
+
+
+def _why_config_stands(run: RunSettings, given: BehaviorSettings, spec: BehaviorSpec) -> str | None:
+    """Why the config's own algorithm is a better choice than the learner, if it is."""
+    if given.trainer_type == LEARNER:
+        return None
+    causes = {
+        "the config asks for it": given.traits.group_credit,
+        "old steps say little about new opponents in self-play": given.self_play is not None,
+        f"{LEARNER} does not read feature layers": spec.screen is not None,
+        f"{LEARNER} is slow with over {_MOST_CHOICES} discrete choices": sum(spec.branches) > _MOST_CHOICES,
+        f"{LEARNER} could not keep up with workers, or share its updates among learners": run.distributed,
+    }
+    return next((cause for cause, holds in causes.items() if holds), None)
+
+
+def _tuned(given: BehaviorSettings, name: str, spec: BehaviorSpec, why: str) -> Choice:
+    settings = given.with_hyperparameters(**given.algorithm.tuned(given, spec).values)
+    return Choice(
+        settings, [f"Algorithm: {given.trainer_type}, since {why}.", describe_tuning(name, given, spec)]
+    )
+
+
+def _with_learner(
+    run: RunSettings, given: BehaviorSettings, spec: BehaviorSpec, remote_agents: int
+) -> BehaviorSettings:
+    settings = _with_gamma(_with_network(_with_algorithm(given, LEARNER), **_NETWORK), _GAMMA)
+    if given.network_settings.memory is not None:
+        settings = _with_memory(settings)
+    if (run.compute_ms or 0) >= _WIDE_COMPUTE_MS and not _has_camera(spec):
+        settings = _with_network(settings, hidden_units=_WIDE_UNITS)
+    share = _AGENTS_PAID / max(remote_agents, _AGENTS_PAID)
+    settings = settings.with_hyperparameters(
+        compute_ms=float(f"{share * usual_compute_ms(spec):.2g}"),
+        buffer_size=_replay_steps(settings, spec),
+        save_replay_buffer=not _has_camera(spec),  # Pictures would fill the disk.
+    )
+    return _with_written_keys(settings, given).with_compute_ms(run.compute_ms)
+
+
+def _describe_learner(settings: BehaviorSettings, given: BehaviorSettings, remote_agents: int) -> list[str]:
+    hyper, network = settings.hyperparameters, settings.network_settings
+    reasons = [
+        f"Algorithm: {LEARNER}, which needs the fewest steps. It sets its own exploration."
+        + (f" The settings for {given.trainer_type} are not used." if given.trainer_type != LEARNER else ""),
+        f"Network: {network.body.module if network.body else f'{network.num_layers} x {network.hidden_units} units'}.",
+        "Memory: as the settings ask."
+        if network.memory
+        else "Memory: none, unless play shows a need for it.",
+        f"Replay: {hyper.buffer_size:,} steps{', saved with the run' * hyper.save_replay_buffer}.",
+    ]
+    if (extrinsic := settings.reward_signals.get("extrinsic")) is not None:
+        reasons.append(f"Discount: follows the episodes' length, up to {extrinsic.gamma:g}.")
+    crowd = f", for {remote_agents} agents at once" * bool(remote_agents)
+    return [*reasons, f"Computing: {hyper.compute_ms:g} ms a step{crowd}. --compute-ms changes that."]
+
+
+def _can_follow(saved: BehaviorSettings) -> bool:
+    """A file must not decide what code runs, nor start workers."""
+    return saved.trainer_type in ALGORITHMS.built_in and not saved.traits.workers
+
+
+def _for_saved_weights(
+    run: RunSettings, name: str, spec: BehaviorSpec, start: Start, remote_agents: int
+) -> Choice:
+    """The weights decide on the network and on the kind of algorithm. A resumed run keeps all that was chosen."""
+    given, saved = run.for_behavior(name), start.checkpoint.settings
+    # The settings of ML-Agents' checkpoints are partly inferred.
+    if start.resumed and not isinstance(start.checkpoint, ImportedCheckpoint):
+        kept = {"trainer_type": saved.trainer_type, "hyperparameters": saved.hyperparameters}
+        settings = given.model_copy(update=kept | {"threaded": saved.threaded})
+        if (extrinsic := saved.reward_signals.get("extrinsic")) is not None:
+            settings = _with_gamma(settings, extrinsic.gamma)
+        settings = _with_written_keys(settings, given)
+        reasons = [f"Algorithm: {saved.trainer_type}, with the settings that the run had."]
+    elif saved.trainer_type == LEARNER:
+        settings = _with_saved_network(
+            _with_learner(run, _with_saved_network(given, saved), spec, remote_agents), saved
+        )
+        reasons = _describe_learner(settings, given, remote_agents)
+    else:
+        if given.traits.off_policy or saved.traits.off_policy:  # The on-policy ones share their policy.
+            given = (
+                given
+                if given.trainer_type == saved.trainer_type
+                else _with_algorithm(given, saved.trainer_type)
+            )
+        settings, reasons = _tuned(_with_saved_network(given, saved), name, spec, "the loaded weights fit it")
+    return Choice(
+        _with_saved_network(settings, saved), [*reasons, "The network is that of the loaded weights."]
+    )
+
+
+def _with_written_keys(chosen: BehaviorSettings, given: BehaviorSettings) -> BehaviorSettings:
+    """Keys that were written for the learner itself stand. Those for another algorithm mean something else."""
+    if not chosen.trainer_type == given.trainer_type == LEARNER:
+        return chosen
+    network = _written(given.network_settings)
+    if network.get("memory"):
+        network["memory"] = _MEMORY.model_copy(update=_written(network["memory"]))
+    chosen = _with_network(chosen, **network)
+    if (extrinsic := given.reward_signals.get("extrinsic")) and "gamma" in extrinsic.model_fields_set:
+        chosen = _with_gamma(chosen, extrinsic.gamma)
+    hyper = chosen.hyperparameters.model_validate(
+        _written(chosen.hyperparameters) | _written(given.hyperparameters)
+    )
+    return chosen.model_copy(update={"hyperparameters": hyper, "threaded": given.threaded})
+
+
+def _written(section: Section) -> dict[str, Any]:
+    return {key: getattr(section, key) for key in section.model_fields_set}
+
+
+def _with_algorithm(settings: BehaviorSettings, name: str) -> BehaviorSettings:
+    """With that algorithm's default hyperparameters. A learning thread would make a seed's results vary."""
+    hyper = hyperparameters_of(name)()
+    return settings.model_copy(update={"trainer_type": name, "hyperparameters": hyper, "threaded": False})
+
+
+def _with_network(settings: BehaviorSettings, **values: Any) -> BehaviorSettings:
+    return settings.model_copy(
+        update={"network_settings": settings.network_settings.model_copy(update=values)}
+    )
+
+
+def _with_memory(settings: BehaviorSettings) -> BehaviorSettings:
+    """Steps of one sequence are alike, so a batch needs more of them."""
+    return _with_network(settings, memory=_MEMORY).with_hyperparameters(batch_size=_MEMORY_BATCH_SIZE)
+
+
+def _with_saved_network(settings: BehaviorSettings, saved: BehaviorSettings) -> BehaviorSettings:
+    own = {"encoders", "body", "deterministic", "precision"}  # A file must not decide what code runs.
+    return _with_network(settings, **{key: value for key, value in saved.network_settings if key not in own})
+
+
+def _with_gamma(settings: BehaviorSettings, gamma: float) -> BehaviorSettings:
+    signals = {
+        name: signal.model_copy(update={"gamma": gamma}) if name == "extrinsic" else signal
+        for name, signal in settings.reward_signals.items()
+    }
+    return settings.model_copy(update={"reward_signals": signals})
+
+
+def _replay_steps(settings: BehaviorSettings, spec: BehaviorSpec) -> int:
+    """It does not follow `max_steps`, which a resume may raise."""
+    memory = settings.network_settings.memory
+    room = _CAMERA_REPLAY_BYTES if _has_camera(spec) else _REPLAY_BYTES
+    return min(room // row_bytes(spec, memory.memory_size if memory else 0), _MOST_REPLAY_STEPS)
+
+
+def _has_camera(spec: BehaviorSpec) -> bool:
+    return any(each.kind is SensorKind.IMAGE and min(each.shape[1:]) >= _CAMERA_SIDE for each in spec.sensors)

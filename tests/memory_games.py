@@ -1,0 +1,49 @@
+"""Games that can be made to need memory."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+
+class Cue(gymnasium.Env):
+    """The cue is `shown` at some steps. After `length` steps, naming it earns 1, and the other answer -1."""
+
+    observation_space, action_space = Box(-1, 1, (3,)), Discrete(2)
+
+    def __init__(self, shown=(0,), length=8, decoys=False):
+        self.shown, self.length, self.decoys = shown, length, decoys
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.age = self.np_random.integers(2), 0
+        return self._observe(), {}
+
+    def step(self, action):
+        over, self.age = self.age == self.length, self.age + 1
+        return self._observe(), over * (1.0 if action == self.cue else -1.0), over, False, {}
+
+    def _observe(self):
+        cue = 2 * self.cue - 1 if self.age in self.shown else self.decoys * self.np_random.choice([-1, 1])
+        return np.array([cue, self.age == self.length, self.np_random.uniform(-1, 1)], np.float32)
+
+
+class Drift(gymnasium.Env):
+    """A point that is pushed along a line, and is paid for staying near 0."""
+
+    observation_space, action_space = Box(-np.inf, np.inf, (2,)), Box(-1, 1, (1,))
+
+    def __init__(self, shows_speed):
+        self.shows_speed = shows_speed
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.speed, self.age = 10 * self.np_random.normal(), self.np_random.normal(), 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self.speed += 0.2 * action[0]
+        self.place, self.age = self.place + self.speed, self.age + 1
+        return self._observe(), -abs(self.place), False, self.age == 10, {}
+
+    def _observe(self):
+        return np.array([self.place, self.speed * self.shows_speed], np.float32)
