@@ -1,14 +1,14 @@
-# Trains the Sub that starcraft-frozen.yaml loads. It sees neither a unit's type nor its size, so what it
-# learns of beacons holds for shards.
+# Trains the Sub that starcraft-frozen.yaml loads. It sees only what is near Master's goal, and neither a unit's
+# type nor its size, so what it learns of beacons holds for shards.
 env_settings:
   env_path: builtin:MoveToBeacon
-  starcraft: {screen: 24, layers: [player_relative, selected]}
+  starcraft: {screen: 16, layers: [player_relative, selected], focus: 1}
 
 checkpoint_settings:
   run_id: sub
 
 default_settings:
-  max_steps: 30000
+  max_steps: 20000
   summary_freq: 3840
   hyperparameters:
     batch_size: 64

@@ -1,6 +1,7 @@
 """Train with no config but --max-steps, score each final model, and print a table of the medians over seeds.
 
     python -m benchmarks.suite [TASK ...] [--variants auto sb3-ppo ...] [--seeds 101 102 103] [--jobs N]
+    python -m benchmarks.suite --ablation
 
 Each run adds a line to runs.jsonl in the results folder, and one that is already there is not repeated. Processor
 time is counted, so the machine need not be quiet. Needs Linux or macOS, and the `benchmarks` extra.
@@ -15,7 +16,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.suite.runs import VARIANTS, Figures, Run, RunFailed, applies, measure
-from benchmarks.suite.tasks import TASKS
+from benchmarks.suite.tasks import ABLATION_STEPS, ABLATIONS, TASKS
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,6 +26,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")
     parser.add_argument("--steps", type=int, help="in place of each task's own number")
+    parser.add_argument(
+        "--ablation", action="store_true", help="leave out one part at a time, in shorter runs"
+    )
     parser.add_argument("--table", action="store_true", help="run nothing, and print what has been run")
     parser.add_argument("--results", type=Path, default=Path("results", "suite"))
     options = parser.parse_args()
@@ -70,6 +74,21 @@ def table(figures: Mapping[Run, Figures], steps: Mapping[str, int], variants: Se
         yield f"| {' | '.join([name, f'{count:,}', f'{target:,}', *scores, *_costs(columns[0])])} |"
 
 
+def ablation_table(figures: Mapping[Run, Figures]) -> Iterator[str]:
+    """Each ablation's scores beside the whole preset's."""
+    yield "| Ablation | Task | Steps | Whole | Ablated |\n|---|---|---|---|---|"
+    for ablation, (_, names) in ABLATIONS.items():
+        for name in names:
+            whole, ablated = (
+                _scores(
+                    [each.score for run, each in figures.items() if run[:2] == (name, variant)],
+                    TASKS[name].target,
+                )
+                for variant in ("auto", ablation)
+            )
+            yield f"| {ablation} | {name} | {ABLATION_STEPS[name]:,} | {whole} | {ablated} |"
+
+
 def _scores(scores: Sequence[float], target: float) -> str:
     if not scores:
         return ""
@@ -89,6 +108,9 @@ def main() -> None:
     options = parse_arguments()
     file = options.results / "runs.jsonl"
     steps = {name: options.steps or TASKS[name].steps for name in options.tasks or TASKS}
+    if options.ablation:
+        steps = {name: count for name, count in ABLATION_STEPS.items() if name in steps}
+        options.variants = ["auto", *ABLATIONS]
     wanted = [
         Run(name, variant, seed, count)
         for seed in options.seeds
@@ -100,7 +122,10 @@ def main() -> None:
         done = finished(file)
         run_all([run for run in wanted if run not in done], file, options.jobs)
     done = finished(file)
-    print(*table({run: done[run] for run in wanted if run in done}, steps, options.variants), sep="\n")
+    figures = {run: done[run] for run in wanted if run in done}
+    print(
+        *(ablation_table(figures) if options.ablation else table(figures, steps, options.variants)), sep="\n"
+    )
     if missing := [run for run in wanted if run not in done]:
         sys.exit(f"{len(missing)} of the {len(wanted)} runs have not finished.")
 

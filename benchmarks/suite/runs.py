@@ -6,14 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
-import yaml
 
 from benchmarks.speed.process import BYTES_PER_RSS_UNIT
 from benchmarks.suite.tasks import ABLATIONS, TASKS
-from sparring.config.games import engine_of
 
 PRESETS = "auto", "tuned"
 SB3 = {"sb3-ppo": "PPO", "sb3-sac": "SAC", "sb3-dqn": "DQN"}
@@ -43,6 +41,8 @@ class RunFailed(Exception):
 
 def applies(variant: str, name: str) -> bool:
     """Stable-Baselines3 plays Gymnasium's games only. Its SAC needs continuous actions, and its DQN discrete."""
+    if variant in ABLATIONS:
+        return name in ABLATIONS[variant].tasks
     task = TASKS[name]
     suits = {"sb3-sac": task.continuous, "sb3-dqn": not task.continuous}.get(variant, True)
     return variant not in SB3 or (task.env.startswith("gym:") and suits)
@@ -60,23 +60,14 @@ def measure(run: Run, results: Path) -> Figures:
 
 
 def _sparring_commands(run: Run, folder: Path) -> tuple[list[str], list[str]]:
-    task, sparring = TASKS[run.task], [sys.executable, "-m", "sparring"]
+    program = ["benchmarks.suite.ablated", run.variant] if run.variant in ABLATIONS else ["sparring"]
+    task, sparring = TASKS[run.task], [sys.executable, "-m", *program]
     training = [*sparring, "train", f"--env={task.env}", f"--max-steps={run.steps}", f"--seed={run.seed}"]
     training += [f"--results-dir={folder}", "--run-id=run", "--force"]
-    if run.variant in ABLATIONS:
-        config = folder / "ablation.yaml"
-        config.write_text(yaml.safe_dump(_ablated(task.env, ABLATIONS[run.variant])), encoding="utf-8")
-        training += [str(config), "--preset=auto"]
-    elif run.variant != "auto":  # which a run with no config gets by itself
+    if run.variant == "tuned":  # A run with no config gets auto by itself.
         training.append(f"--preset={run.variant}")
     scoring = [*sparring, "eval", str(folder / "run"), f"--env={task.env}", f"--episodes={task.episodes}"]
     return training, [*scoring, f"--seed={run.seed + _SCORING_SEED}", "--json"]
-
-
-def _ablated(env: str, changes: dict[str, Any]) -> dict[str, Any]:
-    """Auto keeps only the settings that are written for its own trainer. Such a config gets no game's defaults."""
-    copies = (engine_of(env).default_config() or {}).get("env_settings", {})
-    return {"env_settings": copies, "default_settings": {"trainer_type": "dsac", **changes}}
 
 
 def _sb3_commands(run: Run, folder: Path) -> tuple[list[str], list[str]]:

@@ -1,5 +1,6 @@
 """The tasks that the auto preset is measured on, and the variants of it that the ablation compares."""
 
+import math
 from typing import Any, NamedTuple
 
 
@@ -33,7 +34,39 @@ TASKS = {
     "Hallway": Task("builtin:Hallway", 500_000, 0.9, episodes=300),
 }
 
-# A behavior's settings, as under `default_settings`, to lay over those that auto chooses.
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "flat-boards": {"network_settings": {"convolve_boards": False}},
+# Steps after which the whole preset is still improving, so that a lesser one can show.
+ABLATION_STEPS = {
+    "Acrobot": 8000,
+    "MountainCarContinuous": 15_000,
+    "Pendulum": 4000,
+    "HalfCheetah": 25_000,
+    "DoorKey": 14_000,
+    "RepeatFirst": 8000,
+    "SimpleSpread": 25_000,
+    "GridWorld": 20_000,
+}
+
+
+class Ablation(NamedTuple):
+    """Values to put in the place of the preset's, by `module:name`, and the tasks on which that could matter."""
+
+    patches: dict[str, Any]
+    tasks: tuple[str, ...]
+
+
+_GENERAL = "Acrobot", "Pendulum", "DoorKey"
+ABLATIONS = {
+    "fewer-updates": Ablation({"training.auto:_COMPUTE_MS": 0.5}, _GENERAL),
+    "two-atoms": Ablation({"algorithms.dsac:ATOMS": 2}, _GENERAL),
+    "constant-rate": Ablation({"algorithms.dsac:_LAST_RATE": 1.0}, _GENERAL),
+    "one-step": Ablation({"algorithms.dsac:_SHORT_EPISODE": math.inf}, ("Acrobot", "DoorKey")),
+    "three-steps": Ablation({"algorithms.dsac:DSAC._n_step": 3}, ("SimpleSpread",)),
+    "fixed-discount": Ablation(
+        {"algorithms.return_scale:_LEAST_DISCOUNT": 1.0}, ("SimpleSpread", "Pendulum")
+    ),
+    "no-search": Ablation({"algorithms.dsac:_SEARCH_SHARE": 0.0}, ("MountainCarContinuous",)),
+    "narrow-start": Ablation({"algorithms.dsac:_WIDE_STEPS": 1}, ("HalfCheetah",)),
+    "no-memory": Ablation({"training.auto:dependence_on_history": lambda *_: None}, ("RepeatFirst",)),
+    "flat-boards": Ablation({"config.network:NetworkSettings.convolves": lambda *_: False}, ("DoorKey",)),
+    "no-keypoints": Ablation({"nets.shared:_FEATURES_A_KEYPOINT": 10**6}, ("GridWorld",)),
 }

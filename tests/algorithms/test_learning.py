@@ -141,6 +141,12 @@ def test_sac_bootstraps_through_a_time_limit_and_not_through_an_ending(score):
     assert score(lambda: Patience(limit_is_an_ending=True), sac_settings(1500)) == 1
 
 
+def test_sac_with_a_high_coefficient_walks_to_a_goal_and_does_not_dither(score):
+    settings = sac_settings(3000, init_entcoef=1.0, steps_per_update=4)
+
+    assert score("builtin:Basic", settings | {"env_settings": {}}, deterministic=False) > 0.9
+
+
 def test_sac_learns_continuous_actions(score):
     assert score(Aim, sac_settings(4000, {"normalize": True})) > 0.9
 

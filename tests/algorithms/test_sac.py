@@ -124,6 +124,20 @@ def test_a_coefficient_falls_while_entropy_is_above_its_target_and_rises_below(l
     assert algorithm.alphas["log"].sign().item() == direction
 
 
+@pytest.mark.parametrize(
+    ("name", "initial", "updates"),
+    [("discrete", 1.0, 50), ("discrete", 0.1, 50), ("discrete", 0.0125, 23), ("continuous", 1.0, 461)],
+)
+def test_a_high_coefficient_falls_faster_if_all_actions_are_discrete(name, initial, updates):
+    algorithm, collector, game = make_sac(name, init_entcoef=initial, learning_rate=0.01)
+    algorithm.replay.add(collect(collector, game, 30))
+
+    algorithm.replay_updates(1, step=0)
+
+    pace = math.log(initial) - algorithm.alphas["log"].numpy(force=True)
+    assert math.log(initial / 0.01) / pace == pytest.approx(updates, abs=1)  # to reach 0.01
+
+
 def undecided(spec, autograd=True):
     """An algorithm that has yet to prefer any choice, and 30 replayed rows in which everything is allowed."""
     algorithm, collector = make_learner(

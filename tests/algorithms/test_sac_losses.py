@@ -47,6 +47,14 @@ def test_hybrid_state_value_and_loss_equal_sums_over_every_discrete_action():
     assert policy.loss(q, alpha).item() == pytest.approx(loss, abs=1e-5)
 
 
+def test_with_only_branches_the_state_value_holds_no_entropy():
+    branch = Categorical(torch.tensor([[0.25, 0.75]]).log())
+    policy = SoftPolicy.draw(ActionDistribution(None, [branch]), torch.zeros(1, 0), torch.ones(1, 1))
+    q = torch.tensor([[[4.0, 8.0]]])
+
+    assert policy.state_value(q + 1, q, torch.ones(1)).item() == pytest.approx(0.25 * 4 + 0.75 * 8)
+
+
 def test_entropy_targets_count_only_allowed_choices():
     masks = torch.tensor([[True, True, True, True, True], [True, False, True, False, True]])
 

@@ -172,3 +172,29 @@ def test_names_count_before_places_and_a_nameless_vector_may_grow():
 def test_a_change_that_would_need_guessing_is_refused(change, reason):
     with pytest.raises(Misfit, match=reason):
         Match.between(OLD, replace(OLD, **change))
+
+
+@pytest.mark.parametrize(
+    ("others", "memory"),
+    [((), {"memory_size": 24}), ((Sensor("camera", (1, 20, 20)), GOAL), {"memory_size": 8})],
+    ids=["traces", "an LSTM and a goal"],
+)
+def test_dsac_remembers_and_values_as_before_with_a_new_sensor(play, others, memory):
+    old = BehaviorSpec((VECTOR, *others), 1, (2,))
+    new = replace(old, sensors=(Sensor("new", (1,)), *old.sensors))
+    hyper = {"buffer_init_steps": 20, "batch_size": 16, "buffer_size": 200, "steps_per_update": 20}
+    network = {"hidden_units": 8, "normalize": True, "memory": memory | {"sequence_length": 2}}
+    then, now = carry(play, old, new, trainer_type="dsac", network_settings=network, hyperparameters=hyper)
+    seen, means = noise(new), []
+
+    for checkpoint, sensors in (then, seen[1:]), (now, seen):
+        policy = checkpoint.build_policy()
+        remembered = torch.zeros(16, policy.memory_size)
+        for step in range(3):
+            rolled = [each.roll(step, 0) for each in sensors]
+            distribution, remembered = policy(rolled, torch.ones(16, 2), remembered)
+        means.append(distribution.gaussian.mean)
+
+    torch.testing.assert_close(*means)
+    before, after = (each.learner["critics"]["0.stack.layers.0.weight"] for each in (then, now))
+    assert after[:, 1:4].equal(before[:, :3]) and after[:, -1].equal(before[:, -1]) and not after[:, 0].any()

@@ -13,11 +13,11 @@ from sparring.spec import BehaviorSpec, Sensor, SensorKind
 VECTOR = Sensor("vector", (6,))
 
 
-def make_policy(sensors=(VECTOR,), continuous=0, branches=(), **settings):
+def make_policy(sensors=(VECTOR,), continuous=0, branches=(), kind=Policy, **settings):
     """A small policy whose weights have all moved, so that no zero bias hides a mistake."""
     torch.manual_seed(0)
     spec = BehaviorSpec(tuple(sensors), continuous, tuple(branches))
-    policy = Policy(spec, NetworkSettings(**{"hidden_units": 16, **settings}))
+    policy = kind(spec, NetworkSettings(**{"hidden_units": 16, **settings}))
     with torch.no_grad():
         for parameter in policy.parameters():
             parameter.add_(

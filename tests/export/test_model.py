@@ -17,6 +17,7 @@ from sparring.export.runtime import OnnxPolicy
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import ActionHeads, Policy
 from sparring.ops.distributions import ActionDistribution, Gaussian
+from sparring.nets.shared import SharedPolicy
 from sparring.spec import BehaviorSpec, Sensor
 from tests.export.policies import VECTOR, decide, exported, make_policy, operators, random_inputs, run
 from tests.reference_data import reference
@@ -43,6 +44,21 @@ NETWORKS = {
     "goal in one layer": {"sensors": [VECTOR, GOAL], "continuous": 2, "num_layers": 1},
     "everything": {
         "sensors": [ENTITIES, CAMERA, VECTOR, GOAL, Sensor("single", (1, 2), goal=True)],
+        "continuous": 2,
+        "branches": (3, 2),
+        "normalize": True,
+        "memory": MEMORY,
+    },
+    "dsac with traces": {
+        "kind": SharedPolicy,
+        "continuous": 1,
+        "branches": (2,),
+        "memory": {"memory_size": 40},
+    },
+    "dsac with few traces": {"kind": SharedPolicy, "continuous": 1, "memory": MEMORY},
+    "dsac with everything": {
+        "kind": SharedPolicy,
+        "sensors": [ENTITIES, Sensor("camera", (3, 33, 41), "uint8"), VECTOR, GOAL],
         "continuous": 2,
         "branches": (3, 2),
         "normalize": True,

@@ -6,12 +6,13 @@ import torch
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.experience.table import Experience
+from sparring.fast.actors import SharedActor, TorchActor, choose_actor
 from sparring.fast.choose import build_algorithm
 from sparring.fast.fused_dsac import FusedDSAC
 from sparring.spec import BehaviorSpec, Board, Sensor
 from sparring.steps import TERMINATED, TRUNCATED
 
-VECTOR, CAMERA = Sensor("v", (5,)), Sensor("camera", (3, 20, 20), "uint8")
+VECTOR, CAMERA = Sensor("v", (5,)), Sensor("camera", (3, 35, 41), "uint8")
 CODES = Sensor("codes", (2, 7, 6), "uint8", board=Board((2, 7, 6, 1), codes=(1, 2, 4), large=True))
 FLAT_BOARD = Sensor("flat", (24,), board=Board((1, 3, 4, 2)))
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 4}}
@@ -19,13 +20,14 @@ CASES = {
     "continuous": (BehaviorSpec((VECTOR,), 3), {}),
     "one branch": (BehaviorSpec((VECTOR,), 0, (4,)), {"num_layers": 1}),
     "hybrid": (BehaviorSpec((VECTOR, VECTOR), 2, (3, 2)), {"num_layers": 3}),
-    "memory": (BehaviorSpec((VECTOR,), 1, (3,)), MEMORY),
-    "boards": (BehaviorSpec((CODES, FLAT_BOARD), 0, (3,)), {"convolve_boards": True}),
+    "traces": (BehaviorSpec((VECTOR,), 1, (3,)), MEMORY),
+    "an LSTM": (BehaviorSpec((CAMERA, Sensor("goal", (2,), goal=True)), 1, (3,)), MEMORY),
+    "boards": (BehaviorSpec((CODES, VECTOR, FLAT_BOARD), 1, (3,)), {"convolve_boards": True}),
     "camera and entities": (BehaviorSpec((CAMERA, Sensor("near", (3, 2)), VECTOR), 0, (2, 3)), {}),
 }
 
 
-def episodes(spec, memory_size, count=12, length=7):
+def episodes(spec, memory_size, count=3, length=110):
     rng, table = np.random.default_rng(1), Experience.blank(spec, memory_size, count * length)
     rows = np.arange(len(table))
     table.agent[:], table.age[:], table.exchange[:] = rows // length, rows % length, rows
@@ -72,3 +74,29 @@ def test_the_kernels_take_the_steps_that_autograd_takes(case):
             fused.optimizer[name].gradients, optimizer.gradients, rtol=0, atol=2e-3 * size
         )
         assert (fused.optimizer[name].values - optimizer.values).abs().mean() < 1e-5
+
+
+@pytest.mark.parametrize("case", ["continuous", "hybrid", "boards"])
+def test_the_fused_actor_decides_as_the_policy_does_while_that_learns(case):
+    dsac, _ = trained(*CASES[case], autograd=False)
+    actor, table = choose_actor(dsac.policy, True, np.random.default_rng(0)), episodes(CASES[case][0], 0)
+    dsac.train_on(table, 0)
+    dsac.replay_updates(4, 0)
+
+    ours, theirs = (
+        each(table.observations, table.masks, table.memory) for each in (actor, TorchActor(dsac.policy, True))
+    )
+
+    assert isinstance(actor, SharedActor)
+    np.testing.assert_allclose(ours.actions.continuous, theirs.actions.continuous, atol=1e-5)
+    np.testing.assert_allclose(ours.log_prob, theirs.log_prob, atol=1e-4)
+
+
+def test_a_camera_is_averaged_as_the_policy_averages_it():
+    dsac, _ = trained(*CASES["camera and entities"], autograd=False)
+    observations = episodes(dsac.policy.spec, 0).observations
+
+    fused = dsac.accelerator.inputs(dsac.policy, observations)
+
+    assert fused[0].shape[1:] == (3, 17, 20)
+    torch.testing.assert_close(fused, dsac.policy.inputs([torch.from_numpy(each) for each in observations]))

@@ -67,6 +67,7 @@ class Traits:
     with_workers: Mapping[str, Any] = field(default_factory=dict)  # hyperparameters that remote workers imply
     workers: int = 0  # processes of its own that each play and learn, into shared weights
     episode_limit: int = 0  # decisions after which those workers truncate an episode; 0 for none
+    clones_once: bool = False  # Cloning follows an update with one minibatch, and not with passes.
     saves_replay: bool = False  # with each checkpoint
 
     # How much memory it takes. 0 is unknown.

@@ -45,7 +45,8 @@ from sparring.experience.windows import Minibatch
 from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import he_linear
 from sparring.nets.policy import Policy
-from sparring.nets.shared import NormalizedMLP, SharedPolicy
+from sparring.nets.shared import NormalizedMLP, SharedPolicy, normalize_rows
+from sparring.nets.traces import Traces
 from sparring.ops.atoms import mean_return, project
 from sparring.ops.distributions import HALF_LOG_TAU, ActionDistribution, Categorical
 from sparring.spec import BehaviorSpec
@@ -54,15 +55,21 @@ from sparring.steps import DECIDING, Array
 if TYPE_CHECKING:
     from sparring.fast.actors import Actor
 
-ATOMS = 65
+ATOMS = 32
+ENCODER_RATE = 0.5  # of the learning rate. Their layers have many inputs, whose steps add up.
 DISCOUNT, VALUE_ESTIMATE = "Policy/Discount", "Policy/Value Estimate"
 _HEAD_GAIN = 0.1
-_LEARNING_SHARE = 0.75  # of compute_ms. The rest is for acting, storing and the game.
+_LEARNING_SHARE = 0.65  # of compute_ms. The rest is for acting, storing and the game.
 _POLICY_DELAY = 2  # updates of the critics for each of the actor
+_SHORT_EPISODE = 100  # steps
 _LAST_RATE = 0.1  # of the first
-# The entropies to aim for, first and last: as a continuous action's deviation, and as a share of the greatest.
-_DEVIATIONS, _DISCRETE_SHARES = (0.15, 0.05), (0.5, 0.05)
-_FIRST_ALPHA, _ALPHA_RATES = 0.01, np.array([0.01, 0.02])
+# The entropies to aim for, from first to last: as a continuous action's deviation, and as a share of the greatest.
+_DEVIATIONS, _DISCRETE_SHARES = (0.4, 0.15, 0.15, 0.05), (0.5, 0.05)
+# The first deviation fades within so many steps, or that share of a run. With less, it keeps the first gait it finds.
+_WIDE_STEPS, _WIDE_PROGRESS = 25_000, 0.25
+_FIRST_ALPHA, _ALPHA_RATES = 0.01, (0.01, 0.02)
+# The share of held actions in the search for endings or payments, and how long it goes on if costs vary.
+_SEARCH_SHARE, _FINDS_SOUGHT, _SEARCH_STEPS, _SEARCH_PROGRESS = 0.5, 10, 25_000, 1 / 3
 _LOG_ALPHA_RANGE = math.log(1e-8), 0.0
 
 
@@ -76,7 +83,7 @@ class DSACHyperparameters(OffPolicyHyperparameters):
     learning_rate: NonNegative = 2e-3
     """The optimiser's step size at the start of the run. It falls to a tenth at max_steps."""
     buffer_init_steps: Count = 1000
-    """Steps of random play before learning starts."""
+    """Steps gathered before learning starts."""
     steps_per_update: Positive = 0.25
     """The fewest steps for each update, however much compute_ms allows."""
     save_replay_buffer: bool = True
@@ -84,7 +91,7 @@ class DSACHyperparameters(OffPolicyHyperparameters):
     reward_signal_steps_per_update: Positive = 16.0
     """Steps for each gradient step of the reward models."""
     n_step: Annotated[PositiveCount, Field(le=1000)] = 3
-    """Rewards summed before the critic takes over."""
+    """Rewards summed before the critic takes over. It is 1 while episodes are short, or end only by a time limit."""
     tau: Fraction = 0.01
     """Share of the critics mixed into their targets after each update."""
 
@@ -114,10 +121,13 @@ class Alphas(nn.Module):
         super().__init__()
         self.log: Array = np.full(2, math.log(_FIRST_ALPHA))
 
-    def steer(self, missing_entropy: Array) -> None:
-        """Raise each of the two by how far its entropy is below the target."""
-        step = _ALPHA_RATES * np.nan_to_num(missing_entropy).clip(-1, 1)
-        self.log = (self.log + step).clip(*_LOG_ALPHA_RANGE)
+    def steer(self, which: int, missing_entropy: float) -> float:
+        """Raise one of the two by how far its entropy is below the target. Returns it."""
+        if math.isfinite(missing_entropy):
+            least, most = _LOG_ALPHA_RANGE
+            step = _ALPHA_RATES[which] * min(max(missing_entropy, -1), 1)
+            self.log[which] = min(max(self.log[which] + step, least), most)
+        return math.exp(self.log[which])
 
     def get_extra_state(self) -> list[float]:
         return [float(each) for each in self.log]
@@ -178,19 +188,24 @@ class DSAC(OffPolicyAlgorithm):
     def build_policy(cls, spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
         if spec.screen is not None:
             raise ConfigError("dsac cannot read feature layers. Set trainer_type to ppo.")
-        return SharedPolicy(spec, settings.network_settings, squashed=True)
+        return SharedPolicy(spec, settings.network_settings)
 
     @classmethod
     def traits(cls, settings: BehaviorSettings) -> Traits:
         hyperparameters_as(DSACHyperparameters, settings, DSAC)
         return replace(
-            super().traits(settings), bodies=3, rollout_steps=64, max_entropy=True, scales_rewards=True
+            super().traits(settings),
+            bodies=3,
+            rollout_steps=64,
+            clones_once=True,
+            max_entropy=True,
+            scales_rewards=True,
         )
 
     def __init__(self, policy: Policy, settings: BehaviorSettings, rng: np.random.Generator) -> None:
         super().__init__(policy, settings, rng)
         spec, network, body = policy.spec, settings.network_settings, self.policy.body
-        # An actor climbs the errors of a critic that takes its actions as input, so it is shown the lower of two.
+        # An actor climbs the errors of a critic that takes its actions as input, so targets take the lower of two.
         count = 2 if spec.continuous else 1
         critics = (ReturnCritic(spec, body.state_width, network) for _ in range(count))
         self.critics = nn.ModuleList(critics).to(self.device)
@@ -206,11 +221,10 @@ class DSAC(OffPolicyAlgorithm):
         signals = settings.reward_signals
         self.scale = ReturnScale((signals.get("extrinsic") or next(iter(signals.values()))).gamma)
         self._held = HeldActions(spec, rng.spawn(1)[0])
-        self._held.share = 1.0
-        self._window = network.window
+        self._window = 1 if isinstance(body.memory, Traces) else network.window
         self._first_choices = np.cumsum((0, *spec.branches))[:-1]
         hyper = self.hyperparameters
-        cost = update_ms(self.policy, self.critics, self.streams, hyper, _POLICY_DELAY)
+        cost = update_ms(self.policy, self.critics, self.streams, settings, _POLICY_DELAY)
         steps = max(hyper.steps_per_update, cost / (_LEARNING_SHARE * hyper.compute_ms))
         self.hyperparameters = hyper.model_copy(update={"steps_per_update": steps})
 
@@ -218,6 +232,12 @@ class DSAC(OffPolicyAlgorithm):
         return ExploringActor(actor, self._held)
 
     def add_to_replay(self, experience: Experience, transitions: Array) -> Metrics:
+        if isinstance(traces := self.policy.body.memory, Traces):
+            traces.observe(*self._values_and_memory(experience, transitions))
+            # Nobody decides at an ending, so it has no memory yet. A time limit's is needed for its value.
+            if len(last := transitions[experience.ending[experience.successor[transitions]] != DECIDING]):
+                after = traces.after(*self._values_and_memory(experience, last))
+                experience.memory[experience.successor[last]] = after.numpy(force=True)
         metrics = super().add_to_replay(experience, transitions)
         self.scale.observe(experience, self.streams.for_agents(experience, transitions)[0].sum(axis=1))
         return metrics
@@ -225,12 +245,12 @@ class DSAC(OffPolicyAlgorithm):
     def replay_updates(self, count: int, step: int) -> Metrics:
         progress = min(step / self.settings.max_steps, 1.0)
         rate = self.hyperparameters.learning_rate * (1 - (1 - _LAST_RATE) * progress)
-        self._held.share = 0.0
+        self._held.share = _SEARCH_SHARE * self._is_searching(step)
         self.streams.gamma[:] = self.scale.discount
         history = []
         for _ in range(count):
             self.updates += 1
-            sample = self.replay_sample(self.sample_chains(self._window))
+            sample = self.replay_sample(self.sample_chains(self._window, self._n_step))
             with_actor = self.updates % _POLICY_DELAY == 0
             result = (self.accelerator.optimize or self.optimize)(sample, rate, with_actor)
             self._target_values.lerp_(self.optimizer["critics"].values, self.hyperparameters.tau)
@@ -270,13 +290,10 @@ class DSAC(OffPolicyAlgorithm):
         report = None
         if with_actor:
             actor_loss, report = self.actor_loss(batch, states.detach())
-            self.optimizer["actor"].descend(actor_loss, learning_rate)
-            self.policy.body.stack.normalize_rows()
+            self._descend("actor", actor_loss, learning_rate)
         if "state" in self.optimizer:
             (slopes,) = torch.autograd.grad(critic_loss, states, retain_graph=True)
-        self.optimizer["critics"].descend(critic_loss, learning_rate)
-        for critic in self.critics:
-            critic.stack.normalize_rows()
+        self._descend("critics", critic_loss, learning_rate)
         if "state" in self.optimizer:
             self.step_encoders(states, slopes, learning_rate)
         return UpdateResult(critic_loss.item(), mean_return(targets).mean().item(), report)
@@ -284,6 +301,10 @@ class DSAC(OffPolicyAlgorithm):
     def states(self, sample: DSACSample) -> tuple[Tensor, Tensor]:
         """[N, F] at the steps, and without a gradient at the rows that their rewards lead to."""
         rows, body, chains = self.replay.rows, self.policy.body, sample.chains
+        if isinstance(body.memory, Traces):
+            both = np.concatenate([sample.steps, chains.take(sample.next_places)])
+            states = body.memory.recall(*self._values_and_memory(rows, both))
+            return states[: len(sample.steps)], states[len(sample.steps) :]
 
         def along(windows: Array) -> Tensor:
             batch = Minibatch(windows, self.device)
@@ -302,7 +323,7 @@ class DSAC(OffPolicyAlgorithm):
 
     def step_encoders(self, states: Tensor, slopes: Tensor, learning_rate: float) -> None:
         """Pass the critics' [N, F] gradients at the states on to the encoders and the memory."""
-        self.optimizer["state"].descend((states * slopes).sum(), learning_rate)
+        self._descend("state", (states * slopes).sum(), ENCODER_RATE * learning_rate)
 
     @torch.no_grad()
     def return_targets(self, batch: DSACSample, next_states: Tensor) -> Tensor:
@@ -321,19 +342,19 @@ class DSAC(OffPolicyAlgorithm):
         """
         spec, distribution = self.policy.spec, self._distribution(states, batch.masks)
         unsquashed, continuous, choices = self._draw(distribution, batch.normal[0], batch.gumbel[0])
-        outputs = [critic(states, continuous) for critic in self.critics]
+        outputs = self.critics[0](states, continuous)
         alpha, discrete_alpha = np.exp(self.alphas.log)
         loss, entropies = states.new_zeros(()), states.new_zeros(3)
         if distribution.gaussian is not None:
-            values = torch.stack([mean_return(chosen(each, choices).softmax(dim=1)) for each in outputs])
+            values = mean_return(chosen(outputs, choices).softmax(dim=1))
             entropy = -distribution.gaussian.log_prob(unsquashed).sum(dim=1).mean()
-            loss = loss - values.amin(dim=0).mean() / alpha - entropy
+            loss = loss - values.mean() / alpha - entropy
             entropies[0] = entropy
         for at, (first, branch) in enumerate(zip(self._first_choices, distribution.branches, strict=True)):
             own = slice(first, first + spec.branches[at])
             others = torch.cat([choices[:, :at], choices[:, at + 1 :]], dim=1)
-            logits = torch.stack([chosen(each, others)[:, None] + each[:, 1:][:, own] for each in outputs])
-            values = mean_return(logits.detach().softmax(dim=3)).mean(dim=0)  # [N, choices]
+            logits = chosen(outputs, others)[:, None] + outputs[:, 1:][:, own]
+            values = mean_return(logits.detach().softmax(dim=2))  # [N, choices]
             wanted = Categorical.masked(values / discrete_alpha, batch.masks[:, own].float())
             loss = loss + F.cross_entropy(branch.logits, wanted.logits.softmax(dim=1))
             entropies[1:] += torch.cat([wanted.entropy(), branch.entropy()], dim=1).mean(dim=0)
@@ -347,6 +368,28 @@ class DSAC(OffPolicyAlgorithm):
         super().load_rollout_state(state)
         self._held.load_state_dict(state["held"])
         self.scale.running_returns.load_state_dict(state["returns"])
+
+    @property
+    def _n_step(self) -> int:
+        """An ending may have to be felt long before it comes. Otherwise the later, stale actions only add noise."""
+        far_ending = self.scale.terminations and self.scale.longest_episode > _SHORT_EPISODE
+        return self.hyperparameters.n_step if far_ending else 1
+
+    def _is_searching(self, step: int) -> bool:
+        """Whether a goal may lie further away than the policy's own noise would ever carry it."""
+        early = step < min(_SEARCH_STEPS, _SEARCH_PROGRESS * self.settings.max_steps)
+        return self.scale.terminations + self.scale.payments < _FINDS_SOUGHT and (
+            early or len(self.scale.rewards) < 2
+        )
+
+    def _descend(self, name: str, loss: Tensor, learning_rate: float) -> None:
+        self.optimizer[name].descend(loss, learning_rate)
+        normalize_rows(self.optimizer[name].module)
+
+    def _values_and_memory(self, table: Experience, rows: Array) -> tuple[Tensor, Tensor]:
+        """What `Traces` take: [N, values] of vector sensors side by side, and [N, M] memories."""
+        inputs = self.accelerator.inputs(self.policy, [sensor.take(rows, 0) for sensor in table.observations])
+        return self.policy.body.encode(inputs), torch.from_numpy(table.memory.take(rows, 0)).to(self.device)
 
     def _distribution(self, states: Tensor, masks: Tensor) -> ActionDistribution:
         return self.policy.heads(self.policy.body.stack(states), masks)
@@ -365,22 +408,24 @@ class DSAC(OffPolicyAlgorithm):
 
     def _steer(self, report: ActorReport, masks: Array, progress: float) -> Metrics:
         """Move the alphas towards this point's entropy targets. Returns the actor's metrics."""
-        spec, missing = self.policy.spec, np.zeros(2)
+        spec, (continuous_tag, discrete_tag) = self.policy.spec, ENTROPY_COEFFICIENTS
+        metrics = {POLICY_LOSS: report.loss, ENTROPY: report.continuous_entropy + report.discrete_entropy}
         if spec.continuous:
-            first, last = np.log(_DEVIATIONS)
-            wanted = 0.5 + HALF_LOG_TAU + np.interp(progress, (0.5, 1), (first, last))
-            missing[0] = wanted - report.continuous_entropy / spec.continuous
+            settled = min(_WIDE_STEPS / self.settings.max_steps, _WIDE_PROGRESS)
+            deviation = np.interp(progress, (0, settled, 0.5, 1), _DEVIATIONS)
+            wanted = 0.5 + HALF_LOG_TAU + math.log(deviation)
+            metrics[continuous_tag] = self.alphas.steer(
+                0, wanted - report.continuous_entropy / spec.continuous
+            )
         if spec.branches:
-            allowed = np.add.reduceat(masks, self._first_choices, axis=1, dtype=np.int64)
+            allowed = np.add.reduceat(masks, self._first_choices, axis=1, dtype=np.float32)
             allowed = np.where(allowed, allowed, spec.branches)  # With nothing allowed, a branch is uniform.
-            if greatest := np.log(allowed).sum() / len(masks):
-                missing[1] = np.interp(progress, (0, 1), _DISCRETE_SHARES) - report.wanted_entropy / greatest
-        self.alphas.steer(missing)
-        used = zip(
-            ENTROPY_COEFFICIENTS, np.exp(self.alphas.log), (spec.continuous, spec.branches), strict=True
-        )
-        entropy = report.continuous_entropy + report.discrete_entropy
-        return {POLICY_LOSS: report.loss, ENTROPY: entropy} | {tag: alpha for tag, alpha, has in used if has}
+            (first, last), greatest = _DISCRETE_SHARES, np.log(allowed).sum() / len(masks)
+            missing = (
+                first + (last - first) * progress - report.wanted_entropy / greatest if greatest else 0.0
+            )
+            metrics[discrete_tag] = self.alphas.steer(1, missing)
+        return metrics
 
 
 def chosen(outputs: Tensor, choices: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from sparring.experience.windows import Minibatch, cut_windows, shuffled_minibat
 from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import rows_at_once
 from sparring.nets.policy import Policy
+from sparring.nets.traces import Traces
 from sparring.ops.distributions import ActionDistribution
 from sparring.steps import Array
 
@@ -60,6 +61,7 @@ class Imitator:
     def __init__(self, policy: Policy, table: Experience) -> None:
         self.policy, self.table, self.optimizer = policy, table, FlatAdam(policy)
         self._device = self.optimizer.values.device
+        self._traces: Array | None = None  # They do not depend on the weights, so once is enough.
 
     def fit(self, minibatches: Array, learning_rate: float) -> float:
         """Step once for each of the [minibatches, W, L] windows. Returns the mean loss."""
@@ -71,18 +73,32 @@ class Imitator:
             total += loss.item()
         return total / len(minibatches)
 
+    def fit_normalizers(self, rows: Array) -> None:
+        """Take some rows of the table into the policy's running statistics."""
+        policy, observations = self.policy, self.table.observations
+        policy.inputs.observe(observations, rows)
+        if isinstance(traces := policy.body.memory, Traces):
+            values = policy.body.perceive(
+                [torch.from_numpy(each[rows]).to(self._device) for each in observations]
+            )
+            traces.observe(values, torch.from_numpy(self.memories()[rows]).to(self._device))
+
     @torch.no_grad()
     def memories(self) -> Array:
         """[N, M] what the policy would remember before each row, had it watched the episode from its start."""
         body, table = self.policy.body, self.table
         if body.memory is None:
             return table.memory
+        if self._traces is not None:
+            return self._traces
         features = encode_table(body.perceive, self.policy, table, Accelerator())
         successor, first = (
             torch.from_numpy(rows).to(self._device) for rows in (table.successor, table.first_rows())
         )
         blank = features.new_zeros(len(first), body.memory_size)
-        return body.memory.along_chains(features, successor, first, blank)[1].numpy(force=True)
+        memories = body.memory.along_chains(features, successor, first, blank)[1].numpy(force=True)
+        self._traces = memories if isinstance(body.memory, Traces) else None
+        return memories
 
     def distribution(self, batch: Minibatch, memory: Array) -> ActionDistribution:
         """The policy's at a minibatch's steps, given the table's `memories`."""
@@ -104,9 +120,9 @@ class Cloning:
         assert settings.behavioral_cloning is not None
         self._settings, self._rng = settings.behavioral_cloning, rng
         table = configured_demonstrations(self._settings, policy.spec)
-        self._imitator = Imitator(policy, table)
+        self._imitator, self._single_steps = Imitator(policy, table), settings.traits.clones_once
         self.optimizer = self._imitator.optimizer
-        self._windows = cut_windows(table.successor, settings.network_settings.window)
+        self._windows = cut_windows(table.successor, _window(policy, settings))
         self._batch_size, learning_rate = _batch_size_and_rate(settings)
         self._learning_rate = learning_rate * self._settings.strength
 
@@ -116,12 +132,22 @@ class Cloning:
         if not updates or 0 < steps <= step:
             return {}
         rate = scheduled("linear", self._learning_rate, LEARNING_RATE_FLOOR, step / steps if steps else 0)
-        passes = [self._one_pass() for _ in range((self._settings.num_epoch or _DEFAULT_EPOCHS) * updates)]
+        if self._single_steps:
+            passes = [self._one_pass()[:1] for _ in range(updates)]
+        else:
+            passes = [
+                self._one_pass() for _ in range((self._settings.num_epoch or _DEFAULT_EPOCHS) * updates)
+            ]
         return {LOSS: self._imitator.fit(np.concatenate(passes), rate)}
 
     def _one_pass(self) -> Array:
         most = self._settings.samples_per_update // self._batch_size
         return shuffled_minibatches(self._windows, self._batch_size, 1, self._rng)[: most or None]
+
+
+def _window(policy: Policy, settings: BehaviorSettings) -> int:
+    """No gradient flows through traces, and steps that are drawn one by one are less alike."""
+    return 1 if isinstance(policy.body.memory, Traces) else settings.network_settings.window
 
 
 def _batch_size_and_rate(settings: BehaviorSettings) -> tuple[int, float]:
@@ -176,7 +202,7 @@ class Imitation:
         self.policy, self._rng = policy, rng
         self._batch_size, self._learning_rate = _batch_size_and_rate(settings)
         # The same whatever the run's seed, or a resumed run would be tested on what it has trained on.
-        self.split = split_demonstrations(table, settings.network_settings.window, np.random.default_rng(0))
+        self.split = split_demonstrations(table, _window(policy, settings), np.random.default_rng(0))
         self._imitator = Imitator(policy, table)
         self._best: tuple[Errors, dict[str, Any]] | None = None
         self._idle_rounds = 0
@@ -188,7 +214,7 @@ class Imitation:
     def begin(self) -> None:
         """Fit the normalisers and measure the starting weights. Call this once any earlier ones are loaded."""
         rows = self.split.training[self.split.training >= 0]
-        self.policy.inputs.observe(self._imitator.table.observations, rows)
+        self._imitator.fit_normalizers(rows)
         self._best = self.errors(), copy.deepcopy(self.policy.state_dict())
 
     def train_round(self) -> tuple[int, float, Errors]:

@@ -108,14 +108,14 @@ class OffPolicyAlgorithm(Algorithm):
 
     def sample(self) -> TransitionBatch:
         """`batch_size` stored transitions, drawn uniformly and with replacement."""
-        chains = self.sample_chains(1)
+        chains = self.sample_chains(1, self.hyperparameters.n_step)
         rewards, discounts, next_places = self.n_step_rewards(chains, transitions_in(chains)[1], 1)
         rows, next_rows, unlinked = chains[:, 0], chains.take(next_places), np.full(len(chains), -1)
         return TransitionBatch.gather(
             self.replay.rows, rows, next_rows, rewards, discounts, unlinked, self.device
         )
 
-    def sample_chains(self, length: int) -> Array:
+    def sample_chains(self, length: int, n_step: int) -> Array:
         """[W, length + n_step] the rows of windows with about `batch_size` steps in all, and those that follow."""
         hyper = self.hyperparameters
         windows = max(min(hyper.batch_size, hyper.buffer_size) // length, 1)
@@ -125,7 +125,7 @@ class OffPolicyAlgorithm(Algorithm):
                 f"buffer_size is {hyper.buffer_size}: too small to hold a sequence with its outcome for "
                 "this many agents. Raise it to many times the number of agents times sequence_length."
             )
-        return self.replay.follow(starts, length + hyper.n_step)
+        return self.replay.follow(starts, length + n_step)
 
     def n_step_rewards(self, chains: Array, transitions: Array, length: int) -> tuple[Array, Array, Array]:
         """`n_step_returns` of the chains' transitions. Rewards are worked out afresh, since signals go on learning."""

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from sparring.experience.table import Carryover, Experience
-from sparring.steps import TRUNCATED, Array
+from sparring.steps import TERMINATED, TRUNCATED, Array
 
 logger = logging.getLogger(__name__)
 
@@ -14,16 +14,28 @@ _HORIZONS_AN_EPISODE = 5
 _LEAST_DISCOUNT = 0.95
 _HEADROOM = 1.2  # for returns above any that has been seen
 _LEAST_UNIT = 1e-8
+_SAVED = (
+    "time_limit",
+    "largest_return",
+    "terminations",
+    "payments",
+    "longest_episode",
+    "rewards",
+)  # keys in checkpoints
 _WORTH_A_LINE = 0.002  # of change in the discount
 
 
 class ReturnScale(nn.Module):
-    """Follows the episodes' time limit and the largest discounted return. It is a module so that it is saved."""
+    """Follows how episodes end, and the largest discounted return. It is a module so that it is saved."""
 
     def __init__(self, greatest_discount: float) -> None:
         super().__init__()
         self._greatest_discount = greatest_discount
         self.time_limit, self.largest_return = 0, 0.0  # 0 until an episode has reached a limit
+        self.terminations = 0  # episodes that have ended by themselves
+        self.payments = 0  # rewards above 0
+        self.longest_episode = 0  # in steps, be it still under way
+        self.rewards: list[float] = []  # two different ones, once there have been two
         self.running_returns = Carryover()  # of the episodes under way
 
     @property
@@ -52,6 +64,11 @@ class ReturnScale(nn.Module):
         waiting = table.open_rows()
         self.running_returns.keep(table, table.agent[waiting].tolist(), [running[row] for row in waiting])
         self.largest_return = max(self.largest_return, *map(abs, running))
+        self.terminations += int((table.ending == TERMINATED).sum())
+        self.payments += int((rewards > 0).sum())
+        self.longest_episode = int(table.age.max(initial=self.longest_episode))
+        if len(self.rewards) < 2:
+            self.rewards = sorted({*self.rewards, *rewards.tolist()})[:2]
         if len(ages := table.age[table.ending == TRUNCATED]):
             self.time_limit = max(self.time_limit, int(ages.max()))
             if abs(self.discount - discount) >= _WORTH_A_LINE:
@@ -60,7 +77,8 @@ class ReturnScale(nn.Module):
                 )
 
     def get_extra_state(self) -> dict[str, Any]:
-        return {"time_limit": self.time_limit, "largest_return": self.largest_return}
+        return {name: getattr(self, name) for name in _SAVED}
 
     def set_extra_state(self, state: dict[str, Any]) -> None:
-        self.time_limit, self.largest_return = state["time_limit"], state["largest_return"]
+        for name in _SAVED:
+            setattr(self, name, state[name])

@@ -60,6 +60,7 @@ from sparring.spec import BehaviorSpec
 from sparring.steps import Array
 
 DISCRETE_TARGET_SHARE = 0.2  # of a branch's greatest possible entropy
+_USUAL_DISCRETE_ALPHA = 0.01  # about where a branch's settles, if returns are near 1
 LEAST_VARIANCE = 1e-8  # Targets that vary less leave nothing to explain.
 Q1_LOSS, Q2_LOSS, SOFT_VALUE = "Losses/Q1 Loss", "Losses/Q2 Loss", "Policy/{} Value"
 
@@ -269,6 +270,9 @@ class SAC(OffPolicyAlgorithm):
         trained = {"policy": policy, "critics": self.critics, "alphas": self.alphas}
         # Checkpoints hold these as "policy optimizer" and so on.
         self.optimizer = {name: FlatAdam(module.to(self.device)) for name, module in trained.items()}
+        self.rate_factors = dict.fromkeys(trained, 1.0)  # on the learning rate, by optimiser
+        if not spec.continuous:
+            self.rate_factors["alphas"] = _alpha_rate_factor(hyper.init_entcoef)
         self.target_weights = TargetValue(self.critics, self.optimizer["critics"], hyper.tau)
         self.target = self.target_weights.network
         self._value_tags = [SOFT_VALUE.format(name.capitalize()) for name in settings.reward_signals]
@@ -278,7 +282,10 @@ class SAC(OffPolicyAlgorithm):
 
     def replay_updates(self, count: int, step: int) -> Metrics:
         learning_rate = scheduled_learning_rate(self.settings, step)
-        samples = (self.replay_sample(self.sample_chains(self._window)) for _ in range(count))
+        samples = (
+            self.replay_sample(self.sample_chains(self._window, self.hyperparameters.n_step))
+            for _ in range(count)
+        )
         metrics = (self.accelerator.optimize or self.optimize)(samples, learning_rate)
         self.updates += count
         metrics[LEARNING_RATE] = learning_rate
@@ -302,7 +309,7 @@ class SAC(OffPolicyAlgorithm):
         losses, metrics = self.losses(batch)
         # The policy's loss runs through the critics, so they must not move before it has its gradient.
         for name, optimizer in self.optimizer.items():
-            optimizer.descend(losses[name], learning_rate)
+            optimizer.descend(losses[name], learning_rate * self.rate_factors[name])
         self.target_weights.update()
         metrics[GRADIENT_NORM] = self.optimizer["policy"].gradients.norm()
         return {tag: value.detach() for tag, value in metrics.items()}
@@ -405,11 +412,18 @@ class SoftPolicy(NamedTuple):
         return (q * self.probabilities[:, None]).sum(dim=2)
 
     def state_value(self, q1: Tensor, q2: Tensor, alpha: Tensor) -> Tensor:
-        """[N, S] `min(Q1, Q2) + alpha * entropy`, the discrete terms averaged over branches."""
+        """[N, S] `min(Q1, Q2) + alpha * entropy`, the discrete terms averaged over branches.
+
+        Unlike in ML-Agents, a policy with only branches gets no bonus. Its entropy is never negative, so it
+        would be paid for every step alive, and would sooner dither for ever than reach its goal.
+        """
         continuous, count = self.entropy.shape[1] - self.branches, max(self.branches, 1)
+        value = torch.minimum(self.expected(q1), self.expected(q2)) / count
+        if not continuous:
+            return value
         bonus = self.entropy * alpha
         bonus = bonus[:, :continuous].sum(dim=1) + bonus[:, continuous:].sum(dim=1) / count
-        return torch.minimum(self.expected(q1), self.expected(q2)) / count + bonus[:, None]
+        return value + bonus[:, None]
 
     def loss(self, q1: Tensor, alpha: Tensor) -> Tensor:
         """The actor's: `-(Q1 + alpha * entropy)`, averaged over rows and streams."""
@@ -439,6 +453,15 @@ def taken_value(q: Tensor, discrete: Tensor, branches: tuple[int, ...], active: 
     taken = torch.cat([part.gather(2, choice) for part, choice in zip(parts, choices, strict=True)], dim=2)
     means = torch.stack([part.mean(dim=2) for part in parts], dim=2)
     return torch.where(active[:, None] > 0, taken, means).mean(dim=2)
+
+
+def _alpha_rate_factor(initial: float) -> float:
+    """How much faster than the networks the alphas of a policy with only branches learn.
+
+    Adam moves log(alpha) by about the rate, so at 3e-4 it takes 15,000 updates from 1 to the usual value, and a
+    branch chooses almost at random until then. With this factor it takes at most `0.5 / rate` from any start.
+    """
+    return max(2 * math.log(initial / _USUAL_DISCRETE_ALPHA), 1.0)
 
 
 def _explained_variance(estimate: Tensor, target: Tensor) -> Tensor:

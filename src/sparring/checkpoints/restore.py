@@ -23,6 +23,7 @@ from sparring.nets.custom import UserCode
 from sparring.nets.inputs import PixelNormalizer
 from sparring.nets.layers import state_layout
 from sparring.nets.policy import Policy
+from sparring.nets.traces import Traces
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec
 
@@ -208,7 +209,9 @@ def _with_sensors_of(game: BehaviorSpec, checkpoint: Checkpoint, path: Path) -> 
 
 def _carried(saved: State, policy: Policy, match: Match, checkpoint: Checkpoint) -> State:
     own, network = policy.state_dict(), checkpoint.settings.network_settings
-    state = carry_actions(carry_inputs(saved, own, match, network.hidden_units), own, match)
+    state = carry_actions(
+        carry_inputs(saved, own, match, network.hidden_units, _traces(policy, network)), own, match
+    )
     # Weights that learned from raw pixels must go on seeing them.
     raw = {
         f"inputs.scalers.{index}._extra_state": scaler.identity_state()
@@ -216,6 +219,12 @@ def _carried(saved: State, policy: Policy, match: Match, checkpoint: Checkpoint)
         if isinstance(scaler, PixelNormalizer) and not network.standardize_images
     }
     return raw | state
+
+
+def _traces(policy: Policy, network: NetworkSettings) -> int:
+    """The `memory_size` of its traces, if it has any."""
+    traced = isinstance(getattr(policy.body, "memory", None), Traces)
+    return network.memory.memory_size if network.memory and traced else 0
 
 
 def _other_network(checkpoint: Checkpoint, settings: BehaviorSettings, path: Path) -> CheckpointError:
@@ -235,14 +244,11 @@ def _other_network(checkpoint: Checkpoint, settings: BehaviorSettings, path: Pat
 
 def _for_new_sensors(algorithm: Algorithm, checkpoint: Checkpoint, match: Match) -> State:
     """The parts that can follow changed sensors: critics, and their statistics."""
-    own, saved, width = (
-        algorithm.state_dict(),
-        checkpoint.learner,
-        checkpoint.settings.network_settings.hidden_units,
-    )
+    own, saved, network = algorithm.state_dict(), checkpoint.learner, checkpoint.settings.network_settings
+    sizes = network.hidden_units, _traces(algorithm.policy, network)
     critics = [key for key in algorithm.CRITIC_KEYS if key in own and key in saved]
     statistics = {key: saved[key] for key in algorithm.RUNNING_KEYS if key in saved}
-    return statistics | {key: carry_inputs(saved[key], own[key], match, width) for key in critics}
+    return statistics | {key: carry_inputs(saved[key], own[key], match, *sizes) for key in critics}
 
 
 def _for_same_signals(saved: State, then: BehaviorSettings, now: BehaviorSettings) -> State:

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from sparring.checkpoints.matching import Match, frames
 from sparring.nets.attention import EntityEncoder
+from sparring.nets.traces import recalled_blocks
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
 
@@ -17,16 +18,21 @@ State = dict[str, Any]
 
 _POOL = -1  # stands among sensors' indices for the pooled entities
 _PER_SENSOR = re.compile(r"(.*(scalers|encoder\.encoders|entities\.embeddings)\.)(\d+)(\..+)")
+_READS_ENCODING = re.compile(
+    r"(.*body|\d+)\.stack\.layers\.0\.weight|.*(seeing|acting)\.weight"
+    r"|body\.(embedding\.weight|memory\.normalizer\._extra_state)"
+)
 
 # A new choice's logit lies this far below the mean of the old ones: rare, but still tried now and then.
 _MARGIN = 4.0
 _NEW_STD = 0.1  # of a new continuous action around 0, in the game's scale
 
 
-def carry_inputs(saved: State, own: State, match: Match, hidden_units: int) -> State:
+def carry_inputs(saved: State, own: State, match: Match, hidden_units: int, traces: int = 0) -> State:
     """`saved`, laid out for the new sensors. What only they use comes from `own`, and is read at zero weight.
 
-    Whatever differs for another reason is left as saved, so that comparing layouts shows it.
+    Whatever differs for another reason is left as saved, so that comparing layouts shows it. `traces` is the
+    `memory_size` of a network whose layers read `Traces` of the sensors.
     """
     if match.same_sensors:
         return saved
@@ -39,8 +45,20 @@ def carry_inputs(saved: State, own: State, match: Match, hidden_units: int) -> S
     if _POOL not in _order(match.new):
         state = {key: value for key, value in state.items() if "encoder.entities." not in key}
     for key in state.keys() & saved.keys() & own.keys():
-        if (read := _sensors_read(key, own, match)) is not None:
-            state[key] = _rewired(key, saved[key], _columns(match, *read, hidden_units), hidden_units)
+        if (read := _sensors_read(key, own, match)) is None:
+            continue
+        wiring = _columns(match, *read, hidden_units)
+        wiring = _through_traces(*wiring, traces) if traces else wiring
+        if key.endswith("normalizer._extra_state"):
+            state[key] = _moved_moments(saved[key], wiring[0])
+        else:
+            state[key] = _rewired(key, saved[key], wiring, hidden_units)
+    for key in (
+        state.keys() & own.keys() & {"body.gate.weight", "body.gate.bias"}
+    ):  # an output for each feature
+        state[key] = _take(
+            state[key], _columns(match, _order(match.old), _order(match.new), hidden_units)[0], 0
+        )
     return state
 
 
@@ -54,13 +72,27 @@ def _of_one_sensor(saved: State, fresh: Any, key: re.Match[str], match: Match) -
         return {}
     then, now = match.old.sensors[source], match.new.sensors[new[int(place)]]
     if group == "scalers" and now.kind is SensorKind.VECTOR:
-        columns = _values(then, now)
-        # A new value starts with mean 0 and deviation 1.
-        squares = _take(value["squares"], columns, 0) + (columns < 0) * value["samples"]
-        value = value | {"mean": _take(value["mean"], columns, 0), "squares": squares}
+        value = _moved_moments(value, _values(then, now))
     elif group == "entities.embeddings" and leaf == ".weight":
         value = F.pad(value, (0, now.shape[1] - then.shape[1]))
     return {key[0]: value}
+
+
+def _moved_moments(moments: State, columns: Tensor) -> State:
+    """A normaliser's statistics. A new value starts with mean 0 and deviation 1."""
+    squares = _take(moments["squares"], columns, 0) + (columns < 0) * moments["samples"]
+    return moments | {"mean": _take(moments["mean"], columns, 0), "squares": squares}
+
+
+def _through_traces(columns: Tensor, total: int, size: int) -> tuple[Tensor, int]:
+    """The wiring of what `Traces` recall, given that of the values. Their number decides which blocks there are."""
+    old, new = (recalled_blocks(values, size) for values in (total, len(columns)))
+    missing = torch.full_like(columns, -1)
+    places = [
+        columns.where(columns < 0, columns + total * old.index(each)) if each in old else missing
+        for each in new
+    ]
+    return torch.cat(places), total * len(old)
 
 
 def _members(spec: BehaviorSpec, group: str) -> list[int]:
@@ -80,11 +112,11 @@ def _sensors_read(key: str, own: State, match: Match) -> tuple[list[int], list[i
     old, new = _order(match.old), _order(match.new)
     if key.endswith("entities.own.weight"):
         return old[:-1], new[:-1]
-    if key.endswith("hyper.goal_stack.layers.0.weight"):
+    if key.endswith(("hyper.goal_stack.layers.0.weight", "body.gate.weight")):
         return _goals(match.old), _goals(match.new)
     prefix, generated, _ = key.partition("hyper.generator")
     first_is_generated = generated and f"{prefix}stack.layers.0.weight" not in own
-    if first_is_generated or key.endswith(("body.stack.layers.0.weight", "seeing.weight", "acting.weight")):
+    if first_is_generated or _READS_ENCODING.fullmatch(key):
         return old, new
     return None
 

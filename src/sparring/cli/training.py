@@ -73,7 +73,8 @@ def run_imitate(arguments: argparse.Namespace) -> None:
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments) | preset)
     order = settings.env_settings.float_image_order
     demonstrations = load_demonstrations(arguments.demos, pairing=arguments.pairing, float_image_order=order)
-    run_imitation(demonstrations, settings, arguments.behavior)
+    may_choose = not arguments.config or settings.preset == "auto"
+    run_imitation(demonstrations, settings, arguments.behavior, may_choose=may_choose)
 
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:

@@ -55,6 +55,11 @@ def with_each_default(defaults: Config, changed: Callable[[str | None, Config], 
     return copy
 
 
+def with_max_steps(defaults: Config, steps: int) -> Config:
+    """A copy in which each behavior trains for so many steps, with ten summaries."""
+    return with_each_default(defaults, lambda _, own: own | {"max_steps": steps, "summary_freq": steps // 10})
+
+
 def with_values_of(saved: Any, defaults: Any) -> Any:
     """The keys of `defaults` that `saved` has too, with the values that they have there."""
     if not (isinstance(saved, dict) and isinstance(defaults, dict)):

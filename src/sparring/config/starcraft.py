@@ -1,8 +1,8 @@
 """How StarCraft II is seen and played: everything under `env_settings.starcraft`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from sparring.config.fields import Positive, PositiveCount, Section, did_you_mean, spelled
 
@@ -57,6 +57,10 @@ class StarCraftSettings(Section):
 
     agent: Literal["select_then_move", "flat"] = "select_then_move"
     """Two behaviors, Master and Sub, that take turns; or one, Flat, that chooses a function."""
+    attacks: Literal["anywhere", "enemies"] = "anywhere"
+    """Where Flat may attack: at any pixel, chosen as for a move, or at an enemy, chosen by a branch of its own."""
+    focus: Annotated[Positive, Field(le=34)] | None = None
+    """If set, Master points at a goal, and Sub sees other sides' units only within so many world units of it."""
     screen: Annotated[list[_Side], Field(min_length=2, max_length=2)] = Field(default=[32, 32])
     """Width and height in pixels. One number stands for both."""
     layers: Annotated[list[str], Field(min_length=1)] = Field(default=list(UNIT_LAYERS))
@@ -82,3 +86,12 @@ class StarCraftSettings(Section):
             if names.count(name) > 1:
                 raise ValueError(f"{name!r} is listed twice. Remove one")
         return names
+
+    @model_validator(mode="after")
+    def _check_sides_are_shown(self) -> Self:
+        key, needed = (
+            ("attacks", self.attacks == "enemies") if self.agent == "flat" else ("focus", self.focus)
+        )
+        if needed and "player_relative" not in self.layers:
+            raise ValueError(f"`{key}` needs the layer player_relative. Add it to `layers`")
+        return self

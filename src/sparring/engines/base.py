@@ -191,10 +191,9 @@ class Engine:
         """The settings that lie under a run's config file, shaped like one. None stands for ML-Agents' defaults."""
         return None
 
-    @property
-    def auto_steps(self) -> int | None:
-        """`max_steps` under the auto preset, where no config sets it. None keeps that of `default_config`."""
-        return None
+    def auto_config(self, defaults: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+        """The `defaults` as they should be when the auto preset starts afresh, under a `written` partial config."""
+        return defaults
 
     @property
     def has_tailored_config(self) -> bool:

@@ -16,6 +16,7 @@ from sparring.export.graph import BATCH, Graph, Value
 from sparring.export.lower import lower
 from sparring.export.runtime import model_inputs, open_session, write_metadata
 from sparring.export.trace import Recorder, Trace
+from sparring.nets.cameras import CoarsePixels
 from sparring.nets.inputs import Normalizer
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
@@ -92,7 +93,11 @@ def _build(policy: Policy) -> tuple[onnx.ModelProto, dict[str, str]]:
     values = lower(graph, arguments, *(_trace(policy, rows) for rows in _TRACED_BATCHES))
 
     if memory_size:
-        by_agent = graph.add("Transpose", graph.stacked[values[unity.MEMORY_OUT].name], perm=[1, 0, 2])
+        after = values[unity.MEMORY_OUT].name
+        if after in graph.stacked:
+            by_agent = graph.add("Transpose", graph.stacked[after], perm=[1, 0, 2])
+        else:  # It has not come from an LSTM.
+            by_agent = graph.reshape(after, (BATCH, 1, memory_size))
         values[unity.MEMORY_OUT] = Value(by_agent, (BATCH, 1, memory_size))
     for name, constant in unity.constants(spec, memory_size).items():
         # Older packages look for a stored constant and newer ones run the model. This form suits both.
@@ -183,7 +188,7 @@ def _trial_inputs(policy: Policy, rows: int, random: np.random.Generator) -> tup
     for sensor, scaler in zip(policy.spec.sensors, policy.inputs.scalers, strict=True):
         # Not negative, since a user's module may take the root of a distance.
         values = random.random((rows, *sensor.shape), np.float32)
-        if isinstance(scaler, Normalizer):
+        if isinstance(scaler, Normalizer) and not isinstance(scaler, CoarsePixels):
             values = scaler.mean.numpy() + scaler.std.numpy() * (values * 4 - 2)
         if sensor.kind is SensorKind.ENTITIES and values.size:
             values[:, 1:] *= random.random((rows, sensor.shape[0] - 1, 1)) < 0.5

@@ -8,13 +8,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from sparring.algorithms.dsac import DSAC
 from sparring.experience.table import Decisions
+from sparring.fast.boards import ExplicitEncoder
 from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
 from sparring.fast.inputs import TensorInputs, VectorInputs, has_images, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import affine, lstm_step, swish_layer
-from sparring.fast.restated import changed_networks
+from sparring.fast.normalized_mlp import ExplicitMLP
+from sparring.fast.restated import changed_networks, why_autograd
 from sparring.nets.custom import UserCode
 from sparring.nets.policy import Policy
+from sparring.nets.shared import SharedPolicy
 from sparring.steps import Actions, Array
 
 _MOST_WEIGHTS_TO_COPY = 2_000_000
@@ -32,9 +36,17 @@ class Actor(Protocol):
 
 def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> Actor:
     """The fastest way to act with this policy. A small one acts on the CPU, wherever it learns."""
+    on_cpu = next(policy.parameters()).is_cpu
+    if (
+        type(policy) is SharedPolicy
+        and on_cpu
+        and ExplicitEncoder.covers(policy)
+        and why_autograd(DSAC) is None
+    ):
+        return SharedActor(policy, deterministic, rng)
     if unknown_part(policy) is not None:
         return TorchActor(policy, deterministic)
-    if not next(policy.parameters()).is_cpu:
+    if not on_cpu:
         small = not has_images(policy) and sum(map(torch.numel, policy.parameters())) <= _MOST_WEIGHTS_TO_COPY
         return CopyActor(policy, deterministic, rng) if small else TorchActor(policy, deterministic)
     if changed_networks() is None and kernels_match(policy):
@@ -166,6 +178,26 @@ class FusedActor:
         if self._deterministic:
             return np.zeros(shape, np.float32)
         return self._rng.standard_normal(shape, np.float32)
+
+
+class SharedActor(FusedActor):
+    """Acts likewise with a `SharedPolicy` that an `ExplicitEncoder` covers."""
+
+    _policy: SharedPolicy
+
+    def __init__(self, policy: SharedPolicy, deterministic: bool, rng: np.random.Generator) -> None:
+        super().__init__(policy, deterministic, rng)
+        self.name = "fused CPU kernels"
+
+    def _view_weights(self) -> None:
+        super()._view_weights()
+        self._encoder, self._stack = (
+            ExplicitEncoder(self._policy),
+            ExplicitMLP(self._policy.body.stack, [], None),
+        )
+
+    def _perceive(self, observations: list[Array]) -> Array:
+        return self._stack.hidden(self._encoder.forward(observations))
 
 
 class CopyActor:

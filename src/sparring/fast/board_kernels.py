@@ -1,76 +1,20 @@
-"""A board's first convolution, worked out from its occupied cells alone. That is ten or more times faster.
+"""A board's convolution and leaky ReLU, worked out from its occupied cells alone. That is ten or more times faster.
 
 `N` counts rows, `V` a board's values, `P` its planes and `C` the convolution's channels. *Taps* are its weights as
 [P, 3, 3 C], flipped, so that a cell adds three runs of them to a result with a margin of one cell all round.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
-
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from sparring.fast.inputs import is_stock
-from sparring.nets.boards import BoardConvolution
 from sparring.ops.compiled import kernel
 from sparring.steps import Array
 
-
-def stock_boards(network: nn.Module) -> list[BoardConvolution]:
-    """Those of its board convolutions that are as they were built."""
-    return [each for each in network.modules() if isinstance(each, BoardConvolution) and is_stock(each)]
-
-
-@contextmanager
-def sparse_convolutions(layers: Sequence[BoardConvolution]) -> Iterator[None]:
-    """Meanwhile these layers use the kernels, and so can be neither exported nor differentiated by their input."""
-    for layer in layers:
-        layer.kernel = _convolve
-    try:
-        yield
-    finally:
-        for layer in layers:
-            layer.kernel = None
-
-
-def _convolve(layer: BoardConvolution, values: Tensor) -> Tensor:
-    board, convolution = layer.planes.board, layer.convolution
-    flat = values.reshape(len(values), -1).contiguous().numpy()
-    scale = np.float32(255 if layer.planes.from_bytes else 1)
-    entries = _entries(flat, scale, board.shape, np.array(board.codes, np.int64), board.large)
-    taps = convolution.weight.flip(2, 3).permute(1, 2, 3, 0).flatten(2).contiguous()
-    margin = 2 - int(convolution.padding[0])
-    size = tuple(side + 2 - 2 * margin for side in board.planes[1:])
-    return _SparseConvolution.apply(taps, convolution.bias, entries, size, margin)
-
-
-class _SparseConvolution(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any,
-        taps: Tensor,
-        bias: Tensor,
-        entries: tuple[Array, ...],
-        size: tuple[int, int],
-        margin: int,
-    ) -> Tensor:
-        context.entries, context.margin, context.taps_shape = entries, margin, taps.shape
-        result = torch.empty(len(entries[0]) - 1, len(bias), *size)
-        _forward(*entries, taps.detach().numpy(), bias.detach().numpy(), margin, result.numpy())
-        return result
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        slopes, d_taps = gradients[0].contiguous(), torch.zeros(context.taps_shape)
-        _backward(*context.entries, slopes.numpy(), context.margin, d_taps.numpy())
-        return d_taps, slopes.sum(dim=(0, 2, 3)), None, None, None
+_LEAK = np.float32(0.01)  # of PyTorch's LeakyReLU
 
 
 @kernel
-def _entries(
-    values: Array, scale: float, shape: tuple[int, int, int, int], codes: Array, large: bool
+def occupied(
+    values: Array, shape: tuple[int, int, int, int], codes: Array, large: bool
 ) -> tuple[Array, Array, Array]:
     """`BoardPlanes` of [N, V] values, without the zeros: [N + 1] starts, [E, 3] plane, y and x, and [E] amounts."""
     first, height, width, last = shape
@@ -83,7 +27,7 @@ def _entries(
             for y in range(height):
                 for x in range(width):
                     for inner in range(last):
-                        value, index = values[row, index] * scale, index + 1
+                        value, index = np.float32(values[row, index]), index + 1
                         if value == 0:
                             continue
                         plane = (outer * last + inner) * (1 + len(codes))
@@ -103,7 +47,7 @@ def _entries(
 
 
 @kernel
-def _forward(
+def convolve(
     starts: Array, places: Array, amounts: Array, taps: Array, bias: Array, margin: int, result: Array
 ) -> None:
     """Fill the [N, C, rows, columns] `result`, which lacks `margin` cells at each side of the full convolution."""
@@ -119,23 +63,26 @@ def _forward(
         for channel in range(channels):
             for y in range(rows):
                 for x in range(columns):
-                    result[row, channel, y, x] = (
-                        full[y + margin, (x + margin) * channels + channel] + bias[channel]
-                    )
+                    total = full[y + margin, (x + margin) * channels + channel] + bias[channel]
+                    result[row, channel, y, x] = max(total, _LEAK * total)
 
 
 @kernel
-def _backward(
-    starts: Array, places: Array, amounts: Array, slopes: Array, margin: int, d_taps: Array
+def convolve_backward(
+    starts: Array, places: Array, amounts: Array, result: Array, slopes: Array, margin: int, d_taps: Array
 ) -> None:
-    """Add to `d_taps`, given the gradients at the result."""
+    """Add to `d_taps`, given the gradients at the `result`. Those become the gradients before the ReLU."""
     _, channels, rows, columns = slopes.shape
     full = np.zeros((rows + 2 * margin, (columns + 2 * margin) * channels), np.float32)
     for row in range(len(slopes)):
         for channel in range(channels):
             for y in range(rows):
                 for x in range(columns):
-                    full[y + margin, (x + margin) * channels + channel] = slopes[row, channel, y, x]
+                    slope = slopes[row, channel, y, x]
+                    slopes[row, channel, y, x] = slope = (
+                        slope if result[row, channel, y, x] > 0 else _LEAK * slope
+                    )
+                    full[y + margin, (x + margin) * channels + channel] = slope
         for entry in range(starts[row], starts[row + 1]):
             plane, y, x, amount = places[entry, 0], places[entry, 1], places[entry, 2], amounts[entry]
             for down in range(3):

@@ -172,7 +172,7 @@ def _shared(algorithm: Algorithm, reason: str | None, ranks: Ranks) -> Accelerat
 def _fuse_memories(*networks: nn.Module) -> None:
     """Give each memory on the CPU the quicker way through a window."""
     for module in nn.ModuleList(networks).modules():
-        if isinstance(module, Memory) and next(module.parameters()).is_cpu:
+        if type(module) is Memory and next(module.parameters()).is_cpu:
             module.use_unroll(fused_unroll)
 
 

@@ -1,94 +1,31 @@
 """DSAC's gradient step with an explicit backward pass. It restates `DSAC.optimize`, with the same letters.
 
-Encoders and memory stay with PyTorch: they give the states, and get the critics' gradients at them back.
+Memory, and encoders other than a board's, stay with PyTorch: they give the states, and get the critics' gradients
+at them back.
 """
 
 import math
-from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sparring.algorithms.base import Accelerator
-from sparring.algorithms.dsac import ATOMS, DSAC, ActorReport, DSACSample, UpdateResult
+from sparring.algorithms.dsac import ATOMS, DSAC, ENCODER_RATE, ActorReport, DSACSample, UpdateResult
 from sparring.fast import dsac_kernels as kernels
-from sparring.fast.board_kernels import sparse_convolutions, stock_boards
-from sparring.fast.inputs import TensorInputs, VectorInputs, is_stock
-from sparring.fast.layer_kernels import adam, column_sums
-from sparring.nets.flat import FlatAdam
+from sparring.fast.boards import ExplicitEncoder
+from sparring.fast.inputs import TensorInputs, is_stock
+from sparring.fast.layer_kernels import adam
+from sparring.fast.normalized_mlp import ExplicitMLP
 from sparring.nets.policy import LOG_STD_RANGE, Policy
-from sparring.nets.shared import NormalizedMLP
 from sparring.ops.distributions import FORBIDDEN_LOGIT, HALF_LOG_TAU
 from sparring.steps import Array
 
 _ATOMS = np.linspace(-1, 1, ATOMS, dtype=np.float32)
 _TINY = np.float32(1e-30)  # keeps a logarithm finite
-
-
-class _Pass(NamedTuple):
-    """What one layer's backward pass needs of its forward one."""
-
-    inputs: Array
-    normal: Array
-    units: Array
-    scales: Array
-
-
-class _Network:
-    """A `NormalizedMLP` and its linear heads, as NumPy views of their weights and of an optimiser's gradients."""
-
-    def __init__(self, stack: NormalizedMLP, heads: Sequence[nn.Module], optimizer: FlatAdam | None) -> None:
-        pairs = zip(stack.layers, stack.norms, strict=True)
-        # Each has its weight and bias, and a hidden layer then its gain and shift.
-        layers = [[*layer.parameters(), *norm.parameters()] for layer, norm in pairs]
-        layers += [[*head.parameters()] for head in heads]
-        values = [[each.detach().numpy() for each in layer] for layer in layers]
-        self._layers, self._heads = values[: len(stack.layers)], values[len(stack.layers) :]
-        self._d_vectors = np.empty((3, stack.width), np.float32)
-        self._gradients = [
-            [optimizer.gradient_of(each).numpy() for each in layer] for layer in layers if optimizer
-        ]
-        self._passes: list[_Pass] = []
-
-    def forward(self, units: Array) -> list[Array]:
-        """Each head's outputs."""
-        self._passes = []
-        for weight, *vectors in self._layers:
-            sums = units @ weight.T
-            self._passes.append(
-                done := _Pass(units, sums, np.empty_like(sums), np.empty(len(sums), np.float32))
-            )
-            kernels.norm_relu(sums, *vectors, done.units, done.scales)
-            units = done.units
-        return [np.add(sums := units @ weight.T, bias, out=sums) for weight, bias in self._heads]
-
-    def backward(self, d_outputs: Sequence[Array], *, store: bool, inputs: slice | None) -> Array:
-        """Go back through the last `forward`. May `store` the weights' gradients, and return those of some `inputs`."""
-        slopes = d_outputs[0] @ self._heads[0][0]
-        for (weight, _), d_output in zip(self._heads[1:], d_outputs[1:], strict=True):
-            slopes += d_output @ weight
-        for (d_weight, d_bias), d_output in zip(self._gradients[len(self._layers) :], d_outputs, strict=True):
-            if store:
-                np.matmul(d_output.T, self._passes[-1].units, out=d_weight)
-                column_sums(d_output, d_bias)
-        for depth in reversed(range(len(self._layers))):
-            (weight, _, gain, _), done = self._layers[depth], self._passes[depth]
-            kernels.norm_relu_backward(slopes, done.normal, done.units, done.scales, gain, self._d_vectors)
-            if store:
-                d_weight, d_bias, d_gain, d_shift = self._gradients[depth]
-                np.matmul(slopes.T, done.inputs, out=d_weight)
-                d_bias[:], d_gain[:], d_shift[:] = self._d_vectors
-            if depth or inputs is not None:
-                slopes = slopes @ (weight if depth else weight[:, inputs])
-        return slopes
-
-    def normalize_rows(self) -> None:
-        for weight, *_ in self._layers:
-            kernels.normalize_rows(weight)
 
 
 class _Draw(NamedTuple):
@@ -107,15 +44,16 @@ class FusedDSAC(Accelerator):
 
     def __init__(self, dsac: DSAC) -> None:
         self._dsac, policy, optimizers = dsac, dsac.policy, dsac.optimizer
-        plain = is_stock(policy) and policy.body.is_mlp and not policy.memory_size
-        super().__init__("fused CPU kernels" if plain else "PyTorch's encoders and fused CPU kernels")
-        self._vectors = VectorInputs(policy) if plain else None
+        explicit = ExplicitEncoder.covers(policy) and all(each.requires_grad for each in policy.parameters())
+        super().__init__("fused CPU kernels" if explicit else "PyTorch's encoders and fused CPU kernels")
+        self._encoder = ExplicitEncoder(policy, optimizers.get("state")) if explicit else None
         self._tensors = TensorInputs(policy) if is_stock(policy) else None
-        self._boards = stock_boards(policy)
         heads = [*filter(None, [policy.heads.output, policy.heads.spread])]
-        self._actor = _Network(policy.body.stack, heads, optimizers["actor"])
-        self._critics = [_Network(each.stack, [each.heads], optimizers["critics"]) for each in dsac.critics]
-        self._targets = [_Network(each.stack, [each.heads], None) for each in dsac.targets]
+        self._actor = ExplicitMLP(policy.body.stack, heads, optimizers["actor"])
+        self._critics = [
+            ExplicitMLP(each.stack, [each.heads], optimizers["critics"]) for each in dsac.critics
+        ]
+        self._targets = [ExplicitMLP(each.stack, [each.heads], None) for each in dsac.targets]
         self._continuous, edges = policy.spec.continuous, np.cumsum((0, *policy.spec.branches))
         self._branches = [slice(*pair) for pair in pairwise(edges.tolist())]
         self._buffers = {
@@ -128,14 +66,13 @@ class FusedDSAC(Accelerator):
 
     def optimize(self, sample: DSACSample, learning_rate: float, with_actor: bool) -> UpdateResult:
         dsac, encodes = self._dsac, "state" in self._dsac.optimizer
-        if self._vectors is None:
-            with sparse_convolutions(self._boards):
-                encoded, next_encoded = dsac.states(sample)
+        if self._encoder is None:
+            encoded, next_encoded = dsac.states(sample)
             states, next_states = encoded.detach().contiguous().numpy(), next_encoded.contiguous().numpy()
         else:
-            both = np.concatenate([sample.steps, sample.chains.take(sample.next_places)])
-            inputs = self._vectors([sensor.take(both, 0) for sensor in dsac.replay.rows.observations])
-            states, next_states = inputs[: len(sample.steps)], inputs[len(sample.steps) :]
+            sensors, later = dsac.replay.rows.observations, sample.chains.take(sample.next_places)
+            next_states = self._encoder.forward([sensor.take(later, 0) for sensor in sensors])
+            states = self._encoder.forward([sensor.take(sample.steps, 0) for sensor in sensors])
         targets, loss = self._return_targets(sample, next_states), 0.0
         outputs, d_states = self._outputs(self._critics, states, sample.continuous), []
         for critic, output in zip(self._critics, outputs, strict=True):
@@ -144,11 +81,14 @@ class FusedDSAC(Accelerator):
             d_output = _to_outputs((returns - targets) / np.float32(len(states)), sample.choices, output)
             wanted = slice(states.shape[1]) if encodes else None
             d_states.append(critic.backward([d_output], store=True, inputs=wanted))
-        report = self._differentiate_actor(sample, states, outputs) if with_actor else None
+        report = self._differentiate_actor(sample, states, outputs[0]) if with_actor else None
         if with_actor:
             self._descend("actor", [self._actor], learning_rate)
         self._descend("critics", self._critics, learning_rate)
-        if encodes:
+        if encodes and self._encoder is not None:
+            self._encoder.backward(reduce(np.add, d_states))
+            self._descend("state", self._encoder.dense_layers, ENCODER_RATE * learning_rate)
+        elif encodes:
             dsac.step_encoders(encoded, torch.from_numpy(reduce(np.add, d_states)), learning_rate)
         return UpdateResult(float(loss), float((targets @ _ATOMS).sum()) / len(states), report)
 
@@ -160,15 +100,15 @@ class FusedDSAC(Accelerator):
             np.copyto(lower, other, where=(other @ _ATOMS < lower @ _ATOMS)[:, None])
         return kernels.project(lower, sample.rewards, sample.discounts)
 
-    def _differentiate_actor(self, sample: DSACSample, states: Array, outputs: list[Array]) -> ActorReport:
-        """Store the actor's gradients. The critics' `outputs` serve again unless they depend on the action."""
+    def _differentiate_actor(self, sample: DSACSample, states: Array, outputs: Array) -> ActorReport:
+        """Store the actor's gradients. The first critic's `outputs` serve again unless they depend on the action."""
         draw, count = self._draw(states, sample.masks, sample.normal[0], sample.gumbel[0]), len(states)
         alpha, discrete_alpha = np.exp(self._dsac.alphas.log).astype(np.float32)
         d_output = np.empty((count, self._continuous + draw.logits.shape[1]), np.float32)
         d_heads, sums = [d_output], np.zeros(len(ActorReport._fields))
         if self._continuous:
-            outputs = self._outputs(self._critics, states, draw.continuous)
-            value, d_value = self._lower_value(outputs, draw.choices)
+            (outputs,) = self._outputs(self._critics[:1], states, draw.continuous)
+            value, d_value = self._value(outputs, draw.choices)
             log_std, size = draw.raw_log_std.clip(*LOG_STD_RANGE), np.abs(draw.unsquashed)
             log_slope = 2 * (math.log(2) - size - np.log1p(np.exp(-2 * size)))  # of tanh
             entropy = (0.5 * np.square(sample.normal[0]) + log_std + HALF_LOG_TAU + log_slope).sum()
@@ -186,23 +126,19 @@ class FusedDSAC(Accelerator):
         self._actor.backward([each / np.float32(count) for each in d_heads], store=True, inputs=None)
         return ActorReport(*(sums / count).tolist())
 
-    def _lower_value(self, outputs: list[Array], choices: Array) -> tuple[float, Array]:
-        """The sum over rows of the lowest critic's value, and its [N, A] gradients at the continuous actions."""
-        returns = [_returns(output, choices) for output in outputs]
-        values, slopes = np.array([each @ _ATOMS for each in returns]), []
-        lowest = values.argmin(axis=0)
-        for index, critic in enumerate(self._critics):
-            d_logits = returns[index] * (_ATOMS - values[index, :, None]) * (lowest == index)[:, None]
-            d_output = _to_outputs(d_logits, choices, outputs[index])
-            slopes.append(critic.backward([d_output], store=False, inputs=slice(-self._continuous, None)))
-        return values.min(axis=0).sum(), reduce(np.add, slopes)
+    def _value(self, outputs: Array, choices: Array) -> tuple[float, Array]:
+        """The sum over rows of the first critic's value, and its [N, A] gradients at the continuous actions."""
+        returns = _returns(outputs, choices)
+        values = returns @ _ATOMS
+        d_output = _to_outputs(returns * (_ATOMS - values[:, None]), choices, outputs)
+        actions = slice(-self._continuous, None)
+        return values.sum(), self._critics[0].backward([d_output], store=False, inputs=actions)
 
     @staticmethod
-    def _choice_values(outputs: list[Array], others: Array, own: slice) -> Array:
-        """[N, choices] the critics' mean value of each choice of one branch, beside the `others` that were made."""
-        logits = (kernels.chosen(each, others)[:, None] + each[:, 1:][:, own] for each in outputs)
-        values = reduce(np.add, (_softmax(each.reshape(-1, ATOMS)) @ _ATOMS for each in logits))
-        return values.reshape(len(others), -1) / np.float32(len(outputs))
+    def _choice_values(outputs: Array, others: Array, own: slice) -> Array:
+        """[N, choices] the value of each choice of one branch, beside the `others` that were made."""
+        logits = kernels.chosen(outputs, others)[:, None] + outputs[:, 1:][:, own]
+        return (_softmax(logits.reshape(-1, ATOMS)) @ _ATOMS).reshape(len(others), -1)
 
     def _draw(self, states: Array, masks: Array, normal: Array, gumbel: Array) -> _Draw:
         output, *spread = self._actor.forward(states)
@@ -220,12 +156,12 @@ class FusedDSAC(Accelerator):
         unsquashed = output[:, : self._continuous] + scaled_noise
         return _Draw(logits, spread[0], scaled_noise, unsquashed, np.tanh(unsquashed), choices)
 
-    def _outputs(self, critics: list[_Network], states: Array, continuous: Array) -> list[Array]:
+    def _outputs(self, critics: list[ExplicitMLP], states: Array, continuous: Array) -> list[Array]:
         """[N, 1 + K, Z] for each critic."""
         inputs = np.concatenate([states, continuous], axis=1) if self._continuous else states
         return [critic.forward(inputs)[0].reshape(len(states), -1, ATOMS) for critic in critics]
 
-    def _descend(self, name: str, networks: list[_Network], learning_rate: float) -> None:
+    def _descend(self, name: str, networks: list[ExplicitMLP], learning_rate: float) -> None:
         optimizer, (values, gradients, means, squares) = self._dsac.optimizer[name], self._buffers[name]
         if finite := math.isfinite(gradients @ gradients):
             adam(values, gradients, means, squares, optimizer.steps + 1, float(learning_rate))

@@ -84,10 +84,10 @@ class FusedSAC(Accelerator):
     def __init__(self, sac: SAC) -> None:
         super().__init__("fused CPU kernels")
         self._sac, self._inputs, self._model = sac, VectorInputs(sac.policy), _model(sac)
-        self._optimizers = [
-            (each, [part.numpy() for part in (each.values, each.gradients, each.means, each.squares)])
-            for each in sac.optimizer.values()
-        ]
+        self._buffers = {
+            name: [part.numpy() for part in (each.values, each.gradients, each.means, each.squares)]
+            for name, each in sac.optimizer.items()
+        }
         target = sac.target_weights
         self._target = target.values.numpy(), target.followed.numpy()
         self._streams = target.network.heads.out_features
@@ -100,8 +100,9 @@ class FusedSAC(Accelerator):
         sums, count = np.zeros(self._sums), 0
         for sample in samples:
             self._differentiate(sample, sums)
-            for optimizer, (values, gradients, means, squares) in self._optimizers:
-                taken = _descend(values, gradients, means, squares, optimizer.steps + 1, float(learning_rate))
+            for name, (values, gradients, means, squares) in self._buffers.items():
+                optimizer, rate = self._sac.optimizer[name], learning_rate * self._sac.rate_factors[name]
+                taken = _descend(values, gradients, means, squares, optimizer.steps + 1, rate)
                 optimizer.count(taken, not taken)
             _polyak(*self._target, self._sac.target_weights.tau)
             count += 1

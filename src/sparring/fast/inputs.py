@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.fast.layer_kernels import normalize, scale_pixels
+from sparring.fast.layer_kernels import average_cells, normalize, scale_pixels
 from sparring.nets.body import Body
+from sparring.nets.cameras import CoarsePixels
 from sparring.nets.inputs import Normalizer, PixelNormalizer
 from sparring.nets.policy import Policy
 from sparring.spec import SensorKind
@@ -92,6 +93,10 @@ def _scaled(values: Array, scaler: nn.Module) -> Tensor:
 
 
 def _pixels(images: Array, scaler: nn.Module) -> Tensor:
+    if isinstance(scaler, CoarsePixels):
+        return torch.from_numpy(
+            (average_cells(images, scaler.cell) - scaler.mean.numpy()) / scaler.std.item()
+        )
     count, channels, height, width = images.shape
     if isinstance(scaler, PixelNormalizer):
         mean, std = scaler.mean.numpy().reshape(channels, -1), scaler.std.item()

@@ -97,6 +97,27 @@ def scale_pixels(planes: Array, mean: Array, std: float) -> Array:
 
 
 @kernel
+def average_cells(images: Array, cell: int) -> Array:
+    """`avg_pool2d` of [N, C, H, W] bytes, from 0 to 1."""
+    count, channels, height, width = images.shape
+    result = np.empty((count, channels, height // cell, width // cell), np.float32)
+    band, scale = np.empty(width, np.float32), _PER_BYTE / np.float32(cell * cell)
+    for index in range(count):
+        for channel in range(channels):
+            for y in range(height // cell):
+                band[:] = 0
+                for line in images[index, channel, y * cell : (y + 1) * cell]:
+                    for column in range(width):
+                        band[column] += line[column]
+                averages = result[index, channel, y]
+                averages[:] = 0
+                for offset in range(np.uint64(cell)):  # Unsigned, so that no index can wrap round.
+                    for x in range(np.uint64(len(averages))):
+                        averages[x] += band[x * np.uint64(cell) + offset] * scale
+    return result
+
+
+@kernel
 def normalize(values: Array, mean: Array, std: Array) -> Array:
     """`Normalizer.forward` for [N, F] values."""
     result = np.empty(values.shape, np.float32)

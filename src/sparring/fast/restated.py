@@ -20,6 +20,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from sparring.algorithms.a3c import A3C
+from sparring.algorithms.dsac import DSAC
 from sparring.algorithms.poca import POCA
 from sparring.algorithms.ppo import PPO
 from sparring.algorithms.sac import SAC
@@ -63,17 +64,33 @@ FINGERPRINTS = {
     "algorithms.poca:GroupCritic": "50f7ca3a",
     "algorithms.poca:GroupRolloutBatch": "00000000",
     "algorithms.sac:SAC.optimize": "cf1b45ed",
-    "algorithms.sac:SAC.gradient_step": "300c7b07",
+    "algorithms.sac:SAC.gradient_step": "41dc4812",
     "algorithms.sac:SAC.losses": "6af28246",
     "algorithms.sac:SAC.q_targets": "832f466c",
     "algorithms.sac:SAC.branch_activity": "e25d339c",
     "algorithms.sac:SACBatch": "1b26aae5",
     "algorithms.sac:Windows": "996e48fc",
-    "algorithms.sac:SoftPolicy": "a24ab036",
+    "algorithms.sac:SoftPolicy": "10a2e75f",
     "algorithms.sac:StateValue": "9b4d6518",
     "algorithms.sac:ActionValue": "46be4a6c",
     "algorithms.sac:SoftCritics": "4e77fd86",
     "algorithms.sac:TargetValue": "d0618a08",
+    "nets.shared:NormalizedMLP.forward": "1116b3a0",
+    "nets.shared:SharedBody.forward": "77cd3567",
+    "nets.shared:SharedBody.encode": "a804abfa",
+    "nets.shared:SharedBody.states": "f8e6fd37",
+    "nets.boards:BoardConvolution.forward": "1372dcd8",
+    "nets.boards:BoardPlanes.forward": "1888c8e3",
+    "nets.cameras:CoarsePixels.forward": "5945413c",
+    "algorithms.dsac:ReturnCritic.forward": "0f21dd3b",
+    "algorithms.dsac:DSAC.optimize": "8c57602b",
+    "algorithms.dsac:DSAC.states": "da6671bc",
+    "algorithms.dsac:DSAC.step_encoders": "bea9ea64",
+    "algorithms.dsac:DSAC.return_targets": "b4a958fa",
+    "algorithms.dsac:DSAC.actor_loss": "32a92dce",
+    "algorithms.dsac:DSAC._distribution": "3e91382d",
+    "algorithms.dsac:DSAC._draw": "4bb5de39",
+    "algorithms.dsac:DSAC._descend": "3f5a37cc",
 }
 # The beginnings of the names above on which acting rests, and those on which each algorithm's gradient step does.
 _NETWORKS = "ops.", "nets.policy", "nets.inputs", "nets.body", "nets.layers"
@@ -83,6 +100,7 @@ _RESTATED = {
     PPO: _PPO_STEP,
     POCA: (*_PPO_STEP, "nets.attention", "algorithms.poca"),
     SAC: (*_STEP, "algorithms.sac"),
+    DSAC: (*_STEP, "nets.shared", "nets.boards", "nets.cameras", "algorithms.dsac"),
     A3C: _NETWORKS,
 }
 

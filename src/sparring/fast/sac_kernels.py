@@ -79,7 +79,8 @@ def soft_values(q1: Array, q2: Array, entropy: Array, alpha: Array, branches: in
     for row in range(len(q1)):
         bonus = 0.0
         for part in range(len(alpha)):
-            bonus += alpha[part] * entropy[row, part] / (1 if part < continuous else count)
+            if continuous:
+                bonus += alpha[part] * entropy[row, part] / (1 if part < continuous else count)
             loss -= alpha[part] * entropy[row, part] / len(q1)
         for stream in range(q1.shape[1]):
             values[row, stream] = np.minimum(q1[row, stream], q2[row, stream]) / count + bonus

@@ -136,6 +136,9 @@ def _duplicated(evidence: Evidence) -> Iterator[Finding]:
 
 def _masked(evidence: Evidence) -> Iterator[Finding]:
     shares = evidence.nothing_allowed / evidence.deciding_rows
+    shares[[*set().union(*evidence.spec.arguments)]] = (
+        0  # With no choice for an argument, its function is masked.
+    )
     if shares.any():
         branch = int(shares.argmax())
         yield Finding(

@@ -141,7 +141,7 @@ def _all_earned_the_same(episodes: EpisodeStats) -> bool:
 def _reward_scale(
     evidence: Evidence, episodes: EpisodeStats, settings: BehaviorSettings
 ) -> Iterator[Finding]:
-    if not (extrinsic := game_reward(settings)) or not extrinsic.strength:
+    if not (extrinsic := game_reward(settings)) or not extrinsic.strength or settings.traits.scales_rewards:
         return
     strength = abs(extrinsic.strength)
     largest = np.abs(episodes.last_rewards).max(initial=evidence.largest_reward)

@@ -1,7 +1,6 @@
 """The encoder of a Python game's boards and small grids."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -38,17 +37,16 @@ def _convolution(channels: int, stride: int, padding: int) -> nn.Conv2d:
 
 
 class BoardConvolution(nn.Module):
-    """A 3 x 3 convolution of a board's planes. Most of their values are 0, so a `kernel` may stand in for both."""
+    """A 3 x 3 convolution of a board's planes."""
 
     def __init__(self, sensor: Sensor, padding: int) -> None:
         super().__init__()
         self.planes = BoardPlanes(sensor)
         self.convolution = _convolution(self.planes.board.planes[0], 1, padding)
-        self.kernel: Callable[[BoardConvolution, Tensor], Tensor] | None = None
 
     def forward(self, values: Tensor) -> Tensor:
         """[N, *sensor.shape] from `Inputs`, to [N, channels, rows, columns]."""
-        return self.convolution(self.planes(values)) if self.kernel is None else self.kernel(self, values)
+        return self.convolution(self.planes(values))
 
 
 class BoardPlanes(nn.Module):

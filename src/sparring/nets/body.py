@@ -1,6 +1,6 @@
 """The part that policies and critics have in common: from sensors to features. `N` counts rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import torch
@@ -111,6 +111,13 @@ class SensorEncoder(nn.Module):
     def only_joins(self) -> bool:
         """Whether the encoding is the sensors' own values, side by side."""
         return self.entities is None and all(type(part) is nn.Identity for part in self.encoders)
+
+    def replace_encoders(
+        self, sensors: Sequence[Sensor], change: Callable[[Sensor, nn.Module], nn.Module]
+    ) -> None:
+        """Put another module of the same width in the place of each sensor's."""
+        for place, index in enumerate(self._direct):
+            self.encoders[place] = change(sensors[index], self.encoders[place])
 
     def planes(self, inputs: Sequence[Tensor]) -> Tensor | None:
         """[N, channels, H, W] features of each pixel of the first sensor that has layers, if one has."""

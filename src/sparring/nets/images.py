@@ -20,7 +20,7 @@ _CONVOLUTIONS: dict[str, tuple[tuple[int, int, int], ...]] = {
     "fully_connected": (),
 }
 _RESNET_CHANNELS = (16, 32, 32)
-_SMALLEST_SIDE = {"nature_cnn": 36, "simple": 20, "resnet": 15, "match3": 5, "fully_connected": 1}
+SMALLEST_SIDE = {"nature_cnn": 36, "simple": 20, "resnet": 15, "match3": 5, "fully_connected": 1}
 _LARGEST_BOARD = 256  # pixels. match3 does not shrink its image, so its dense layer grows quickly.
 _RELU_GAIN = 1.41
 
@@ -32,14 +32,14 @@ _SCALAR_GAIN = 0.2  # Logarithms of hit points reach 5, where an embedding is ab
 def image_encoder(sensor: Sensor, kind: str, width: int) -> nn.Module:
     """A module from [N, C, H, W] pixels to [N, width] features."""
     channels, rows, columns = sensor.shape
-    if kind == "simple" and min(rows, columns) < _SMALLEST_SIDE[kind]:  # The default must take any image.
-        board = min(rows, columns) >= _SMALLEST_SIDE["match3"] and rows * columns <= _LARGEST_BOARD
+    if kind == "simple" and min(rows, columns) < SMALLEST_SIDE[kind]:  # The default must take any image.
+        board = min(rows, columns) >= SMALLEST_SIDE["match3"] and rows * columns <= _LARGEST_BOARD
         kind = "match3" if board else "fully_connected"
-    if min(rows, columns) < _SMALLEST_SIDE[kind]:
-        fitting = " or ".join(name for name, side in _SMALLEST_SIDE.items() if side <= min(rows, columns))
+    if min(rows, columns) < SMALLEST_SIDE[kind]:
+        fitting = " or ".join(name for name, side in SMALLEST_SIDE.items() if side <= min(rows, columns))
         raise ConfigError(
             f"Sensor {sensor.name!r} is {columns} wide and {rows} high, but vis_encode_type {kind} needs "
-            f"{_SMALLEST_SIDE[kind]} pixels each way. Enlarge the sensor, or set vis_encode_type to {fitting}."
+            f"{SMALLEST_SIDE[kind]} pixels each way. Enlarge the sensor, or set vis_encode_type to {fitting}."
         )
     if kind == "resnet":
         return _resnet(channels, rows, columns, width)

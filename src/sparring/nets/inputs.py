@@ -74,8 +74,11 @@ class PixelNormalizer(Normalizer):
     def observe(self, values: Array, rows: Array) -> None:
         if (wanted := _FIRST_FRAMES - self.moments.samples) > 0:
             spread = rows[np.linspace(0, len(rows) - 1, min(wanted, len(rows), _FRAMES_AT_ONCE), dtype=int)]
-            pictures = values[spread].reshape(-1, self.mean.numel())
-            self.adopt(self.moments.including(pictures / np.float32(255 if values.dtype == np.uint8 else 1)))
+            self.adopt(self.moments.including(self._pictures(values[spread]).reshape(-1, self.mean.numel())))
+
+    def _pictures(self, values: Array) -> Array:
+        """What the statistics are taken of."""
+        return values / np.float32(255 if values.dtype == np.uint8 else 1)
 
     def adopt(self, moments: Moments) -> None:
         self.moments = moments

@@ -12,11 +12,11 @@ import numpy as np
 import torch
 
 from sparring.checkpoints.folder import RunFolder
+from sparring.checkpoints.stored import stored_section, with_stored_starcraft
 from sparring.config.games import engine_of
 from sparring.config.load import load_settings
 from sparring.config.parameters import lesson_samplers
 from sparring.config.settings import RunSettings
-from sparring.config.yaml_file import read_yaml
 from sparring.engines.base import Engine, Env
 from sparring.engines.catalog import open_env
 from sparring.errors import ConfigError
@@ -60,6 +60,12 @@ class Evaluator:
         seed = (self.seed + seed_offset) % 2**31
         if isinstance(source, Path) and (text := str(source).lower()).startswith(_BASELINE_PREFIX):
             return BaselineLineup(self.engine, self._baseline(text.removeprefix(_BASELINE_PREFIX)), seed)
+        if (
+            isinstance(source, Path)
+            and "starcraft" in self.engine.reads
+            and self.settings.env_settings.starcraft is None
+        ):
+            self.settings = with_stored_starcraft(self.settings, source)
         how = {"deterministic": self.deterministic, "import_encoders": self._import_encoders}
         return Lineup(load_models(source, seed=seed, **how))
 
@@ -286,12 +292,10 @@ def score_at_both_speeds(evaluator: Evaluator, path: Path, episodes: int) -> Two
 
 def _training_time_scale(path: Path, settings: RunSettings) -> float:
     """The one that `settings` name, or else that of the run in which `path` lies, or else the default."""
-    if "time_scale" not in settings.engine_settings.model_fields_set:
-        for folder in [path, *path.absolute().parents[:3]]:
-            if (file := RunFolder(folder).configuration).is_file():
-                # This section alone: to validate the others would import the classes that they name.
-                stored = {"engine_settings": read_yaml(file).values.get("engine_settings") or {}}
-                return load_settings(stored, runnable=False).engine_settings.time_scale
+    if "time_scale" not in settings.engine_settings.model_fields_set and (
+        stored := stored_section(path, "engine_settings")
+    ):
+        return load_settings({"engine_settings": stored}, runnable=False).engine_settings.time_scale
     return settings.engine_settings.time_scale
 
 

@@ -17,15 +17,23 @@ from sparring.config.network import MemorySettings
 from sparring.config.registry import ALGORITHMS
 from sparring.config.settings import RunSettings
 from sparring.experience.table import Experience, row_bytes
+from sparring.nets.cameras import is_camera
+from sparring.nets.images import SMALLEST_SIDE
 from sparring.spec import BehaviorSpec, SensorKind
 from sparring.training.history import dependence_on_history
 
 LEARNER = "dsac"
 _TEAM_LEARNER = "poca"
 _NETWORK = {"normalize": True, "hidden_units": 128, "num_layers": 2, "vis_encode_type": "simple"}
-_WIDE_UNITS, _WIDE_COMPUTE_MS = 256, 8.0  # from so much computing on, without a camera
+_WIDE_UNITS, _AMPLE_COMPUTE = 256, 4  # From so many times the usual computing on, the network is larger.
+_BATCH_SIZE, _BOARD_BATCH_SIZE, _CAMERA_BATCH_SIZE = (
+    128,
+    64,
+    32,
+)  # Where rows cost more, more updates beat larger ones.
+_SHARP_ENCODER = "nature_cnn"  # and it sees every pixel
 _GAMMA = 0.99  # The learner takes it as a ceiling.
-_MEMORY, _MEMORY_BATCH_SIZE = MemorySettings(sequence_length=32, memory_size=128), 256
+_MEMORY = MemorySettings(sequence_length=16, memory_size=128)
 _MOST_CHOICES = 128  # of all branches. The learner's critic has a distribution for each.
 
 _COMPUTE_MS, _CAMERA_COMPUTE_MS = 2.0, 5.0  # for one step
@@ -34,10 +42,9 @@ _AGENTS_PAID = 6
 
 _REPLAY_BYTES, _CAMERA_REPLAY_BYTES = 350_000_000, 1_500_000_000  # Only what has been filled takes memory.
 _MOST_REPLAY_STEPS = 1_000_000
-_CAMERA_SIDE = 20  # pixels; a smaller image costs little more than a vector
 
-_REVIEWS = 1000, 4000, 16_000, 64_000  # steps
-_MOST_SHARE_LOST = 0.25  # of max_steps, when a later review starts the learning afresh
+_REVIEWS = tuple(1000 * 2**doubling for doubling in range(8))  # steps
+_MOST_SHARE_LOST = 0.3  # of max_steps, when a later review starts the learning afresh
 
 
 class Choice(NamedTuple):
@@ -90,7 +97,7 @@ def revise(settings: BehaviorSettings, name: str, spec: BehaviorSpec, played: Ex
     """Other settings, if what has been `played` calls for them."""
     reasons = []
     if settings.network_settings.memory is None and (dependence := dependence_on_history(played, spec)):
-        settings = _with_memory(settings)
+        settings = _with_network(settings, memory=_MEMORY)
         fitting = min(settings.hyperparameters.buffer_size, _replay_steps(settings, spec))
         settings = settings.with_hyperparameters(buffer_size=fitting)
         reasons.append(f"Memory: added, since {dependence.describe()}.")
@@ -99,6 +106,16 @@ def revise(settings: BehaviorSettings, name: str, spec: BehaviorSpec, played: Ex
         settings, why = _tuned(teams, name, spec, "its agents earn group rewards")
         reasons += why
     return Choice(settings, reasons) if reasons else None
+
+
+def for_imitation(given: BehaviorSettings, spec: BehaviorSpec) -> BehaviorSettings:
+    """The learner's network if vectors are to be remembered: recordings are too short to teach an LSTM what to keep."""
+    network = given.network_settings
+    plain = all(each.kind is SensorKind.VECTOR and not network.convolves(each) for each in spec.sensors)
+    if network.memory is None or not plain or network.user_modules() or given.trainer_type == LEARNER:
+        return given
+    kept = given.hyperparameters.model_dump(include={"batch_size", "learning_rate"})
+    return _with_algorithm(given, LEARNER).with_hyperparameters(**kept)
 
 
 def usual_compute_ms(spec: BehaviorSpec) -> float:
@@ -132,11 +149,21 @@ def _with_learner(
 ) -> BehaviorSettings:
     settings = _with_gamma(_with_network(_with_algorithm(given, LEARNER), **_NETWORK), _GAMMA)
     if given.network_settings.memory is not None:
-        settings = _with_memory(settings)
-    if (run.compute_ms or 0) >= _WIDE_COMPUTE_MS and not _has_camera(spec):
+        settings = _with_network(settings, memory=_MEMORY)
+    batch_size = _CAMERA_BATCH_SIZE if _has_camera(spec) else _BATCH_SIZE
+    if any(map(settings.network_settings.convolves, spec.sensors)):
+        batch_size = min(batch_size, _BOARD_BATCH_SIZE)
+    if (run.compute_ms or 0) >= _AMPLE_COMPUTE * usual_compute_ms(spec):
         settings = _with_network(settings, hidden_units=_WIDE_UNITS)
+        if all(
+            min(each.shape[1:]) >= SMALLEST_SIDE[_SHARP_ENCODER]
+            for each in spec.sensors
+            if each.kind is SensorKind.IMAGE
+        ):
+            settings = _with_network(settings, vis_encode_type=_SHARP_ENCODER)
     share = _AGENTS_PAID / max(remote_agents, _AGENTS_PAID)
     settings = settings.with_hyperparameters(
+        batch_size=batch_size,
         compute_ms=float(f"{share * usual_compute_ms(spec):.2g}"),
         buffer_size=_replay_steps(settings, spec),
         save_replay_buffer=not _has_camera(spec),  # Pictures would fill the disk.
@@ -229,11 +256,6 @@ def _with_network(settings: BehaviorSettings, **values: Any) -> BehaviorSettings
     )
 
 
-def _with_memory(settings: BehaviorSettings) -> BehaviorSettings:
-    """Steps of one sequence are alike, so a batch needs more of them."""
-    return _with_network(settings, memory=_MEMORY).with_hyperparameters(batch_size=_MEMORY_BATCH_SIZE)
-
-
 def _with_saved_network(settings: BehaviorSettings, saved: BehaviorSettings) -> BehaviorSettings:
     own = {"encoders", "body", "deterministic", "precision"}  # A file must not decide what code runs.
     return _with_network(settings, **{key: value for key, value in saved.network_settings if key not in own})
@@ -255,4 +277,4 @@ def _replay_steps(settings: BehaviorSettings, spec: BehaviorSpec) -> int:
 
 
 def _has_camera(spec: BehaviorSpec) -> bool:
-    return any(each.kind is SensorKind.IMAGE and min(each.shape[1:]) >= _CAMERA_SIDE for each in spec.sensors)
+    return any(map(is_camera, spec.sensors))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.checkpoints.folder import RunFolder
+from sparring.checkpoints.stored import with_stored_starcraft
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import Document, merged
 from sparring.config.games import engine_of
@@ -59,7 +60,8 @@ def completed_settings(
 
     with _without_warnings():
         draft = loaded(game)
-    game = _with_auto_steps(game, draft)
+    if _starts_auto_afresh(draft):
+        game = engine_of(draft.env_settings.env_path).auto_config(game, written.values)
     return loaded(game if config is None else _as_trained(game, draft))
 
 
@@ -73,7 +75,8 @@ def run_settings(
     asked = settings.checkpoint_settings
     folder = RunFolder(Path(asked.write_path))
     if asked.initialize_from is not None:
-        return _with_saved_networks(settings, RunFolder(Path(asked.results_dir, asked.initialize_from)))
+        source = Path(asked.results_dir, asked.initialize_from)
+        return _with_saved_networks(with_stored_starcraft(settings, source), RunFolder(source))
     if not (asked.resume and folder.holds_a_run()):
         return settings
     if not (saved := newest(folder.configuration)).exists():  # ML-Agents writes it only at exit.
@@ -145,14 +148,9 @@ def _without_warnings() -> Iterator[None]:
         reading.setLevel(level)
 
 
-def _with_auto_steps(defaults: Config, settings: RunSettings) -> Config:
-    """The auto preset's learner needs fewer steps than the game's own algorithm, and takes longer over each."""
+def _starts_auto_afresh(settings: RunSettings) -> bool:
     start = settings.checkpoint_settings
-    afresh = start.initialize_from is None and not start.resume
-    steps = engine_of(settings.env_settings.env_path).auto_steps
-    if not (settings.preset == "auto" and steps and afresh) or settings.distributed:
-        return defaults
-    return with_each_default(defaults, lambda _, own: own | {"max_steps": steps, "summary_freq": steps // 10})
+    return settings.preset == "auto" and not (start.initialize_from or start.resume or settings.distributed)
 
 
 def _as_trained(defaults: Config, settings: RunSettings) -> Config:

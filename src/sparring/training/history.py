@@ -1,7 +1,7 @@
 """Whether a game needs memory: do earlier observations predict what the present one cannot?
 
-Kernel ridge regressions are fitted to half of the episodes and scored on the others, with and without the past.
-Their errors are shares of the target's variance. `N` counts transitions.
+Regressions are fitted to half of the episodes and scored on the others, with and without the past. Their errors are
+shares of the target's variance. `N` counts transitions.
 """
 
 import math
@@ -16,13 +16,14 @@ from sparring.steps import DECIDING, Array
 
 _MOST_ROWS = 600  # in one regression, whose cost grows with their cube
 _FEWEST_ROWS = 20  # in each half
-_MOST_FEATURES = 512  # of a sensor; a larger one is thinned out
+_MOST_FEATURES = 160  # of a sensor; a larger one is thinned out
 _LAGS = 8  # how many decisions back a single observation is tried
-_SUMMED = 64  # and how many are tried as a sum
+_SUMMARIZED = 200  # and how many are tried as a sum and a peak
 _RIDGE = 0.01  # for kernels whose diagonal is about 1
-# The past must remove this much of the variance, and leave at most this share of the error. In games that hide
-# nothing it helps a little too, by standing in for what a regression cannot work out from the present.
-_LEAST_GAIN, _MOST_ERROR_LEFT = 0.35, 0.4
+_PRODUCTS = 8  # that a sparse regression picks
+# The past must remove this much of the variance. In games that hide nothing it helps with the motion too, by standing
+# in for what a regression cannot work out from the present. So there it must also leave little of the error.
+_LEAST_GAIN, _LEAST_MOTION_GAIN, _MOST_MOTION_LEFT = 0.35, 0.25, 0.4
 
 
 class Dependence(NamedTuple):
@@ -33,11 +34,6 @@ class Dependence(NamedTuple):
     error_without: float
     error_with: float
 
-    @property
-    def is_strong(self) -> bool:
-        gain = self.error_without - self.error_with
-        return gain >= _LEAST_GAIN and self.error_with <= _MOST_ERROR_LEFT * self.error_without
-
     def describe(self) -> str:
         return (
             f"{self.target} is predicted with an error of {self.error_with:.0%} from {self.source}, "
@@ -47,12 +43,11 @@ class Dependence(NamedTuple):
 
 def dependence_on_history(played: Experience, spec: BehaviorSpec) -> Dependence | None:
     """The strongest sign in the `played` rows that the agent needs memory, if any. It is deterministic."""
-    strong = (each for each in _dependences(played, spec) if each.is_strong)
-    return min(strong, key=lambda each: each.error_with, default=None)
+    return min(_dependences(played, spec), key=lambda each: each.error_with, default=None)
 
 
 def _dependences(played: Experience, spec: BehaviorSpec) -> Iterator[Dependence]:
-    """All that is tried: hidden velocities show in the next observation, and hidden cues in the reward."""
+    """Hidden velocities show in the next observation, and hidden cues in the reward."""
     lives = _Lives(played, spec)
     rows = lives.transitions
     if sample := lives.sample(rows[lives.previous[rows] >= 0]):
@@ -125,6 +120,25 @@ class _Sample:
         )
         return min(1.0, *(self.error(kernel, target) for kernel in kernels))
 
+    def sparse_error(self, left: Array, right: Array, target: Array) -> tuple[float, int]:
+        """`error` for an [N] target, from a few products of an [N, L] and an [N, R] feature (matching pursuit).
+
+        A cue is one value among many, and says which action or thing is right. Also returns the best of the `left`.
+        """
+        squares, lefts, rights = 0.0, [0], [0]
+        for fitted in (self._half, ~self._half):
+            some, others, residual = left[fitted], right[fitted], target[fitted] - target[fitted].mean()
+            sizes, lefts, rights = np.square(some).T @ np.square(others) + 1, [], []
+            for _ in range(_PRODUCTS):
+                gains = np.square(some.T @ (others * residual[:, None])) / sizes
+                first, second = divmod(int(gains.argmax()), gains.shape[1])
+                lefts, rights = [*lefts, first], [*rights, second]
+                features = np.column_stack([left[:, lefts] * right[:, rights], np.ones_like(target)])
+                prediction = features @ np.linalg.lstsq(features[fitted], target[fitted])[0]
+                residual = (target - prediction)[fitted]
+            squares += np.square(target - prediction.clip(target.min(), target.max()))[~fitted].sum()
+        return float(squares) / len(target), lefts[0]
+
     def error(self, kernel: Array, target: Array) -> float:
         """The mean squared error in predicting each half's [N, T] standardised `target` from the other's."""
         kernel = kernel / max(kernel.diagonal().mean(), 1e-9) + 1
@@ -139,10 +153,11 @@ class _Sample:
 def _of_motion(sample: _Sample) -> Iterator[Dependence]:
     lives = sample.lives
     change = _standardized(lives.observations(lives.played.successor[sample.rows]) - sample.now)
-    if change.size and (without := sample.present_error(change)) >= _LEAST_GAIN:
+    if change.size and (without := sample.present_error(change)) >= _LEAST_MOTION_GAIN:
         last_change = _linear_kernel(sample.now - lives.observations(lives.previous[sample.rows]))
         error = sample.error(sample.seen + sample.done + last_change, change)
-        yield Dependence("the observation's change", "the one before", without, error)
+        if error <= min(without - _LEAST_MOTION_GAIN, _MOST_MOTION_LEFT * without):
+            yield Dependence("the observation's change", "the one before", without, error)
 
 
 def _of_reward(sample: _Sample, target: str) -> Iterator[Dependence]:
@@ -152,26 +167,41 @@ def _of_reward(sample: _Sample, target: str) -> Iterator[Dependence]:
     # So many rows in effect hold the variance. A few could be predicted by luck.
     if not reward.size or len(reward) / np.mean(reward**4) < _FEWEST_ROWS:
         return
-    if (without := sample.present_error(reward)) >= _LEAST_GAIN:
-        for source, earlier in _pasts(sample):
-            # The product lets the past say which action is right.
-            past = _linear_kernel(earlier) * (1 + sample.done)
-            error = sample.error(sample.seen + sample.done + past, reward)
-            yield Dependence(target, source, without, error)
+    # A reward is mostly for what has come of an action, so that counts as the present too.
+    outcome = sample.lives.observations(after) - sample.now
+    seen = _standardized(np.column_stack([sample.now, outcome, sample.lives.actions(sample.rows)]))
+    present, wanted = (
+        np.column_stack([seen, np.ones(len(seen))]).astype(np.float32),
+        reward[:, 0].astype(np.float32),
+    )
+    without = min(sample.present_error(reward), sample.sparse_error(present, present, wanted)[0])
+    if without < _LEAST_GAIN:
+        return
+    pasts = {source: _standardized(earlier) for source, earlier in _pasts(sample)}
+    sources = [source for source, earlier in pasts.items() for _ in range(earlier.shape[1])]
+    error, best = sample.sparse_error(
+        np.column_stack([*pasts.values(), present]).astype(np.float32), present, wanted
+    )
+    if error <= without - _LEAST_GAIN:
+        yield Dependence(
+            target, sources[best] if best < len(sources) else "earlier observations", without, error
+        )
 
 
 def _pasts(sample: _Sample) -> Iterator[tuple[str, Array]]:
     """What an agent might have to recall: in words, and as [N, F] features."""
     lives, rows = sample.lives, sample.rows
-    oldest, total = int(lives.played.age[rows].max()), np.zeros_like(sample.now)
+    oldest, total, peak = int(lives.played.age[rows].max()), np.zeros_like(sample.now), sample.now
     yield "the episode's first observation", lives.observations(lives.first[rows])
-    for lag in range(1, min(oldest, _SUMMED) + 1):
+    for lag in range(1, min(oldest, _SUMMARIZED) + 1):
         exists = lives.previous[rows] >= 0
         rows = np.where(exists, lives.previous[rows], rows)
-        total += (earlier := lives.observations(rows) * exists[:, None])
+        earlier = lives.observations(rows)
+        total, peak = total + earlier * exists[:, None], np.maximum(peak, earlier)
         if lag <= _LAGS:
-            yield f"the observation {lag} back", earlier
+            yield f"the observation {lag} back", earlier * exists[:, None]
     yield "the sum of earlier observations", total
+    yield "the greatest of earlier observations", peak
 
 
 def _standardized(values: Array) -> Array:

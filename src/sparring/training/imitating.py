@@ -18,6 +18,7 @@ from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.summary import HELD_OUT_LOSS
 from sparring.terminal import Interrupts
+from sparring.training import auto
 from sparring.training.behavior import seed_behavior
 from sparring.training.memory import check_memory
 from sparring.training.prepare import check_device, naming_behavior
@@ -25,8 +26,13 @@ from sparring.training.prepare import check_device, naming_behavior
 logger = logging.getLogger(__name__)
 
 
-def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavior: str | None) -> None:
-    """Train until the held-out loss stops falling or `max_steps` demonstrated steps are used, then save the best."""
+def run_imitation(
+    demonstrations: Demonstrations, settings: RunSettings, behavior: str | None, *, may_choose: bool = False
+) -> None:
+    """Train until the held-out loss stops falling or `max_steps` demonstrated steps are used, then save the best.
+
+    `may_choose`: the auto preset may change the network, unless weights are loaded.
+    """
     if settings.checkpoint_settings.inference:
         raise ConfigError("--inference needs a game. Use `sparring eval` or `sparring train --inference`.")
     name = behavior or (
@@ -37,6 +43,11 @@ def run_imitation(demonstrations: Demonstrations, settings: RunSettings, behavio
             f"The configuration has no settings for {name!r}: it lists {list(settings.behaviors)}. "
             "Choose one with --behavior."
         )
+    own, start = settings.for_behavior(name), settings.checkpoint_settings
+    if may_choose and not (start.resume or start.initialize_from or own.init_path):
+        if (chosen := auto.for_imitation(own, demonstrations.spec)) != own:
+            logger.info("%s remembers by traces, with the network of %s.", name, chosen.trainer_type)
+            settings = settings.model_copy(update={"behaviors": settings.behaviors | {name: chosen}})
     check_device(settings)
     with begin_run(settings) as run:
         _imitate(name, demonstrations, run)

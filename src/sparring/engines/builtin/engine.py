@@ -1,6 +1,7 @@
 """The built-in games as an engine. A game's module, and numba with it, is imported when it is opened."""
 
 import pkgutil
+from collections.abc import Mapping
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ import yaml
 
 from sparring import ram
 from sparring.config.fields import likely, spelled
+from sparring.config.partial import with_each_default, with_max_steps
 from sparring.config.settings import EnvSettings
 from sparring.config.starcraft import MINI_GAMES
 from sparring.engines.base import Advice, BundledEngine, Engine, Env, Launch
@@ -71,9 +73,13 @@ class BuiltinEngine(BundledEngine):
         _check_name(self.name)
         return {"behaviors": {self.name: _defaults()[self.name]}}
 
-    @property
-    def auto_steps(self) -> int | None:
-        return _defaults().get("auto_steps", {}).get(self.name)
+    def auto_config(self, defaults: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+        """The preset is told nothing of the scene's network, so it has to find any need for memory in play."""
+        if (steps := _defaults()["auto_steps"].get(self.name)) is None:
+            return defaults
+        return with_each_default(
+            with_max_steps(defaults, steps), lambda _, own: own | {"network_settings": {}}
+        )
 
     def memory_bytes(self, settings: EnvSettings) -> int:
         rules = _rules(self.name, 0, 1)

@@ -57,7 +57,8 @@ class ScriptedPlayer:
             return target[:, None]
         choices = np.zeros((len(screens), self._branches), np.int64)
         order = np.where((side == ENEMY).any(axis=1), ATTACK, MOVE)
-        choices[:, FUNCTION], choices[:, TARGET] = np.where(masks[:, MOVE], order, SELECT_ARMY), target
+        choices[:, FUNCTION] = np.where(masks[:, MOVE], order, SELECT_ARMY)
+        choices[:, TARGET:] = target[:, None]  # and the victim, if that has a branch
         return choices
 
     def _target(self, side: Array, selected: Array) -> Array:

@@ -58,7 +58,14 @@ class StarCraftEngine(BundledEngine):
         return _with_agents(games, settings)
 
     def default_config(self) -> dict[str, Any]:
-        return yaml.safe_load(resources.files(__package__).joinpath("defaults.yaml").read_text("utf-8"))
+        return _defaults()["select_then_move"]
+
+    def auto_config(self, defaults: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+        """The flat agent, which can play any map, unless the config speaks of the others."""
+        agent = ((written.get("env_settings") or {}).get("starcraft") or {}).get("agent", "flat")
+        if str(agent).lower() != "flat" or set(written.get("behaviors") or ()) - {"Flat"}:
+            return defaults
+        return defaults | {"behaviors": {}} | _defaults()["flat"]
 
     def memory_bytes(self, settings: EnvSettings) -> int:
         return ram.GAME_PROCESS * settings.num_envs
@@ -106,7 +113,13 @@ class MiniGameEngine(StarCraftEngine):
         return SimulatedGames(self.name, settings, count, np.random.default_rng(seed % 2**64))
 
 
-def _with_agents(games: Games, settings: StarCraftSettings) -> Env:
-    from sparring.engines.starcraft.agents import Flat, SelectThenMove
+def _defaults() -> dict[str, Any]:
+    return yaml.safe_load(resources.files(__package__).joinpath("defaults.yaml").read_text("utf-8"))
 
-    return (Flat if settings.agent == "flat" else SelectThenMove)(games, settings)
+
+def _with_agents(games: Games, settings: StarCraftSettings) -> Env:
+    from sparring.engines.starcraft.agents import Flat, FocusThenMove, SelectThenMove
+
+    if settings.agent == "flat":
+        return Flat(games, settings)
+    return (SelectThenMove if settings.focus is None else FocusThenMove)(games, settings)
