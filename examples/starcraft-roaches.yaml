@@ -1,7 +1,7 @@
 # The flat agent on DefeatRoaches. Unlike select-then-move, it can order the whole army to attack.
 env_settings:
   env_path: builtin:DefeatRoaches
-  starcraft: {agent: flat, screen: 24}
+  starcraft: {agent: flat, attacks: enemies, screen: 24}
 
 default_settings:
   max_steps: 200000

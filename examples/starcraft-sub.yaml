@@ -2,7 +2,7 @@
 # type nor its size, so what it learns of beacons holds for shards.
 env_settings:
   env_path: builtin:MoveToBeacon
-  starcraft: {screen: 16, layers: [player_relative, selected], focus: 1}
+  starcraft: {screen: 24, layers: [player_relative, selected], focus: 2}
 
 checkpoint_settings:
   run_id: sub

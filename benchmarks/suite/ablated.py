@@ -1,4 +1,4 @@
-"""The `sparring` command with one part of the auto preset changed: `python -m benchmarks.suite.ablated NAME train ...`"""
+"""The `sparring` command with one part of the auto preset changed. The ablation's name comes first."""
 
 import pkgutil
 import sys

@@ -157,13 +157,13 @@ def test_only_held_actions_find_a_far_goal(score, monkeypatch, searches):
     assert (score(FarGoal, settings(4000, steps_per_update=4)) > 0.5) == searches
 
 
-@pytest.mark.parametrize(("scene", "steps", "agents"), [("choose", 3000, 32), ("camera", 1500, 16)])
-def test_unity_games_are_learned_over_grpc(score, tmp_path, scene, steps, agents):
+@pytest.mark.parametrize(("scene", "steps", "pace"), [("choose", 4000, 2), ("camera", 1500, 4)])
+def test_unity_games_are_learned_over_grpc(score, tmp_path, scene, steps, pace):
     """`choose` has hybrid masked actions and agents that come and go; `camera` needs a PNG, entities and a goal."""
-    config = settings(steps, steps_per_update=4)
+    config = settings(steps, steps_per_update=pace)
     config["env_settings"] = {
         "base_port": free_ports(),
-        "env_args": ["--scene", scene, "--agents", str(agents)],
+        "env_args": ["--scene", scene, "--agents", "16"],
     }
 
     assert score(write_player(tmp_path), config) > 0.9

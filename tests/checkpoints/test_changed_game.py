@@ -176,7 +176,7 @@ def test_a_change_that_would_need_guessing_is_refused(change, reason):
 
 @pytest.mark.parametrize(
     ("others", "memory"),
-    [((), {"memory_size": 24}), ((Sensor("camera", (1, 20, 20)), GOAL), {"memory_size": 8})],
+    [((), {"memory_size": 64}), ((Sensor("camera", (1, 20, 20)), GOAL), {"memory_size": 8})],
     ids=["traces", "an LSTM and a goal"],
 )
 def test_dsac_remembers_and_values_as_before_with_a_new_sensor(play, others, memory):

@@ -16,8 +16,8 @@ from sparring.export.model import export_policy
 from sparring.export.runtime import OnnxPolicy
 from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import ActionHeads, Policy
-from sparring.ops.distributions import ActionDistribution, Gaussian
 from sparring.nets.shared import SharedPolicy
+from sparring.ops.distributions import ActionDistribution, Gaussian
 from sparring.spec import BehaviorSpec, Sensor
 from tests.export.policies import VECTOR, decide, exported, make_policy, operators, random_inputs, run
 from tests.reference_data import reference

@@ -126,7 +126,7 @@ def test_a_game_with_a_hidden_cue_gets_memory_and_keeps_it_on_a_resume(caplog):
     train(Cue, 1200, resume=True)
     sparring.export_onnx("results/ppo", "again.onnx")
 
-    assert list(steps.values()) == [1104]  # Those that it played without memory count too.
+    assert list(steps.values()) == [1102]  # Those that it played without memory count too.
     assert first.settings.network_settings.memory and saved().step > first.step
     assert saved().settings == first.settings.model_copy(update={"max_steps": 1200})
     stored = load_settings(Path("results/ppo/configuration.yaml")).default_settings

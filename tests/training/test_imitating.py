@@ -157,3 +157,11 @@ def test_a_folder_that_is_deleted_in_mid_run_comes_back_with_its_configuration(i
 
     assert imitate(write_demo(Path("a.demo")), max_steps=1) == 0
     assert Path("results/ppo/configuration.yaml").exists() and list(Path("results/ppo").glob("*.onnx"))
+
+
+def test_unitys_hallway_recording_alone_teaches_its_cue(imitate):
+    assert imitate(reference("unity/demos/ExpertHallway.demo"), "--env", "builtin:Hallway") == 0
+
+    (found,) = sparring.evaluate("results/ppo/Hallway.onnx", "builtin:Hallway", episodes=200, seed=1).values()
+
+    assert found.mean_reward > 0.55  # Guessing a door earns under 0.4.

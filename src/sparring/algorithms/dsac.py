@@ -11,7 +11,7 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -54,6 +54,8 @@ from sparring.steps import DECIDING, Array
 
 if TYPE_CHECKING:
     from sparring.fast.actors import Actor
+
+Column = TypeVar("Column", Array, Tensor)
 
 ATOMS = 32
 ENCODER_RATE = 0.5  # of the learning rate. Their layers have many inputs, whose steps add up.
@@ -136,20 +138,20 @@ class Alphas(nn.Module):
         self.log = np.array(state)
 
 
-class DSACSample(NamedTuple):
+class DSACSample(NamedTuple, Generic[Column]):
     """What one update reads of the replay: the N real steps of W windows."""
 
-    chains: Array  # [W, L + n_step] each window and the rows that follow it, then -1
-    steps: Array  # [N] rows
-    next_places: Array  # [N] where in the flattened chains each step's rewards lead
-    masks: Array  # [N, K]
-    next_masks: Array  # [N, K]
-    continuous: Array  # [N, A] in the game's scale
-    choices: Array  # [N, B] counted through all branches
-    rewards: Array  # [N] of all streams, in the critics' unit
-    discounts: Array  # [N]
-    normal: Array  # [2, N, A] noise for the policy's actions, now and next
-    gumbel: Array  # [2, N, K] likewise
+    chains: Column  # [W, L + n_step] each window and the rows that follow it, then -1
+    steps: Column  # [N] rows
+    next_places: Column  # [N] where in the flattened chains each step's rewards lead
+    masks: Column  # [N, K]
+    next_masks: Column  # [N, K]
+    continuous: Column  # [N, A] in the game's scale
+    choices: Column  # [N, B] counted through all branches
+    rewards: Column  # [N] of all streams, in the critics' unit
+    discounts: Column  # [N]
+    normal: Column  # [2, N, A] noise for the policy's actions, now and next
+    gumbel: Column  # [2, N, K] likewise
 
 
 class ActorReport(NamedTuple):
@@ -213,7 +215,10 @@ class DSAC(OffPolicyAlgorithm):
         self._target_values = FlatAdam(self.targets).values  # laid out as the critics' are
         self.targets.requires_grad_(False)
         FlatAdam(policy)  # One buffer for the parts below, since cloning trains the whole.
-        trained = {"critics": self.critics, "actor": nn.ModuleList([body.stack, policy.heads])}
+        trained: dict[str, nn.Module] = {
+            "critics": self.critics,
+            "actor": nn.ModuleList([body.stack, policy.heads]),
+        }
         if any(weight.requires_grad for weight in body.state_layers().parameters()):
             trained["state"] = body.state_layers()
         self.optimizer = {name: FlatAdam(module) for name, module in trained.items()}
@@ -260,7 +265,7 @@ class DSAC(OffPolicyAlgorithm):
             history.append(metrics)
         return mean_metrics(history) | {LEARNING_RATE: rate, DISCOUNT: self.scale.discount}
 
-    def replay_sample(self, chains: Array) -> DSACSample:
+    def replay_sample(self, chains: Array) -> DSACSample[Array]:
         """Read [W, L + n_step] chains of replayed rows, and draw the noise for them."""
         rows, spec, (padded, transitions) = self.replay.rows, self.policy.spec, transitions_in(chains)
         rewards, discounts, next_places = self.n_step_rewards(chains, transitions, self._window)
@@ -280,7 +285,7 @@ class DSAC(OffPolicyAlgorithm):
             gumbel=self.rng.gumbel(size=(2, len(steps), sum(spec.branches))).astype(np.float32),
         )
 
-    def optimize(self, sample: DSACSample, learning_rate: float, with_actor: bool) -> UpdateResult:
+    def optimize(self, sample: DSACSample[Array], learning_rate: float, with_actor: bool) -> UpdateResult:
         """Step the critics with the encoders, and perhaps the actor. All gradients are of the same weights."""
         batch = DSACSample(*(torch.from_numpy(column).to(self.device) for column in sample))
         states, next_states = self.states(sample)
@@ -298,7 +303,7 @@ class DSAC(OffPolicyAlgorithm):
             self.step_encoders(states, slopes, learning_rate)
         return UpdateResult(critic_loss.item(), mean_return(targets).mean().item(), report)
 
-    def states(self, sample: DSACSample) -> tuple[Tensor, Tensor]:
+    def states(self, sample: DSACSample[Array]) -> tuple[Tensor, Tensor]:
         """[N, F] at the steps, and without a gradient at the rows that their rewards lead to."""
         rows, body, chains = self.replay.rows, self.policy.body, sample.chains
         if isinstance(body.memory, Traces):
@@ -326,7 +331,7 @@ class DSAC(OffPolicyAlgorithm):
         self._descend("state", (states * slopes).sum(), ENCODER_RATE * learning_rate)
 
     @torch.no_grad()
-    def return_targets(self, batch: DSACSample, next_states: Tensor) -> Tensor:
+    def return_targets(self, batch: DSACSample[Tensor], next_states: Tensor) -> Tensor:
         """[N, Z] up to `n_step` rewards, then the more pessimistic target's return for an action of the policy."""
         distribution = self._distribution(next_states, batch.next_masks)
         _, continuous, choices = self._draw(distribution, batch.normal[1], batch.gumbel[1])
@@ -335,7 +340,7 @@ class DSAC(OffPolicyAlgorithm):
         lower = returns.take_along_dim(mean_return(returns).argmin(dim=0)[None, :, None], dim=0)[0]
         return project(lower, batch.rewards, batch.discounts)
 
-    def actor_loss(self, batch: DSACSample, states: Tensor) -> tuple[Tensor, ActorReport]:
+    def actor_loss(self, batch: DSACSample[Tensor], states: Tensor) -> tuple[Tensor, ActorReport]:
         """The divergence from `softmax(Q / alpha)`: reverse for the continuous part, and forward for each branch.
 
         A choice that has become unlikely gets no gradient from the reverse one, however good it turns out to be.

@@ -11,6 +11,7 @@ from sparring.fast.inputs import is_stock
 from sparring.fast.layer_kernels import normalize
 from sparring.fast.normalized_mlp import ExplicitMLP
 from sparring.nets.boards import BoardConvolution
+from sparring.nets.body import SensorEncoder
 from sparring.nets.flat import FlatAdam
 from sparring.nets.inputs import Normalizer
 from sparring.nets.shared import NormalizedMLP, SharedPolicy
@@ -26,15 +27,21 @@ class ExplicitEncoder:
     def covers(policy: SharedPolicy) -> bool:
         """Whether it has no memory, and only vectors and boards that take one convolution."""
         encoder = policy.body.encoder
-        if not (is_stock(policy) and policy.body.is_builtin) or policy.memory_size or encoder.entities:
+        if (
+            not (isinstance(encoder, SensorEncoder) and is_stock(policy))
+            or policy.memory_size
+            or encoder.entities
+        ):
             return False
         kinds = ([type(layer) for layer in part.children()] for part in encoder.encoders)
-        return all(each in ([], _BOARD_LAYERS) for each in kinds)
+        return policy.body.is_builtin and all(each in ([], _BOARD_LAYERS) for each in kinds)
 
     def __init__(self, policy: SharedPolicy, optimizer: FlatAdam | None = None) -> None:
         """Only with the `optimizer` of all the encoders' weights can it go `backward`."""
         self._parts: dict[int, _Vector | _Board] = {}  # by sensor
-        sensors = zip(policy.spec.sensors, policy.inputs.scalers, policy.body.encoder.encoders, strict=True)
+        encoder = policy.body.encoder
+        assert isinstance(encoder, SensorEncoder)
+        sensors = zip(policy.spec.sensors, policy.inputs.scalers, encoder.encoders, strict=True)
         for index, (sensor, scaler, layers) in enumerate(sensors):
             if isinstance(layers, nn.Sequential):
                 self._parts[index] = _Board(layers, optimizer)

@@ -11,15 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sparring.algorithms.base import Accelerator
-from sparring.algorithms.dsac import ATOMS, DSAC, ENCODER_RATE, ActorReport, DSACSample, UpdateResult
+from sparring.algorithms.dsac import (
+    ATOMS,
+    DSAC,
+    ENCODER_RATE,
+    ActorReport,
+    DSACSample,
+    ReturnCritic,
+    UpdateResult,
+)
 from sparring.fast import dsac_kernels as kernels
 from sparring.fast.boards import ExplicitEncoder
 from sparring.fast.inputs import TensorInputs, is_stock
 from sparring.fast.layer_kernels import adam
 from sparring.fast.normalized_mlp import ExplicitMLP
+from sparring.nets.flat import FlatAdam
 from sparring.nets.policy import LOG_STD_RANGE, Policy
 from sparring.ops.distributions import FORBIDDEN_LOGIT, HALF_LOG_TAU
 from sparring.steps import Array
@@ -50,10 +59,8 @@ class FusedDSAC(Accelerator):
         self._tensors = TensorInputs(policy) if is_stock(policy) else None
         heads = [*filter(None, [policy.heads.output, policy.heads.spread])]
         self._actor = ExplicitMLP(policy.body.stack, heads, optimizers["actor"])
-        self._critics = [
-            ExplicitMLP(each.stack, [each.heads], optimizers["critics"]) for each in dsac.critics
-        ]
-        self._targets = [ExplicitMLP(each.stack, [each.heads], None) for each in dsac.targets]
+        self._critics = [_explicit(each, optimizers["critics"]) for each in dsac.critics]
+        self._targets = [_explicit(each, None) for each in dsac.targets]
         self._continuous, edges = policy.spec.continuous, np.cumsum((0, *policy.spec.branches))
         self._branches = [slice(*pair) for pair in pairwise(edges.tolist())]
         self._buffers = {
@@ -64,7 +71,7 @@ class FusedDSAC(Accelerator):
     def inputs(self, policy: Policy, observations: list[Array]) -> list[Tensor]:
         return super().inputs(policy, observations) if self._tensors is None else self._tensors(observations)
 
-    def optimize(self, sample: DSACSample, learning_rate: float, with_actor: bool) -> UpdateResult:
+    def optimize(self, sample: DSACSample[Array], learning_rate: float, with_actor: bool) -> UpdateResult:
         dsac, encodes = self._dsac, "state" in self._dsac.optimizer
         if self._encoder is None:
             encoded, next_encoded = dsac.states(sample)
@@ -92,7 +99,7 @@ class FusedDSAC(Accelerator):
             dsac.step_encoders(encoded, torch.from_numpy(reduce(np.add, d_states)), learning_rate)
         return UpdateResult(float(loss), float((targets @ _ATOMS).sum()) / len(states), report)
 
-    def _return_targets(self, sample: DSACSample, next_states: Array) -> Array:
+    def _return_targets(self, sample: DSACSample[Array], next_states: Array) -> Array:
         draw = self._draw(next_states, sample.next_masks, sample.normal[1], sample.gumbel[1])
         outputs = self._outputs(self._targets, next_states, draw.continuous)
         lower, *others = (_returns(output, draw.choices) for output in outputs)
@@ -100,7 +107,7 @@ class FusedDSAC(Accelerator):
             np.copyto(lower, other, where=(other @ _ATOMS < lower @ _ATOMS)[:, None])
         return kernels.project(lower, sample.rewards, sample.discounts)
 
-    def _differentiate_actor(self, sample: DSACSample, states: Array, outputs: Array) -> ActorReport:
+    def _differentiate_actor(self, sample: DSACSample[Array], states: Array, outputs: Array) -> ActorReport:
         """Store the actor's gradients. The first critic's `outputs` serve again unless they depend on the action."""
         draw, count = self._draw(states, sample.masks, sample.normal[0], sample.gumbel[0]), len(states)
         alpha, discrete_alpha = np.exp(self._dsac.alphas.log).astype(np.float32)
@@ -122,7 +129,9 @@ class FusedDSAC(Accelerator):
             policy = _softmax(draw.logits[:, own].copy())
             d_output[:, self._continuous :][:, own] = (policy - wanted) * sample.masks[:, own]
             log_wanted, log_policy = np.log(wanted + _TINY), np.log(policy + _TINY)
-            sums -= np.vdot(wanted, log_policy), 0, np.vdot(wanted, log_wanted), np.vdot(policy, log_policy)
+            sums -= np.array(
+                [np.vdot(wanted, log_policy), 0, np.vdot(wanted, log_wanted), np.vdot(policy, log_policy)]
+            )
         self._actor.backward([each / np.float32(count) for each in d_heads], store=True, inputs=None)
         return ActorReport(*(sums / count).tolist())
 
@@ -168,6 +177,11 @@ class FusedDSAC(Accelerator):
         optimizer.count(finite, not finite)
         for network in networks:
             network.normalize_rows()
+
+
+def _explicit(critic: nn.Module, optimizer: FlatAdam | None) -> ExplicitMLP:
+    assert isinstance(critic, ReturnCritic)
+    return ExplicitMLP(critic.stack, [critic.heads], optimizer)
 
 
 def _softmax(logits: Array) -> Array:

@@ -46,11 +46,11 @@ class ExplicitMLP:
     def hidden(self, units: Array) -> Array:
         """[N, width] the last hidden layer."""
         self._passes = []
-        for weight, *vectors in self._layers:
+        for weight, bias, gain, shift in self._layers:
             sums = units @ weight.T
             done = _Pass(units, sums, np.empty_like(sums), np.empty(len(sums), np.float32))
             self._passes.append(done)
-            kernels.norm_relu(sums, *vectors, done.units, done.scales)
+            kernels.norm_relu(sums, bias, gain, shift, done.units, done.scales)
             units = done.units
         return units
 

@@ -52,7 +52,7 @@ def normalize_rows(network: nn.Module) -> None:
     for part in network.modules():
         for layer in part.layers if isinstance(part, NormalizedMLP) else ():
             weight = layer.get_parameter("weight")
-            weight /= weight.norm(dim=1, keepdim=True)
+            weight.div_(weight.norm(dim=1, keepdim=True))
 
 
 class SharedBody(Body):
@@ -62,6 +62,8 @@ class SharedBody(Body):
     hides nothing. Vectors are remembered by `Traces`, and what an encoder has made by an LSTM.
     Beside a camera, a goal scales each feature (Perez et al., 2018), or it would be lost among them.
     """
+
+    stack: NormalizedMLP  # type: ignore[assignment]
 
     def __init__(self, sensors: Sequence[Sensor], settings: NetworkSettings) -> None:
         nn.Module.__init__(self)
@@ -163,8 +165,8 @@ def _adapted_encoder(settings: NetworkSettings, sensor: Sensor, encoder: nn.Modu
         return WithKeypoints(features, shape, points) if points else features
     if not isinstance(encoder, nn.Sequential) or sensor.name in settings.encoders:
         return encoder
-    *layers, dense, _ = encoder
-    return nn.Sequential(*layers, NormalizedMLP(dense.get_parameter("weight").shape[1], width, 1))
+    *layers, plain, _ = encoder
+    return nn.Sequential(*layers, NormalizedMLP(plain.get_parameter("weight").shape[1], width, 1))
 
 
 @torch.no_grad()

@@ -44,10 +44,10 @@ def run_imitation(
             "Choose one with --behavior."
         )
     own, start = settings.for_behavior(name), settings.checkpoint_settings
-    if may_choose and not (start.resume or start.initialize_from or own.init_path):
-        if (chosen := auto.for_imitation(own, demonstrations.spec)) != own:
-            logger.info("%s remembers by traces, with the network of %s.", name, chosen.trainer_type)
-            settings = settings.model_copy(update={"behaviors": settings.behaviors | {name: chosen}})
+    afresh = not (start.resume or start.initialize_from or own.init_path)
+    if may_choose and afresh and (chosen := auto.for_imitation(own, demonstrations.spec)) != own:
+        logger.info("%s remembers by traces, with the network of %s.", name, chosen.trainer_type)
+        settings = settings.model_copy(update={"behaviors": settings.behaviors | {name: chosen}})
     check_device(settings)
     with begin_run(settings) as run:
         _imitate(name, demonstrations, run)

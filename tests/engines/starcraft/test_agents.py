@@ -9,8 +9,9 @@ import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.config.starcraft import StarCraftSettings
 from sparring.engines.starcraft import games as g
-from sparring.engines.starcraft.agents import Flat, SelectThenMove
+from sparring.engines.starcraft.agents import Flat, FocusThenMove, SelectThenMove
 from sparring.engines.starcraft.baselines import RandomPlayer
+from sparring.engines.starcraft.simulation import SimulatedGames
 from sparring.errors import ConfigError, ExportError
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions
 
@@ -188,3 +189,55 @@ def test_the_examples_reach_their_scores(tmp_path, example, target):
     run = train(tmp_path, "run", config, env=None)
 
     assert sparring.evaluate(run.folder, None, config, seed=2)["Master"].mean_reward >= target
+
+
+def test_with_attacks_on_enemies_the_flat_agent_can_aim_only_at_them():
+    settings = StarCraftSettings(agent="flat", attacks="enemies", screen=24)
+    for name, has_enemies in ("DefeatRoaches", True), ("MoveToBeacon", False):
+        games = SimulatedGames(name, settings, 2, np.random.default_rng(0))
+        env = Flat(games, settings)
+        steps = env.reset().steps["Flat"]
+        enemies = steps.observations[0][:, 1].reshape(2, -1) == g.ENEMY
+
+        assert (steps.masks[:, -24 * 24 :] == enemies).all() and enemies.any() == has_enemies
+        assert steps.masks[:, g.ATTACK].tolist() == [has_enemies] * 2
+
+
+def test_an_attack_goes_to_the_pixel_of_its_own_branch():
+    settings = SETTINGS.model_copy(update={"agent": "flat", "attacks": "enemies"})
+    env = Flat(games := Scripted([9]), settings)
+    env.reset()
+
+    for function in g.ATTACK, g.MOVE:
+        env.step({"Flat": Actions(None, np.array([[function, 0, 0, 13, 27]]))})
+
+    assert [command[2:] for command in games.heard[0]] == [[3, 2], [1, 1]]
+
+
+def test_with_a_focus_the_sub_sees_only_the_goal_and_the_nearest_marine_is_selected():
+    settings = StarCraftSettings(screen=24, layers=["player_relative", "selected"], focus=0.5)
+    env = FocusThenMove(
+        SimulatedGames("CollectMineralShards", settings, 8, np.random.default_rng(0)), settings
+    )
+    master = env.reset().steps["Master"]
+    sides, goals = master.observations[0][:, 0].reshape(8, -1), master.masks.argmax(axis=1)
+
+    sub = env.step({"Master": Actions(None, goals[:, None])}).steps["Sub"]
+
+    assert (master.masks == (sides == g.NEUTRAL)).all()
+    seen, selected = sub.observations[0].reshape(8, 2, -1).transpose(1, 0, 2)
+    assert ((seen == g.NEUTRAL) == (np.arange(24 * 24) == goals[:, None])).all()
+    y, x = np.divmod(np.arange(24 * 24), 24)
+    distances = np.hypot(y - y[goals, None], x - x[goals, None])
+    nearest = np.where(sides == g.OWN, distances, np.inf).argmin(axis=1)
+    assert selected[np.arange(8), nearest].all()
+
+
+def test_without_a_config_the_flat_agent_plays_and_eval_takes_the_runs_settings(tmp_path):
+    def behaviors(**config):
+        config = {"default_settings": {"max_steps": 20}} | config
+        run = sparring.train("builtin:MoveToBeacon", config, results_dir=tmp_path, force=True, verbose=False)
+        return sorted(sparring.evaluate(run.folder, "builtin:MoveToBeacon", episodes=1))
+
+    assert behaviors() == ["Flat"]
+    assert behaviors(behaviors={"Master": {"max_steps": 10}}) == ["Master", "Sub"]
