@@ -58,14 +58,16 @@ _GENERAL = "Acrobot", "Pendulum", "DoorKey"
 ABLATIONS = {
     "fewer-updates": Ablation({"training.auto:_COMPUTE_MS": 0.5}, _GENERAL),
     "two-atoms": Ablation({"algorithms.dsac:ATOMS": 2}, _GENERAL),
-    "constant-rate": Ablation({"algorithms.dsac:_LAST_RATE": 1.0}, _GENERAL),
+    "constant-rate": Ablation(
+        {"algorithms.dsac:_LAST_RATE": 1.0, "algorithms.dsac:_QUICK_UPDATES": math.inf}, _GENERAL
+    ),
     "one-step": Ablation({"algorithms.dsac:_SHORT_EPISODE": math.inf}, ("Acrobot", "DoorKey")),
     "three-steps": Ablation({"algorithms.dsac:DSAC._n_step": 3}, ("SimpleSpread",)),
     "fixed-discount": Ablation(
         {"algorithms.return_scale:_LEAST_DISCOUNT": 1.0}, ("SimpleSpread", "Pendulum")
     ),
     "no-search": Ablation({"algorithms.dsac:_SEARCH_SHARE": 0.0}, ("MountainCarContinuous",)),
-    "narrow-start": Ablation({"algorithms.dsac:_WIDE_STEPS": 1}, ("HalfCheetah",)),
+    "narrow-start": Ablation({"algorithms.dsac:_OPENING_STEPS": 1}, ("HalfCheetah",)),
     "no-memory": Ablation({"training.auto:dependence_on_history": lambda *_: None}, ("RepeatFirst",)),
     "flat-boards": Ablation({"config.network:NetworkSettings.convolves": lambda *_: False}, ("DoorKey",)),
     "no-keypoints": Ablation({"nets.shared:_FEATURES_A_KEYPOINT": 10**6}, ("GridWorld",)),

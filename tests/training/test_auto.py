@@ -13,7 +13,7 @@ from sparring.config.load import load_settings
 from sparring.experience.table import row_bytes
 from sparring.spec import BehaviorSpec, Layer, Sensor
 from sparring.training import auto
-from sparring.training.configure import completed_settings
+from sparring.training.configure import completed_settings, run_settings
 from tests.memory_games import Cue
 
 VECTOR = BehaviorSpec((Sensor("state", (348,)),), continuous=17)
@@ -121,14 +121,14 @@ def test_without_a_config_it_is_the_preset_and_has_its_own_max_steps():
 def test_a_game_with_a_hidden_cue_gets_memory_and_keeps_it_on_a_resume(caplog):
     caplog.set_level(logging.INFO, "sparring")
 
-    steps = train(Cue, 1100).steps
+    steps = train(Cue, 3400).steps
     first = saved()
-    train(Cue, 1200, resume=True)
+    train(Cue, 3500, resume=True)
     sparring.export_onnx("results/ppo", "again.onnx")
 
-    assert list(steps.values()) == [1102]  # Those that it played without memory count too.
+    assert list(steps.values()) == [3402]  # Those that it played without memory count too.
     assert first.settings.network_settings.memory and saved().step > first.step
-    assert saved().settings == first.settings.model_copy(update={"max_steps": 1200})
+    assert saved().settings == first.settings.model_copy(update={"max_steps": 3500})
     stored = load_settings(Path("results/ppo/configuration.yaml")).default_settings
     assert stored.network_settings == first.settings.network_settings
     for text in caplog.text, Path("results/ppo/run_logs/choices.txt").read_text("utf-8"):
@@ -140,10 +140,17 @@ def test_group_rewards_bring_poca_also_after_a_resume_before_they_were_looked_fo
     train("builtin:Drawbridge", 300, whole)
     before = saved().settings.trainer_type
 
-    assert main(["train", "--resume", "--max-steps", "1100"]) == 0
+    assert main(["train", "--resume", "--max-steps", "3400"]) == 0
 
     assert (before, saved().settings.trainer_type) == (auto.LEARNER, "poca")
     assert saved().settings.hyperparameters.normalize_values  # of the tuned preset
+    train(
+        "builtin:Drawbridge",
+        20,
+        whole | {"init_path": str(next(Path("results/ppo").glob("*/checkpoint.pt")))},
+        run_id="again",
+    )
+    assert saved("again").settings.trainer_type == "poca"
 
 
 def test_a_stop_and_a_resume_change_nothing_and_the_stored_file_repeats_the_run():
@@ -175,3 +182,33 @@ def test_loaded_weights_decide_on_the_network_and_the_kind_of_algorithm():
     for source in "ppo", "auto":
         assert saved(f"from-{source}").settings.trainer_type == saved(source).settings.trainer_type
         assert saved(f"from-{source}").settings.network_settings == saved(source).settings.network_settings
+
+
+def test_a_run_that_starts_from_the_learners_weights_keeps_it_under_any_preset_and_gets_its_length():
+    train("builtin:Basic", 20)
+    flags = {
+        "env_settings": {"env_path": "builtin:Basic"},
+        "checkpoint_settings": {"initialize_from": "ppo", "run_id": "b"},
+    }
+
+    assert run_settings(None, None, flags).for_behavior("Basic").max_steps == 5000
+    assert (
+        main(
+            [
+                "train",
+                "--env=builtin:Basic",
+                "--initialize-from=ppo",
+                "--run-id=b",
+                "--preset=tuned",
+                "--max-steps=9",
+            ]
+        )
+        == 0
+    )
+    assert saved("b").settings.trainer_type == auto.LEARNER
+
+
+def test_a_built_in_scene_does_not_tell_the_preset_of_its_memory():
+    settings = completed_settings(None, None, {"env_settings": {"env_path": "builtin:Hallway"}})
+
+    assert settings.for_behavior("Hallway").network_settings.memory is None

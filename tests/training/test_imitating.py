@@ -165,3 +165,17 @@ def test_unitys_hallway_recording_alone_teaches_its_cue(imitate):
     (found,) = sparring.evaluate("results/ppo/Hallway.onnx", "builtin:Hallway", episodes=200, seed=1).values()
 
     assert found.mean_reward > 0.55  # Guessing a door earns under 0.4.
+
+
+def test_the_auto_preset_remembers_by_traces_and_can_resume(imitate, tmp_path):
+    demos, config = record_script(tmp_path / "recall.demo", Recall, recall_script), tmp_path / "auto.yaml"
+    config.write_text(
+        "{preset: auto, default_settings: {max_steps: 9000, network_settings: {memory: {}}}}", "utf-8"
+    )
+
+    for flags in [], ["--resume"]:
+        assert main(["imitate", demos, str(config), *flags]) == 0
+
+    (found,) = sparring.evaluate("results/ppo", Recall, deterministic=True).values()
+    assert found.mean_reward == 1
+    assert read_checkpoint(Path("results/ppo/Scripted/checkpoint.pt")).settings.trainer_type == "dsac"

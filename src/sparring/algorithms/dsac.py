@@ -64,11 +64,14 @@ _HEAD_GAIN = 0.1
 _LEARNING_SHARE = 0.65  # of compute_ms. The rest is for acting, storing and the game.
 _POLICY_DELAY = 2  # updates of the critics for each of the actor
 _SHORT_EPISODE = 100  # steps
-_LAST_RATE = 0.1  # of the first
-# The entropies to aim for, from first to last: as a continuous action's deviation, and as a share of the greatest.
-_DEVIATIONS, _DISCRETE_SHARES = (0.4, 0.15, 0.15, 0.05), (0.5, 0.05)
-# The first deviation fades within so many steps, or that share of a run. With less, it keeps the first gait it finds.
-_WIDE_STEPS, _WIDE_PROGRESS = 25_000, 0.25
+# The learning rate falls with the root of the updates, since rows of length 1 never slow down by growing. It also falls
+# linearly, to this share at the end.
+_QUICK_UPDATES, _LAST_RATE = 20_000, 0.1
+# The entropies to aim for: as a continuous action's deviation, and as a share of a branch's greatest. They stand for
+# the start, the end of the opening, the middle of the run and its end.
+_DEVIATIONS, _DISCRETE_SHARES = (0.4, 0.15, 0.15, 0.05), (0.5, 0.15, 0.1, 0.02)
+# The opening's length, in steps or as a share of a short run. Without it, an agent keeps the first gait that it finds.
+_OPENING_STEPS, _OPENING_PROGRESS = 25_000, 0.25
 _FIRST_ALPHA, _ALPHA_RATES = 0.01, (0.01, 0.02)
 # The share of held actions in the search for endings or payments, and how long it goes on if costs vary.
 _SEARCH_SHARE, _FINDS_SOUGHT, _SEARCH_STEPS, _SEARCH_PROGRESS = 0.5, 10, 25_000, 1 / 3
@@ -83,7 +86,7 @@ class DSACHyperparameters(OffPolicyHyperparameters):
     buffer_size: PositiveCount = 200_000
     """Steps that the replay buffer holds."""
     learning_rate: NonNegative = 2e-3
-    """The optimiser's step size at the start of the run. It falls to a tenth at max_steps."""
+    """The optimiser's step size at the start of the run. It falls with the updates, and towards max_steps."""
     buffer_init_steps: Count = 1000
     """Steps gathered before learning starts."""
     steps_per_update: Positive = 0.25
@@ -250,6 +253,7 @@ class DSAC(OffPolicyAlgorithm):
     def replay_updates(self, count: int, step: int) -> Metrics:
         progress = min(step / self.settings.max_steps, 1.0)
         rate = self.hyperparameters.learning_rate * (1 - (1 - _LAST_RATE) * progress)
+        rate /= math.sqrt(1 + self.optimizer["critics"].steps / _QUICK_UPDATES)
         self._held.share = _SEARCH_SHARE * self._is_searching(step)
         self.streams.gamma[:] = self.scale.discount
         history = []
@@ -415,20 +419,20 @@ class DSAC(OffPolicyAlgorithm):
         """Move the alphas towards this point's entropy targets. Returns the actor's metrics."""
         spec, (continuous_tag, discrete_tag) = self.policy.spec, ENTROPY_COEFFICIENTS
         metrics = {POLICY_LOSS: report.loss, ENTROPY: report.continuous_entropy + report.discrete_entropy}
+        stages = 0, min(_OPENING_STEPS / self.settings.max_steps, _OPENING_PROGRESS), 0.5, 1
         if spec.continuous:
-            settled = min(_WIDE_STEPS / self.settings.max_steps, _WIDE_PROGRESS)
-            deviation = np.interp(progress, (0, settled, 0.5, 1), _DEVIATIONS)
-            wanted = 0.5 + HALF_LOG_TAU + math.log(deviation)
+            wanted = 0.5 + HALF_LOG_TAU + math.log(np.interp(progress, stages, _DEVIATIONS))
             metrics[continuous_tag] = self.alphas.steer(
                 0, wanted - report.continuous_entropy / spec.continuous
             )
         if spec.branches:
             allowed = np.add.reduceat(masks, self._first_choices, axis=1, dtype=np.float32)
             allowed = np.where(allowed, allowed, spec.branches)  # With nothing allowed, a branch is uniform.
-            (first, last), greatest = _DISCRETE_SHARES, np.log(allowed).sum() / len(masks)
-            missing = (
-                first + (last - first) * progress - report.wanted_entropy / greatest if greatest else 0.0
-            )
+            greatest = np.log(allowed).sum() / len(masks)
+            share = np.interp(
+                0 if self._held.share else progress, stages, _DISCRETE_SHARES
+            )  # A search needs variety.
+            missing = share - report.wanted_entropy / greatest if greatest else 0.0
             metrics[discrete_tag] = self.alphas.steer(1, missing)
         return metrics
 

@@ -20,6 +20,7 @@ from sparring.checkpoints.folder import NEWEST_CHECKPOINT, SPARE_CHECKPOINT, Run
 from sparring.config.document import differences
 from sparring.config.load import settings_yaml
 from sparring.config.settings import RunSettings
+from sparring.config.starcraft import StarCraftSettings
 from sparring.errors import CheckpointError, ConfigError, ExportError
 from sparring.experience.replay import Replay
 from sparring.export.model import export_policy
@@ -146,6 +147,8 @@ class Archive:
             then, now = ({key: file.get(key) for key in _GAME_SECTIONS} for file in files)
             if then["env_settings"]["seed"] == -1:  # It does not say which was drawn.
                 then["env_settings"]["seed"] = now["env_settings"]["seed"]
+            if view := then["env_settings"].get("starcraft"):  # An older file lacks the newer keys.
+                then["env_settings"]["starcraft"] = StarCraftSettings().model_dump(mode="json") | view
             if changes := differences(then, now):
                 logger.info("The game's settings have changed: %s.", "; ".join(changes))
         try:

@@ -234,7 +234,8 @@ def _other_network(checkpoint: Checkpoint, settings: BehaviorSettings, path: Pat
     )
     if isinstance(checkpoint, ImportedCheckpoint):
         del then["network_settings"]["standardize_images"], now["network_settings"]["standardize_images"]
-    unlisted = "a goal signal or a class of your own has changed, or buffer sensors were or are the only ones"
+    unlisted = "a goal signal or a class of your own has changed, buffer sensors were or are the only ones, "
+    unlisted += "or dsac's memory has gained or lost all sensors that are not vectors"
     return CheckpointError(
         f"{path} does not fit the network: {'; '.join(differences(then, now)) or unlisted}. "
         "Pass the config that it was trained with (its run's configuration.yaml), "

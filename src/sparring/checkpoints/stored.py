@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.checkpoints.folder import RunFolder
+from sparring.config.games import engine_of
 from sparring.config.load import load_settings
 from sparring.config.settings import RunSettings
 from sparring.config.yaml_file import read_yaml
@@ -19,9 +20,12 @@ def stored_section(path: Path, name: str) -> dict[str, Any]:
 
 def with_stored_starcraft(settings: RunSettings, path: Path) -> RunSettings:
     """A StarCraft II model fits only the agents and the screen that it was trained with."""
-    if not (stored := stored_section(path, "env_settings").get("starcraft")):
+    stored = stored_section(path, "env_settings").get("starcraft")
+    if not stored or "starcraft" not in engine_of(settings.env_settings.env_path).reads:
         return settings
-    view = load_settings({"env_settings": {"starcraft": stored}}, runnable=False).env_settings.starcraft
+    view = load_settings(
+        {"env_settings": {"env_path": settings.env_settings.env_path, "starcraft": stored}}
+    ).env_settings.starcraft
     return settings.model_copy(
         update={"env_settings": settings.env_settings.model_copy(update={"starcraft": view})}
     )

@@ -69,8 +69,7 @@ def run_imitate(arguments: argparse.Namespace) -> None:
 
     defaults = None if arguments.config else _default_config(arguments) or _IMITATION_DEFAULTS
     # Training may go on from here with the same settings. Auto would shorten max_steps for its own learner.
-    preset = {} if arguments.config else {"preset": "tuned"}
-    settings = run_settings(arguments.config, defaults, flag_overrides(arguments) | preset)
+    settings = run_settings(arguments.config, defaults, flag_overrides(arguments), preset="tuned")
     order = settings.env_settings.float_image_order
     demonstrations = load_demonstrations(arguments.demos, pairing=arguments.pairing, float_image_order=order)
     may_choose = not arguments.config or settings.preset == "auto"

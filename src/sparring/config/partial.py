@@ -77,6 +77,8 @@ def _behavior_over(game: Config, own: Config) -> Config:
     game, trainer = dict(game), game.get("trainer_type", "ppo")
     if str(own.get("trainer_type", trainer)).lower() != trainer:
         game.pop("hyperparameters", None)
+    if str(own.get("trainer_type")).lower() == "a3c":  # It has no self-play.
+        game.pop("self_play", None)
     if (
         isinstance(signals := own.get("reward_signals"), dict) and signals
     ):  # As ever, these replace the others.

@@ -15,7 +15,7 @@ from sparring.nets.inputs import Inputs
 from sparring.nets.layers import Memory, he_linear, layer_norm
 from sparring.nets.policy import Policy
 from sparring.nets.traces import Traces
-from sparring.spec import BehaviorSpec, Sensor
+from sparring.spec import BehaviorSpec, Sensor, SensorKind
 
 _FIRST_PICTURE_GAIN = (
     0.25  # Until they are trained, a convolution's features are noise that drowns the keypoints.
@@ -145,6 +145,21 @@ class SharedPolicy(Policy):
         for index, sensor in enumerate(spec.sensors):
             if is_coarse(sensor, settings):
                 self.inputs.scalers[index] = CoarsePixels(sensor)
+
+
+def has_traces(spec: BehaviorSpec, settings: NetworkSettings) -> bool:
+    """Whether a `SharedPolicy` would have `Traces` for its memory."""
+    read = (each for each in spec.sensors if all(each.shape))
+    plain = all(each.kind is SensorKind.VECTOR and not settings.convolves(each) for each in read)
+    return settings.memory is not None and plain and not settings.user_modules()
+
+
+def memory_size(spec: BehaviorSpec, settings: NetworkSettings) -> int:
+    """That of a `SharedPolicy`, without building one."""
+    size = 0 if settings.memory is None else settings.memory.memory_size
+    if not has_traces(spec, settings):
+        return size
+    return Traces(sum(math.prod(each.shape) for each in spec.sensors), size).size
 
 
 def is_coarse(sensor: Sensor, settings: NetworkSettings) -> bool:

@@ -79,16 +79,20 @@ def _recording(path: Path) -> Description:
 def _checkpoints(path: Path) -> list[Description]:
     # Here, so that a look at a recording does not wait for torch.
     from sparring.checkpoints.checkpoint import find_checkpoints, read_checkpoint
+    from sparring.nets.shared import memory_size
 
     descriptions = []
     for each in find_checkpoints(path):
         checkpoint = read_checkpoint(each)
-        memory = checkpoint.settings.network_settings.memory
+        network = checkpoint.settings.network_settings
+        remembered = network.memory.memory_size if network.memory else 0
+        if any(key.startswith("body.memory.normalizer") for key in checkpoint.policy):  # traces
+            remembered = memory_size(checkpoint.spec, network)
         tensors = [value for value in checkpoint.policy.values() if hasattr(value, "shape")]
         details = {
             "trainer": checkpoint.settings.trainer_type,
             "step": checkpoint.step,
-            "memory_size": memory.memory_size if memory else 0,
+            "memory_size": remembered,
             "policy_weights": sum(math.prod(tensor.shape) for tensor in tensors),
         }
         descriptions.append(_common("checkpoint", each, checkpoint.behavior, checkpoint.spec) | details)

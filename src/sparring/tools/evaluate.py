@@ -60,11 +60,7 @@ class Evaluator:
         seed = (self.seed + seed_offset) % 2**31
         if isinstance(source, Path) and (text := str(source).lower()).startswith(_BASELINE_PREFIX):
             return BaselineLineup(self.engine, self._baseline(text.removeprefix(_BASELINE_PREFIX)), seed)
-        if (
-            isinstance(source, Path)
-            and "starcraft" in self.engine.reads
-            and self.settings.env_settings.starcraft is None
-        ):
+        if isinstance(source, Path) and self.settings.env_settings.starcraft is None:
             self.settings = with_stored_starcraft(self.settings, source)
         how = {"deterministic": self.deterministic, "import_encoders": self._import_encoders}
         return Lineup(load_models(source, seed=seed, **how))

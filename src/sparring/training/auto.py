@@ -19,18 +19,17 @@ from sparring.config.settings import RunSettings
 from sparring.experience.table import Experience, row_bytes
 from sparring.nets.cameras import is_camera
 from sparring.nets.images import SMALLEST_SIDE
+from sparring.nets.shared import has_traces, memory_size
 from sparring.spec import BehaviorSpec, SensorKind
+from sparring.training.configure import AUTO_LEARNER as LEARNER
 from sparring.training.history import dependence_on_history
 
-LEARNER = "dsac"
 _TEAM_LEARNER = "poca"
 _NETWORK = {"normalize": True, "hidden_units": 128, "num_layers": 2, "vis_encode_type": "simple"}
 _WIDE_UNITS, _AMPLE_COMPUTE = 256, 4  # From so many times the usual computing on, the network is larger.
-_BATCH_SIZE, _BOARD_BATCH_SIZE, _CAMERA_BATCH_SIZE = (
-    128,
-    64,
-    32,
-)  # Where rows cost more, more updates beat larger ones.
+# Where rows cost more, more updates beat larger ones.
+_BATCH_SIZE, _WIDE_BATCH_SIZE, _CAMERA_BATCH_SIZE = 128, 64, 32
+_WIDE_OBSERVATION = 100  # values; a board counts as wide too
 _SHARP_ENCODER = "nature_cnn"  # and it sees every pixel
 _GAMMA = 0.99  # The learner takes it as a ceiling.
 _MEMORY = MemorySettings(sequence_length=16, memory_size=128)
@@ -44,7 +43,7 @@ _REPLAY_BYTES, _CAMERA_REPLAY_BYTES = 350_000_000, 1_500_000_000  # Only what ha
 _MOST_REPLAY_STEPS = 1_000_000
 
 _REVIEWS = tuple(1000 * 2**doubling for doubling in range(8))  # steps
-_MOST_SHARE_LOST = 0.3  # of max_steps, when a later review starts the learning afresh
+_MOST_SHARE_LOST = 0.3  # of max_steps, when a review starts the learning afresh
 
 
 class Choice(NamedTuple):
@@ -89,7 +88,7 @@ def may_revise(run: Run, settings: BehaviorSettings) -> bool:
 
 def next_review(step: int, max_steps: int) -> float:
     """The step after this one at which `revise` is due; infinity if there is none."""
-    latest = max(_REVIEWS[0], _MOST_SHARE_LOST * max_steps)
+    latest = _MOST_SHARE_LOST * max_steps
     return next((each for each in _REVIEWS if step < each <= latest), math.inf)
 
 
@@ -108,14 +107,14 @@ def revise(settings: BehaviorSettings, name: str, spec: BehaviorSpec, played: Ex
     return Choice(settings, reasons) if reasons else None
 
 
-def for_imitation(given: BehaviorSettings, spec: BehaviorSpec) -> BehaviorSettings:
-    """The learner's network if vectors are to be remembered: recordings are too short to teach an LSTM what to keep."""
-    network = given.network_settings
-    plain = all(each.kind is SensorKind.VECTOR and not network.convolves(each) for each in spec.sensors)
-    if network.memory is None or not plain or network.user_modules() or given.trainer_type == LEARNER:
+def for_imitation(given: BehaviorSettings, spec: BehaviorSpec, start: Start | None) -> BehaviorSettings:
+    """The learner's network if it is loaded, or if vectors are to be remembered: recordings cannot teach an LSTM."""
+    saved = None if start is None else start.checkpoint.settings
+    wanted = has_traces(spec, given.network_settings) if saved is None else saved.trainer_type == LEARNER
+    if not wanted or given.trainer_type == LEARNER:
         return given
     kept = given.hyperparameters.model_dump(include={"batch_size", "learning_rate"})
-    return _with_algorithm(given, LEARNER).with_hyperparameters(**kept)
+    return _with_saved_network(_with_algorithm(given, LEARNER), saved or given).with_hyperparameters(**kept)
 
 
 def usual_compute_ms(spec: BehaviorSpec) -> float:
@@ -150,9 +149,6 @@ def _with_learner(
     settings = _with_gamma(_with_network(_with_algorithm(given, LEARNER), **_NETWORK), _GAMMA)
     if given.network_settings.memory is not None:
         settings = _with_network(settings, memory=_MEMORY)
-    batch_size = _CAMERA_BATCH_SIZE if _has_camera(spec) else _BATCH_SIZE
-    if any(map(settings.network_settings.convolves, spec.sensors)):
-        batch_size = min(batch_size, _BOARD_BATCH_SIZE)
     if (run.compute_ms or 0) >= _AMPLE_COMPUTE * usual_compute_ms(spec):
         settings = _with_network(settings, hidden_units=_WIDE_UNITS)
         if all(
@@ -163,7 +159,7 @@ def _with_learner(
             settings = _with_network(settings, vis_encode_type=_SHARP_ENCODER)
     share = _AGENTS_PAID / max(remote_agents, _AGENTS_PAID)
     settings = settings.with_hyperparameters(
-        batch_size=batch_size,
+        batch_size=_batch_size(settings, spec),
         compute_ms=float(f"{share * usual_compute_ms(spec):.2g}"),
         buffer_size=_replay_steps(settings, spec),
         save_replay_buffer=not _has_camera(spec),  # Pictures would fill the disk.
@@ -212,7 +208,8 @@ def _for_saved_weights(
         )
         reasons = _describe_learner(settings, given, remote_agents)
     else:
-        if given.traits.off_policy or saved.traits.off_policy:  # The on-policy ones share their policy.
+        # The on-policy ones share their policy, but a game that has needed POCA still does.
+        if given.traits.off_policy or saved.traits.off_policy or saved.traits.group_credit:
             given = (
                 given
                 if given.trainer_type == saved.trainer_type
@@ -269,11 +266,21 @@ def _with_gamma(settings: BehaviorSettings, gamma: float) -> BehaviorSettings:
     return settings.model_copy(update={"reward_signals": signals})
 
 
+def _batch_size(settings: BehaviorSettings, spec: BehaviorSpec) -> int:
+    if _has_camera(spec):
+        return _CAMERA_BATCH_SIZE
+    wide = sum(math.prod(each.shape) for each in spec.sensors) >= _WIDE_OBSERVATION
+    return (
+        _WIDE_BATCH_SIZE
+        if wide or any(map(settings.network_settings.convolves, spec.sensors))
+        else _BATCH_SIZE
+    )
+
+
 def _replay_steps(settings: BehaviorSettings, spec: BehaviorSpec) -> int:
     """It does not follow `max_steps`, which a resume may raise."""
-    memory = settings.network_settings.memory
     room = _CAMERA_REPLAY_BYTES if _has_camera(spec) else _REPLAY_BYTES
-    return min(room // row_bytes(spec, memory.memory_size if memory else 0), _MOST_REPLAY_STEPS)
+    return min(room // row_bytes(spec, memory_size(spec, settings.network_settings)), _MOST_REPLAY_STEPS)
 
 
 def _has_camera(spec: BehaviorSpec) -> bool:

@@ -13,7 +13,6 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.document import Document, merged
 from sparring.config.games import engine_of
 from sparring.config.load import load_settings, read_config
-from sparring.config.network import NetworkSettings
 from sparring.config.partial import (
     Config,
     is_partial,
@@ -28,6 +27,7 @@ from sparring.files import newest
 
 logger = logging.getLogger(__name__)
 
+AUTO_LEARNER = "dsac"
 ConfigSource = Path | Mapping[str, Any] | None
 
 
@@ -66,10 +66,14 @@ def completed_settings(
 
 
 def run_settings(
-    config: ConfigSource, defaults: Mapping[str, Any] | None, overrides: Mapping[str, Any]
+    config: ConfigSource,
+    defaults: Mapping[str, Any] | None,
+    overrides: Mapping[str, Any],
+    *,
+    preset: str = "auto",
 ) -> RunSettings:
     """Load `config`. Without one, use a resumed run's own, or `defaults` fitted to the weights that it loads."""
-    settings = completed_settings(config, defaults, overrides)
+    settings = completed_settings(config, defaults, overrides, preset=preset)
     if config is not None:
         return settings
     asked = settings.checkpoint_settings
@@ -149,8 +153,12 @@ def _without_warnings() -> Iterator[None]:
 
 
 def _starts_auto_afresh(settings: RunSettings) -> bool:
+    """Whether the auto preset is free to take its own learner, and the steps are counted from 0."""
     start = settings.checkpoint_settings
-    return settings.preset == "auto" and not (start.initialize_from or start.resume or settings.distributed)
+    if settings.preset != "auto" or start.resume or settings.distributed:
+        return False
+    loaded = _starting_settings(settings, None) if start.initialize_from else None
+    return loaded is None or loaded.trainer_type == AUTO_LEARNER
 
 
 def _as_trained(defaults: Config, settings: RunSettings) -> Config:
@@ -170,17 +178,19 @@ def _as_trained(defaults: Config, settings: RunSettings) -> Config:
         return with_each_default(defaults, resumed) | {"env_settings": game}
 
     def initialized(name: str | None, own: Config) -> Config:
-        if (network := _starting_network(settings, name)) is None:
+        if (loaded := _starting_settings(settings, name)) is None:
             return own
         return own | {
-            "network_settings": with_values_of(network.model_dump(), own.get("network_settings", {}))
+            "network_settings": with_values_of(
+                loaded.network_settings.model_dump(), own.get("network_settings", {})
+            )
         }
 
     return with_each_default(defaults, initialized)
 
 
-def _starting_network(settings: RunSettings, name: str | None) -> NetworkSettings | None:
-    """That of a behavior's `init_path`, or else of its checkpoint or the only one in the `initialize_from` run."""
+def _starting_settings(settings: RunSettings, name: str | None) -> BehaviorSettings | None:
+    """Those of a behavior's `init_path`, or else of its checkpoint or the only one in the `initialize_from` run."""
     start = settings.checkpoint_settings
     own = (
         settings.behaviors.get(name or "")
@@ -196,7 +206,7 @@ def _starting_network(settings: RunSettings, name: str | None) -> NetworkSetting
         return None
     from sparring.checkpoints.checkpoint import read_checkpoint  # Only here is PyTorch needed.
 
-    return read_checkpoint(path).settings.network_settings
+    return read_checkpoint(path).settings
 
 
 def _with_unlisted(settings: RunSettings, folder: RunFolder) -> RunSettings:
@@ -216,19 +226,23 @@ def _with_saved_networks(settings: RunSettings, source: RunFolder) -> RunSetting
     from sparring.checkpoints.checkpoint import read_checkpoint  # Only here is PyTorch needed.
 
     paths = source.newest_checkpoints()
-    saved = {each.behavior: each.settings.network_settings for each in map(read_checkpoint, paths)}
+    saved = {each.behavior: each.settings for each in map(read_checkpoint, paths)}
     only = next(iter(saved.values())) if len(saved) == 1 else None
 
-    def shaped(own: BehaviorSettings, network: NetworkSettings | None) -> BehaviorSettings:
-        if network is None:
+    def shaped(own: BehaviorSettings, loaded: BehaviorSettings | None) -> BehaviorSettings:
+        if loaded is None:
             return own
+        if loaded.trainer_type == AUTO_LEARNER:  # No other algorithm has its network.
+            own = own.model_copy(
+                update={"trainer_type": AUTO_LEARNER, "hyperparameters": type(loaded.hyperparameters)()}
+            )
         # A file must not decide what code runs, so a user's encoders and body need their config.
         kept: dict[str, Any] = {
             "encoders": {},
             "body": None,
             "deterministic": own.network_settings.deterministic,
         }
-        return own.model_copy(update={"network_settings": network.model_copy(update=kept)})
+        return own.model_copy(update={"network_settings": loaded.network_settings.model_copy(update=kept)})
 
     defaults = settings.default_settings
     names = [*settings.behaviors, *(saved if defaults and not only else ())]

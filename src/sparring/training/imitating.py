@@ -6,7 +6,7 @@ from dataclasses import asdict
 from sparring.algorithms.imitation import LOSS, Errors, Imitation
 from sparring.checkpoints.archive import Archive, try_export
 from sparring.checkpoints.checkpoint import Checkpoint
-from sparring.checkpoints.restore import load_start
+from sparring.checkpoints.restore import find_start, load_start
 from sparring.checkpoints.run import Run, as_run, begin_run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
@@ -31,7 +31,7 @@ def run_imitation(
 ) -> None:
     """Train until the held-out loss stops falling or `max_steps` demonstrated steps are used, then save the best.
 
-    `may_choose`: the auto preset may change the network, unless weights are loaded.
+    `may_choose`: the auto preset may change the network.
     """
     if settings.checkpoint_settings.inference:
         raise ConfigError("--inference needs a game. Use `sparring eval` or `sparring train --inference`.")
@@ -43,17 +43,12 @@ def run_imitation(
             f"The configuration has no settings for {name!r}: it lists {list(settings.behaviors)}. "
             "Choose one with --behavior."
         )
-    own, start = settings.for_behavior(name), settings.checkpoint_settings
-    afresh = not (start.resume or start.initialize_from or own.init_path)
-    if may_choose and afresh and (chosen := auto.for_imitation(own, demonstrations.spec)) != own:
-        logger.info("%s remembers by traces, with the network of %s.", name, chosen.trainer_type)
-        settings = settings.model_copy(update={"behaviors": settings.behaviors | {name: chosen}})
     check_device(settings)
     with begin_run(settings) as run:
-        _imitate(name, demonstrations, run)
+        _imitate(name, demonstrations, run, may_choose)
 
 
-def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
+def _imitate(name: str, demonstrations: Demonstrations, run: Run, may_choose: bool) -> None:
     settings, own, timers = run.settings, run.settings.for_behavior(name), Timers()
     spec, archive = demonstrations.spec, Archive(run.folder)
     logger.info("Preparing %s: %s.", name, spec.describe())
@@ -64,6 +59,12 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
     ):
         rng = seed_behavior(name, run.seed)
         with naming_behavior(name):
+            given = own
+            if (
+                may_choose
+                and (own := auto.for_imitation(own, spec, find_start(name, own, run, alone=True))) != given
+            ):
+                logger.info("%s gets the network of %s.", name, own.trainer_type)
             check_memory(name, spec, own, learns=False)
             policy = policy_for_training(spec, own, device=settings.torch_settings.device)
             imitation = Imitation(policy, demonstrations.table, own, rng)
@@ -76,7 +77,7 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run) -> None:
         step = start.checkpoint.step if start is not None and start.resumed else 0
         try_export(name, policy)
         archive.admit(name, own.max_steps)
-        archive.save_configuration(as_run(run, {}))
+        archive.save_configuration(as_run(run, {} if own == given else {name: own}))
         reporter.add_behavior(name, run.folder.behavior(name), own, step=step)
         imitation.begin()
         timers.lap("startup")

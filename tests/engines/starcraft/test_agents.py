@@ -7,6 +7,7 @@ import torch
 
 import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
+from sparring.cli.main import main
 from sparring.config.starcraft import StarCraftSettings
 from sparring.engines.starcraft import games as g
 from sparring.engines.starcraft.agents import Flat, FocusThenMove, SelectThenMove
@@ -234,10 +235,10 @@ def test_with_a_focus_the_sub_sees_only_the_goal_and_the_nearest_marine_is_selec
 
 
 def test_without_a_config_the_flat_agent_plays_and_eval_takes_the_runs_settings(tmp_path):
-    def behaviors(**config):
-        config = {"default_settings": {"max_steps": 20}} | config
-        run = sparring.train("builtin:MoveToBeacon", config, results_dir=tmp_path, force=True, verbose=False)
-        return sorted(sparring.evaluate(run.folder, "builtin:MoveToBeacon", episodes=1))
+    game = "builtin:MoveToBeacon"
 
-    assert behaviors() == ["Flat"]
-    assert behaviors(behaviors={"Master": {"max_steps": 10}}) == ["Master", "Sub"]
+    assert main(["train", "--env", game, "--max-steps=20", f"--results-dir={tmp_path}"]) == 0
+    partial = train(tmp_path, "partial", {"default_settings": {"max_steps": 20}}, env=game)
+
+    assert list(sparring.evaluate(tmp_path / "ppo", game, episodes=1)) == ["Flat"]
+    assert sorted(partial.steps) == ["Master", "Sub"]

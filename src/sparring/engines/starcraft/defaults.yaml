@@ -1,4 +1,4 @@
-# The settings of StarCraft II's agents, for whatever a config leaves out. The auto preset takes the flat one.
+# The settings of StarCraft II's agents, for whatever a config leaves out. With no config, the flat one plays.
 
 flat:
   env_settings:
@@ -23,8 +23,6 @@ flat:
       extrinsic: {gamma: 0.9}
 
 select_then_move:
-  env_settings:
-    starcraft: {agent: select_then_move, attacks: anywhere}  # Named, so that a resumed run's own replace them.
   default_settings:
     trainer_type: ppo
     max_steps: 150000

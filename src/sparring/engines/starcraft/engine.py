@@ -61,11 +61,8 @@ class StarCraftEngine(BundledEngine):
         return _defaults()["select_then_move"]
 
     def auto_config(self, defaults: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
-        """The flat agent, which can play any map, unless the config speaks of the others."""
-        agent = ((written.get("env_settings") or {}).get("starcraft") or {}).get("agent", "flat")
-        if str(agent).lower() != "flat" or set(written.get("behaviors") or ()) - {"Flat"}:
-            return defaults
-        return defaults | {"behaviors": {}} | _defaults()["flat"]
+        """The flat agent, which can play any map. A config that names no `agent` has always meant the other."""
+        return defaults if written else defaults | {"behaviors": {}} | _defaults()["flat"]
 
     def memory_bytes(self, settings: EnvSettings) -> int:
         return ram.GAME_PROCESS * settings.num_envs
