@@ -59,7 +59,7 @@ ABLATIONS = {
     "fewer-updates": Ablation({"training.auto:_COMPUTE_MS": 0.5}, _GENERAL),
     "two-atoms": Ablation({"algorithms.dsac:ATOMS": 2}, _GENERAL),
     "constant-rate": Ablation(
-        {"algorithms.dsac:_LAST_RATE": 1.0, "algorithms.dsac:_QUICK_UPDATES": math.inf}, _GENERAL
+        {"algorithms.dsac:_LAST_RATE": 1.0, "algorithms.dsac:_QUICK_UPDATES_AN_INPUT": math.inf}, _GENERAL
     ),
     "one-step": Ablation({"algorithms.dsac:_SHORT_EPISODE": math.inf}, ("Acrobot", "DoorKey")),
     "three-steps": Ablation({"algorithms.dsac:DSAC._n_step": 3}, ("SimpleSpread",)),

@@ -64,9 +64,9 @@ _HEAD_GAIN = 0.1
 _LEARNING_SHARE = 0.65  # of compute_ms. The rest is for acting, storing and the game.
 _POLICY_DELAY = 2  # updates of the critics for each of the actor
 _SHORT_EPISODE = 100  # steps
-# The learning rate falls with the root of the updates, since rows of length 1 never slow down by growing. It also falls
-# linearly, to this share at the end.
-_QUICK_UPDATES, _LAST_RATE = 20_000, 0.1
+# Rows of length 1 never slow down by growing, so the learning rate falls with the root of the updates: later where more
+# inputs leave more to learn. It also falls linearly, to `_LAST_RATE` of that at the end.
+_QUICK_UPDATES_AN_INPUT, _FEWEST_INPUTS, _LAST_RATE = 800, 10, 0.1
 # The entropies to aim for: as a continuous action's deviation, and as a share of a branch's greatest. They stand for
 # the start, the end of the opening, the middle of the run and its end.
 _DEVIATIONS, _DISCRETE_SHARES = (0.4, 0.15, 0.15, 0.05), (0.5, 0.15, 0.1, 0.02)
@@ -252,8 +252,7 @@ class DSAC(OffPolicyAlgorithm):
 
     def replay_updates(self, count: int, step: int) -> Metrics:
         progress = min(step / self.settings.max_steps, 1.0)
-        rate = self.hyperparameters.learning_rate * (1 - (1 - _LAST_RATE) * progress)
-        rate /= math.sqrt(1 + self.optimizer["critics"].steps / _QUICK_UPDATES)
+        rate = self._learning_rate(progress)
         self._held.share = _SEARCH_SHARE * self._is_searching(step)
         self.streams.gamma[:] = self.scale.discount
         history = []
@@ -377,6 +376,11 @@ class DSAC(OffPolicyAlgorithm):
         super().load_rollout_state(state)
         self._held.load_state_dict(state["held"])
         self.scale.running_returns.load_state_dict(state["returns"])
+
+    def _learning_rate(self, progress: float) -> float:
+        quick = _QUICK_UPDATES_AN_INPUT * max(self.policy.body.state_width, _FEWEST_INPUTS)
+        share = (1 - (1 - _LAST_RATE) * progress) / math.sqrt(1 + self.optimizer["critics"].steps / quick)
+        return self.hyperparameters.learning_rate * share
 
     @property
     def _n_step(self) -> int:
