@@ -82,7 +82,7 @@ def test_a_model_trained_on_a_unity_scene_plays_it_through_the_gymnasium_wrapper
             total += reward
 
     assert ended and total == pytest.approx(0.93)
-    assert (result.steps, result.interrupted) == ({"Basic": 30_001}, False)
+    assert (result.steps, result.interrupted) == ({"Basic": 5001}, False)
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ def test_it_solves_the_ball_in_steps_that_are_far_too_few_for_unitys_settings(tm
     assert reward("default") < 10 and reward("tuned") > 60
 
 
-def test_it_is_the_default_without_a_config_and_a_resume_keeps_the_runs_preset(tmp_path, monkeypatch, capsys):
+def test_a_resume_keeps_the_runs_preset_unless_another_is_named(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
     def saved(*flags):
@@ -211,7 +211,7 @@ def test_it_is_the_default_without_a_config_and_a_resume_keeps_the_runs_preset(t
         return read_checkpoint(tmp_path / "results/ppo/3DBall/checkpoint.pt")
 
     assert (
-        saved().settings.hyperparameters.num_epoch
+        saved("--preset", "tuned").settings.hyperparameters.num_epoch
         == saved("--resume").settings.hyperparameters.num_epoch
         == 8
     )

@@ -17,7 +17,12 @@ from sparring.training.configure import run_settings
 from tests.shaped_game import ShapedGame, Side
 
 SPEC = BehaviorSpec((Sensor("eye", (2,)),), 0, (2,))
-SMALL = {"max_steps": 1100, "summary_freq": 500, "network_settings": {"hidden_units": 8}}
+SMALL = {
+    "max_steps": 1100,
+    "summary_freq": 500,
+    "hyperparameters": {},
+    "network_settings": {"hidden_units": 8},
+}
 RUN = Path("results/ppo")
 
 

@@ -32,7 +32,7 @@ def test_every_problem_is_listed_in_the_order_of_the_file(refusal):
         ("extrinsic: {}", "It belongs under reward_signals"),
         ("env_settings: {}", "It belongs at the top level"),
         ("zzz: 1", "The keys here are trainer_type, hyperparameters,"),
-        ("hyperparameters: {tau: 0.1}", "tau: a key of sac, but trainer_type is ppo."),
+        ("hyperparameters: {tau: 0.1}", "tau: a key of sac and dsac, but trainer_type is ppo."),
         ("reward_signals: {curiousity: {}}", "Did you mean 'curiosity'?"),
         ("reward_signals: {gail: }", "reward_signals.gail.demo_path: required"),
         ("reward_signals: []", "reward_signals: expected indented"),

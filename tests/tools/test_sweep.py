@@ -111,7 +111,7 @@ def test_after_a_kill_it_goes_on_with_new_values_and_prunes_by_the_old_trials(sw
             raise SystemExit(9)
 
     save, formula.before = session._Sweep.save, die
-    good = {"default_settings": {"hyperparameters": {"learning_rate": 1e-3}}}
+    good = {"default_settings": {"trainer_type": "ppo", "hyperparameters": {"learning_rate": 1e-3}}}
     with pytest.raises(SystemExit):
         sweep(config=good)
     monkeypatch.setattr(session._Sweep, "save", save)

@@ -50,7 +50,10 @@ def test_it_replaces_how_a_config_learns_and_keeps_the_rest():
     kept = {
         "max_steps": 123,
         "behavioral_cloning": {"demo_path": "a.demo"},
-        "reward_signals": {"extrinsic": {"gamma": 0.5, "strength": 2}, "rnd": {"gamma": 0.6}},
+        "reward_signals": {
+            "extrinsic": {"gamma": 0.5, "strength": 2},
+            "gail": {"gamma": 0.6, "demo_path": "a.demo"},
+        },
         "network_settings": {"hidden_units": 7, "memory": {"memory_size": 6}, "encoders": {"state": "a:B"}},
     }
 
@@ -79,6 +82,7 @@ def test_keys_that_were_written_for_its_learner_stand():
         ({"trainer_type": "poca"}, VECTOR, {}),
         ({"trainer_type": "a3c"}, VECTOR, {}),
         ({"self_play": {}}, VECTOR, {}),
+        ({"reward_signals": {"curiosity": {}}}, VECTOR, {}),
         ({}, SCREEN, {}),
         ({}, BehaviorSpec(VECTOR.sensors, branches=(4672,)), {}),
         ({}, VECTOR, {"cluster_settings": {"workers": 2}, "env_settings": {"env_path": "builtin:Basic"}}),

@@ -64,12 +64,12 @@ _HEAD_GAIN = 0.1
 _LEARNING_SHARE = 0.65  # of compute_ms. The rest is for acting, storing and the game.
 _POLICY_DELAY = 2  # updates of the critics for each of the actor
 _SHORT_EPISODE = 100  # steps
-# Rows of length 1 never slow down by growing, so the learning rate falls with the root of the updates: later where more
-# inputs leave more to learn. It also falls linearly, to `_LAST_RATE` of that at the end.
+# The learning rate falls linearly, to `_LAST_RATE` of itself. Continuous actions follow the critic's slopes, which are
+# noisy, so there it also falls with the root of the updates: later where more inputs leave more to learn.
 _QUICK_UPDATES_AN_INPUT, _FEWEST_INPUTS, _LAST_RATE = 800, 10, 0.1
 # The entropies to aim for: as a continuous action's deviation, and as a share of a branch's greatest. They stand for
 # the start, the end of the opening, the middle of the run and its end.
-_DEVIATIONS, _DISCRETE_SHARES = (0.4, 0.15, 0.15, 0.05), (0.5, 0.15, 0.1, 0.02)
+_DEVIATIONS, _DISCRETE_SHARES = (0.4, 0.15, 0.15, 0.05), (0.5, 0.38, 0.27, 0.03)
 # The opening's length, in steps or as a share of a short run. Without it, an agent keeps the first gait that it finds.
 _OPENING_STEPS, _OPENING_PROGRESS = 25_000, 0.25
 _FIRST_ALPHA, _ALPHA_RATES = 0.01, (0.01, 0.02)
@@ -86,7 +86,7 @@ class DSACHyperparameters(OffPolicyHyperparameters):
     buffer_size: PositiveCount = 200_000
     """Steps that the replay buffer holds."""
     learning_rate: NonNegative = 2e-3
-    """The optimiser's step size at the start of the run. It falls with the updates, and towards max_steps."""
+    """The optimiser's step size at the start of the run. It falls towards max_steps."""
     buffer_init_steps: Count = 1000
     """Steps gathered before learning starts."""
     steps_per_update: Positive = 0.25
@@ -184,6 +184,8 @@ class DSAC(OffPolicyAlgorithm):
         "hyperparameters.tau": {"low": 0.005, "high": 0.05, "log": True},
         "hyperparameters.n_step": [1, 3, 5],
         "network_settings.hidden_units": [64, 128, 256],
+        "network_settings.normalize": [False, True],
+        "reward_signals.extrinsic.gamma": [0.9, 0.97, 0.99, 0.995],
     }
     CRITIC_KEYS = ("critics", "targets")
     RUNNING_KEYS = ("scale", "alphas")
@@ -379,6 +381,7 @@ class DSAC(OffPolicyAlgorithm):
 
     def _learning_rate(self, progress: float) -> float:
         quick = _QUICK_UPDATES_AN_INPUT * max(self.policy.body.state_width, _FEWEST_INPUTS)
+        quick = quick if self.policy.spec.continuous else math.inf
         share = (1 - (1 - _LAST_RATE) * progress) / math.sqrt(1 + self.optimizer["critics"].steps / quick)
         return self.hyperparameters.learning_rate * share
 

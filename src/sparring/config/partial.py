@@ -5,6 +5,7 @@ from typing import Any
 
 from sparring.config.behavior import BOOKKEEPING
 from sparring.config.document import merged
+from sparring.config.registry import ALGORITHMS
 
 Config = dict[str, Any]
 
@@ -17,6 +18,8 @@ def is_partial(config: Config) -> bool:
         return False  # It is faulty, and is reported as it stands.
     return all(
         isinstance(own, dict)
+        and str(own.get("trainer_type", "ppo")).lower()
+        in ALGORITHMS.built_in  # The defaults were made for those.
         and not ("hyperparameters" in own and own.keys() & {"trainer_type", "network_settings"})
         for own in _behaviors(config)
     )

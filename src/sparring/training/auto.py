@@ -33,6 +33,8 @@ _WIDE_OBSERVATION = 100  # values; a board counts as wide too
 _SHARP_ENCODER = "nature_cnn"  # and it sees every pixel
 _GAMMA = 0.99  # The learner takes it as a ceiling.
 _MEMORY = MemorySettings(sequence_length=16, memory_size=128)
+_NOVELTY = {"curiosity", "rnd"}  # reward signals
+_SUMMARY_STEPS = 5000  # The usual pace suits an algorithm that needs ten times the steps.
 _MOST_CHOICES = 128  # of all branches. The learner's critic has a distribution for each.
 
 _COMPUTE_MS, _CAMERA_COMPUTE_MS = 2.0, 5.0  # for one step
@@ -129,6 +131,7 @@ def _why_config_stands(run: RunSettings, given: BehaviorSettings, spec: Behavior
     causes = {
         "the config asks for it": given.traits.group_credit,
         "old steps say little about new opponents in self-play": given.self_play is not None,
+        "novelty has worn off by the time that a step is replayed": _NOVELTY & given.reward_signals.keys(),
         f"{LEARNER} does not read feature layers": spec.screen is not None,
         f"{LEARNER} is slow with over {_MOST_CHOICES} discrete choices": sum(spec.branches) > _MOST_CHOICES,
         f"{LEARNER} could not keep up with workers, or share its updates among learners": run.distributed,
@@ -157,6 +160,8 @@ def _with_learner(
             if each.kind is SensorKind.IMAGE
         ):
             settings = _with_network(settings, vis_encode_type=_SHARP_ENCODER)
+    if "summary_freq" not in given.model_fields_set:
+        settings = settings.model_copy(update={"summary_freq": _SUMMARY_STEPS})
     share = _AGENTS_PAID / max(remote_agents, _AGENTS_PAID)
     settings = settings.with_hyperparameters(
         batch_size=_batch_size(settings, spec),

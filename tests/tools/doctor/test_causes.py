@@ -61,7 +61,6 @@ def test_a_broken_python_game_gets_its_cause(doctor, flaw, cause):
         ("renders nothing", "blank-camera", "'camera' were black"),
         ("divides by zero", "not-finite", "inf at index 2"),
         ("masks the moves", "masked-branch", "No branch allowed more than one"),
-        ("pays the group", "groups-without-poca", "who earned them"),
         ("ignores actions", "actions-ignored", "no observation, reward or ending"),
     ],
 )
@@ -70,6 +69,13 @@ def test_a_broken_unity_game_gets_its_cause(in_editor, flaw, cause, evidence):
 
     assert (visit.status, visit.codes("fault")) == (1, {cause})
     assert evidence in visit.finding(cause)["evidence"]
+
+
+def test_group_rewards_are_only_mentioned_since_the_auto_preset_turns_to_poca(in_editor):
+    visit = in_editor("pays the group")
+
+    assert (visit.status, visit.codes("fault")) == (0, set())
+    assert "who earned them" in visit.finding("groups-without-poca")["evidence"]
 
 
 @pytest.mark.parametrize(("flaw", "idles"), [("pays after the end", False), ("praises too late", True)])
@@ -103,7 +109,7 @@ def test_what_does_no_harm_is_a_note(doctor, flaw, notes):
         ("Maze", {}, {"no-reward"}, set()),
         ("3DBall", {"reward_signals": {"extrinsic": {"gamma": 0.3}}}, {"gamma-too-low"}, set()),
         ("3DBall", {"reward_signals": {"extrinsic": {"strength": 1e4}}}, {"huge-reward"}, set()),
-        ("3DBall", {"max_steps": 5000}, {"no-updates"}, set()),
+        ("3DBall", {"max_steps": 5000, "hyperparameters": {}}, {"no-updates"}, set()),
         ("3DBall", {"time_horizon": 2}, set(), {"short-horizon"}),
         ("3DBall", {"hyperparameters": {"buffer_size": 8, "batch_size": 8}}, set(), {"small-buffer"}),
     ],

@@ -33,7 +33,7 @@ def test_the_baseline_is_that_of_a_plain_loop(doctor):
 def test_an_agent_learns_with_the_written_config(doctor):
     visit = doctor(FETCH)
     settings = load_settings(Path(visit.result["config"])).model_dump(exclude_unset=True)
-    settings["behaviors"]["Fetch-v0"]["max_steps"] = 20_000
+    settings["behaviors"]["Fetch-v0"]["max_steps"] = 6000
 
     result = sparring.train(FETCH, settings, seed=1, verbose=False)
 

@@ -2,7 +2,7 @@
 # they are.
 
 # max_steps for the scenes that the auto preset gives to its own learner, which needs fewer.
-auto_steps: {3DBall: 12000, 3DBallHard: 30000, Basic: 5000, GridWorld: 80000, Hallway: 500000, Maze: 40000}
+auto_steps: {3DBall: 12000, 3DBallHard: 30000, Basic: 5000, GridWorld: 80000, Hallway: 500000}
 
 3DBall:
   trainer_type: ppo

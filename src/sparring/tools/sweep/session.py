@@ -11,6 +11,7 @@ from typing import Any
 
 from sparring.checkpoints.folder import claim_folder, sole_use
 from sparring.config.document import differences
+from sparring.config.load import load_settings
 from sparring.distributed.ray_cluster import connected
 from sparring.engines.catalog import as_engine
 from sparring.errors import CheckpointError, ConfigError, GameError, SparringError
@@ -47,6 +48,14 @@ def sweep(
     )
     settings = completed_settings(config, defaults, overrides, preset="default")
     plan = SweepPlan.of(settings, behavior, space, seeds, steps)
+    if (
+        config and not start["force"]
+    ):  # A stored sweep may have laid a partial config over ML-Agents' defaults.
+        with suppress(SparringError):
+            record = SweepRecord.read(Path(settings.checkpoint_settings.write_path, RECORD))
+            if _changes(record, plan):
+                plain = SweepPlan.of(load_settings(config, overrides), behavior, space, seeds, steps)
+                plan = plan if _changes(record, plain) else plain
     return _search(plan, minutes, trials, start)
 
 
@@ -78,13 +87,16 @@ def _has_no_trials(path: Path) -> bool:
     return False
 
 
+def _changes(record: SweepRecord, plan: SweepPlan) -> list[str]:
+    # Through JSON, as the stored one has been.
+    return differences(record.plan, SweepRecord(plan=plan.describe(), seed=0).model_dump(mode="json")["plan"])
+
+
 def _open_record(plan: SweepPlan, path: Path, resume: bool) -> SweepRecord:
     if not resume:
         return SweepRecord(plan=plan.describe(), seed=plan.settings.env_settings.real_seed())
     record = SweepRecord.read(path)
-    # Through JSON, as the stored one has been.
-    asked = SweepRecord(plan=plan.describe(), seed=0).model_dump(mode="json")["plan"]
-    if changes := differences(record.plan, asked):
+    if changes := _changes(record, plan):
         raise ConfigError(
             f"The sweep in {path.parent} began with other settings: {'; '.join(changes)}. "
             "Repeat its config and flags with --resume, or choose another --run-id."
