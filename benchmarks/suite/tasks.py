@@ -37,6 +37,7 @@ TASKS = {
 # Steps after which the whole preset is still improving, so that a lesser one can show.
 ABLATION_STEPS = {
     "Acrobot": 8000,
+    "MountainCar": 50_000,
     "MountainCarContinuous": 15_000,
     "Pendulum": 4000,
     "HalfCheetah": 25_000,
@@ -67,6 +68,7 @@ ABLATIONS = {
         {"algorithms.return_scale:_LEAST_DISCOUNT": 1.0}, ("SimpleSpread", "Pendulum")
     ),
     "no-search": Ablation({"algorithms.dsac:_SEARCH_SHARE": 0.0}, ("MountainCarContinuous",)),
+    "no-race": Ablation({"algorithms.dsac:_RACE_SHARE": 0.0}, ("MountainCar",)),
     "narrow-start": Ablation({"algorithms.dsac:_OPENING_STEPS": 1}, ("HalfCheetah",)),
     "no-memory": Ablation({"training.auto:dependence_on_history": lambda *_: None}, ("RepeatFirst",)),
     "flat-boards": Ablation({"config.network:NetworkSettings.convolves": lambda *_: False}, ("DoorKey",)),

@@ -12,7 +12,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.fast.choose import build_algorithm
 from sparring.ops.atoms import mean_return, project
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.steps import DECIDING, TRUNCATED
+from sparring.steps import DECIDING, TERMINATED, TRUNCATED
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.fast.test_fused_dsac import episodes
@@ -75,6 +75,18 @@ def test_the_discount_follows_the_time_limit_and_the_unit_the_largest_return(lim
 
     assert scale.discount == pytest.approx(discount)
     assert scale.unit == pytest.approx(1.2 * 3 * (1 - 0.99**limit) / 0.01)
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "is_race"), [(-1, 0, True), (-1, 5, False), (0, -1, False), (1, -1, False)]
+)
+def test_a_race_is_a_game_that_charges_along_the_way_and_never_pays(usual, last, is_race):
+    table, scale = episodes(SPEC, 0, count=1, length=6), ReturnScale(0.99)
+    table.ending[-1] = TERMINATED
+
+    scale.observe(table, np.array([usual] * 4 + [last], float))
+
+    assert scale.is_race == is_race
 
 
 def test_the_traces_at_a_time_limit_are_those_that_the_agent_would_have_had():

@@ -61,6 +61,36 @@ class Balance:
         return list(map(Record, range(self._count), vectors(self._seen()), rewards))
 
 
+class Basic:
+    """The rules of Unity's Basic: 0.1 lies three cells to the left, and 1 seven to the right. At best 0.93."""
+
+    KEY, GOALS = "Basic?team=0", ((7, 0.1), (17, 1.0))
+    brains: ClassVar = {KEY: Brain(branches=(3,))}
+
+    def __init__(self, agents=1):
+        self._count = agents
+
+    def reset(self, rng):
+        self._cells, self._totals = [10] * self._count, [0.0] * self._count
+        return Tick({self.KEY: [self._record(agent, 0.0) for agent in range(self._count)]})
+
+    def step(self, actions):
+        endings, decisions, returns = [], [], []
+        for agent, (choice,) in enumerate(actions[self.KEY][1]):
+            self._cells[agent] += (0, -1, 1)[choice]
+            prize = dict(self.GOALS).get(self._cells[agent], 0)
+            self._totals[agent] += (reward := prize - 0.01)
+            if prize:
+                endings.append(self._record(agent, reward, done=True))
+                returns.append(self._totals[agent])
+                self._cells[agent], self._totals[agent], reward = 10, 0.0, 0.0
+            decisions.append(self._record(agent, reward))
+        return Tick({self.KEY: endings + decisions}, returns)
+
+    def _record(self, agent, reward, **ending):
+        return Record(agent, vectors(np.eye(20)[[self._cells[agent]]])[0], reward, **ending)
+
+
 @dataclass
 class _Chooser:
     id: int
@@ -276,6 +306,7 @@ class Quiz:
 
 SCENES = {
     "balance": Balance,
+    "basic": Basic,
     "camera": Camera,
     "choose": Choose,
     "dash": Dash,

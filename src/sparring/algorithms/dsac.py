@@ -75,6 +75,8 @@ _OPENING_STEPS, _OPENING_PROGRESS = 25_000, 0.25
 _FIRST_ALPHA, _ALPHA_RATES = 0.01, (0.01, 0.02)
 # The share of held actions in the search for endings or payments, and how long it goes on if costs vary.
 _SEARCH_SHARE, _FINDS_SOUGHT, _SEARCH_STEPS, _SEARCH_PROGRESS = 0.5, 10, 25_000, 1 / 3
+# The first way to an ending is seldom the cheapest, so in a race some actions are held for this share of the run.
+_RACE_SHARE, _RACE_PROGRESS = 0.15, 0.6
 _LOG_ALPHA_RANGE = math.log(1e-8), 0.0
 
 
@@ -255,7 +257,9 @@ class DSAC(OffPolicyAlgorithm):
     def replay_updates(self, count: int, step: int) -> Metrics:
         progress = min(step / self.settings.max_steps, 1.0)
         rate = self._learning_rate(progress)
-        self._held.share = _SEARCH_SHARE * self._is_searching(step)
+        racing = self.scale.is_race and progress < _RACE_PROGRESS
+        searching = self._is_searching(step)
+        self._held.share = _SEARCH_SHARE if searching else _RACE_SHARE * racing
         self.streams.gamma[:] = self.scale.discount
         history = []
         for _ in range(count):
@@ -266,7 +270,7 @@ class DSAC(OffPolicyAlgorithm):
             self._target_values.lerp_(self.optimizer["critics"].values, self.hyperparameters.tau)
             metrics = {VALUE_LOSS: result.critic_loss, VALUE_ESTIMATE: result.value * self.scale.unit}
             if result.actor is not None:
-                metrics |= self._steer(result.actor, sample.masks, progress)
+                metrics |= self._steer(result.actor, sample.masks, progress, searching)
             history.append(metrics)
         return mean_metrics(history) | {LEARNING_RATE: rate, DISCOUNT: self.scale.discount}
 
@@ -422,7 +426,7 @@ class DSAC(OffPolicyAlgorithm):
             choices[:, at] = first + (branch.logits + noise).argmax(dim=1)
         return sample, sample.tanh(), choices
 
-    def _steer(self, report: ActorReport, masks: Array, progress: float) -> Metrics:
+    def _steer(self, report: ActorReport, masks: Array, progress: float, searching: bool) -> Metrics:
         """Move the alphas towards this point's entropy targets. Returns the actor's metrics."""
         spec, (continuous_tag, discrete_tag) = self.policy.spec, ENTROPY_COEFFICIENTS
         metrics = {POLICY_LOSS: report.loss, ENTROPY: report.continuous_entropy + report.discrete_entropy}
@@ -437,7 +441,7 @@ class DSAC(OffPolicyAlgorithm):
             allowed = np.where(allowed, allowed, spec.branches)  # With nothing allowed, a branch is uniform.
             greatest = np.log(allowed).sum() / len(masks)
             share = np.interp(
-                0 if self._held.share else progress, stages, _DISCRETE_SHARES
+                0 if searching else progress, stages, _DISCRETE_SHARES
             )  # A search needs variety.
             missing = share - report.wanted_entropy / greatest if greatest else 0.0
             metrics[discrete_tag] = self.alphas.steer(1, missing)

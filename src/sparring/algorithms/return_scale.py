@@ -1,7 +1,6 @@
 """The discount and the unit of value, both taken from the episodes that are played."""
 
 import logging
-import math
 from typing import Any
 
 from torch import nn
@@ -12,7 +11,6 @@ from sparring.steps import TERMINATED, TRUNCATED, Array
 logger = logging.getLogger(__name__)
 
 _HORIZONS_AN_EPISODE = 5
-_ENDINGS_AVERAGED = 50
 _LEAST_DISCOUNT = 0.95
 _HEADROOM = 1.2  # for returns above any that has been seen
 _LEAST_UNIT = 1e-8
@@ -20,8 +18,8 @@ _SAVED = (
     "time_limit",
     "largest_return",
     "terminations",
-    "ending_age",
     "payments",
+    "charges",
     "longest_episode",
     "rewards",
 )  # keys in checkpoints
@@ -36,27 +34,30 @@ class ReturnScale(nn.Module):
         self._greatest_discount = greatest_discount
         self.time_limit, self.largest_return = 0, 0.0  # 0 until an episode has reached a limit
         self.terminations = 0  # episodes that have ended by themselves
-        self.ending_age = 0.0  # their recent mean length
-        self.payments = 0  # rewards above 0
+        self.payments = self.charges = 0  # rewards above 0, and below
         self.longest_episode = 0  # in steps, be it still under way
         self.rewards: list[float] = []  # two different ones, once there have been two
         self.running_returns = Carryover()  # of the episodes under way
 
     @property
     def discount(self) -> float:
-        """Looks ahead by a fifth of the time limit (Hansen et al., 2024), or as far as endings usually lie.
+        """Looks ahead by a fifth of the time limit (Hansen et al., 2024).
 
-        Endings never shorten it. That would make an agent that falls early too short-sighted to learn better.
+        Only a time limit counts. Going by how long an agent survives would make one that falls early too
+        short-sighted to learn better.
         """
-        horizon = (
-            max(self.time_limit / _HORIZONS_AN_EPISODE, self.ending_age) if self.time_limit else math.inf
-        )
-        return min(max(1 - 1 / horizon, _LEAST_DISCOUNT), self._greatest_discount)
+        fitting = 1 - _HORIZONS_AN_EPISODE / self.time_limit if self.time_limit else 1.0
+        return min(max(fitting, _LEAST_DISCOUNT), self._greatest_discount)
 
     @property
     def unit(self) -> float:
         """Returns that are divided by this lie between -1 and 1."""
         return max(_HEADROOM * self.largest_return, _LEAST_UNIT)
+
+    @property
+    def is_race(self) -> bool:
+        """Whether the game only charges, and along the way, so that its point is to reach an ending cheaply."""
+        return not self.payments and 0 < 2 * self.terminations < self.charges
 
     def observe(self, table: Experience, rewards: Array) -> None:
         """Take in the [transitions] rewards of a table. Tables must come in order."""
@@ -69,10 +70,9 @@ class ReturnScale(nn.Module):
         waiting = table.open_rows()
         self.running_returns.keep(table, table.agent[waiting].tolist(), [running[row] for row in waiting])
         self.largest_return = max(self.largest_return, *map(abs, running))
-        for age in table.age[table.ending == TERMINATED].tolist():
-            self.terminations += 1
-            self.ending_age += (age - self.ending_age) / min(self.terminations, _ENDINGS_AVERAGED)
+        self.terminations += int((table.ending == TERMINATED).sum())
         self.payments += int((rewards > 0).sum())
+        self.charges += int((rewards < 0).sum())
         self.longest_episode = int(table.age.max(initial=self.longest_episode))
         if len(self.rewards) < 2:
             self.rewards = sorted({*self.rewards, *rewards.tolist()})[:2]
