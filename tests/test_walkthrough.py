@@ -1,4 +1,4 @@
-"""The commands of docs/walkthrough.md, as they stand there. The fake player is the page's game."""
+"""The commands of the guides, as they stand there. The fake player is the walkthrough's game."""
 
 import json
 import re
@@ -10,13 +10,13 @@ from sparring.cli.main import main
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 
-PAGE = Path(__file__).parents[1] / "docs" / "walkthrough.md"
+DOCS = Path(__file__).parents[1] / "docs"
 
 
-def blocks(language):
+def blocks(language, page="walkthrough.md"):
     """The lines of the page's code blocks in that language."""
     found = re.findall(
-        rf"^```{language}\n(.*?)^```", PAGE.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+        rf"^```{language}\n(.*?)^```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
     )
     return "".join(found).splitlines()
 
@@ -53,3 +53,16 @@ def test_the_pages_commands_ship_a_model_that_has_learned(tmp_path, monkeypatch,
     assert "WARNING" not in output
     assert "Choose" in Path("report.html").read_text(encoding="utf-8")
     assert set(map(without_figures, blocks("text"))) <= set(without_figures(output).splitlines())
+
+
+def test_the_guide_to_opponents_ships_three_small_files_with_their_gaps(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    for line in blocks("sh", "opponents.md"):
+        assert run(line) == 0, line
+
+    output = capsys.readouterr().out
+    ratings = json.loads(Path("results/sumo/tournament.json").read_bytes())["ratings"]
+    assert len(ratings) >= 5 and Path(next(iter(ratings))) == Path("results/sumo")
+    assert all(Path(f"opponents/{name}.onnx").stat().st_size <= 10_000 for name in ("easy", "medium", "hard"))
+    assert abs(float(re.findall(r"Share of the points ([\d.]+)", output)[-1]) - 0.75) < 0.07

@@ -1,6 +1,6 @@
 """Train with no config but --max-steps, score each final model, and print a table of the medians over seeds.
 
-    python -m benchmarks.suite [TASK ...] [--variants auto sb3-ppo ...] [--seeds 101 102 103] [--jobs N]
+    python -m benchmarks.suite [TASK ...] [--variants auto sb3-ppo ...] [--seeds 201 202 203] [--jobs N]
     python -m benchmarks.suite --ablation
 
 Each run adds a line to runs.jsonl in the results folder, and one that is already there is not repeated. Processor
@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tasks", nargs="*", help=f"by default all: {', '.join(TASKS)}")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["auto", "sb3-ppo"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[101, 102, 103])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[201, 202, 203])
     parser.add_argument("--jobs", type=int, default=1, help="runs at a time (default: 1)")
     parser.add_argument("--steps", type=int, help="in place of each task's own number")
     parser.add_argument(

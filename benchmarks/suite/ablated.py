@@ -11,15 +11,14 @@ def main(ablation: str, *arguments: str) -> int:
         module, _, path = target.partition(":")
         owner, _, name = path.rpartition(".")
         holder = pkgutil.resolve_name(f"sparring.{module}:{owner}")
-        getattr(
-            holder, name
-        )  # A name that is gone must fail here, and not pass for a part that does not matter.
+        getattr(holder, name)  # One that is gone must not pass for a part that does not matter.
         setattr(holder, name, value)
 
     from sparring.cli.main import main as sparring
-    from sparring.fast.restated import FINGERPRINTS
+    from sparring.fast.restated import FINGERPRINTS, present_fingerprint
 
-    FINGERPRINTS.clear()  # The kernels read the same constants.
+    # The kernels read the same constants, so they still apply.
+    FINGERPRINTS.update({name: present_fingerprint(name) for name in FINGERPRINTS})
     return sparring(list(arguments))
 
 

@@ -67,8 +67,11 @@ ABLATIONS = {
     "fixed-discount": Ablation(
         {"algorithms.return_scale:_LEAST_DISCOUNT": 1.0}, ("SimpleSpread", "Pendulum")
     ),
-    "no-search": Ablation({"algorithms.dsac:_SEARCH_SHARE": 0.0}, ("MountainCarContinuous",)),
-    "no-race": Ablation({"algorithms.dsac:_RACE_SHARE": 0.0}, ("MountainCar",)),
+    "no-novelty": Ablation(
+        {"algorithms.dsac:_NOVELTY_WEIGHT": 0.0}, ("Acrobot", "DoorKey", "MountainCarContinuous")
+    ),
+    "group-replay": Ablation({"training.auto:_MOST_STEPS_AN_UPDATE": 0.25}, ("SimpleSpread",)),
+    "no-race": Ablation({"algorithms.dsac:_RACE_PROGRESS": 0.0}, ("MountainCar",)),
     "narrow-start": Ablation({"algorithms.dsac:_OPENING_STEPS": 1}, ("HalfCheetah",)),
     "no-memory": Ablation({"training.auto:dependence_on_history": lambda *_: None}, ("RepeatFirst",)),
     "flat-boards": Ablation({"config.network:NetworkSettings.convolves": lambda *_: False}, ("DoorKey",)),

@@ -11,7 +11,20 @@ TYPE_CHECKING = False  # `typing` is slow to import, and a command cannot handle
 if TYPE_CHECKING:
     from typing import Any
 
-    from sparring.api import Agent, Score, TrainingResult, TrainingSummary, evaluate, export_onnx, load, train
+    from sparring.api import (
+        Agent,
+        Score,
+        TrainingResult,
+        TrainingSummary,
+        distill,
+        duel,
+        evaluate,
+        export_onnx,
+        load,
+        tiers,
+        tournament,
+        train,
+    )
     from sparring.engines.wrappers.gym import UnityGymEnv
     from sparring.engines.wrappers.parallel import UnityParallelEnv
 
@@ -24,9 +37,13 @@ __all__ = [
     "UnityGymEnv",
     "UnityParallelEnv",
     "__version__",
+    "distill",
+    "duel",
     "evaluate",
     "export_onnx",
     "load",
+    "tiers",
+    "tournament",
     "train",
 ]
 _HOMES = {

@@ -1,7 +1,7 @@
 """A run from start to end: what is opened around the trainer, which driver plays, and how it stops."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 from sparring import ram
 from sparring.checkpoints.exact_resume import log_new_episodes
 from sparring.checkpoints.folder import RunFolder
+from sparring.checkpoints.lineups import Lineup
 from sparring.checkpoints.run import Run, begin_run
 from sparring.config.games import engine_of
 from sparring.config.settings import RunSettings
@@ -27,6 +28,7 @@ from sparring.metrics.run_logs import Timers
 from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
 from sparring.terminal import Interrupts
 from sparring.training.callbacks import Callback, Callbacks
+from sparring.training.fixed_opponents import check_opponents
 from sparring.training.loop import LocalDriver
 from sparring.training.memory import check_worker_memory
 from sparring.training.prepare import check_device
@@ -55,12 +57,14 @@ def run_training(
     live: bool,
     engine: Engine | None = None,
     callbacks: Iterable[Callback] | None = None,
+    opponents: Mapping[str, Lineup] | None = None,
 ) -> TrainingResult:
     """Train until every behavior has passed its `max_steps`, or stops sooner. However the run ends, it is saved.
 
     Args:
         live: whether to draw the live view.
         engine: the game. None means the one that the settings name.
+        opponents: the fixed opponents that the settings name, if they are loaded already. Workers load their own.
     """
     timers, engine = Timers(), engine or engine_of(settings.env_settings.env_path)
     a3c_workers = worker_count(settings)
@@ -68,6 +72,8 @@ def run_training(
     require_wandb(settings)
     check_worker_memory(settings, engine, a3c_workers or settings.workers * on_this_machine)
     check_device(settings)
+    if opponents is None:
+        check_opponents(settings, engine)
     with (
         Callbacks(callbacks) as calls,  # Outermost, so that nothing takes their exceptions for the run's.
         ram.explaining_shortage(),
@@ -87,7 +93,7 @@ def run_training(
             workers=a3c_workers or settings.workers,
             build_shared=build_shared,
         )
-        driver = games.enter_context(closing(_open_driver(trainer, engine)))
+        driver = games.enter_context(closing(_open_driver(trainer, engine, opponents or {})))
         with modest_threads():
             interrupted = _play_and_save(driver, trainer, interrupts)
     behaviors = trainer.behaviors
@@ -107,7 +113,7 @@ def _logs_of(run: Run) -> Path:
     return run.folder.logs / "inference" if run.settings.checkpoint_settings.inference else run.folder.path
 
 
-def _open_driver(trainer: Trainer, engine: Engine) -> Driver:
+def _open_driver(trainer: Trainer, engine: Engine, opponents: Mapping[str, Lineup]) -> Driver:
     run, settings = trainer.run, trainer.run.settings
     a3c_workers = worker_count(settings)
     if (a3c_workers or settings.workers) and not settings.checkpoint_settings.inference:
@@ -118,7 +124,7 @@ def _open_driver(trainer: Trainer, engine: Engine) -> Driver:
         from sparring.distributed.ray_workers import RayDriver  # It imports Ray.
 
         return RayDriver(trainer, engine)
-    return LocalDriver(trainer, open_env(settings, run.seed, run.folder.logs, engine))
+    return LocalDriver(trainer, engine, open_env(settings, run.seed, run.folder.logs, engine), opponents)
 
 
 def _play_and_save(driver: Driver, trainer: Trainer, interrupts: Interrupts) -> bool:

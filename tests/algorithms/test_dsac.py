@@ -7,6 +7,7 @@ import torch
 
 import sparring
 from sparring.algorithms import dsac
+from sparring.algorithms.novelty import novelty
 from sparring.algorithms.return_scale import ReturnScale
 from sparring.config.behavior import BehaviorSettings
 from sparring.fast.choose import build_algorithm
@@ -146,6 +147,17 @@ def test_an_lstm_recalls_what_a_camera_has_seen(score):
     assert score(Flash, settings(1200, memory, steps_per_update=4)) > 0.95
 
 
+def test_novelty_is_the_distance_to_the_nearest_other_row_whatever_the_units():
+    rng = np.random.default_rng(0)
+    table, rows = rng.normal(size=(30, 3)).astype(np.float32), rng.permutation(30)[:12]
+    scaled = (table[rows] - table[rows].mean(axis=0)) / table[rows].std(axis=0)
+    nearest = np.array([sorted(np.linalg.norm(scaled - row, axis=1))[1] for row in scaled])
+
+    found = novelty([table[:, :1] * 1000, table[:, 1:] + 5, table[:, :0]], rows)
+
+    np.testing.assert_allclose(found, nearest / nearest.mean() - 1, atol=1e-3)
+
+
 class FarGoal(gymnasium.Env):
     """Each step to the right costs a little, and the twentieth in a row pays."""
 
@@ -162,9 +174,9 @@ class FarGoal(gymnasium.Env):
 
 
 @pytest.mark.parametrize("searches", [True, False])
-def test_only_held_actions_find_a_far_goal(score, monkeypatch, searches):
+def test_only_novelty_finds_a_far_goal(score, monkeypatch, searches):
     if not searches:
-        monkeypatch.setattr(dsac, "_SEARCH_SHARE", 0.0)
+        monkeypatch.setattr(dsac, "_NOVELTY_WEIGHT", 0.0)
 
     assert (score(FarGoal, settings(4000, steps_per_update=4)) > 0.5) == searches
 

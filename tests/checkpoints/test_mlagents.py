@@ -14,10 +14,10 @@ from gymnasium import spaces
 
 import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
+from sparring.checkpoints.models import load_models
 from sparring.cli.main import main
 from sparring.export.runtime import OnnxPolicy
 from sparring.spec import BehaviorSpec, Sensor
-from sparring.tools.models import load_models
 from sparring.training.configure import run_settings
 from tests.reference_data import reference
 from tests.shaped_game import ShapedGame, Side

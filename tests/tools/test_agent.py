@@ -7,12 +7,12 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space, iterate
 
 import sparring
+from sparring.checkpoints.models import load_models
 from sparring.config.network import NetworkSettings
 from sparring.engines.python.codec import Codec
 from sparring.export.model import export_policy
 from sparring.nets.policy import Policy
 from sparring.tools.agent import Agent
-from sparring.tools.models import load_models
 from tests.reference_data import reference
 from tests.tiny_games import quick_settings, unit_box
 

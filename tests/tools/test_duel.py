@@ -5,13 +5,16 @@ import pytest
 from pettingzoo import ParallelEnv
 
 import sparring
+from sparring.checkpoints.lineups import Lineup
+from sparring.checkpoints.models import Model
 from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.engines.catalog import as_engine, open_env
 from sparring.play.collector import ScriptedActor
 from sparring.steps import Actions
-from sparring.tools.evaluate import Evaluator, Tally, duel
-from sparring.tools.models import Lineup, Model
+from sparring.tools.duel import duel
+from sparring.tools.estimates import Tally
+from sparring.tools.evaluate import Evaluator
 from tests.engines.python.zoo_games import Spaces
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player

@@ -8,12 +8,13 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv
 
 import sparring
+from sparring.checkpoints.lineups import Lineup
+from sparring.checkpoints.models import load_models
 from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.engines.builtin.engine import open_builtin
 from sparring.engines.catalog import as_engine, open_env
 from sparring.tools import scores as scoring
-from sparring.tools.models import Lineup, load_models
 from tests.reference_data import reference
 from tests.tiny_games import Patience, quick_settings
 

@@ -4,6 +4,7 @@ import json
 import logging
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -12,8 +13,9 @@ import pytest
 from gymnasium import spaces
 
 import sparring
+from sparring.checkpoints.lineups import Lineup
+from sparring.checkpoints.models import load_models
 from sparring.cli.main import main
-from sparring.tools.models import Lineup, load_models
 from tests.engines.python.games import VECTOR, Fixed
 from tests.tiny_games import quick_settings
 
@@ -172,9 +174,12 @@ def test_sensors_that_unity_has_sorted_anew_are_refused_since_it_would_not_follo
     in_unity = type(models[0].spec)((key, door, *rest), 2, (2, 3, 2))
 
     with pytest.raises(sparring.SparringError, match="Unity feeds a model by position"):
-        Lineup(models).model_for("Fixed", {"Fixed": in_unity})
+        Lineup(models).model_for("Fixed", SimpleNamespace(behaviors={"Fixed": in_unity}))
     nameless = replace(in_unity, sensors=tuple(replace(each, name="") for each in in_unity.sensors))
-    assert Lineup(models).model_for("Fixed", {"Fixed": nameless}).actor is models[0].actor
+    assert (
+        Lineup(models).model_for("Fixed", SimpleNamespace(behaviors={"Fixed": nameless})).actor
+        is models[0].actor
+    )
 
 
 def test_inspect_shows_the_names_and_the_action_mapping(model, capsys):

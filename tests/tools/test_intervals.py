@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sparring.tools.scores import Estimate, Score, difference, mean_interval, one_per_cluster, share_of_points
+from sparring.tools.estimates import Estimate, difference, mean_interval, one_per_cluster, share_of_points
+from sparring.tools.scores import Score
 
 REPEATS = 1000
 LEAST_COVERAGE = 0.93  # 95%, less three standard errors of that many repeats

@@ -28,7 +28,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 def chosen(behavior, spec=VECTOR, top=None, **seen):
     run = load_settings({"default_settings": behavior, "preset": "auto", **(top or {})})
-    return run.in_force("A", spec, auto.choose(run, "A", spec, **seen).settings)
+    return run.in_force("A", spec, auto.choose(run, "A", spec, seen=auto.FirstReport(**seen)).settings)
 
 
 def saved(run_id="ppo"):

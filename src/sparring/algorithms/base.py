@@ -42,7 +42,6 @@ from sparring.steps import Array
 
 if TYPE_CHECKING:
     from sparring.algorithms.imitation import Cloning
-    from sparring.fast.actors import Actor
 
 logger = logging.getLogger(__name__)
 
@@ -183,10 +182,6 @@ class Algorithm:
     def update(self, batch: TransitionBatch, step: int) -> Mapping[str, float | Tensor]:
         """Change the policy's weights. Returns metrics by TensorBoard tag."""
         raise ConfigError(f"{type(self).__name__} has no update(self, batch, step). Write that method.")
-
-    def exploring_actor(self, actor: "Actor") -> "Actor":
-        """What decides for the agents that learn in this process, given the one that acts with the policy."""
-        return actor
 
     def observe(self, experience: Experience, rows: Array, stride: int = 1) -> None:
         """Show newly played transitions to the reward signals, and one in `stride` to the policy's normalisers."""

@@ -11,7 +11,7 @@ import copy
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -30,8 +30,8 @@ from sparring.algorithms.base import (
     Traits,
     mean_metrics,
 )
-from sparring.algorithms.exploration import ExploringActor, HeldActions
 from sparring.algorithms.hyperparameters import hyperparameters_as
+from sparring.algorithms.novelty import novelty
 from sparring.algorithms.off_policy import OffPolicyAlgorithm, OffPolicyHyperparameters
 from sparring.algorithms.return_scale import ReturnScale
 from sparring.algorithms.update_cost import update_ms
@@ -52,9 +52,6 @@ from sparring.ops.distributions import HALF_LOG_TAU, ActionDistribution, Categor
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, Array
 
-if TYPE_CHECKING:
-    from sparring.fast.actors import Actor
-
 Column = TypeVar("Column", Array, Tensor)
 
 ATOMS = 32
@@ -73,10 +70,11 @@ _DEVIATIONS, _DISCRETE_SHARES = (0.4, 0.15, 0.15, 0.05), (0.5, 0.38, 0.27, 0.03)
 # The opening's length, in steps or as a share of a short run. Without it, an agent keeps the first gait that it finds.
 _OPENING_STEPS, _OPENING_PROGRESS = 25_000, 0.25
 _FIRST_ALPHA, _ALPHA_RATES = 0.01, (0.01, 0.02)
-# The share of held actions in the search for endings or payments, and how long it goes on if costs vary.
-_SEARCH_SHARE, _FINDS_SOUGHT, _SEARCH_STEPS, _SEARCH_PROGRESS = 0.5, 10, 25_000, 1 / 3
-# The first way to an ending is seldom the cheapest, so in a race some actions are held for this share of the run.
-_RACE_SHARE, _RACE_PROGRESS = 0.15, 0.6
+_NOVELTY_WEIGHT = 0.02  # in the critics' unit
+# The search for endings or payments, and how long it goes on if costs vary.
+_FINDS_SOUGHT, _SEARCH_STEPS, _SEARCH_PROGRESS = 10, 25_000, 1 / 3
+# The first way to an ending is seldom the cheapest, so in a race novelty pays for this share of the run.
+_RACE_PROGRESS = 0.6
 _LOG_ALPHA_RANGE = math.log(1e-8), 0.0
 
 
@@ -232,16 +230,12 @@ class DSAC(OffPolicyAlgorithm):
         self.alphas = Alphas()
         signals = settings.reward_signals
         self.scale = ReturnScale((signals.get("extrinsic") or next(iter(signals.values()))).gamma)
-        self._held = HeldActions(spec, rng.spawn(1)[0])
         self._window = 1 if isinstance(body.memory, Traces) else network.window
         self._first_choices = np.cumsum((0, *spec.branches))[:-1]
         hyper = self.hyperparameters
         cost = update_ms(self.policy, self.critics, self.streams, settings, _POLICY_DELAY)
         steps = max(hyper.steps_per_update, cost / (_LEARNING_SHARE * hyper.compute_ms))
         self.hyperparameters = hyper.model_copy(update={"steps_per_update": steps})
-
-    def exploring_actor(self, actor: "Actor") -> "Actor":
-        return ExploringActor(actor, self._held)
 
     def add_to_replay(self, experience: Experience, transitions: Array) -> Metrics:
         if isinstance(traces := self.policy.body.memory, Traces):
@@ -259,12 +253,13 @@ class DSAC(OffPolicyAlgorithm):
         rate = self._learning_rate(progress)
         racing = self.scale.is_race and progress < _RACE_PROGRESS
         searching = self._is_searching(step)
-        self._held.share = _SEARCH_SHARE if searching else _RACE_SHARE * racing
         self.streams.gamma[:] = self.scale.discount
         history = []
         for _ in range(count):
             self.updates += 1
             sample = self.replay_sample(self.sample_chains(self._window, self._n_step))
+            if searching or racing:
+                sample = self._with_novelty(sample)
             with_actor = self.updates % _POLICY_DELAY == 0
             result = (self.accelerator.optimize or self.optimize)(sample, rate, with_actor)
             self._target_values.lerp_(self.optimizer["critics"].values, self.hyperparameters.tau)
@@ -375,16 +370,14 @@ class DSAC(OffPolicyAlgorithm):
         return loss, ActorReport(loss.item(), *entropies.tolist())
 
     def rollout_state(self) -> State:
-        own = {"held": self._held.state_dict(), "returns": self.scale.running_returns.state_dict()}
-        return super().rollout_state() | own
+        return super().rollout_state() | {"returns": self.scale.running_returns.state_dict()}
 
     def load_rollout_state(self, state: State) -> None:
         super().load_rollout_state(state)
-        self._held.load_state_dict(state["held"])
         self.scale.running_returns.load_state_dict(state["returns"])
 
     def _learning_rate(self, progress: float) -> float:
-        quick = _QUICK_UPDATES_AN_INPUT * max(self.policy.body.state_width, _FEWEST_INPUTS)
+        quick: float = _QUICK_UPDATES_AN_INPUT * max(self.policy.body.state_width, _FEWEST_INPUTS)
         quick = quick if self.policy.spec.continuous else math.inf
         share = (1 - (1 - _LAST_RATE) * progress) / math.sqrt(1 + self.optimizer["critics"].steps / quick)
         return self.hyperparameters.learning_rate * share
@@ -400,6 +393,13 @@ class DSAC(OffPolicyAlgorithm):
         early = step < min(_SEARCH_STEPS, _SEARCH_PROGRESS * self.settings.max_steps)
         return self.scale.terminations + self.scale.payments < _FINDS_SOUGHT and (
             early or len(self.scale.rewards) < 2
+        )
+
+    def _with_novelty(self, sample: DSACSample[Array]) -> DSACSample[Array]:
+        """Add a bonus for the row that each step leads to, unless the episode has ended there."""
+        bonus = novelty(self.replay.rows.observations, sample.chains.take(sample.next_places))
+        return sample._replace(
+            rewards=sample.rewards + np.float32(_NOVELTY_WEIGHT) * bonus * (sample.discounts > 0)
         )
 
     def _descend(self, name: str, loss: Tensor, learning_rate: float) -> None:

@@ -67,11 +67,13 @@ class Imitator:
         """Step once for each of the [minibatches, W, L] windows. Returns the mean loss."""
         memory, total = self.memories(), 0.0
         for windows in minibatches:
-            batch = Minibatch(windows, self._device)
-            loss = cloning_loss(self.distribution(batch, memory), *self.actions(batch))
+            loss = self.loss(Minibatch(windows, self._device), memory)
             self.optimizer.descend(loss, learning_rate)
             total += loss.item()
         return total / len(minibatches)
+
+    def loss(self, batch: Minibatch, memory: Array) -> Tensor:
+        return cloning_loss(self.distribution(batch, memory), *self.actions(batch))
 
     def fit_normalizers(self, rows: Array) -> None:
         """Take some rows of the table into the policy's running statistics."""
@@ -122,7 +124,7 @@ class Cloning:
         table = configured_demonstrations(self._settings, policy.spec)
         self._imitator, self._single_steps = Imitator(policy, table), settings.traits.clones_once
         self.optimizer = self._imitator.optimizer
-        self._windows = cut_windows(table.successor, _window(policy, settings))
+        self._windows = cut_windows(table.successor, window_length(policy, settings))
         self._batch_size, learning_rate = _batch_size_and_rate(settings)
         self._learning_rate = learning_rate * self._settings.strength
 
@@ -145,7 +147,7 @@ class Cloning:
         return shuffled_minibatches(self._windows, self._batch_size, 1, self._rng)[: most or None]
 
 
-def _window(policy: Policy, settings: BehaviorSettings) -> int:
+def window_length(policy: Policy, settings: BehaviorSettings) -> int:
     """No gradient flows through traces, and steps that are drawn one by one are less alike."""
     return 1 if isinstance(policy.body.memory, Traces) else settings.network_settings.window
 
@@ -202,7 +204,7 @@ class Imitation:
         self.policy, self._rng = policy, rng
         self._batch_size, self._learning_rate = _batch_size_and_rate(settings)
         # The same whatever the run's seed, or a resumed run would be tested on what it has trained on.
-        self.split = split_demonstrations(table, _window(policy, settings), np.random.default_rng(0))
+        self.split = split_demonstrations(table, window_length(policy, settings), np.random.default_rng(0))
         self._imitator = Imitator(policy, table)
         self._best: tuple[Errors, dict[str, Any]] | None = None
         self._idle_rounds = 0

@@ -33,6 +33,7 @@ from sparring.algorithms.hyperparameters import (
     scheduled_learning_rate,
     tuned_preset,
 )
+from sparring.algorithms.magnet import Magnet
 from sparring.algorithms.on_policy import VALUE_ESTIMATE, ActorCritic, RolloutBatch, checked_loss, value_loss
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Fraction, NonNegative, Positive, PositiveCount, Section, derive
@@ -43,8 +44,7 @@ from sparring.nets.policy import Policy
 from sparring.spec import BehaviorSpec
 from sparring.steps import TERMINATED, Array
 
-# Where ML-Agents' linear schedules end. Tuned configs depend on them, above all on epsilon's.
-_EPSILON_FLOOR, _BETA_FLOOR = 0.1, 1e-5
+_EPSILON_FLOOR = 0.1  # where ML-Agents' linear schedule ends, which tuned configs depend on
 _TUNED_BUFFER_SIZE = 1024
 
 _KL_SHARE = 1 / 32  # of an update's minibatches on which it is measured, which keeps the cost near 1%
@@ -77,7 +77,9 @@ class ClippedHyperparameters(Section):
     learning_rate_schedule: Schedule = "linear"
     """Whether learning_rate falls to 1e-10 at max_steps."""
     beta_schedule: Schedule = "linear"
-    """Whether beta falls to 1e-5 at max_steps. By default as learning_rate_schedule."""
+    """Whether beta falls to final_beta at max_steps. By default as learning_rate_schedule."""
+    final_beta: NonNegative = 1e-5
+    """Where that fall ends."""
     epsilon_schedule: Schedule = "linear"
     """Whether epsilon moves to 0.1 at max_steps. By default as learning_rate_schedule."""
     clip_value_loss: bool = False
@@ -88,6 +90,8 @@ class ClippedHyperparameters(Section):
     """Scale advantages by the widest spread of recent updates, so that a solved game stays solved."""
     growing_updates: bool = False
     """Double buffer_size and batch_size as the run goes on, and for games with very many agents."""
+    magnet: NonNegative = 0.0
+    """Weight of a KL penalty towards a running average of the policy, which keeps self-play from circling."""
     vtrace: bool = False
     """Correct for steps that older weights played. Always on with workers."""
     max_grad_norm: Positive | None = None
@@ -203,6 +207,7 @@ class PPO(ActorCritic):
         super().__init__(policy, settings, rng)
         self._window = settings.network_settings.window
         self._schedule = UpdateSchedule(self.hyperparameters, self._window)
+        self._magnet = Magnet(policy, self.hyperparameters.magnet)
         self._last_kl_interval = -1
 
     def ready(self, table: Table) -> bool:
@@ -213,7 +218,7 @@ class PPO(ActorCritic):
         transitions, windows = experience.transitions(), cut_windows(experience.successor, self._window)
         experience, importance = self._observe_rollout(experience, transitions, windows)
         rollout = self.estimate_advantages(experience, importance)
-        targets = self.scale_targets(rollout, transitions)
+        targets = self._magnet.pull(self.scale_targets(rollout, transitions), windows)
         minibatches, coefficients = self.shuffle(rollout, windows), self.coefficients(step)
         metrics = self.run_epochs(targets, minibatches, coefficients)
         self._schedule.grow(experience, step)
@@ -246,7 +251,7 @@ class PPO(ActorCritic):
         return Coefficients(
             learning_rate=scheduled_learning_rate(self.settings, step),
             epsilon=scheduled(hyper.epsilon_schedule, hyper.epsilon, _EPSILON_FLOOR, progress),
-            beta=scheduled(hyper.beta_schedule, hyper.beta, _BETA_FLOOR, progress),
+            beta=scheduled(hyper.beta_schedule, hyper.beta, hyper.final_beta, progress),
             clip_values=hyper.clip_value_loss,
             progress=progress,
         )
@@ -305,6 +310,13 @@ class PPO(ActorCritic):
     def load_state_dict(self, state: State) -> None:
         super().load_state_dict(state)
         self._schedule.load_state_dict(state)
+
+    def rollout_state(self) -> State:
+        return super().rollout_state() | self._magnet.state_dict()
+
+    def load_rollout_state(self, state: State) -> None:
+        super().load_rollout_state(state)
+        self._magnet.load_state_dict(state)
 
     def _observe_rollout(
         self, experience: Experience, transitions: Array, windows: Array

@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 _GAME_SECTIONS = "env_settings", "engine_settings", "environment_parameters"
 _BEST_JUDGED = "judged.pt"
+_MUCH_MIXING = 0.1  # the chance that two draws differ
 
 
 def try_export(name: str, policy: Policy) -> bytes | None:
@@ -48,6 +49,18 @@ def try_export(name: str, policy: Policy) -> bytes | None:
             error,
         )
         return None
+
+
+def warn_if_mixed(checkpoint: Checkpoint) -> None:
+    """Warn of deterministic inference, if self-play has left the policy choosing at random among its actions."""
+    if (mixing := checkpoint.self_play.get("mixing", 0)) > _MUCH_MIXING:
+        logger.warning(
+            "%s mixes its actions: two draws differ in %.0f%% of its decisions. If the game hides information or the "
+            "sides act at once, that is its defence, so leave Deterministic Inference off. "
+            "`sparring tournament MODEL --exploit --deterministic` shows what it would cost.",
+            checkpoint.behavior,
+            100 * mixing,
+        )
 
 
 def export_checkpoints(source: Path, output: Path | None, *, import_encoders: bool = False) -> list[Path]:
@@ -76,6 +89,7 @@ def export_checkpoints(source: Path, output: Path | None, *, import_encoders: bo
         except OSError as error:
             raise ExportError(f"Cannot write {target}: {error}. Choose another --output.") from error
         written.append(target)
+        warn_if_mixed(checkpoint)
     return written
 
 

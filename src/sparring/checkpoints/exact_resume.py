@@ -68,6 +68,7 @@ class ExactResume:
     player: Player
     league: League
     lessons: _Stateful
+    fixed_opponents: _Stateful
 
     def state_dict(self, actions: Mapping[str, Actions], reset: bool) -> dict[str, Any]:
         """The state before the game is given `actions`, or is `reset`. If it cannot be had, the reason why."""
@@ -156,6 +157,7 @@ class ExactResume:
             "algorithms": {name: each.algorithm.rollout_state() for name, each in self.behaviors.items()},
             "collectors": {name: collector.state_dict() for name, collector in self.collectors.items()},
             "opponents": self.league.rollout_state(),
+            "fixed_opponents": self.fixed_opponents.state_dict(),
             "player": self.player.state_dict(),
         }
 
@@ -165,6 +167,8 @@ class ExactResume:
             behavior.algorithm.load_rollout_state(state["algorithms"][name])
             self.collectors[name].load_state_dict(state["collectors"][name])
         self.league.load_rollout_state(state["opponents"])
+        if "fixed_opponents" in state:
+            self.fixed_opponents.load_state_dict(state["fixed_opponents"])
         self.player.load_state_dict(state["player"])
 
 

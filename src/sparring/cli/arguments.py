@@ -27,6 +27,13 @@ def positive_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
 
 
+def steps(text: str) -> int:
+    """200000 or 2e5."""
+    if (number := positive_number(text)) != int(number):
+        raise argparse.ArgumentTypeError(f"expected a whole number, got {text!r}")
+    return int(number)
+
+
 def add_output(
     parser: argparse.ArgumentParser,
     metavar: str,

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from sparring.cli import files, playing, training
+from sparring.cli import files, opponents, playing, training
 from sparring.config.flags import add_run_flags
 from sparring.errors import SparringError
 from sparring.terminal import unfailing_streams
@@ -23,6 +23,9 @@ _COMMANDS = {
     "schema": (training.add_schema_arguments, training.run_schema),
     "doctor": (training.add_doctor_arguments, training.run_doctor),
     "eval": (playing.add_eval_arguments, playing.run_eval),
+    "tournament": (opponents.add_tournament_arguments, opponents.run_tournament),
+    "tiers": (opponents.add_tiers_arguments, opponents.run_tiers),
+    "distill": (opponents.add_distill_arguments, opponents.run_distill),
     "report": (files.add_report_arguments, files.run_report),
     "watch": (playing.add_watch_arguments, playing.run_watch),
     "export": (files.add_export_arguments, files.run_export),

@@ -7,8 +7,10 @@ from statistics import fmean, median
 from typing import Any, NamedTuple
 
 from sparring.errors import ConfigError, RewardTooLow
-from sparring.tools.evaluate import Comparison, Duel, OverSeeds, Scores, Tally, TwoSpeeds, differences
-from sparring.tools.scores import Estimate, Score, difference
+from sparring.tools.duel import Duel
+from sparring.tools.estimates import Estimate, difference
+from sparring.tools.evaluate import Comparison, OverSeeds, Scores, TwoSpeeds, differences
+from sparring.tools.scores import Score
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ class EvalOutput:
         for behavior, where, estimate in self.rewards:
             if (least := minimums.get(behavior, minimums.get(""))) is None:
                 continue
-            finding = f"{behavior!r}{where} has a mean reward of {_with_interval(estimate)}"
+            finding = f"{behavior!r}{where} has a mean reward of {estimate.describe()}"
             if estimate.mean < least - 1e-6 * abs(least):  # Games send rewards as float32.
                 failures.append(f"{finding}, below --min-reward {least:g}.")
             elif estimate.interval and estimate.interval[0] < least - 1e-6 * abs(least):
@@ -87,12 +89,12 @@ def of_seeds(names: list[str], folders: list[OverSeeds]) -> EvalOutput:
         lines.append(name)
         for behavior, mean in means.items():
             own = {seed: scores[behavior] for seed, scores in folder.scores.items() if behavior in scores}
-            middle = f"median {medians[behavior]:.3f}, mean {_with_interval(mean)}"
+            middle = f"median {medians[behavior]:.3f}, mean {mean.describe()}"
             lines.append(f"  {behavior}, over {len(own)} seeds: {middle}")
             lines += [f"    Seed {seed}: {_describe(score)}" for seed, score in own.items()]
             if lead := leads.get(behavior):
                 judgement = "each against itself" if played_itself else _judgement(lead, 0)
-                lines.append(f"    Compared with {names[0]}, {_with_interval(lead, '+')}: {judgement}")
+                lines.append(f"    Compared with {names[0]}, {lead.describe('+.3f')}: {judgement}")
             rewards.append(_MeanReward(behavior, f" over the seeds of {name}", mean))
         entries.append(
             {
@@ -119,16 +121,16 @@ def of_speeds(speeds: TwoSpeeds) -> EvalOutput:
 def of_duel(model: str, opponent: str, duel: Duel) -> EvalOutput:
     overall, points = duel.overall, duel.overall.points
     lines = [
-        f"{model} against {opponent}: {_won_drawn_lost(overall)}",
-        f"  Share of the points {_with_interval(points)}: {_judgement(points, 0.5)}",
-        f"  As team {duel.home}: {_won_drawn_lost(duel.at_home)}",
-        f"  With sides swapped: {_won_drawn_lost(duel.away)}",
+        f"{model} against {opponent}: {overall.describe()}",
+        f"  Share of the points {points.describe()}: {_judgement(points, 0.5)}",
+        f"  As team {duel.home}: {duel.at_home.describe()}",
+        f"  With sides swapped: {duel.away.describe()}",
     ]
     sides, means = [], dict[str, list[float]]()
     for side in duel.sides:
         lines.append(
             f"  {side.seat.behavior}, team {side.seat.team}: mean reward {side.model.total.mean:.3f} against "
-            f"{side.opponent.total.mean:.3f}, {_with_interval(side.lead, '+')}: {_judgement(side.lead, 0)}"
+            f"{side.opponent.total.mean:.3f}, {side.lead.describe('+.3f')}: {_judgement(side.lead, 0)}"
         )
         figures = {"model": side.model, "opponent": side.opponent, "difference": side.lead}
         sides.append(side.seat._asdict() | _plain(figures))
@@ -163,7 +165,7 @@ def _indented(
         lines.append(f"  {name}: {_describe(score)}")
         if lead := leads.get(name):
             judgement = _judgement(lead, 0) if judge else "each against itself"
-            lines.append(f"    Compared with {reference}, {_with_interval(lead, '+')}: {judgement}")
+            lines.append(f"    Compared with {reference}, {lead.describe('+.3f')}: {judgement}")
     return lines
 
 
@@ -179,18 +181,7 @@ def _describe(score: Score) -> str:
     return text + "".join(f"; mean {key} {mean:.3f}" for key, mean in score.info.items())
 
 
-def _with_interval(estimate: Estimate, sign: str = "") -> str:
-    if estimate.interval is None:
-        return f"{estimate.mean:{sign}.3f}"
-    low, high = estimate.interval
-    return f"{estimate.mean:{sign}.3f} (95% interval {low:{sign}.3f} to {high:{sign}.3f})"
-
-
 def _judgement(estimate: Estimate, even: float) -> str:
     if not estimate.differs_from(even):
         return "no clear difference"
     return "better" if estimate.mean > even else "worse"
-
-
-def _won_drawn_lost(tally: Tally) -> str:
-    return f"{tally.wins} won, {tally.draws} drawn, {tally.losses} lost"

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from sparring.tools.evaluate import Evaluator
 
 _MODEL = "a run's folder, a checkpoint or an .onnx file"
-_BASELINE = "or a baseline of the game, such as baseline:random in StarCraft II"
+_BASELINE = "baseline:random, or a Python function as module:function"
 
 
 def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +38,10 @@ def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
     _add_episodes(parser, "score")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
-        "--against", type=Path, metavar="MODEL", help="play against this model or baseline, on both sides"
+        "--against",
+        type=Path,
+        metavar="MODEL",
+        help="play against this model, baseline or function, on both sides",
     )
     mode.add_argument(
         "--real-time",
@@ -54,7 +57,7 @@ def add_eval_arguments(parser: argparse.ArgumentParser) -> None:
         help="exit with status 3 if a mean reward is below this; may be repeated",
     )
     add_json(parser)
-    _add_play_arguments(parser)
+    add_play_arguments(parser)
 
 
 def run_eval(arguments: argparse.Namespace) -> None:
@@ -64,7 +67,7 @@ def run_eval(arguments: argparse.Namespace) -> None:
         raise ConfigError(
             f"{flag} takes one model before it, not {len(arguments.models)}. Run it once for each."
         )
-    with _evaluator(arguments) as evaluator:
+    with evaluator_for(arguments) as evaluator:
         output = _evaluate(evaluator, arguments)
     if arguments.json:
         print(json.dumps(output.data))
@@ -77,7 +80,8 @@ def run_eval(arguments: argparse.Namespace) -> None:
 def _evaluate(evaluator: "Evaluator", arguments: argparse.Namespace) -> "EvalOutput":
     from sparring.checkpoints.folder import RunFolder
     from sparring.cli import eval_output
-    from sparring.tools.evaluate import compare_models, duel, score_at_both_speeds, score_seeds
+    from sparring.tools.duel import duel
+    from sparring.tools.evaluate import compare_models, score_at_both_speeds, score_seeds
 
     models, opponent, episodes = arguments.models, arguments.against, arguments.episodes
     seeds = [RunFolder(model).seeds() for model in models]
@@ -86,7 +90,6 @@ def _evaluate(evaluator: "Evaluator", arguments: argparse.Namespace) -> "EvalOut
             list(map(str, models)), [score_seeds(evaluator, each, episodes) for each in seeds]
         )
     if opponent:
-        # With one seed, their random choices would be each other's.
         ours, theirs = evaluator.load(models[0]), evaluator.load(opponent, seed_offset=1)
         return eval_output.of_duel(str(models[0]), str(opponent), duel(evaluator, ours, theirs, episodes))
     if arguments.real_time:
@@ -119,7 +122,7 @@ def add_watch_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="show the game at X times its own pace (default: 1)",
     )
-    _add_play_arguments(parser)
+    add_play_arguments(parser)
 
 
 def run_watch(arguments: argparse.Namespace) -> None:
@@ -127,7 +130,7 @@ def run_watch(arguments: argparse.Namespace) -> None:
     from sparring.tools.watch import Film, film_models
 
     film = Film(arguments.output, arguments.seconds, arguments.speed)
-    with _evaluator(arguments) as evaluator:
+    with evaluator_for(arguments) as evaluator:
         film_models(evaluator, arguments.model, film)
     say(f"Wrote {film.path} ({film.path.stat().st_size / 1000:,.0f} kB).")
 
@@ -139,14 +142,14 @@ def add_record_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--force", action="store_true", dest="overwrite", help="replace a file that exists")
     _add_episodes(parser, "record")
-    _add_play_arguments(parser)
+    add_play_arguments(parser)
 
 
 def run_record(arguments: argparse.Namespace) -> None:
     """Record a trained run or an ONNX model as a .demo file."""
     from sparring.tools.record import record_models
 
-    with _evaluator(arguments) as evaluator:
+    with evaluator_for(arguments) as evaluator:
         recorded = record_models(
             evaluator, arguments.model, arguments.episodes, arguments.output, overwrite=arguments.overwrite
         )
@@ -165,13 +168,16 @@ def _add_episodes(parser: argparse.ArgumentParser, verb: str) -> None:
     )
 
 
-def _add_play_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--deterministic",
-        action="store_true",
-        dest="greedy",
-        help="take the most likely action instead of sampling",
-    )
+def add_play_arguments(parser: argparse.ArgumentParser, *, deterministic: bool = True) -> None:
+    """The flags that `evaluator_for` reads. Without `deterministic`, models always sample."""
+    parser.set_defaults(greedy=False)
+    if deterministic:
+        parser.add_argument(
+            "--deterministic",
+            action="store_true",
+            dest="greedy",
+            help="take the most likely action instead of sampling",
+        )
     parser.add_argument(
         "--config",
         type=Path,
@@ -191,7 +197,7 @@ def _add_play_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def _evaluator(arguments: argparse.Namespace) -> Iterator["Evaluator"]:
+def evaluator_for(arguments: argparse.Namespace) -> Iterator["Evaluator"]:
     """What a user's code prints within the block is kept out of the result."""
     from sparring.config.load import load_settings
     from sparring.tools.evaluate import Evaluator

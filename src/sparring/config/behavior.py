@@ -1,5 +1,6 @@
 """How one behavior is trained: everything under `behaviors.<name>` or `default_settings`."""
 
+import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import (
@@ -25,7 +26,7 @@ from sparring.config.fields import (
     derive,
 )
 from sparring.config.network import NetworkSettings
-from sparring.config.registry import ALGORITHMS, STORED, as_value_error, needs_trust
+from sparring.config.registry import ALGORITHMS, STORED, as_value_error, name_of, needs_trust
 from sparring.config.rewards import DemoSettings, RewardSettings, validate_signals
 from sparring.errors import CheckpointError
 
@@ -40,9 +41,12 @@ else:
 BOOKKEEPING = {"max_steps", "summary_freq", "checkpoint_interval", "keep_checkpoints", "even_checkpoints"}
 BOOKKEEPING |= {"judged_episodes", "target_reward", "plateau_steps"}
 
+BASELINE_PREFIX = "baseline:"
+RANDOM_BASELINE = f"{BASELINE_PREFIX}random"
+
 
 class SelfPlaySettings(Section):
-    """Training against earlier versions of the policy."""
+    """Training against earlier versions of the policy, and against fixed opponents."""
 
     lenient: ClassVar[bool] = True
 
@@ -60,6 +64,27 @@ class SelfPlaySettings(Section):
     """Rating at the start of the run."""
     favor_hard_opponents: bool = False
     """Draw a snapshot more often the more the learner loses to it."""
+    opponents: list[PathText] = Field(default_factory=list, max_length=32)
+    """Fixed opponents: each baseline:NAME, a module:function, a run's folder, a checkpoint or an .onnx file."""
+    opponent_ratio: Fraction = 0.2
+    """Share of each team's turn that is played against them. With 1, nobody else is played."""
+    simultaneous_ratio: Fraction = 0.0
+    """Share of the rest of the turn in which all teams play with the current policy, and all are learned from."""
+
+    @property
+    def only_fixed(self) -> bool:
+        """Whether the policy never meets itself."""
+        return bool(self.opponents) and self.opponent_ratio == 1
+
+    @field_validator("opponents", mode="before")
+    @classmethod
+    def _name_opponents(cls, written: Any) -> Any:
+        """One may stand without a list. In Python, it may be a path or the function itself."""
+        listed = written if isinstance(written, list | tuple) else [written] * (written is not None)
+        return [
+            name_of(each) if callable(each) else os.fspath(each) if isinstance(each, os.PathLike) else each
+            for each in listed
+        ]
 
     @model_validator(mode="after")
     def _follow_save_steps(self) -> Self:
@@ -169,13 +194,14 @@ class BehaviorSettings(Section):
         return [self.trainer_type, *self.network_settings.user_modules()]
 
     def classes(self) -> list[str]:
-        """The names of the classes that training takes."""
+        """The names of the classes and functions that training takes."""
         signals = [each.module or name for name, each in self.reward_signals.items()]
         networks = [each.network_settings for each in self.reward_signals.values()]
         return [
             *self.policy_classes(),
             *signals,
             *(name for each in networks for name in each.user_modules()),
+            *(self.self_play.opponents if self.self_play else ()),
         ]
 
     @property

@@ -126,6 +126,12 @@ _PRESET = Group(
             "--compute-ms", "X", "under auto, compute for about X ms a step (default: 2, or 5 with a camera)"
         ),
         Flag("--max-steps", "N", "train each behavior for N steps, such as 200000 or 2e5"),
+        Flag(
+            "--against",
+            "PLAYER",
+            "play only this opponent, on each side in turn: a model, baseline:random or module:function",
+            key="opponent",
+        ),
     ],
 )
 _CLUSTER = Group(

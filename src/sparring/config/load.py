@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
 import yaml
 
-from sparring.config.behavior import BehaviorSettings, hyperparameters_of
+from sparring.config.behavior import BehaviorSettings, SelfPlaySettings, hyperparameters_of
 from sparring.config.document import Document, KeyPath, Place, Problem, from_mapping, merged
 from sparring.config.flags import flag_names
 from sparring.config.flat_layout import convert_flat, is_flat
@@ -44,6 +45,7 @@ MLAGENTS_KEYS = frozenset(
 )
 _MLAGENTS_TRAINERS = "ppo", "sac", "poca"
 _FOR_EVERY_BEHAVIOR = "max_steps", "target_reward", "plateau_steps"
+_TURNS_AGAINST = 50  # of a run against one fixed opponent
 
 
 def load_settings(
@@ -58,14 +60,18 @@ def load_settings(
         source: a YAML file, a mapping of the same shape, what `read_config` made of one, or None to
             train every behavior with the defaults.
         overrides: the same shape, laid over `source`; usually from `flag_overrides`. A top-level
-            `deterministic`, `max_steps`, `target_reward` or `plateau_steps` stands for that setting of every behavior.
+            `deterministic`, `max_steps`, `target_reward` or `plateau_steps` stands for that setting of every behavior,
+            and `opponent` for a `self_play` with that fixed opponent alone.
         runnable: whether settings that training would refuse are errors. Otherwise they are warnings.
     """
-    spread = "deterministic", *_FOR_EVERY_BEHAVIOR
+    spread = "deterministic", "opponent", *_FOR_EVERY_BEHAVIOR
     typed = from_mapping({key: value for key, value in overrides.items() if key not in spread})
     written = source if isinstance(source, Document) else read_config(source)
     document = _overridden(written, typed)
-    settings, beaten = give_way(_with_behavior_flags(_validated(document), overrides), written, typed)
+    settings = _with_behavior_flags(_validated(document), overrides)
+    if "opponent" in overrides:
+        settings = settings.with_each_behavior(partial(_against, overrides["opponent"]))
+    settings, beaten = give_way(settings, written, typed)
     _warn(document, [*beaten, *advice(settings)])
     _refuse_what_cannot_run(settings, document, runnable)
     settings = with_one_start(settings, typed)
@@ -173,6 +179,17 @@ def _deterministic(settings: RunSettings) -> RunSettings:
         return behavior.model_copy(update={"network_settings": network})
 
     return settings.with_each_behavior(switched)
+
+
+def _against(opponent: str, behavior: BehaviorSettings) -> BehaviorSettings:
+    """Turns are short, unless the config has its own, so that both sides of the game are learned together."""
+    if not opponent.strip():
+        raise ConfigError("--against is empty. Name a model, baseline:random or module:function.")
+    league = behavior.self_play or SelfPlaySettings()
+    changes: dict[str, Any] = {"opponents": [opponent], "opponent_ratio": 1.0}
+    if "team_change" not in league.model_fields_set:
+        changes["team_change"] = max(behavior.max_steps // _TURNS_AGAINST, 1)
+    return behavior.model_copy(update={"self_play": league.model_copy(update=changes)})
 
 
 def _with_behavior_flags(settings: RunSettings, overrides: Mapping[str, Any]) -> RunSettings:

@@ -145,12 +145,13 @@ def checked_class_path(path: str) -> str:
     return path
 
 
-def name_of(kind: type) -> str:
-    """A name under which `import_named` finds the class: in any process, if it stands at the top of a module."""
-    if getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind:
-        return f"{kind.__module__}:{kind.__name__}"
+def name_of(kind: Any) -> str:
+    """A name under which `import_named` finds a class or function: in any process, if it is at the top of a module."""
+    module, own = (getattr(kind, each, getattr(type(kind), each)) for each in ("__module__", "__name__"))
+    if getattr(sys.modules.get(module), own, None) is kind:
+        return f"{module}:{own}"
     # Numbered, since one function may make several classes of one name.
-    names = (f"{kind.__module__}:{kind.__name__}#{number}" for number in itertools.count(1))
+    names = (f"{module}:{own.strip('<>')}#{number}" for number in itertools.count(1))
     return next(name for name in names if _GIVEN.setdefault(name, kind) is kind)
 
 

@@ -233,7 +233,7 @@ class A3CDriver(WorkerDriver[LearnTask, WorkerUpdate]):
                 f"The game's behavior {name!r} would train with {settings.trainer_type}, which cannot "
                 "share a run with a3c. Give it trainer_type: a3c too."
             )
-        behavior = self._trainer.add_behavior(name, new.spec, alone=new.alone)
+        behavior = self._trainer.add_behavior(name, new.spec, alone=new.alone, seen=new.seen)
         if name not in self._replicas:
             self._replicas[name] = Replica.first(behavior.algorithm)
         self._has_model[worker][name] = False

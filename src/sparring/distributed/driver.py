@@ -101,12 +101,19 @@ class WorkerDriver(ABC, Generic[TaskT, OutputT]):
 
     def _send(self, worker: int) -> None:
         trainer, league, lessons = self._trainer, self._trainer.league, dict(self._trainer.lessons.numbers)
-        teams = {name: league.teams_of(name) for name in league.behaviors}
+        teams = {name: league.teams_of(name) for name in league.behaviors if league.plays_by_team(name)}
         parameters = trainer.lessons.samplers()
         auto = trainer.run.settings.preset == "auto"
         chosen = {name: behavior.settings for name, behavior in trainer.behaviors.items() if auto}
         request = Request(
-            self._tasks(worker), teams, league.learning_team, lessons, parameters, self._resets, chosen
+            self._tasks(worker),
+            teams,
+            league.learning_team,
+            lessons,
+            parameters,
+            self._resets,
+            chosen,
+            league.phase.fixed_opponent,
         )
         self._pool.send(worker, request)
         updates = {name: behavior.updates for name, behavior in trainer.behaviors.items()}

@@ -18,6 +18,7 @@ from sparring.engines.catalog import with_own_ports
 from sparring.play.player import Played
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
+from sparring.training.auto import FirstReport
 
 logger = logging.getLogger(__name__)
 
@@ -53,12 +54,13 @@ class Request(Generic[TaskT]):
     """How to play the next rollout."""
 
     tasks: dict[str, TaskT]  # by behavior
-    teams: dict[str, list[int]]  # for each self-play behavior, the teams on which it is known to play
+    teams: dict[str, list[int]]  # for each behavior that is played by team, those on which it is known
     learning_team: int | None
     lessons: dict[str, int]
     parameters: dict[str, Sampler]  # of those lessons
     resets: int  # how often the run has asked for one
     chosen: dict[str, BehaviorSettings] = field(default_factory=dict)  # by the auto preset
+    fixed_opponent: str | None = None  # who plays the other teams, in place of snapshots
 
 
 class NewBehavior(NamedTuple):
@@ -67,6 +69,7 @@ class NewBehavior(NamedTuple):
     spec: BehaviorSpec
     teams: list[int]
     alone: bool  # whether the game has shown no other behavior
+    seen: FirstReport = FirstReport()
 
 
 @dataclass

@@ -110,7 +110,7 @@ class RayDriver(WorkerDriver[PlayTask, Experience]):
         self._published: dict[Hashable, PublishedWeights] = {}
 
     def _add_behavior(self, worker: int, name: str, new: NewBehavior) -> None:
-        behavior = self._trainer.add_behavior(name, new.spec, alone=new.alone)
+        behavior = self._trainer.add_behavior(name, new.spec, alone=new.alone, seen=new.seen)
         if name not in self._buffers:
             table = Table(new.spec, behavior.policy.memory_size) if behavior.training else None
             self._buffers[name] = RolloutBuffer(table, self._trainer.run.settings.env_settings.num_envs)

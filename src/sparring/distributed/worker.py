@@ -25,7 +25,9 @@ from sparring.play.player import Played, Player
 from sparring.play.quarantine import Quarantined
 from sparring.spec import BehaviorSpec
 from sparring.steps import DECIDING, TRUNCATED, Actions, Report, Steps
+from sparring.training.auto import FirstReport
 from sparring.training.behavior import seed_behavior
+from sparring.training.fixed_opponents import FixedOpponents
 
 _Task_contra = TypeVar("_Task_contra", contravariant=True)
 _Output_co = TypeVar("_Output_co", covariant=True)
@@ -72,6 +74,7 @@ class Worker(Generic[TaskT, OutputT]):
         self.behaviors: dict[str, WorkerBehavior[TaskT, OutputT]] = {}
         self._opened = ExitStack()
         self._env: Env | None = None
+        self._fixed: FixedOpponents | None = None
         self._request: Request[TaskT] = Request({}, {}, None, {}, {}, 0)
         self._player = Player(self._collector_for, by_team=lambda name: name in self._request.teams)
         self._report: Report | None = None  # that has yet to be answered
@@ -115,6 +118,7 @@ class Worker(Generic[TaskT, OutputT]):
             logs = Path(tempfile.mkdtemp(prefix=f"sparring-{logs.name}-"))
         env = self._opened.enter_context(closing(open_env(job.settings, job.seed, logs, job.engine)))
         self._opened.enter_context(modest_threads())
+        self._fixed = FixedOpponents({}, job.engine, env, job.seed)
         return Quarantined(env)
 
     def _roll_out(self, env: Env) -> WorkerRollout[OutputT]:
@@ -152,7 +156,12 @@ class Worker(Generic[TaskT, OutputT]):
             if name not in request.tasks or name in request.teams:
                 teams = list(dict.fromkeys(steps.team.tolist()))
                 if name not in request.tasks or set(teams) - set(request.teams[name]):
-                    found[name] = NewBehavior(env.behaviors[name], teams, alone=len(env.behaviors) == 1)
+                    found[name] = NewBehavior(
+                        env.behaviors[name],
+                        teams,
+                        len(env.behaviors) == 1,
+                        FirstReport.of(steps, remote=False),
+                    )
         return found
 
     def _answer(self, env: Env, report: Report) -> list[Played]:
@@ -176,6 +185,8 @@ class Worker(Generic[TaskT, OutputT]):
         return self.behaviors[name]
 
     def _collector_for(self, name: str, team: int | None) -> Collector:
+        if self._fixed and self._request.fixed_opponent and self._is_opponent(team):
+            return self._fixed.collector(self._request.fixed_opponent, name, team)
         return self.behaviors[name].collector(team if self._is_opponent(team) else None)
 
     def _is_opponent(self, team: int | None) -> bool:

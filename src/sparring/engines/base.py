@@ -56,6 +56,11 @@ def can_save(env: Env) -> bool:
     return getattr(env, "saveable", hasattr(env, "state_dict") and hasattr(env, "load_state_dict"))
 
 
+def declared_spaces(env: Env, behavior: str) -> tuple[Any, Any] | None:
+    """A Gymnasium or PettingZoo game's own observation and action space. Other games have none."""
+    return getattr(env, "declared_spaces", lambda _: None)(behavior)
+
+
 class Forwarding:
     """The base of an `Env` that wraps another. It passes every call on."""
 
@@ -77,6 +82,9 @@ class Forwarding:
     @property
     def render_fps(self) -> float | None:
         return getattr(self._env, "render_fps", None)
+
+    def declared_spaces(self, behavior: str) -> tuple[Any, Any] | None:
+        return declared_spaces(self._env, behavior)
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         self._call("set_parameters", parameters)
@@ -160,7 +168,7 @@ class Engine:
     render_options: ClassVar[Mapping[str, Any] | None] = MappingProxyType({})
     """What `watch` adds to `env_kwargs` so that the `Env` can `render`. With None, it does not open the game."""
     baselines: ClassVar[tuple[str, ...]] = ()
-    """The names that `baseline` takes."""
+    """The names that `baseline` takes. Every game has `random`, unless it is among them."""
 
     name: str = ""
 

@@ -91,6 +91,9 @@ class Pool:
     def saveable(self) -> bool:
         return all(map(can_save, self._members))
 
+    def declared_spaces(self, behavior: str) -> tuple[Any, Any] | None:
+        return next(filter(None, self._call_all("declared_spaces", behavior)), None)
+
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         self._call_all("set_parameters", dict(parameters))
 

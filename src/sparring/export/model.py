@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,11 @@ _JITTER = 1e-5
 _JITTERED_RUNS = 3
 
 
-def export_policy(policy: Policy) -> bytes:
-    """The contents of a checked .onnx file. Changes neither the policy nor any global random state."""
+def export_policy(policy: Policy, *, always_samples: bool = False) -> bytes:
+    """The contents of a checked .onnx file. Changes neither the policy nor any global random state.
+
+    With `always_samples`, the outputs for deterministic inference repeat the sampled ones.
+    """
     if policy.spec.screen is not None:
         raise ExportError("A policy that reads feature layers has no ONNX form. Use its checkpoint instead.")
     try:
@@ -45,11 +49,10 @@ def export_policy(policy: Policy) -> bytes:
                 policy = copy.deepcopy(policy)
             policy.cpu().eval()
             _check_weights(policy)
-            model, heads = _build(policy)
-            write_metadata(model, policy.spec)
-            saved = model.SerializeToString()
-            check_format(saved, policy)
+            saved, heads = _build(policy, always_samples=False)
             _check_behavior(saved, policy, heads)
+            if always_samples:
+                saved, _ = _build(policy, always_samples=True)
     except ExportError:
         raise
     except Exception as error:  # The user's modules, ONNX and ONNX Runtime may raise anything.
@@ -77,8 +80,8 @@ def _check_weights(policy: Policy) -> None:
             )
 
 
-def _build(policy: Policy) -> tuple[onnx.ModelProto, dict[str, str]]:
-    """The model, and what the `_head_values` are called within it."""
+def _build(policy: Policy, *, always_samples: bool) -> tuple[bytes, dict[str, str]]:
+    """The model in Unity's format, and what the `_head_values` are called within it."""
     spec, memory_size, graph = policy.spec, policy.memory_size, Graph()
     inputs = {
         name: Value(name, (BATCH, *shape)) for name, shape in unity.input_shapes(spec, memory_size).items()
@@ -99,11 +102,16 @@ def _build(policy: Policy) -> tuple[onnx.ModelProto, dict[str, str]]:
         else:  # It has not come from an LSTM.
             by_agent = graph.reshape(after, (BATCH, 1, memory_size))
         values[unity.MEMORY_OUT] = Value(by_agent, (BATCH, 1, memory_size))
+    for sampled, likeliest in zip(unity.ACTIONS[False], unity.ACTIONS[True], strict=True):
+        if always_samples and sampled in values:
+            values[likeliest] = replace(values[sampled], name=graph.add("Identity", values[sampled]))
     for name, constant in unity.constants(spec, memory_size).items():
         # Older packages look for a stored constant and newer ones run the model. This form suits both.
         values[name] = Value(graph.add("Identity", constant), constant.shape)
     outputs = {name: values.pop(name) for name in unity.output_names(spec, memory_size)}
-    return graph.model(inputs, outputs), {name: value.name for name, value in values.items()}
+    write_metadata(model := graph.model(inputs, outputs), spec)
+    check_format(saved := model.SerializeToString(), policy)
+    return saved, {name: value.name for name, value in values.items()}
 
 
 def _trace(policy: Policy, rows: int) -> Trace:

@@ -43,7 +43,7 @@ class HeadOutputs(NamedTuple):
 class OnnxPolicy:
     """A model in ML-Agents' format 3. The same `seed` gives the same samples."""
 
-    def __init__(self, path: Path, seed: int | None = None) -> None:
+    def __init__(self, path: Path, seed: int | np.random.Generator | None = None) -> None:
         self._path = path
         self._model = model = _read(path)
         constants = _constants(model.graph)
@@ -196,7 +196,7 @@ def _describe(
     return spec, memory_size
 
 
-def _seed_random_nodes(graph: onnx.GraphProto, seed: int | None) -> None:
+def _seed_random_nodes(graph: onnx.GraphProto, seed: int | np.random.Generator | None) -> None:
     """Each node gets a seed of its own, so that branches are sampled independently."""
     random = np.random.default_rng(seed)
     for node in graph.node:

@@ -20,7 +20,7 @@ from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.fused_sac import FusedSAC
 from sparring.fast.gpu import CudaRecorder, DeviceOptions, OnDevice
 from sparring.fast.hardware import choose_device, useful_threads
-from sparring.fast.inputs import has_images, is_stock, is_swish_mlp, unknown_part
+from sparring.fast.inputs import convolves, is_stock, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import fused_unroll
 from sparring.fast.passes import is_large, processor_has_bfloat16
 from sparring.fast.restated import changed_for_acting_only, changed_networks, has_own_loop, why_autograd
@@ -193,7 +193,7 @@ def _device_options(algorithm: Algorithm) -> DeviceOptions:
 
 def _may_use_bfloat16(algorithm: Algorithm) -> bool:
     """Whether bfloat16 is allowed, and has large layers to work on."""
-    large = has_images(algorithm.policy) or _has_large_layers(algorithm)
+    large = convolves(algorithm.policy) or _has_large_layers(algorithm)
     return large and algorithm.settings.network_settings.precision == "auto"
 
 

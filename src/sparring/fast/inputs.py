@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.fast.layer_kernels import average_cells, normalize, scale_pixels
+from sparring.nets.boards import BoardConvolution
 from sparring.nets.body import Body
 from sparring.nets.cameras import CoarsePixels
 from sparring.nets.inputs import Normalizer, PixelNormalizer
@@ -45,6 +46,11 @@ def has_images(policy: Policy) -> bool:
     return any(sensor.kind is SensorKind.IMAGE for sensor in policy.spec.sensors)
 
 
+def convolves(policy: Policy) -> bool:
+    """Whether it has images or boards."""
+    return has_images(policy) or any(isinstance(each, BoardConvolution) for each in policy.modules())
+
+
 class VectorInputs:
     """`Inputs` and `SensorEncoder` for a policy that reads vectors. It follows the normalisers as they change."""
 
@@ -74,7 +80,7 @@ class TensorInputs:
 
     def __init__(self, policy: Policy) -> None:
         self._scalers = list(policy.inputs.scalers)
-        self.convolves = has_images(policy)
+        self.convolves = convolves(policy)
         self._scales = [
             _pixels if sensor.kind is SensorKind.IMAGE and sensor.dtype == "uint8" else _scaled
             for sensor in policy.spec.sensors

@@ -79,7 +79,7 @@ FINGERPRINTS = {
     "nets.shared:SharedBody.forward": "77cd3567",
     "nets.shared:SharedBody.encode": "a804abfa",
     "nets.shared:SharedBody.states": "f8e6fd37",
-    "nets.boards:BoardConvolution.forward": "1372dcd8",
+    "nets.boards:BoardConvolution.forward": "5476526b",
     "nets.boards:BoardPlanes.forward": "1888c8e3",
     "nets.cameras:CoarsePixels.forward": "5945413c",
     "algorithms.dsac:ReturnCritic.forward": "0f21dd3b",

@@ -1,7 +1,7 @@
 """Runs the checks during training, on a sample of what happens, and reports each finding once."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from sparring.algorithms.base import Metrics
@@ -14,7 +14,9 @@ from sparring.health.findings import FINDINGS_FILE, Finding, read_findings
 from sparring.health.learning_checks import CollapseCheck, CriticCheck, ProgressCheck
 from sparring.health.observation_checks import ENOUGH_ROWS, check_observations, not_finite
 from sparring.health.reward_checks import check_episodes, check_missing_teams, check_teams, game_reward
+from sparring.health.strength import StrengthCheck
 from sparring.metrics.reporter import Reporter
+from sparring.selfplay.opponents import FixedScore
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 
@@ -101,9 +103,11 @@ class Monitor:
             finding = not_finite("The log names the agent and the value.", self._advice)
             self._report([finding], name, level=logging.DEBUG)  # The quarantine has warned.
 
-    def add_episodes(self, name: str, episodes: Episodes, rating: float | None) -> None:
-        """Take in episodes that have ended. `rating` is the behavior's Elo, under self-play."""
-        self._behaviors[name].add_episodes(episodes, rating)
+    def add_episodes(
+        self, name: str, episodes: Episodes, rating: float | None, scores: Mapping[str, FixedScore]
+    ) -> None:
+        """Take in episodes that have ended. Under self-play, it has an Elo and `scores` against fixed opponents."""
+        self._behaviors[name].add_episodes(episodes, rating, scores)
 
     def advance(self, name: str, step: int, last_update: Metrics, *, training: bool) -> None:
         """Make the checks that are due at `step`. An update is new if it is another object than the last."""
@@ -170,19 +174,23 @@ class _BehaviorChecks:
         self._ended: list[EpisodeStats] = []  # since the last check
         self._update: Metrics = {}
         self._rating: float | None = None
+        self._scores: Mapping[str, FixedScore] = {}
+        self._strength = StrengthCheck()
         self._interval = min(max(settings.max_steps // _CHECKS, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
         self._next_check, self._next_review = step + self._interval, _FIRST_REVIEW
 
-    def add_episodes(self, episodes: Episodes, rating: float | None) -> None:
+    def add_episodes(
+        self, episodes: Episodes, rating: float | None, scores: Mapping[str, FixedScore]
+    ) -> None:
         self._evidence.add_episodes(episodes)
         self._ended.append(EpisodeStats.of(episodes))
-        self._rating = rating
+        self._rating, self._scores = rating, scores
         if self._progress is not None:
             self._progress.add_episodes(episodes)
 
     def start_lesson(self) -> None:
         """Compare with nothing earlier: a new lesson may well pay less than the last."""
-        self._progress, self._lesson_is_new = None, True
+        self._progress, self._strength, self._lesson_is_new = None, StrengthCheck(), True
 
     def advance(self, step: int, update: Metrics) -> bool:
         """Take in the step and the latest update, and return whether `check` is due."""
@@ -205,6 +213,8 @@ class _BehaviorChecks:
             yield from self._critic.check(self._evidence, decisions)
             yield from self._check_collapse(ended, rivals)
             yield from self._check_progress(rivals)
+            if self._rating is not None:
+                yield from self._strength.check(self._rating, self._scores)
 
     def _review_game(self, decisions: int, training: bool) -> Iterator[Finding]:
         evidence = self._evidence

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-from sparring.metrics.summary import ELO, GROUP_REWARD, HELD_OUT_LOSS, REWARD, Summary
+from sparring.metrics.summary import AGAINST, ELO, GROUP_REWARD, HELD_OUT_LOSS, REWARD, Summary
 
 PACKAGE_LOGGER = "sparring"
 
@@ -55,6 +55,8 @@ def summary_line(summary: Summary, elapsed: float) -> str:
     parts.append("Training" if summary.training else "Not Training")
     if (elo := summary.metrics.get(ELO)) is not None:
         parts.append(f"ELO: {elo.value:.3f}")
+    for tag in (tag for tag in summary.metrics if tag.startswith(AGAINST)):
+        parts.append(f"Against {printable(tag.removeprefix(AGAINST))}: {summary.metrics[tag].value:.2f}")
     return ". ".join(parts) + "."
 
 

@@ -15,6 +15,7 @@ from sparring.steps import Aggregation, Array, Stat
 REWARD = "Environment/Cumulative Reward"
 GROUP_REWARD = "Environment/Group Cumulative Reward"
 ELO = "Self-play/ELO"
+AGAINST = "Self-play/Points against "  # and a fixed opponent's name
 HELD_OUT_LOSS = "Imitation/Held-out Loss"
 EPISODE_LENGTH = "Environment/Episode Length"
 

@@ -1,4 +1,4 @@
-"""The encoder of a Python game's boards and small grids."""
+"""The encoders of a Python game's boards and small grids."""
 
 import math
 
@@ -8,29 +8,45 @@ from torch import Tensor, nn
 from sparring.nets.layers import he_linear
 from sparring.spec import Sensor
 
-_CHANNELS = 16
+_LIGHT_CHANNELS = 16
 _LEAST_UNPADDED_SIDE = 6  # A smaller board would lose too many of its cells.
+_UNITS_A_CHANNEL, _LEAST_CHANNELS = 4, 2
 _MOST_CELLS = 400  # that the dense layer reads
 _RELU_GAIN = 1.41
 
 
-def board_encoder(sensor: Sensor, width: int) -> nn.Sequential:
-    """A module from a board's values, [N, *sensor.shape], to [N, width] features."""
+def board_tower(sensor: Sensor, width: int) -> nn.Sequential:
+    """From a board's values, [N, *sensor.shape], to [N, width] features. It is as large as the width suggests."""
+    channels = max(width // _UNITS_A_CHANNEL, _LEAST_CHANNELS)
+    kept = max(channels // _UNITS_A_CHANNEL, _LEAST_CHANNELS)
+    layers, cells = _first_layers(sensor, channels, padding=1)
+    layers += [_convolution(channels, channels), nn.LeakyReLU()]
+    layers += [_convolution(channels, kept, size=1, padding=0), nn.LeakyReLU(), nn.Flatten()]
+    return nn.Sequential(*layers, he_linear(kept * cells, width, _RELU_GAIN), nn.LeakyReLU())
+
+
+def light_convolution(sensor: Sensor) -> tuple[list[nn.Module], int]:
+    """For an algorithm that replays each step very often: one convolution, flattened, and the width of that."""
     assert sensor.board is not None
-    _, rows, columns = sensor.board.planes
-    padding = int(min(rows, columns) < _LEAST_UNPADDED_SIDE)
-    layers: list[nn.Module] = [BoardConvolution(sensor, padding), nn.LeakyReLU()]
-    rows, columns = (side - 2 + 2 * padding for side in (rows, columns))
+    padding = int(min(sensor.board.planes[1:]) < _LEAST_UNPADDED_SIDE)
+    layers, cells = _first_layers(sensor, _LIGHT_CHANNELS, padding)
+    return [*layers, nn.Flatten()], _LIGHT_CHANNELS * cells
+
+
+def _first_layers(sensor: Sensor, channels: int, padding: int) -> tuple[list[nn.Module], int]:
+    """The first convolution, and any that make a large board smaller. Also returns how many cells are left."""
+    assert sensor.board is not None
+    layers: list[nn.Module] = [BoardConvolution(sensor, channels, padding), nn.LeakyReLU()]
+    rows, columns = (side - 2 + 2 * padding for side in sensor.board.planes[1:])
     while rows * columns > _MOST_CELLS:
-        layers += [_convolution(_CHANNELS, stride=2, padding=1), nn.LeakyReLU()]
+        layers += [_convolution(channels, channels, stride=2), nn.LeakyReLU()]
         rows, columns = (rows + 1) // 2, (columns + 1) // 2
-    dense = he_linear(_CHANNELS * rows * columns, width, _RELU_GAIN)
-    return nn.Sequential(*layers, nn.Flatten(), dense, nn.LeakyReLU())
+    return layers, rows * columns
 
 
-def _convolution(channels: int, stride: int, padding: int) -> nn.Conv2d:
+def _convolution(inputs: int, outputs: int, size: int = 3, stride: int = 1, padding: int = 1) -> nn.Conv2d:
     """PyTorch's own small weights and random biases would drown the few cells that are not empty."""
-    layer = nn.Conv2d(channels, _CHANNELS, 3, stride, padding)
+    layer = nn.Conv2d(inputs, outputs, size, stride, padding)
     nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
     nn.init.zeros_(layer.get_parameter("bias"))
     return layer
@@ -39,14 +55,14 @@ def _convolution(channels: int, stride: int, padding: int) -> nn.Conv2d:
 class BoardConvolution(nn.Module):
     """A 3 x 3 convolution of a board's planes."""
 
-    def __init__(self, sensor: Sensor, padding: int) -> None:
+    def __init__(self, sensor: Sensor, channels: int, padding: int) -> None:
         super().__init__()
         self.planes = BoardPlanes(sensor)
-        self.convolution = _convolution(self.planes.board.planes[0], 1, padding)
+        self.convolution = _convolution(self.planes.board.planes[0], channels, padding=padding)
 
     def forward(self, values: Tensor) -> Tensor:
         """[N, *sensor.shape] from `Inputs`, to [N, channels, rows, columns]."""
-        return self.convolution(self.planes(values))
+        return self.convolution(self.planes(values).contiguous(memory_format=torch.channels_last))  # quickest
 
 
 class BoardPlanes(nn.Module):

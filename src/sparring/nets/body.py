@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sparring.config.network import NetworkSettings
 from sparring.errors import ConfigError
 from sparring.nets.attention import EntityEncoder
-from sparring.nets.boards import board_encoder
+from sparring.nets.boards import board_tower
 from sparring.nets.custom import CustomBody, check_finite, custom_encoder
 from sparring.nets.images import FullyConv, image_encoder
 from sparring.nets.layers import MLP, HyperLayer, Memory
@@ -168,7 +168,7 @@ def _encoder(sensor: Sensor, settings: NetworkSettings) -> tuple[nn.Module, int]
     if sensor.name in settings.encoders:
         return custom_encoder(sensor, settings.encoders[sensor.name])
     if settings.convolves(sensor):
-        return board_encoder(sensor, settings.hidden_units), settings.hidden_units
+        return board_tower(sensor, settings.hidden_units), settings.hidden_units
     if sensor.kind is SensorKind.IMAGE:
         return image_encoder(sensor, settings.vis_encode_type, settings.hidden_units), settings.hidden_units
     return nn.Identity(), sensor.shape[0]

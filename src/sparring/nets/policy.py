@@ -90,6 +90,14 @@ class ActionHeads(nn.Module):
             self.spread.weight.zero_()
             self.spread.bias.fill_(math.log(deviation))
 
+    @torch.no_grad()
+    def apply_temperature(self, temperature: float) -> None:
+        """Raise every probability and density to the power `1 / temperature`. Forbidden choices stay so."""
+        self.output.weight[self.continuous :] /= temperature
+        self.output.bias[self.continuous :] /= temperature
+        if (log_std := self.log_std if self.spread is None else self.spread.bias) is not None:
+            log_std.add_(math.log(temperature) / 2)
+
     def for_game(self, continuous: Tensor) -> Tensor:
         """[N, A] stored samples, as the game got them."""
         return (Gaussian if self.spread is None else SquashedGaussian).for_game(continuous)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.config.network import NetworkSettings
+from sparring.nets.boards import light_convolution
 from sparring.nets.body import Body, SensorEncoder, build_encoder
 from sparring.nets.cameras import CoarsePixels, WithKeypoints, coarse_convolution, is_camera
 from sparring.nets.custom import check_finite
@@ -178,6 +179,9 @@ def _adapted_encoder(settings: NetworkSettings, sensor: Sensor, encoder: nn.Modu
         nn.init.constant_(dense.norms[0].get_parameter("weight"), _FIRST_PICTURE_GAIN)
         features = nn.Sequential(*layers, dense)
         return WithKeypoints(features, shape, points) if points else features
+    if settings.convolves(sensor):
+        layers, inputs = light_convolution(sensor)
+        return nn.Sequential(*layers, NormalizedMLP(inputs, width, 1))
     if not isinstance(encoder, nn.Sequential) or sensor.name in settings.encoders:
         return encoder
     *layers, plain, _ = encoder

@@ -1,4 +1,4 @@
-"""Self-play: one team learns at a time, and the others play with snapshots."""
+"""Self-play: one team learns at a time, and the others play with snapshots or as fixed opponents."""
 
 import logging
 from collections.abc import Collection
@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparring.play.collector import PolicyCollector
-from sparring.play.player import LOSS, Played
-from sparring.selfplay.opponents import Opponents, Snapshot, elo_change
+from sparring.play.player import DRAW, INTERRUPTED, LOSS, Played
+from sparring.selfplay.opponents import FixedScore, Opponents, Phase, Snapshot, elo_change
 
 logger = logging.getLogger(__name__)
 
@@ -16,17 +16,18 @@ _TURNS_AWAITED = 2  # turns that opponents play alone before the learning team i
 
 
 class Pairing(NamedTuple):
-    """The team that learns, and the snapshots that it is up against."""
+    """The team that learns, and the snapshots or the fixed opponent that it is up against."""
 
     learning_team: int | None
     rivals: list[Snapshot]
+    fixed_opponent: str | None = None
 
 
 class League:
     """All behaviors that have `self_play`. Teams that share a behavior share its policy and its snapshots.
 
-    A `Player` plays the behaviors that are `in` the league by team, asks `opponent` who plays each, and what it
-    has played goes to `record`.
+    A `Player` asks `plays_by_team` of each behavior and `opponent` who plays each team, and what it has played
+    goes to `record`. The learning team's first behavior decides on the `phase`.
     """
 
     def __init__(self) -> None:
@@ -38,6 +39,15 @@ class League:
 
     def __contains__(self, name: str) -> bool:
         return name in self.behaviors
+
+    @property
+    def phase(self) -> Phase:
+        leader = self._leader()
+        return Phase(1) if leader is None else leader.phase
+
+    def plays_by_team(self, name: str) -> bool:
+        """False if the behavior's own policy plays all its teams at present."""
+        return name in self.behaviors and not self.phase.simultaneous
 
     def add(self, name: str, opponents: Opponents) -> None:
         """Enter a behavior, with its snapshots."""
@@ -54,12 +64,14 @@ class League:
         """The teams on which a behavior has been met."""
         return [team for team, names in self._teams.items() if name in names]
 
-    def opponent(self, name: str, team: int | None) -> PolicyCollector | None:
-        """Who plays a behavior on a team, which is thereby met. None if that is the behavior's own policy."""
+    def opponent(self, name: str, team: int | None) -> PolicyCollector | str | None:
+        """Who plays a behavior on a team, which is thereby met: a snapshot, a fixed opponent, or None for itself."""
         if team is None:
             return None
         self.meet(team, name)
-        return None if team == self.learning_team else self.behaviors[name].of(team).collector
+        if team == self.learning_team:
+            return None
+        return self.phase.fixed_opponent or self.behaviors[name].of(team).collector
 
     def opponents(self, name: str) -> dict[int, PolicyCollector]:
         """Who plays a behavior on each team that has it and is not learning."""
@@ -68,6 +80,8 @@ class League:
 
     def pairing(self) -> Pairing:
         """Who is up against whom at present."""
+        if (fixed := self.phase.fixed_opponent) is not None:
+            return Pairing(self.learning_team, [], fixed)
         rivals = [
             opponent.snapshot
             for opponents in self.behaviors.values()
@@ -93,18 +107,32 @@ class League:
         ]
 
     def rating(self, name: str) -> float | None:
-        """The Elo of a behavior's current policy; None without self-play."""
-        return self.behaviors[name].pool.current.rating if name in self.behaviors else None
+        """The Elo of a behavior's current policy; None if it never plays itself."""
+        own = self.behaviors.get(name)
+        return None if own is None or own.settings.only_fixed else own.pool.current.rating
 
-    def change_team_if_due(self, finished: Collection[str]) -> bool:
-        """Pass the turn on, skipping teams whose behaviors have all `finished`. If true, reset the game."""
-        if self.learning_team is None or not self._turn_is_over(self.learning_team, finished):
+    def fixed_scores(self, name: str) -> dict[str, FixedScore]:
+        """A behavior's against each fixed opponent."""
+        return self.behaviors[name].fixed_scores() if name in self.behaviors else {}
+
+    def advance_if_due(self, finished: Collection[str]) -> bool:
+        """Begin the next phase, or the turn of a team that has not `finished`. If true, reset the game."""
+        before, leader = self.phase, self._leader()
+        if self.learning_team is not None and self._turn_is_over(self.learning_team, finished):
+            return self._change_team(self.learning_team, finished) or self.phase != before
+        if leader is None or not leader.phase_is_over:
             return False
+        leader.next_phase()
+        for opponents in self.behaviors.values():
+            opponents.swap()
+        return True
+
+    def _change_team(self, last: int, finished: Collection[str]) -> bool:
         for opponents in self.behaviors.values():
             opponents.start_turn()
         self._unanswered = 0
         order = list(self._teams)
-        place = order.index(self.learning_team)
+        place = order.index(last)
         waiting = [
             team for team in order[place + 1 :] + order[:place] if set(self._teams[team]) - set(finished)
         ]
@@ -144,16 +172,23 @@ class League:
             for team, opponent in opponents.by_team.items()
         }
 
+    def _leader(self) -> Opponents | None:
+        names = () if self.learning_team is None else self._teams[self.learning_team]
+        return next((self.behaviors[name] for name in names if name in self.behaviors), None)
+
     def _record_teams(self, name: str, teams: list[Played], pairing: Pairing | None) -> Played:
         learning_team = self.learning_team if pairing is None else pairing.learning_team
-        own = next((each for each in teams if each.team == learning_team), None)
-        if own is None:
-            own = Played(name, learning_team, 0, None, np.zeros(0))
-        elif own.episodes is not None:
-            results = own.results[own.results >= LOSS].tolist()
-            _rate(self.behaviors[name].pool.current, (pairing or self.pairing()).rivals, results)
+        own = next((each for each in teams if each.team in (None, learning_team)), None)
+        own = own or Played(name, learning_team, 0, None, np.zeros(0))
+        opponents, ended_steps = self.behaviors[name], 0
+        if own.episodes is not None:
+            ended_steps, (_, rivals, fixed) = int(own.episodes.lengths.sum()), pairing or self.pairing()
+            _rate(opponents.pool.current, rivals, own.results[own.results >= LOSS].tolist())
+            if fixed is not None and own.team is not None and len(self._teams) > 1:
+                points = np.where(own.results == INTERRUPTED, DRAW, own.results)  # as in evaluation
+                opponents.record_fixed(fixed, own.team, points[points >= LOSS].tolist())
         opponent_steps = sum(each.decisions for each in teams) - own.decisions
-        self.behaviors[name].count(own.decisions, opponent_steps)
+        opponents.count(own.decisions, opponent_steps, ended_steps)
         self._unanswered = 0 if own.decisions else self._unanswered + opponent_steps
         return own
 

@@ -1,9 +1,10 @@
-"""A self-play behavior's past versions with their ratings, and which of them play the teams that are not learning."""
+"""A self-play behavior's past versions with their ratings, and who plays the teams that are not learning."""
 
 import copy
 from collections import deque
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from sparring.play.player import DRAW, LOSS, WIN
 
 _FORM_MEMORY = 100  # about how many games `form` looks back
 _MIN_WEIGHT = 0.01  # so that a beaten opponent is still met, in case its lesson is forgotten
+_LONGEST_PHASE = 2  # turns, if it waits for episodes to end
 
 
 def elo_change(own: float, opponent: float, result: float) -> float:
@@ -23,7 +25,7 @@ def elo_change(own: float, opponent: float, result: float) -> float:
 
 @dataclass(eq=False)
 class Snapshot:
-    """A policy as an opponent, and how learners have fared against it."""
+    """A policy as an opponent, and how learners have fared against it. A fixed opponent's has no weights."""
 
     step: int
     rating: float
@@ -98,8 +100,33 @@ class Opponent:
     snapshot: Snapshot
 
 
+class Phase(NamedTuple):
+    """A part of a team's turn. By default the other teams play with snapshots."""
+
+    share: float
+    fixed_opponent: str | None = None
+    simultaneous: bool = False  # All teams play with the current policy, and learn.
+
+
+def phases_of(settings: SelfPlaySettings) -> list[Phase]:
+    """Those of a turn, in order. Each begins with new episodes, so that a result is against one kind of opponent."""
+    fixed = settings.opponent_ratio if settings.opponents else 0.0
+    together = (1 - fixed) * settings.simultaneous_ratio
+    phases = [Phase(fixed / len(settings.opponents), name) for name in settings.opponents]
+    phases += [Phase(1 - fixed - together), Phase(together, simultaneous=True)]
+    return [each for each in phases if each.share > 0]
+
+
+class FixedScore(NamedTuple):
+    """How the learner has lately done against a fixed opponent."""
+
+    points: float  # its share, averaged over the teams on which it has met it
+    games: int  # about how many that rests on
+    teams: int
+
+
 class Opponents:
-    """Takes the behavior's snapshots, and decides which of them each team plays with."""
+    """Takes the behavior's snapshots, decides which of them each team plays with, and goes through a turn's phases."""
 
     def __init__(
         self, policy: Policy, settings: BehaviorSettings, step: int, rng: np.random.Generator
@@ -110,7 +137,10 @@ class Opponents:
         self._deterministic = settings.network_settings.deterministic
         self.pool = SnapshotPool(policy, self.settings, step)
         self.by_team: dict[int, Opponent] = {}
-        self._turn_began = step  # the learner's step at the last team change
+        self._phases, self._phase = phases_of(self.settings), 0
+        self._phase_began = step
+        self._ended_steps = 0  # in the episodes that have ended since
+        self._against_fixed: dict[tuple[str, int], Snapshot] = {}  # by opponent and learning team
         self._since_swap = 0  # decisions of opponents
 
     def of(self, team: int) -> Opponent:
@@ -122,23 +152,54 @@ class Opponents:
             self._assign(self.by_team[team], self.pool.draw(self._rng))
         return self.by_team[team]
 
-    def count(self, learner_steps: int, opponent_steps: int) -> None:
-        """Take a snapshot or swap opponents, if it is time. A swap does not wait for episodes to end."""
+    def count(self, learner_steps: int, opponent_steps: int, ended_steps: int = 0) -> None:
+        """Take a snapshot or swap opponents, if it is time. A swap does not wait for episodes to end.
+
+        `ended_steps` is the length of the learner's episodes that have just ended.
+        """
         self._step += learner_steps
+        self._ended_steps += ended_steps
         self._since_swap += opponent_steps
         if self._step - self.pool.past[-1].step > self.settings.save_steps:
             self.pool.take(self._step)
         if self._since_swap > self.settings.swap_steps:
             self.swap()
 
+    def record_fixed(self, opponent: str, team: int, results: list[float]) -> None:
+        """Count the learner's results against a fixed opponent."""
+        for result in results:
+            self._against_fixed.setdefault((opponent, team), Snapshot(self._step, 0.0)).record(result)
+
+    def fixed_scores(self) -> dict[str, FixedScore]:
+        """By fixed opponent, of those that have been played."""
+        scores = {}
+        for opponent in self.settings.opponents:
+            if met := [each for (name, _), each in self._against_fixed.items() if name == opponent]:
+                games = sum(min(each.wins + each.draws + each.losses, _FORM_MEMORY) for each in met)
+                scores[opponent] = FixedScore(fmean(each.form for each in met), games, len(met))
+        return scores
+
+    @property
+    def phase(self) -> Phase:
+        return self._phases[self._phase]
+
+    @property
+    def phase_is_over(self) -> bool:
+        """Whether it has had its share of `team_change`. A short one also waits until half its steps have a result."""
+        steps, turn = self._step - self._phase_began, self.settings.team_change
+        settled = len(self._phases) == 1 or 2 * self._ended_steps >= steps or steps > _LONGEST_PHASE * turn
+        return steps > self.phase.share * turn and settled
+
     @property
     def turn_is_over(self) -> bool:
-        """Whether the behavior has learned for `team_change` steps since `start_turn`."""
-        return self._step - self._turn_began > self.settings.team_change
+        return self._phase == len(self._phases) - 1 and self.phase_is_over
+
+    def next_phase(self) -> None:
+        self._phase, self._phase_began, self._ended_steps = self._phase + 1, self._step, 0
 
     def start_turn(self) -> None:
         """Count the steps towards the next team change from here."""
-        self._turn_began = self._step
+        self._phase, self._phase_began, self._ended_steps = 0, self._step, 0
 
     def swap(self) -> None:
         """Draw a new snapshot for every team."""
@@ -149,7 +210,10 @@ class Opponents:
     def state_dict(self) -> dict[str, Any]:
         return {
             "pool": self.pool.state_dict(),
-            "turn_began": self._turn_began,
+            "phase": self._phase,
+            "turn_began": self._phase_began,
+            "ended_steps": self._ended_steps,
+            "against_fixed": {key: vars(each) for key, each in self._against_fixed.items()},
             "since_swap": self._since_swap,
             # By step; None for the current policy.
             "fielded": {
@@ -160,7 +224,13 @@ class Opponents:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.pool.load_state_dict(state["pool"])
-        self._turn_began, self._since_swap = state["turn_began"], state["since_swap"]
+        self._phase_began, self._since_swap = state["turn_began"], state["since_swap"]
+        # Older checkpoints have no phases, and the settings may have fewer than they had.
+        self._phase, self._ended_steps = (
+            state.get("phase", 0) % len(self._phases),
+            state.get("ended_steps", 0),
+        )
+        self._against_fixed = {key: Snapshot(**each) for key, each in state.get("against_fixed", {}).items()}
         by_step: dict[int | None, Snapshot] = {snapshot.step: snapshot for snapshot in self.pool.past}
         by_step[None] = self.pool.current
         for team, step in state["fielded"].items():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
+from sparring.checkpoints.models import Model
 from sparring.engines.python.actions import split_masks
 from sparring.engines.python.codec import Codec
 from sparring.engines.python.spaces import leaves, nest, pick
@@ -15,7 +16,6 @@ from sparring.errors import GameError
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.spec import BehaviorSpec, Leaf
 from sparring.steps import Actions, Array
-from sparring.tools.models import Model
 
 _Inputs = tuple[list[Array], Array]  # an [N, *shape] array for each sensor, and the [N, choices] masks
 

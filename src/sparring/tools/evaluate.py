@@ -1,4 +1,4 @@
-"""The kinds of evaluation: models or folders of seeds compared, two head to head, and one at two time scales."""
+"""Evaluation: models or folders of seeds compared, and one at two time scales."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +12,8 @@ import numpy as np
 import torch
 
 from sparring.checkpoints.folder import RunFolder
+from sparring.checkpoints.lineups import Lineup, PlayerSource, load_lineup
+from sparring.checkpoints.models import load_exported
 from sparring.checkpoints.stored import stored_section, with_stored_starcraft
 from sparring.config.games import engine_of
 from sparring.config.load import load_settings
@@ -21,14 +23,10 @@ from sparring.engines.base import Engine, Env
 from sparring.engines.catalog import open_env
 from sparring.errors import ConfigError
 from sparring.fast.hardware import modest_threads
-from sparring.nets.policy import Policy
-from sparring.play.player import DRAW, LOSS, WIN
-from sparring.tools.models import BaselineLineup, Lineup, load_exported, load_models
-from sparring.tools.scores import Estimate, Score, Scorecard, Scorer, Seat, mean_interval, share_of_points
+from sparring.tools.estimates import Estimate, mean_interval
+from sparring.tools.scores import Score, Scorer
 
 logger = logging.getLogger(__name__)
-
-_BASELINE_PREFIX = "baseline:"
 
 Scores = dict[str, Score]  # by behavior
 
@@ -53,33 +51,34 @@ class Evaluator:
     ) -> None:
         self.settings, self.seed = settings, settings.env_settings.real_seed()
         self.engine = engine or engine_of(settings.env_settings.env_path)
-        self.deterministic, self._import_encoders = deterministic, import_encoders
+        self.deterministic, self.import_encoders = deterministic, import_encoders
 
-    def load(self, source: Path | Policy, *, seed_offset: int = 0) -> Lineup:
-        """The models of a policy or at a path, or the engine's baseline for the path `baseline:NAME`."""
-        seed = (self.seed + seed_offset) % 2**31
-        if isinstance(source, Path) and (text := str(source).lower()).startswith(_BASELINE_PREFIX):
-            return BaselineLineup(self.engine, self._baseline(text.removeprefix(_BASELINE_PREFIX)), seed)
-        if isinstance(source, Path) and self.settings.env_settings.starcraft is None:
+    def load(self, source: PlayerSource, *, seed_offset: int = 0) -> Lineup:
+        """Players that meet need different offsets, or their random choices would be each other's."""
+        if isinstance(source, Path) and source.exists() and self.settings.env_settings.starcraft is None:
             self.settings = with_stored_starcraft(self.settings, source)
-        how = {"deterministic": self.deterministic, "import_encoders": self._import_encoders}
-        return Lineup(load_models(source, seed=seed, **how))
+        rng = np.random.default_rng((self.seed + seed_offset) % 2**31)
+        how = {"deterministic": self.deterministic, "import_encoders": self.import_encoders}
+        return load_lineup(source, self.engine, rng, **how)
 
-    @contextmanager
-    def open_game(self, lineups: Sequence[Lineup], settings: RunSettings | None = None) -> Iterator[Env]:
-        """The game, with each curriculum in the lesson that the models had reached, or else in its last.
-
-        `settings` stand in for the evaluator's own.
-        """
-        settings, lessons = settings or self.settings, {}
-        models = [model for lineup in lineups for model in lineup.models]
-        for name, parameter in settings.environment_parameters.items():
+    def lessons(self, lineups: Sequence[Lineup]) -> dict[str, int]:
+        """For each parameter, the lesson that the models had reached, or else its last."""
+        models, lessons = [model for lineup in lineups for model in lineup.models], {}
+        for name, parameter in self.settings.environment_parameters.items():
             last = len(parameter.curriculum) - 1
             reached = max((model.lessons[name] for model in models if name in model.lessons), default=last)
             lessons[name] = min(reached, last)
-            if last:
-                lesson = parameter.curriculum[lessons[name]]
-                logger.info("Parameter '%s' is in lesson '%s'.", name, lesson.name)
+        return lessons
+
+    @contextmanager
+    def open_game(self, lineups: Sequence[Lineup], settings: RunSettings | None = None) -> Iterator[Env]:
+        """The game, in the models' `lessons`. `settings` stand in for the evaluator's own."""
+        settings, lessons = settings or self.settings, self.lessons(lineups)
+        for name, parameter in settings.environment_parameters.items():
+            if len(parameter.curriculum) > 1:
+                logger.info(
+                    "Parameter '%s' is in lesson '%s'.", name, parameter.curriculum[lessons[name]].name
+                )
         with (
             closing(open_env(settings, self.seed, None, self.engine)) as env,
             modest_threads(),
@@ -88,15 +87,6 @@ class Evaluator:
             torch.manual_seed(self.seed)
             env.set_parameters(lesson_samplers(settings.environment_parameters, self.seed, lessons))
             yield env
-
-    def _baseline(self, name: str) -> str:
-        known = {each.lower(): each for each in self.engine.baselines}
-        if name not in known:
-            choices = " or ".join(_BASELINE_PREFIX + each for each in known.values())
-            remedy = choices or "a model, or a game that has baselines, as in --env builtin:MoveToBeacon"
-            game = self.engine.env_path or "The Unity Editor"
-            raise ConfigError(f"{game} has no baseline {name!r}. Name {remedy}.")
-        return known[name]
 
 
 class Comparison(NamedTuple):
@@ -107,7 +97,7 @@ class Comparison(NamedTuple):
 
 
 def evaluate_models(
-    source: Path | Policy,
+    source: PlayerSource,
     settings: RunSettings,
     episodes: int,
     *,
@@ -119,7 +109,7 @@ def evaluate_models(
     return compare_models(evaluator, [source], episodes).scores[0]
 
 
-def compare_models(evaluator: Evaluator, sources: Sequence[Path | Policy], episodes: int) -> Comparison:
+def compare_models(evaluator: Evaluator, sources: Sequence[PlayerSource], episodes: int) -> Comparison:
     """Score each source in a fresh game, all with one seed and in the same lessons."""
     lineups = [evaluator.load(source) for source in sources]  # first, so that a typo costs no time
     scores, played_itself = [], False
@@ -168,89 +158,6 @@ def scores_by_behavior(scorer: Scorer, lineup: Lineup) -> Scores:
 def differences(scores: Scores, reference: Scores) -> dict[str, Estimate]:
     """By how much each behavior that both have scored more than in `reference`."""
     return {name: scores[name].lead_over(reference[name]) for name in scores if name in reference}
-
-
-@dataclass(frozen=True)
-class Tally:
-    """Matches, as the model saw them."""
-
-    wins: int
-    draws: int
-    losses: int
-
-    @property
-    def points(self) -> Estimate:
-        """The share of the points, a draw being half of one."""
-        return share_of_points(self.wins, self.draws, self.losses)
-
-
-@dataclass(frozen=True)
-class Side:
-    """What each of the two earned in the same seat."""
-
-    seat: Seat
-    model: Score
-    opponent: Score
-
-    @property
-    def lead(self) -> Estimate:
-        return self.model.lead_over(self.opponent)
-
-
-@dataclass(frozen=True)
-class Duel:
-    """Two rounds: the model plays the `home` team and the opponent all others, and then they swap."""
-
-    home: int
-    at_home: Tally
-    away: Tally
-    sides: list[Side]
-
-    @property
-    def overall(self) -> Tally:
-        home, away = self.at_home, self.away
-        return Tally(home.wins + away.wins, home.draws + away.draws, home.losses + away.losses)
-
-
-def duel(evaluator: Evaluator, ours: Lineup, theirs: Lineup, episodes: int) -> Duel:
-    """Play both rounds, each with `episodes` episodes of each seat. The home team is the first to report."""
-    teams: list[int] = []  # in the order in which they were met
-
-    def play_round(home: Lineup, others: Lineup) -> dict[Seat, Scorecard]:
-        def lineup_of(team: int) -> Lineup:
-            if team not in teams:
-                teams.append(team)
-            return home if team == teams[0] else others
-
-        with evaluator.open_game([ours, theirs]) as env:
-            return Scorer(env, episodes, lineup_of).play()
-
-    first = play_round(ours, theirs)
-    if len(teams) < 2:
-        raise ConfigError(
-            "--against needs a game with two teams, and all agents of this one are on the same. "
-            f"{evaluator.engine.advice.teams} "
-            "To compare models that play alone, name them all and leave out --against."
-        )
-    second, home = play_round(theirs, ours), teams[0]
-    sides = []
-    for seat in sorted(first.keys() & second.keys(), key=lambda seat: (seat.team, seat.behavior)):
-        model, opponent = (first, second) if seat.team == home else (second, first)
-        sides.append(Side(seat, model[seat].score(), opponent[seat].score()))
-    # The home team's results alone decide both rounds, so equal models come out even in any game.
-    at_home, away = _count_results(first, home), _count_results(second, home)[::-1]
-    return Duel(home, Tally(*at_home), Tally(*away), sides)
-
-
-def _count_results(cards: dict[Seat, Scorecard], team: int) -> list[int]:
-    """A team's wins, draws and losses. A group that spans several behaviors has one result."""
-    by_match = {
-        (number, group or seat.behavior): result
-        for seat, card in cards.items()
-        if seat.team == team
-        for (number, group), result in card.results.items()
-    }
-    return [list(by_match.values()).count(result) for result in (WIN, DRAW, LOSS)]
 
 
 @dataclass(frozen=True)

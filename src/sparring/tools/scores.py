@@ -1,6 +1,5 @@
 """Playing a game with models and scoring their episodes, with 95% confidence intervals."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,39 +8,24 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from sparring.checkpoints.lineups import Lineup
+from sparring.checkpoints.models import Model
 from sparring.engines.base import Env
 from sparring.errors import GameError
 from sparring.experience.roster import Arrivals
 from sparring.play.collector import Collector
 from sparring.play.player import DRAW, INTERRUPTED, LEFT_EARLY, Played, Player
 from sparring.play.quarantine import find_faults, is_finite
-from sparring.steps import Actions, Array, Report, Stat
-from sparring.tools.models import Lineup, Model
+from sparring.steps import Actions, Report, Stat
+from sparring.tools.estimates import Estimate, Interval, difference, mean_interval, one_per_cluster, widened
 
 MAX_EPISODE_STEPS = 100_000
 _INFO_PREFIX = "Info/"
 
-_CONFIDENCE = 0.95
-_RESAMPLES = 999
-_MOST_FOR_BCA = 5_000  # Its cost grows with the square of the number of samples.
-_VALUES_AT_ONCE = 2**20  # Bounds the bootstrap's memory.
-
-Interval = tuple[float, float]
 # The exchange in which some episodes ended, and their group; or, for an agent without one, its episode and 0.
 Match = tuple[int, int]
 # By behavior and agent, and then by key: a value for each of the agent's episodes that ended in one report.
 FinalInfo = Mapping[tuple[str, int], Mapping[str, list[float]]]
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean. It has no interval if it rests on one sample."""
-
-    mean: float
-    interval: Interval | None
-
-    def differs_from(self, value: float) -> bool:
-        return self.interval is not None and not self.interval[0] <= value <= self.interval[1]
 
 
 @dataclass(frozen=True)
@@ -170,6 +154,7 @@ class Scorer:
         episodes: How many to score for each seat.
         lineup: That of all teams, or a function that gives a team's.
         on_batch: Is shown the rows of each batch, and the actions of its behavior.
+        on_report: Is shown each report.
     """
 
     def __init__(
@@ -178,17 +163,18 @@ class Scorer:
         episodes: int,
         lineup: Lineup | Callable[[int], Lineup],
         on_batch: Callable[[str, Arrivals, Actions | None], None] | None = None,
+        on_report: Callable[[Report], None] = lambda _: None,
     ) -> None:
         self._env, self._episodes, self._lineup, self._on_batch = env, episodes, lineup, on_batch
         self._player = Player(self._seat, by_team=lambda _: callable(lineup))
-        self._exchange = 0
-        self._teams: set[int] = set()
+        self._on_report, self._exchange = on_report, 0
+        self.teams: set[int] = set()
         self.cards: dict[Seat, Scorecard] = {}
 
     @property
     def has_sides(self) -> bool:
         """After `play`: whether the agents are on several teams, or are groupmates in name only."""
-        return len(self._teams) > 1 or any(card.zero_sum for card in self.cards.values())
+        return len(self.teams) > 1 or any(card.zero_sum for card in self.cards.values())
 
     def play(self) -> dict[Seat, Scorecard]:
         """Play until every seat has had its episodes."""
@@ -212,7 +198,8 @@ class Scorer:
         for name, steps in report.steps.items():
             if not is_finite(steps):
                 raise GameError(next(iter(find_faults(name, self._env.behaviors[name], steps).values())))
-            self._teams.update(steps.team.tolist())
+            self.teams.update(steps.team.tolist())
+        self._on_report(report)
         self._exchange += 1
         actions, played = self._player.answer(report)
         info = _final_info(report.stats)
@@ -227,7 +214,7 @@ class Scorer:
 
     def _seat(self, behavior: str, team: int | None) -> Collector:
         lineup = self._lineup if isinstance(self._lineup, Lineup) else self._lineup(team or 0)
-        model = lineup.model_for(behavior, self._env.behaviors)
+        model = lineup.model_for(behavior, self._env)
         card = self.cards[Seat(behavior, team)] = Scorecard(behavior, model, self._episodes)
         return card.collector
 
@@ -239,73 +226,3 @@ def _final_info(statistics: list[Stat]) -> FinalInfo:
             values = info.setdefault((stat.behavior, stat.agent), {})
             values.setdefault(stat.key.removeprefix(_INFO_PREFIX), []).append(stat.value)
     return info
-
-
-def mean_interval(samples: Array) -> Interval | None:
-    """Student's interval of [N] independent samples, widened to hold the bootstrap's.
-
-    Rewards are rarely normal: a good policy has many full scores and a few failures, and Student's
-    interval alone then misses the truth far more often than one time in twenty.
-    """
-    from scipy import (
-        stats,
-    )  # It takes most of a second, which `sparring.train` and `load` should not wait for.
-
-    count, mean = len(samples), samples.mean()
-    if count < 2:
-        return None
-    if math.isclose(samples.min(), samples.max()):
-        return float(samples.min()), float(samples.max())
-    low, high = stats.t.interval(_CONFIDENCE, count - 1, mean, samples.std(ddof=1) / math.sqrt(count))
-    bootstrap = stats.bootstrap(
-        (samples,),
-        np.mean,
-        confidence_level=_CONFIDENCE,
-        method="BCa" if count <= _MOST_FOR_BCA else "percentile",
-        n_resamples=_RESAMPLES,
-        batch=_VALUES_AT_ONCE // count + 1,
-        random_state=np.random.default_rng(0),
-    ).confidence_interval
-    return float(min(low, bootstrap.low)), float(max(high, bootstrap.high))
-
-
-def share_of_points(wins: int, draws: int, losses: int) -> Estimate:
-    """The mean result of some matches, a draw being half a point. Without draws its interval is exact."""
-    from scipy import stats
-
-    results = np.repeat([1, 0.5, 0], [wins, draws, losses])
-    if not len(results):
-        return Estimate(0.5, None)
-    share = float(results.mean())
-    if not draws:
-        low, high = stats.binomtest(wins, len(results)).proportion_ci(_CONFIDENCE)
-        return Estimate(share, (float(low), float(high)))
-    interval = widened(Estimate(share, mean_interval(results)), len(results), (0, 1)).interval
-    return Estimate(share, interval and (max(interval[0], 0.0), min(interval[1], 1.0)))
-
-
-def difference(first: Estimate, second: Estimate) -> Estimate:
-    """`first - second`, of independent estimates. Their margins add in squares, each on the side that matters."""
-    gap = first.mean - second.mean
-    if first.interval is None or second.interval is None:
-        return Estimate(gap, None)
-    below = math.hypot(first.mean - first.interval[0], second.interval[1] - second.mean)
-    above = math.hypot(first.interval[1] - first.mean, second.mean - second.interval[0])
-    return Estimate(gap, (gap - below, gap + above))
-
-
-def widened(estimate: Estimate, count: int, extremes: Interval) -> Estimate:
-    """The estimate, allowing for `extremes` that are known to be possible and that `count` samples may have missed."""
-    if estimate.interval is None:
-        return estimate
-    # The highest chance at which an outcome can plausibly stay unseen.
-    missed = 1 - ((1 - _CONFIDENCE) / 2) ** (1 / count)
-    low, high = (estimate.mean + missed * (extreme - estimate.mean) for extreme in extremes)
-    return Estimate(estimate.mean, (min(estimate.interval[0], low), max(estimate.interval[1], high)))
-
-
-def one_per_cluster(samples: Array, clusters: Array) -> Array:
-    """[C] independent values with the mean of the [N] samples, of which those in a cluster may rise together."""
-    _, cluster = np.unique(clusters, return_inverse=True)
-    deviations = np.bincount(cluster, weights=samples - samples.mean())
-    return samples.mean() + deviations * len(deviations) / len(samples)

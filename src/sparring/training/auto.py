@@ -5,13 +5,14 @@ played. No rule reads a name.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections import Counter
+from typing import Any, NamedTuple, Self
 
 from sparring.algorithms.hyperparameters import describe_tuning
 from sparring.checkpoints.checkpoint import ImportedCheckpoint
 from sparring.checkpoints.restore import Start
 from sparring.checkpoints.run import Run, first_weights
-from sparring.config.behavior import BehaviorSettings, hyperparameters_of
+from sparring.config.behavior import BASELINE_PREFIX, BehaviorSettings, hyperparameters_of
 from sparring.config.fields import Section
 from sparring.config.network import MemorySettings
 from sparring.config.registry import ALGORITHMS
@@ -21,10 +22,12 @@ from sparring.nets.cameras import is_camera
 from sparring.nets.images import SMALLEST_SIDE
 from sparring.nets.shared import has_traces, memory_size
 from sparring.spec import BehaviorSpec, SensorKind
+from sparring.steps import Steps
+from sparring.training import auto_self_play
 from sparring.training.configure import AUTO_LEARNER as LEARNER
 from sparring.training.history import dependence_on_history
 
-_TEAM_LEARNER = "poca"
+_TEAM_LEARNER, _RIVAL_LEARNER = "poca", "ppo"
 _NETWORK = {"normalize": True, "hidden_units": 128, "num_layers": 2, "vis_encode_type": "simple"}
 _WIDE_UNITS, _AMPLE_COMPUTE = 256, 4  # From so many times the usual computing on, the network is larger.
 # Where rows cost more, more updates beat larger ones.
@@ -40,6 +43,8 @@ _MOST_CHOICES = 128  # of all branches. The learner's critic has a distribution 
 _COMPUTE_MS, _CAMERA_COMPUTE_MS = 2.0, 5.0  # for one step
 # A game in its own process takes about as long for many agents as for few, so no more than these are paid in full.
 _AGENTS_PAID = 6
+# A group's steps are much alike, and rest on groupmates that have changed since. So it gets one update for all.
+_MOST_STEPS_AN_UPDATE = 4
 
 _REPLAY_BYTES, _CAMERA_REPLAY_BYTES = 350_000_000, 1_500_000_000  # Only what has been filled takes memory.
 _MOST_REPLAY_STEPS = 1_000_000
@@ -55,28 +60,36 @@ class Choice(NamedTuple):
     reasons: list[str]
 
 
-def choose(
-    run: RunSettings, name: str, spec: BehaviorSpec, *, start: Start | None = None, remote_agents: int = 0
-) -> Choice:
-    """A behavior's settings at its start.
+class FirstReport(NamedTuple):
+    """What the first batch of a behavior's agents has shown."""
 
-    Args:
-        start: the weights that it is going to load, if any.
-        remote_agents: how many of its agents report at once, if the game runs in a process of its own.
-    """
+    remote_agents: int = 0  # how many report at once, if the game runs in a process of its own
+    teams: int = 1
+    group_size: int = 0  # of the largest group
+
+    @classmethod
+    def of(cls, steps: Steps, *, remote: bool) -> Self:
+        groups = Counter(steps.group[steps.group != 0].tolist())
+        return cls(len(steps) * remote, len(set(steps.team.tolist())), max(groups.values(), default=0))
+
+
+def choose(
+    run: RunSettings, name: str, spec: BehaviorSpec, *, start: Start | None = None, seen: FirstReport
+) -> Choice:
+    """A behavior's settings at its start. `start` has the weights that it is going to load, if any."""
     given = run.for_behavior(name)
     if given.trainer_type not in ALGORITHMS.built_in or given.traits.workers:
         return _tuned(given, name, spec, "the config asks for it")
+    if start is not None and start.resumed:
+        given = _with_saved_league(given, start.checkpoint.settings)
+    elif given.self_play is not None or seen.teams > 1:
+        given = auto_self_play.with_league(given)
     if start is not None and _can_follow(start.checkpoint.settings):
-        return _for_saved_weights(run, name, spec, start, remote_agents)
-    boards = []
-    if any(each.board for each in spec.sensors) and "convolve_boards" not in _written(given.network_settings):
-        given, boards = _with_network(given, convolve_boards=True), ["Encoder: a convolution for each board."]
-    if why := _why_config_stands(run, given, spec):
-        settings, reasons = _tuned(given, name, spec, why)
-        return Choice(settings, reasons + boards)
-    settings = _with_learner(run, given, spec, remote_agents)
-    return Choice(settings, _describe_learner(settings, given, remote_agents) + boards)
+        settings, reasons = _for_saved_weights(run, given, name, spec, start, seen)
+    else:
+        settings, reasons = _for_new_weights(run, given, name, spec, seen)
+    league = [auto_self_play.describe_league(settings.self_play)] if settings.self_play else []
+    return Choice(settings, reasons + league)
 
 
 def may_revise(run: Run, settings: BehaviorSettings) -> bool:
@@ -88,21 +101,32 @@ def may_revise(run: Run, settings: BehaviorSettings) -> bool:
     )
 
 
-def next_review(step: int, max_steps: int) -> float:
-    """The step after this one at which `revise` is due; infinity if there is none."""
+def next_review(step: int, max_steps: int) -> int | None:
+    """The step after this one at which `revise` is due, if any."""
     latest = _MOST_SHARE_LOST * max_steps
-    return next((each for each in _REVIEWS if step < each <= latest), math.inf)
+    return next((each for each in _REVIEWS if step < each <= latest), None)
 
 
-def revise(settings: BehaviorSettings, name: str, spec: BehaviorSpec, played: Experience) -> Choice | None:
-    """Other settings, if what has been `played` calls for them."""
+def revise(
+    settings: BehaviorSettings, name: str, spec: BehaviorSpec, played: Experience, *, opposed: bool = False
+) -> Choice | None:
+    """Other settings, if what has been `played` calls for them, or the game's teams are seen to be `opposed`."""
     reasons = []
     if settings.network_settings.memory is None and (dependence := dependence_on_history(played, spec)):
         settings = _with_network(settings, memory=_MEMORY)
         fitting = min(settings.hyperparameters.buffer_size, _replay_steps(settings, spec))
         settings = settings.with_hyperparameters(buffer_size=fitting)
         reasons.append(f"Memory: added, since {dependence.describe()}.")
-    if played.group_reward[played.group != 0].any():
+    shared = bool(played.group_reward[played.group != 0].any())
+    if opposed:
+        settings, why = _for_self_play(auto_self_play.with_league(settings), spec, shared)
+        assert settings.self_play is not None
+        reasons += [
+            "What one team wins, another loses.",
+            *why,
+            auto_self_play.describe_league(settings.self_play),
+        ]
+    elif shared:
         teams = _with_algorithm(settings, _TEAM_LEARNER)
         settings, why = _tuned(teams, name, spec, "its agents earn group rewards")
         reasons += why
@@ -124,13 +148,53 @@ def usual_compute_ms(spec: BehaviorSpec) -> float:
     return _CAMERA_COMPUTE_MS if _has_camera(spec) else _COMPUTE_MS
 
 
+def _for_new_weights(
+    run: RunSettings, given: BehaviorSettings, name: str, spec: BehaviorSpec, seen: FirstReport
+) -> Choice:
+    boards = []
+    if any(each.board for each in spec.sensors) and "convolve_boards" not in _written(given.network_settings):
+        given, boards = _with_network(given, convolve_boards=True), ["Encoder: a convolution for each board."]
+    if _plays_itself(given) and given.trainer_type != LEARNER:
+        settings, reasons = _for_self_play(_with_network(given, **_NETWORK), spec, seen.group_size > 0)
+    elif why := _why_config_stands(run, given, spec):
+        settings, reasons = _tuned(given, name, spec, why)
+    else:
+        settings = _with_learner(run, given, spec, seen)
+        reasons = _describe_learner(settings, given, seen.remote_agents)
+    return Choice(settings, reasons + boards)
+
+
+def _plays_itself(settings: BehaviorSettings) -> bool:
+    return settings.self_play is not None and not settings.self_play.only_fixed
+
+
+def _for_self_play(given: BehaviorSettings, spec: BehaviorSpec, grouped: bool) -> Choice:
+    learner = _TEAM_LEARNER if grouped or given.traits.group_credit else _RIVAL_LEARNER
+    settings = _with_gamma(_with_algorithm(given, learner), _GAMMA)
+    settings = settings.with_hyperparameters(**auto_self_play.hyperparameters(settings, spec))
+    return Choice(
+        settings.model_copy(update={"time_horizon": auto_self_play.TIME_HORIZON}),
+        [f"Algorithm: {learner} with a magnet, since old steps say little about new opponents."],
+    )
+
+
+def _with_saved_league(given: BehaviorSettings, saved: BehaviorSettings) -> BehaviorSettings:
+    """A resumed run's, under any keys that are written. A file must not decide what code runs."""
+    if saved.self_play is None:
+        return given
+    baselines = [each for each in saved.self_play.opponents if each.startswith(BASELINE_PREFIX)]
+    written = _written(given.self_play) if given.self_play else {}
+    return given.model_copy(
+        update={"self_play": saved.self_play.model_copy(update={"opponents": baselines} | written)}
+    )
+
+
 def _why_config_stands(run: RunSettings, given: BehaviorSettings, spec: BehaviorSpec) -> str | None:
     """Why the config's own algorithm is a better choice than the learner, if it is."""
     if given.trainer_type == LEARNER:
         return None
     causes = {
         "the config asks for it": given.traits.group_credit,
-        "old steps say little about new opponents in self-play": given.self_play is not None,
         "novelty has worn off by the time that a step is replayed": _NOVELTY & given.reward_signals.keys(),
         f"{LEARNER} does not read feature layers": spec.screen is not None,
         f"{LEARNER} is slow with over {_MOST_CHOICES} discrete choices": sum(spec.branches) > _MOST_CHOICES,
@@ -147,7 +211,7 @@ def _tuned(given: BehaviorSettings, name: str, spec: BehaviorSpec, why: str) -> 
 
 
 def _with_learner(
-    run: RunSettings, given: BehaviorSettings, spec: BehaviorSpec, remote_agents: int
+    run: RunSettings, given: BehaviorSettings, spec: BehaviorSpec, seen: FirstReport
 ) -> BehaviorSettings:
     settings = _with_gamma(_with_network(_with_algorithm(given, LEARNER), **_NETWORK), _GAMMA)
     if given.network_settings.memory is not None:
@@ -162,7 +226,11 @@ def _with_learner(
             settings = _with_network(settings, vis_encode_type=_SHARP_ENCODER)
     if "summary_freq" not in given.model_fields_set:
         settings = settings.model_copy(update={"summary_freq": _SUMMARY_STEPS})
-    share = _AGENTS_PAID / max(remote_agents, _AGENTS_PAID)
+    share = _AGENTS_PAID / max(seen.remote_agents, _AGENTS_PAID)
+    if seen.group_size > 1:
+        settings = settings.with_hyperparameters(
+            steps_per_update=float(min(seen.group_size, _MOST_STEPS_AN_UPDATE))
+        )
     settings = settings.with_hyperparameters(
         batch_size=_batch_size(settings, spec),
         compute_ms=float(f"{share * usual_compute_ms(spec):.2g}"),
@@ -195,23 +263,27 @@ def _can_follow(saved: BehaviorSettings) -> bool:
 
 
 def _for_saved_weights(
-    run: RunSettings, name: str, spec: BehaviorSpec, start: Start, remote_agents: int
+    run: RunSettings, given: BehaviorSettings, name: str, spec: BehaviorSpec, start: Start, seen: FirstReport
 ) -> Choice:
     """The weights decide on the network and on the kind of algorithm. A resumed run keeps all that was chosen."""
-    given, saved = run.for_behavior(name), start.checkpoint.settings
+    saved, remote_agents = start.checkpoint.settings, seen.remote_agents
     # The settings of ML-Agents' checkpoints are partly inferred.
     if start.resumed and not isinstance(start.checkpoint, ImportedCheckpoint):
         kept = {"trainer_type": saved.trainer_type, "hyperparameters": saved.hyperparameters}
-        settings = given.model_copy(update=kept | {"threaded": saved.threaded})
+        settings = given.model_copy(
+            update=kept | {"threaded": saved.threaded, "time_horizon": saved.time_horizon}
+        )
         if (extrinsic := saved.reward_signals.get("extrinsic")) is not None:
             settings = _with_gamma(settings, extrinsic.gamma)
         settings = _with_written_keys(settings, given)
         reasons = [f"Algorithm: {saved.trainer_type}, with the settings that the run had."]
     elif saved.trainer_type == LEARNER:
         settings = _with_saved_network(
-            _with_learner(run, _with_saved_network(given, saved), spec, remote_agents), saved
+            _with_learner(run, _with_saved_network(given, saved), spec, seen), saved
         )
         reasons = _describe_learner(settings, given, remote_agents)
+    elif _plays_itself(given) and not saved.traits.off_policy:
+        settings, reasons = _for_self_play(given, spec, seen.group_size > 0 or saved.traits.group_credit)
     else:
         # The on-policy ones share their policy, but a game that has needed POCA still does.
         if given.traits.off_policy or saved.traits.off_policy or saved.traits.group_credit:

@@ -3,7 +3,7 @@
 import copy
 import logging
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 
@@ -17,7 +17,7 @@ from sparring.experience.roster import Episodes
 from sparring.experience.table import Table
 from sparring.fast.actors import choose_actor
 from sparring.metrics.reporter import Reporter
-from sparring.metrics.summary import ELO
+from sparring.metrics.summary import AGAINST, ELO
 from sparring.nets.policy import Policy
 from sparring.play.collector import ExperienceSource
 from sparring.play.quarantine import all_finite
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 POLICY_LAG = "Policy/Lag"  # how many updates older than the algorithm's the weights were that played a step
 
 _MOST_SKIPS_IN_A_ROW = 10
+_MIXING_STEPS = 1000  # over which it is averaged
 _REMEDY = "Lower learning_rate, set normalize: true, or scale down very large rewards."
 
 UpdateResult = tuple[Metrics, bool]  # and whether a gradient step was skipped for not being finite
@@ -48,6 +49,7 @@ class BehaviorTrainer:
         updates: those made since this process started, and so the version of `policy`.
         training: false in inference, when frozen, and after `stop_if_finished`. The behavior then only acts.
         unsaved: whether it has moved on since `mark_saved`, and its weights are fit to be saved.
+        mixing: under self-play, the recent chance that two draws from its branches differ.
         last_update: the metrics of the latest update that was not skipped.
     """
 
@@ -67,6 +69,7 @@ class BehaviorTrainer:
         self.training = not (inference or settings.frozen) and step <= settings.max_steps
         self.unsaved = settings.frozen and not inference  # So that the run's folder holds every player.
         self.last_update: Metrics = {}
+        self.mixing = 0.0
         self._reporter = reporter
         self._source: ExperienceSource | None = None
         self._stopped_early = False
@@ -76,8 +79,6 @@ class BehaviorTrainer:
         self._thread = _UpdateThread(algorithm.policy, traits.rollout_steps) if threaded else None
         self.policy = algorithm.policy if self._thread is None else self._thread.policy
         self.actor = choose_actor(self.policy, settings.network_settings.deterministic, rng)
-        if self.training:
-            self.actor = algorithm.exploring_actor(self.actor)
 
     @property
     def finished(self) -> bool:
@@ -99,8 +100,13 @@ class BehaviorTrainer:
             self.wait_for_update()
         if not self.algorithm.ready(table):
             return
-        transitions = table.transitions
-        update = partial(self.algorithm.train_on, source.drain(), self.step)
+        transitions, experience = table.transitions, source.drain()
+        if self.settings.self_play is not None and transitions:
+            chances = np.exp(
+                experience.log_prob[experience.transitions(), self.policy.spec.continuous :].sum(axis=1)
+            )
+            self.mixing += min(transitions / _MIXING_STEPS, 1) * (1 - float(chances.mean()) - self.mixing)
+        update = partial(self.algorithm.train_on, experience, self.step)
         if thread is None:
             self.record_update(*update())
         else:
@@ -117,8 +123,8 @@ class BehaviorTrainer:
         self.step += decisions
         self.unsaved |= self.training
 
-    def record_episodes(self, episodes: Episodes, elo: float | None) -> None:
-        """Put episodes that have ended, and the rating after them, into the next summary."""
+    def record_episodes(self, episodes: Episodes, elo: float | None, points: Mapping[str, float]) -> None:
+        """Put episodes that have ended, the rating and the points against fixed opponents into the next summary."""
         grouped = episodes.steps.group[episodes.rows].nonzero()[0]
         group_returns = episodes.group_returns[grouped] if len(grouped) else None
         self._reporter.add_episodes(self.name, episodes.returns, episodes.lengths, group_returns)
@@ -127,6 +133,8 @@ class BehaviorTrainer:
             self._reporter.add_metrics(self.name, {"Policy/Extrinsic Reward": earned})
         if elo is not None:
             self.record_metrics({ELO: elo})
+        if points:
+            self.record_metrics({AGAINST + opponent: share for opponent, share in points.items()})
 
     def record_metrics(self, metrics: Metrics) -> None:
         """Put values into the next summary."""

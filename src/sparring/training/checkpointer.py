@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from sparring.checkpoints.archive import Archive
+from sparring.checkpoints.archive import Archive, warn_if_mixed
 from sparring.checkpoints.checkpoint import Checkpoint
 from sparring.checkpoints.restore import Progress
 from sparring.checkpoints.run import Run, as_run, untuned_record
@@ -147,12 +147,15 @@ class Checkpointer:
                 replay=None if frozen else behavior.algorithm.replay,  # A frozen one has not loaded its own.
             )
         behavior.mark_saved()
+        if behavior.finished:
+            warn_if_mixed(checkpoint)
 
     def _checkpoint(self, behavior: BehaviorTrainer, game_state: dict[str, Any]) -> Checkpoint:
         last, policy = self._last_saves[behavior.name], behavior.algorithm.policy
         last.time = time.monotonic()
         if (opponents := self._league.behaviors.get(behavior.name)) is not None:
             last.self_play = {"league": self._league.state_dict(), "opponents": opponents.state_dict()}
+            last.self_play["mixing"] = 0.0 if opponents.settings.only_fixed else behavior.mixing
         return Checkpoint(
             behavior.name,
             policy.spec,

@@ -4,24 +4,29 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from sparring.checkpoints.exact_resume import ExactResume, log_new_episodes
-from sparring.engines.base import Env, can_save
+from sparring.checkpoints.lineups import Lineup
+from sparring.engines.base import Engine, Env, can_save
 from sparring.play.collector import Collector
 from sparring.play.player import Player, is_remote
 from sparring.play.quarantine import Quarantined
-from sparring.steps import Actions
+from sparring.steps import Actions, Steps
 from sparring.terminal import Interrupts
+from sparring.training.auto import FirstReport
 from sparring.training.behavior import BehaviorTrainer
+from sparring.training.fixed_opponents import FixedOpponents
 from sparring.training.trainer import Trainer
 
 
 class LocalDriver:
     """Carries values between the game, the player and the trainer."""
 
-    def __init__(self, trainer: Trainer, env: Env) -> None:
+    def __init__(self, trainer: Trainer, engine: Engine, env: Env, opponents: Mapping[str, Lineup]) -> None:
+        """`opponents` stand in for the fixed opponents of those names."""
         self._trainer, self._env = trainer, Quarantined(env)
         self._remote = is_remote(env)
         self._collectors: dict[str, Collector] = {}
-        self._player = Player(self._collector_for, by_team=trainer.league.__contains__)
+        self._player = Player(self._collector_for, by_team=trainer.league.plays_by_team)
+        self._fixed = FixedOpponents(opponents, engine, env, trainer.run.seed)
 
     def run(self, interrupts: Interrupts) -> None:
         """Return when training is over."""
@@ -33,7 +38,7 @@ class LocalDriver:
             trainer.timers.lap("game" if self._collectors else "startup")
             for name, steps in report.steps.items():
                 if name not in self._collectors:
-                    self._add_behavior(name, agents=len(steps))
+                    self._add_behavior(name, steps)
             interrupts.hold()
 
             trainer.record_report(report)
@@ -97,14 +102,20 @@ class LocalDriver:
             log_new_episodes(run, "this game cannot be saved")
             return None
         return ExactResume(
-            run, self._env, trainer.behaviors, self._collectors, self._player, trainer.league, trainer.lessons
+            run,
+            self._env,
+            trainer.behaviors,
+            self._collectors,
+            self._player,
+            trainer.league,
+            trainer.lessons,
+            self._fixed,
         )
 
-    def _add_behavior(self, name: str, agents: int = 0) -> None:
+    def _add_behavior(self, name: str, first: Steps | None = None) -> None:
         spec, alone = self._env.behaviors[name], len(self._env.behaviors) == 1
-        self._add_collector(
-            self._trainer.add_behavior(name, spec, alone=alone, remote_agents=agents * self._remote)
-        )
+        seen = FirstReport() if first is None else FirstReport.of(first, remote=self._remote)
+        self._add_collector(self._trainer.add_behavior(name, spec, alone=alone, seen=seen))
 
     def _add_collector(self, behavior: BehaviorTrainer) -> None:
         policy = behavior.policy
@@ -113,4 +124,6 @@ class LocalDriver:
         behavior.learn_from(collector)
 
     def _collector_for(self, name: str, team: int | None) -> Collector:
-        return self._trainer.league.opponent(name, team) or self._collectors[name]
+        if isinstance(opponent := self._trainer.league.opponent(name, team), str):
+            return self._fixed.collector(opponent, name, team)
+        return opponent or self._collectors[name]

@@ -55,12 +55,12 @@ class BehaviorBuilder:
         *,
         alone: bool,
         others: Collection[BehaviorTrainer],
-        remote_agents: int,
+        seen: auto.FirstReport,
     ) -> tuple[BehaviorTrainer, Checkpoint | None]:
         """Return the behavior, and the checkpoint that it resumes from, if any.
 
         `alone` says that the game has shown no other behavior, and `others` are those that are set up already.
-        `remote_agents` is for `auto.choose`.
+        `seen` is for `auto.choose`.
         """
         run_settings, given = self._run.settings, self._run.settings.for_behavior(name)
         learns, learners = not (self._inference or given.frozen), run_settings.cluster_settings.learners
@@ -70,9 +70,7 @@ class BehaviorBuilder:
         with naming_behavior(name):
             if run_settings.preset == "auto":
                 start = find_start(name, given, self._run, alone=alone)
-                given, reasons = auto.choose(
-                    run_settings, name, spec, start=start, remote_agents=remote_agents
-                )
+                given, reasons = auto.choose(run_settings, name, spec, start=start, seen=seen)
                 if learns:
                     self._explain(f"The auto preset chooses for {name}:", reasons)
             settings = run_settings.in_force(name, spec, given)
@@ -85,13 +83,15 @@ class BehaviorBuilder:
                     self._load_replay(behavior, replay, resumed)
         return behavior, resumed
 
-    def revise(self, old: BehaviorTrainer, others: Collection[BehaviorTrainer]) -> BehaviorTrainer | None:
+    def revise(
+        self, old: BehaviorTrainer, others: Collection[BehaviorTrainer], *, opposed: bool
+    ) -> BehaviorTrainer | None:
         """An untrained behavior at the same step, if what `old` has played changes the auto preset's mind."""
         name, spec, replay = old.name, old.policy.spec, old.algorithm.replay
         assert replay is not None
         old.wait_for_update()
         played = replay.rows.map(lambda column: column[: len(replay)])
-        if (choice := auto.revise(old.settings, name, spec, played)) is None:
+        if (choice := auto.revise(old.settings, name, spec, played, opposed=opposed)) is None:
             return None
         self._explain(f"The auto preset starts {name} afresh at step {old.step:,}:", choice.reasons)
         settings, rng = choice.settings, seed_behavior(name, self._run.seed)
@@ -102,6 +102,8 @@ class BehaviorBuilder:
                 name, settings, algorithm, rng, self._reporter, step=old.step, inference=False
             )
             _prepare_training(new, others)
+        if settings.self_play is not None:
+            self._league.add(name, Opponents(new.policy, settings, new.step, rng))
         return new
 
     @cached_property

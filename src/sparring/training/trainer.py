@@ -15,6 +15,7 @@ from sparring.health.monitor import Monitor
 from sparring.metrics.console import win_rate_table
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.summary import Summary
+from sparring.play.rivalry import Rivalry
 from sparring.spec import BehaviorSpec
 from sparring.steps import Report
 from sparring.training import auto
@@ -81,7 +82,8 @@ class Trainer:
         self._checkpointer = Checkpointer(run, saved, self.lessons, reporter)
         self.behaviors: dict[str, BehaviorTrainer] = {}
         self._trackers: dict[str, BestModelTracker] = {}
-        self._reviews: dict[str, float] = {}  # the step at which the auto preset next looks at a behavior
+        self._reviews: dict[str, int] = {}  # the step at which the auto preset next looks at a behavior
+        self._rivalry = Rivalry()
         self._awaited = _with_training_left(saved.steps, run.settings)  # until they appear
         self._exchanges = 0
         self._stopped = False
@@ -101,11 +103,11 @@ class Trainer:
         return any(not each.settings.frozen or each.step > each.settings.max_steps for each in behaviors)
 
     def add_behavior(
-        self, name: str, spec: BehaviorSpec, *, alone: bool, remote_agents: int = 0
+        self, name: str, spec: BehaviorSpec, *, alone: bool, seen: auto.FirstReport
     ) -> BehaviorTrainer:
         """Set a behavior up, unless another worker has found it before. The options are `BehaviorBuilder.build`'s."""
         if (behavior := self.behaviors.get(name)) is None:
-            return self._set_up(name, spec, alone, remote_agents)
+            return self._set_up(name, spec, alone, seen)
         if not (known := behavior.policy.spec).fits(spec):
             raise GameError(
                 f"Behavior {name!r} has {known.describe()} in one worker's game, and {spec.describe()} in "
@@ -117,6 +119,8 @@ class Trainer:
         """Take in a report. A worker's stands for several `exchanges`, and may be from before this lesson."""
         self._exchanges += exchanges
         self._monitor.add_report(report)
+        if self._reviews:
+            self._rivalry.add(report)
         if report.stats:
             self._reporter.add_stats(report.stats)
             if in_lesson:
@@ -131,13 +135,14 @@ class Trainer:
         if episodes is None:
             return
         rating = self.league.rating(name)
-        behavior.record_episodes(episodes, rating)
+        scores = self.league.fixed_scores(name)
+        behavior.record_episodes(episodes, rating, {against: each.points for against, each in scores.items()})
         if not in_lesson:
             return
         if not behavior.finished and self._trackers[name].add_episodes(episodes, rating, agents):
             self._finish_early_if_due(behavior)
         self.lessons.add_episodes(name, episodes)
-        self._monitor.add_episodes(name, episodes, rating)
+        self._monitor.add_episodes(name, episodes, rating, scores)
 
     def revise_choices(self) -> list[BehaviorTrainer]:
         """Let the auto preset see what was played, if it is time. Returns the behaviors that it has replaced.
@@ -145,14 +150,16 @@ class Trainer:
         Their episodes cannot go on, so the game must then be reset.
         """
         due = [name for name, step in self._reviews.items() if self.behaviors[name].step >= step]
+        if due and self._rivalry.opposed:  # Both sides enter the league at once.
+            due = list(self._reviews)
         return [new for name in due if (new := self._review(self.behaviors[name])) is not None]
 
     def advance_schedules(self) -> GameChanges:
-        """Move on to the next lesson, and to the next team of self-play, if it is time."""
+        """Move on to the next lesson, and to the next phase or team of self-play, if it is time."""
         changes = self._advance_lessons() if self.lessons.remain and not self._inference else _NO_CHANGES
         if self.league.behaviors:
             finished = [name for name, behavior in self.behaviors.items() if behavior.finished]
-            if len(finished) < len(self.behaviors) and self.league.change_team_if_due(finished):
+            if len(finished) < len(self.behaviors) and self.league.advance_if_due(finished):
                 return changes._replace(reset=True)
         return changes
 
@@ -186,15 +193,18 @@ class Trainer:
         for name in sorted(self._awaited) if self.behaviors else ():
             logger.warning("%s has training left, but did not appear in the game.", name)
         for name, opponents in self.league.behaviors.items():
-            logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
+            if not opponents.settings.only_fixed:
+                logger.info("%s", win_rate_table(name, opponents.pool.win_rates()))
+            for against, (points, games, _) in opponents.fixed_scores().items():
+                logger.info(
+                    "%s took %.2f of the points in about %d games against %s.", name, points, games, against
+                )
         for tracker in self._trackers.values():
             tracker.log_result()
 
-    def _set_up(self, name: str, spec: BehaviorSpec, alone: bool, remote_agents: int) -> BehaviorTrainer:
+    def _set_up(self, name: str, spec: BehaviorSpec, alone: bool, seen: auto.FirstReport) -> BehaviorTrainer:
         run, others = self.run, self.behaviors.values()
-        behavior, resumed = self._builder.build(
-            name, spec, alone=alone, others=others, remote_agents=remote_agents
-        )
+        behavior, resumed = self._builder.build(name, spec, alone=alone, others=others, seen=seen)
         settings, step = behavior.settings, behavior.step
         self._checkpointer.check_saveable(behavior)
         if behavior.training:
@@ -218,14 +228,15 @@ class Trainer:
         return behavior
 
     def _plan_review(self, behavior: BehaviorTrainer) -> None:
-        if behavior.training and auto.may_revise(self.run, behavior.settings):
-            self._reviews[behavior.name] = auto.next_review(behavior.step, behavior.settings.max_steps)
+        step = auto.next_review(behavior.step, behavior.settings.max_steps)
+        if step is not None and behavior.training and auto.may_revise(self.run, behavior.settings):
+            self._reviews[behavior.name] = step
 
     def _review(self, old: BehaviorTrainer) -> BehaviorTrainer | None:
         name, run = old.name, self.run
         del self._reviews[name]
         others = [each for each in self.behaviors.values() if each is not old]
-        new = None if old.finished else self._builder.revise(old, others)
+        new = None if old.finished else self._builder.revise(old, others, opposed=self._rivalry.opposed)
         if new is not None:
             self.behaviors[name] = new
             self._trackers[name] = BestModelTracker(new, self.lessons, run.seed, run.folder)

@@ -7,11 +7,11 @@ import torch
 
 import sparring
 from sparring.checkpoints.checkpoint import read_checkpoint
+from sparring.checkpoints.lineups import random_actions
 from sparring.cli.main import main
 from sparring.config.starcraft import StarCraftSettings
 from sparring.engines.starcraft import games as g
 from sparring.engines.starcraft.agents import Flat, FocusThenMove, SelectThenMove
-from sparring.engines.starcraft.baselines import RandomPlayer
 from sparring.engines.starcraft.simulation import SimulatedGames
 from sparring.errors import ConfigError, ExportError
 from sparring.steps import DECIDING, TERMINATED, TRUNCATED, Actions
@@ -62,7 +62,7 @@ def play(env, exchanges):
             for game, *row in zip(steps.agent, shown, steps.reward, steps.ending, strict=True):
                 rows.setdefault((name, game), []).append(tuple(row))
             if len(masks := steps.masks[steps.ending == DECIDING]):
-                actions[name] = Actions(None, RandomPlayer(env.behaviors[name], rng)(None, masks))
+                actions[name] = random_actions(env.behaviors[name], rng, [], masks)
         report = env.step(actions)
     return rows
 

@@ -55,6 +55,21 @@ class ActionWriter:
         """The action of a vector environment."""
         return nest(self._space, (leaf.decode(actions) for leaf in self._leaves))
 
+    def from_row(self, action: Any) -> tuple[Array, Array]:
+        """The inverse of `to_rows`, for one row: [continuous size] and [branches]. Raises ValueError for a misfit."""
+        continuous, discrete = [np.zeros(0)], [np.zeros(0)]
+        for leaf, bounds in zip(self._leaves, self.actions, strict=True):
+            low, high = np.array(bounds.low), np.array(bounds.high)
+            values = np.asarray(pick(action, leaf.keys), np.float64).reshape(len(low))
+            nearest = values.round().clip(low, high) if bounds.discrete else values
+            if not np.isfinite(values).all() or (values != nearest).any():
+                raise ValueError(action)
+            if isinstance(leaf.decode, _Rescale):
+                continuous.append(leaf.decode.inverse(values))
+            else:
+                discrete.append(values - low)
+        return np.concatenate(continuous).astype(np.float32), np.concatenate(discrete).astype(np.int64)
+
     def _add(self, keys: Keys, space: Space[Any]) -> _ActionLeaf:
         name = leaf_name(keys, "action")
         if isinstance(space, spaces.Box):
@@ -109,6 +124,9 @@ class _Rescale:
             values = np.rint(values)
         values = np.minimum(np.maximum(values, self._low), self._high)
         return values.astype(self._box.dtype).reshape(len(values), *self._box.shape)
+
+    def inverse(self, values: Array) -> Array:
+        return ((values - self._middle) / np.where(self._reach, self._reach, 1)).clip(-1, 1)
 
 
 def _column(branch: int, actions: Actions) -> Array:

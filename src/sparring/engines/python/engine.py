@@ -9,7 +9,6 @@ from sparring.config.partial import with_max_steps
 from sparring.engines.base import Advice, BundledEngine, Engine, Env, Launch
 from sparring.errors import ConfigError
 
-_AUTO_STEPS = 50_000  # The auto preset needs fewer steps than PPO, and takes longer over each.
 _GIVEN_IN_PYTHON = "<factory>"  # stands for such a game's name in the stored settings
 
 # A game from a factory is named gym: whichever it is, so these words hold for PettingZoo too.
@@ -47,6 +46,7 @@ class GymEngine(BundledEngine):
     title = "a gym: game"
     # Learning takes most of the time, and each further copy repeats an episode's mistakes before they are mended.
     _auto_copies = 2
+    _auto_steps = 50_000  # The auto preset needs fewer than PPO, and takes longer over each.
     reads = frozenset({"env_kwargs", "subprocesses"})
     advice = _GYMNASIUM_ADVICE
 
@@ -61,7 +61,7 @@ class GymEngine(BundledEngine):
 
     def auto_config(self, defaults: dict[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
         copies = min(defaults.get("env_settings", {}).get("num_envs", 1), self._auto_copies)
-        return merged(with_max_steps(defaults, _AUTO_STEPS), {"env_settings": {"num_envs": copies}})
+        return merged(with_max_steps(defaults, self._auto_steps), {"env_settings": {"num_envs": copies}})
 
     def default_config(self) -> dict[str, Any]:
         return {
@@ -81,7 +81,7 @@ class PettingZooEngine(GymEngine):
     """The name is `ID`, `module:ID`, `module:factory`, or a module with a `parallel_env` or an `env` function."""
 
     title = "a pettingzoo: game"
-    _auto_copies = 8  # Teams and groups may get an on-policy algorithm.
+    _auto_copies, _auto_steps = 8, 300_000  # Teams and groups may get an on-policy algorithm.
     reads = GymEngine.reads | {"agents"}
     advice = _PETTINGZOO_ADVICE
 

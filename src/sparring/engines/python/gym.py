@@ -64,6 +64,9 @@ class GymCopies:
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return {self._behavior: self._codec.spec}
 
+    def declared_spaces(self, behavior: str) -> tuple[Any, Any]:
+        return self._codec.spaces
+
     @property
     def render_fps(self) -> float | None:
         return self._copies[0].env.metadata.get("render_fps")
@@ -174,6 +177,9 @@ class VectorGame:
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
         return {self._behavior: self._codec.spec}
+
+    def declared_spaces(self, behavior: str) -> tuple[Any, Any]:
+        return self._codec.spaces
 
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for name in parameters:

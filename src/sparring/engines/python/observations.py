@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 
 from sparring.engines.checks import shown
 from sparring.engines.python.boards import SMALLEST_PICTURE, board_of_bytes, board_of_choices, board_of_values
-from sparring.engines.python.spaces import Keys, choices, described, leaf_name, leaves, pick
+from sparring.engines.python.spaces import Keys, choices, described, leaf_name, leaves, nest, pick
 from sparring.errors import GameError
 from sparring.spec import Leaf, Sensor
 from sparring.steps import Array
@@ -30,6 +30,7 @@ class _SensorLeaf(NamedTuple):
     dtype: type  # what the game's values are read as
     sensor: Sensor
     encode: Callable[[Array], Array]  # [N, *shape] to [N, *sensor.shape]
+    decode: Callable[[Array], Array] = np.copy  # one row back to the game's values, in any shape
     one_hot: Leaf | None = None
 
 
@@ -37,7 +38,7 @@ class ObservationReader:
     """Reads one observation space. Every array it returns is new."""
 
     def __init__(self, behavior: str, space: Space[Any]) -> None:
-        self._behavior = behavior
+        self._behavior, self._space = behavior, space
         self.holds_mask = isinstance(space, spaces.Dict) and MASK_KEY in space.spaces
         self._leaves: list[_SensorLeaf] = []
         for keys, leaf in leaves(space):
@@ -78,6 +79,17 @@ class ObservationReader:
                     leaf, f"sent {shown(rows)}", f"Return {count} rows, one a sub-environment."
                 )
         return [self._encode(leaf, rows) for leaf, rows in zip(self._leaves, columns, strict=True)]
+
+    def to_row(self, sensors: Sequence[Array], mask: Array) -> Any:
+        """The inverse of `from_rows`, for one row. Any mask in it is flat, and any text None."""
+        pairs = zip(self._leaves, sensors, strict=True)
+        values = {leaf.keys: leaf.decode(row).reshape(leaf.shape) for leaf, row in pairs}
+        cast = (
+            values[keys].astype(part.dtype)[()] if keys in values else None
+            for keys, part in leaves(self._space)
+        )
+        observation = nest(self._space, cast)
+        return observation | {MASK_KEY: mask.astype(np.int8)} if self.holds_mask else observation
 
     def _pick(self, observation: Any, leaf: _SensorLeaf) -> Any:
         try:
@@ -164,10 +176,10 @@ def _plan(behavior: str, keys: Keys, space: Space[Any]) -> _SensorLeaf:
                 f"Sensor {name!r} of {behavior!r} has {size:,} choices, and each would be an input of the "
                 f"network; the limit is {_LARGEST_ONE_HOT:,}. Declare a Box if its values are quantities."
             )
-        encode = partial(_one_hot, counts, starts)
+        encode, decode = partial(_one_hot, counts, starts), partial(_from_one_hot, counts, starts)
         one_hot = described(name, space, starts, starts + counts - 1)
         sensor = Sensor(name, (size,), board=board_of_choices(space))
-        return _SensorLeaf(keys, space.shape or (), np.int64, sensor, encode, one_hot)
+        return _SensorLeaf(keys, space.shape or (), np.int64, sensor, encode, decode, one_hot)
     raise GameError(
         f"Sensor {name!r} of {behavior!r} is a {type(space).__name__} space, which a network cannot read. "
         "Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Dict or Tuple: drop the sensor with "
@@ -183,13 +195,16 @@ def _plan_image(name: str, keys: Keys, box: spaces.Box) -> _SensorLeaf | None:
     height, width = box.shape[-3:-1] if channels_last else box.shape[-2:]
     shape = (math.prod(box.shape) // (height * width), height, width)
     lowest, highest = float(box.low.min()), float(box.high.max())
+    decode = partial(_from_planes, box.shape, channels_last)
     if box.dtype == np.uint8 and highest == 255:
         encode = partial(_planes, shape, channels_last)
         sensor = Sensor(name, shape, "uint8", board=board_of_bytes(shape))
-        return _SensorLeaf(keys, box.shape, np.uint8, sensor, encode)
+        return _SensorLeaf(keys, box.shape, np.uint8, sensor, encode, decode)
     if lowest == 0 and highest in (1, 255) and min(height, width) >= SMALLEST_PICTURE:
         encode = partial(_scaled_planes, shape, channels_last, highest)
-        return _SensorLeaf(keys, box.shape, np.float32, Sensor(name, shape), encode)
+        return _SensorLeaf(
+            keys, box.shape, np.float32, Sensor(name, shape), encode, lambda row: highest * decode(row)
+        )
     return None
 
 
@@ -204,6 +219,12 @@ def _planes(shape: tuple[int, ...], channels_last: bool, pixels: Array) -> Array
     return pixels.reshape(len(pixels), *shape)
 
 
+def _from_planes(shape: tuple[int, ...], channels_last: bool, planes: Array) -> Array:
+    if not channels_last:
+        return planes
+    return np.moveaxis(planes.reshape(*shape[:-3], shape[-1], *shape[-3:-1]), -3, -1)
+
+
 def _scaled_planes(shape: tuple[int, ...], channels_last: bool, white: float, pixels: Array) -> Array:
     return _planes(shape, channels_last, pixels / np.float32(white))
 
@@ -215,3 +236,7 @@ def _one_hot(counts: Array, starts: Array, values: Array) -> Array:
     hot = np.zeros((len(values), counts.sum()), np.float32)
     hot[np.arange(len(values))[:, None], index + (counts.cumsum() - counts)] = 1
     return hot
+
+
+def _from_one_hot(counts: Array, starts: Array, hot: Array) -> Array:
+    return hot.nonzero()[0] - (counts.cumsum() - counts) + starts

@@ -304,6 +304,9 @@ class ZooCopies:
     def render_fps(self) -> float | None:
         return getattr(self._matches[0].env, "metadata", {}).get("render_fps")
 
+    def declared_spaces(self, behavior: str) -> tuple[Any, Any] | None:
+        return codec.spaces if (codec := self._roles.codecs.get(behavior)) else None
+
     def set_parameters(self, parameters: Mapping[str, Sampler]) -> None:
         for match in self._matches.values():
             match.starter.follow(parameters)

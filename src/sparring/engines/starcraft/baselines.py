@@ -1,4 +1,4 @@
-"""Players that do not learn. They see and act through the same behaviors as those that do.
+"""A player that does not learn. It sees and acts through the same behaviors as those that do.
 
 `D` counts deciding rows, and `P` a screen's pixels, row by row.
 """
@@ -12,18 +12,6 @@ from sparring.spec import BehaviorSpec
 from sparring.steps import Array
 
 _NEEDED_LAYERS = ("player_relative", "selected")
-
-
-class RandomPlayer:
-    """Any allowed choice, with equal chances."""
-
-    def __init__(self, spec: BehaviorSpec, rng: np.random.Generator) -> None:
-        self._ends, self._rng = np.cumsum(spec.branches)[:-1], rng
-
-    def __call__(self, screens: Array, masks: Array) -> Array:
-        """[D, branches] choices."""
-        lots = self._rng.random(masks.shape) + masks
-        return np.stack([branch.argmax(axis=1) for branch in np.split(lots, self._ends, axis=1)], axis=1)
 
 
 class ScriptedPlayer:

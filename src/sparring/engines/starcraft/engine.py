@@ -41,7 +41,7 @@ class StarCraftEngine(BundledEngine):
     reads = frozenset({"starcraft"})
     advice = _ADVICE
     render_options: ClassVar[Mapping[str, Any] | None] = None
-    baselines = "random", "scripted"
+    baselines = ("scripted",)
 
     def open(self, launch: Launch) -> Env:
         if not all(map(importlib.util.find_spec, ("s2clientprotocol", "websocket"))):
@@ -68,11 +68,9 @@ class StarCraftEngine(BundledEngine):
         return ram.GAME_PROCESS * settings.num_envs
 
     def baseline(self, which: str, behavior: str, spec: BehaviorSpec, rng: np.random.Generator) -> Baseline:
-        from sparring.engines.starcraft.baselines import RandomPlayer, ScriptedPlayer
+        from sparring.engines.starcraft.baselines import ScriptedPlayer
 
-        player = (
-            RandomPlayer(spec, rng) if which == "random" else ScriptedPlayer(behavior, spec, self.name, rng)
-        )
+        player = ScriptedPlayer(behavior, spec, self.name, rng)
         return lambda observations, masks: Actions(
             np.empty((len(masks), 0), np.float32), player(observations[0], masks)
         )

@@ -1,1 +1,1 @@
-"""A Unity game as a Gymnasium or PettingZoo environment."""
+"""Games in Gymnasium's terms: Unity as a Gymnasium or PettingZoo environment, and any game for a user's function."""

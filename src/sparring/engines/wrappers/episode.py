@@ -40,7 +40,7 @@ class EpisodeAgent:
         return self.steps.masks[self.row].copy()
 
     def observation(self) -> Any:
-        return _observation(self.spec, self.steps, self.row)
+        return observation_of(self.spec, [column[self.row] for column in self.steps.observations])
 
     def mask_info(self) -> dict[str, Any]:
         return {"action_mask": _action_mask(self.spec, self.allowed)} if self.spec.branches else {}
@@ -148,8 +148,9 @@ def observation_space(spec: BehaviorSpec) -> Space[Any]:
     return boxes[0] if len(boxes) == 1 else spaces.Dict(list(zip(_keys(spec), boxes, strict=True)))
 
 
-def _observation(spec: BehaviorSpec, steps: Steps, row: int) -> Any:
-    values = [column[row].copy() for column in steps.observations]
+def observation_of(spec: BehaviorSpec, sensors: list[Array]) -> Any:
+    """A member of `observation_space`, from one row of each sensor."""
+    values = [row.copy() for row in sensors]
     return values[0] if len(values) == 1 else dict(zip(_keys(spec), values, strict=True))
 
 

@@ -153,7 +153,7 @@ def examine(
     if settings.preset == "auto" and settings.compute_ms is None:
         settings = settings.model_copy(update={"compute_ms": pace.compute_ms})
     chosen = {
-        name: auto.choose(settings, name, evidence.spec).settings
+        name: auto.choose(settings, name, evidence.spec, seen=auto.FirstReport()).settings
         for name, evidence in playthrough.evidence.items()
         if settings.preset == "auto"
     }

@@ -15,7 +15,7 @@ import numpy as np
 
 from sparring.errors import ConfigError
 from sparring.files import write_atomically
-from sparring.metrics.summary import ELO, EPISODE_LENGTH, GROUP_REWARD, REWARD
+from sparring.metrics.summary import AGAINST, ELO, EPISODE_LENGTH, GROUP_REWARD, REWARD
 from sparring.steps import Array
 from sparring.tools.report.analysis import (
     LESSON,
@@ -147,6 +147,8 @@ def _section(name: str, cohorts: list[Cohort]) -> BehaviorSection:
         return draw_chart(title, curves, points=points, stepped=tag.startswith(LESSON))
 
     leading = [chart(ELO, "Elo rating", _LARGE)] if ELO in tags else []
+    against = [tag for tag in tags if tag.startswith(AGAINST)]
+    leading += [chart(tag, f"Points against {tag.removeprefix(AGAINST)}", _LARGE) for tag in against]
     for parameter in (tag.removeprefix(LESSON) for tag in tags if tag.startswith(LESSON)):
         # A constant parameter is logged too, as a curriculum of one lesson.
         if (names := _lesson_names(parameter, outcomes)) is not None:
@@ -156,7 +158,7 @@ def _section(name: str, cohorts: list[Cohort]) -> BehaviorSection:
     wanted = _ALWAYS_SHOWN + ((REWARD, GROUP_REWARD) if GROUP_REWARD in tags else ())
     info = sorted((tag for tag in tags if tag.startswith(_INFO)), key=lambda tag: "success" not in tag)
     shown = info[:_MOST_INFO] + [tag for tag in tags if tag in wanted]
-    rest = [tag for tag in tags if tag not in (REWARD, ELO, *shown) and not tag.startswith(LESSON)]
+    rest = [tag for tag in tags if tag not in (REWARD, ELO, *against, *shown) and not tag.startswith(LESSON)]
     return BehaviorSection(
         name,
         outcomes,

@@ -18,6 +18,7 @@ from sparring.files import current
 from sparring.health.findings import Finding, read_findings
 from sparring.metrics.writers import METRICS_FILE
 from sparring.tools.report.history import EVENT_FILES, Curve, read_histories
+from sparring.tools.standings import TOURNAMENT_FILE, Tournament
 
 MAX_RUNS = 100
 SPARRING = "Sparring"
@@ -68,6 +69,7 @@ class StoredRun:
     timing: Timing | None
     findings: list[Finding]
     problems: list[str]  # with its files
+    tournament: Tournament | None = None
 
 
 def read_runs(paths: Sequence[Path]) -> list[StoredRun]:
@@ -123,7 +125,13 @@ def _read_run(folder: Path, name: str) -> StoredRun:
         pass  # It is written at the end.
     except (OSError, ValueError):
         problems.append("run_logs/timers.json cannot be read.")
-    return StoredRun(name, _trainer(folder), behaviors, settings, timing, read_findings(folder), problems)
+    try:
+        tournament = Tournament.read(file) if (file := folder / TOURNAMENT_FILE).is_file() else None
+    except CheckpointError as error:
+        tournament = None
+        problems.append(str(error))
+    findings = read_findings(folder)
+    return StoredRun(name, _trainer(folder), behaviors, settings, timing, findings, problems, tournament)
 
 
 def _trainer(folder: Path) -> str:

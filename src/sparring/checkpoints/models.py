@@ -26,7 +26,6 @@ from sparring.checkpoints.matching import (
     pair_sensors,
     plain_name,
 )
-from sparring.engines.base import Engine
 from sparring.errors import CheckpointError
 from sparring.experience.table import Decisions
 from sparring.export.runtime import HeadOutputs, OnnxPolicy
@@ -34,7 +33,6 @@ from sparring.fast.actors import Actor, choose_actor
 from sparring.files import newest
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import SquashedGaussian
-from sparring.play.collector import ScriptedActor
 from sparring.spec import BehaviorSpec, Leaf, Sensor
 from sparring.steps import Actions, Array
 
@@ -75,54 +73,31 @@ class Model:
         return replace(self, spec=game, actor=actor, head_outputs=actor.head_outputs)
 
 
-class Lineup:
-    """Says which of some models plays each behavior of a game."""
-
-    def __init__(self, models: Sequence[Model]) -> None:
-        self.models = models
-
-    def model_for(self, name: str, behaviors: Mapping[str, BehaviorSpec]) -> Model:
-        """The behavior's namesake, or the only model if the game has only one behavior."""
-        named = [model for model in self.models if model.behavior == name]
-        if not named and (len(self.models) > 1 or len(behaviors) > 1):
-            raise CheckpointError(
-                f"The game has the behaviors {list(behaviors)}, and {name!r} has no model among "
-                f"{[model.behavior for model in self.models]}. Name the folder of a run that trained them all."
-            )
-        return (named or self.models)[0].fitted(behaviors[name], f"the behavior {name!r}")
-
-
-class BaselineLineup(Lineup):
-    """Has one of an engine's baselines play every behavior."""
-
-    def __init__(self, engine: Engine, baseline: str, seed: int) -> None:
-        super().__init__([])
-        self._engine, self._baseline, self._rng = engine, baseline, np.random.default_rng(seed)
-
-    def model_for(self, name: str, behaviors: Mapping[str, BehaviorSpec]) -> Model:
-        script = self._engine.baseline(self._baseline, name, behaviors[name], self._rng)
-        return Model(name, behaviors[name], ScriptedActor(script), memory_size=0)
-
-
 def load_models(
-    source: Path | Policy, *, deterministic: bool, seed: int, import_encoders: bool = False
+    source: Path | Policy,
+    *,
+    deterministic: bool,
+    seed: int | np.random.Generator,
+    import_encoders: bool = False,
 ) -> list[Model]:
-    """The model of a policy, an `.onnx` file or a checkpoint, or those of all behaviors in a run's folder."""
+    """The model of a policy, an `.onnx` file or a checkpoint, or those of all behaviors in a folder."""
     rng = np.random.default_rng(seed)
     if isinstance(source, Policy):
-        return [_policy_model("policy", source, deterministic, rng)]
+        return [policy_model("policy", source, deterministic, rng)]
     if not source.exists():
         raise CheckpointError(f"{source} does not exist. Name a run's folder, a checkpoint or an .onnx file.")
     if source.suffix.lower() == ".onnx":
-        onnx = OnnxPolicy(newest(source), seed=seed)
+        onnx = OnnxPolicy(newest(source), seed=rng)
         actor = _OnnxActor(onnx, deterministic)
         return [Model(source.stem, onnx.spec, actor, onnx.memory_size, onnx.head_outputs, named=onnx.named)]
+    if (files := sorted(source.glob("*.onnx"))) and not RunFolder(source).has(NEWEST_CHECKPOINT, "*/*.pt"):
+        return [model for file in files for model in load_models(file, deterministic=deterministic, seed=rng)]
     models = []
     for checkpoint in map(read_checkpoint, find_checkpoints(source)):
         policy = checkpoint.build_policy(import_encoders=import_encoders)
         # The other behaviors learned to play with a frozen one just as it acted then.
         as_trained = checkpoint.settings.frozen and checkpoint.settings.network_settings.deterministic
-        model = _policy_model(checkpoint.behavior, policy, deterministic or as_trained, rng)
+        model = policy_model(checkpoint.behavior, policy, deterministic or as_trained, rng)
         models.append(replace(model, lessons=checkpoint.lessons))
     return models
 
@@ -145,7 +120,7 @@ def load_exported(path: Path, *, deterministic: bool, seed: int) -> list[Model]:
     return models
 
 
-def _policy_model(behavior: str, policy: Policy, deterministic: bool, rng: np.random.Generator) -> Model:
+def policy_model(behavior: str, policy: Policy, deterministic: bool, rng: np.random.Generator) -> Model:
     actor = choose_actor(policy, deterministic, rng)
     return Model(behavior, policy.spec, actor, policy.memory_size, partial(_head_outputs, policy))
 
