@@ -36,15 +36,14 @@ TASKS = {
 
 # Steps after which the whole preset is still improving, so that a lesser one can show.
 ABLATION_STEPS = {
-    "Acrobot": 8000,
-    "MountainCar": 50_000,
-    "MountainCarContinuous": 15_000,
-    "Pendulum": 4000,
-    "HalfCheetah": 25_000,
-    "DoorKey": 14_000,
+    "Acrobot": 6000,
+    "MountainCar": 40_000,
+    "Pendulum": 3000,
+    "HalfCheetah": 20_000,
+    "DoorKey": 8000,
     "RepeatFirst": 8000,
-    "SimpleSpread": 25_000,
-    "GridWorld": 20_000,
+    "SimpleSpread": 30_000,
+    "GridWorld": 15_000,
 }
 
 
@@ -67,9 +66,7 @@ ABLATIONS = {
     "fixed-discount": Ablation(
         {"algorithms.return_scale:_LEAST_DISCOUNT": 1.0}, ("SimpleSpread", "Pendulum")
     ),
-    "no-novelty": Ablation(
-        {"algorithms.dsac:_NOVELTY_WEIGHT": 0.0}, ("Acrobot", "DoorKey", "MountainCarContinuous")
-    ),
+    "no-novelty": Ablation({"algorithms.dsac:_NOVELTY_WEIGHT": 0.0}, ("Acrobot", "DoorKey")),
     "group-replay": Ablation({"training.auto:_MOST_STEPS_AN_UPDATE": 0.25}, ("SimpleSpread",)),
     "no-race": Ablation({"algorithms.dsac:_RACE_PROGRESS": 0.0}, ("MountainCar",)),
     "narrow-start": Ablation({"algorithms.dsac:_OPENING_STEPS": 1}, ("HalfCheetah",)),

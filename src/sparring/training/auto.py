@@ -155,7 +155,7 @@ def _for_new_weights(
     if any(each.board for each in spec.sensors) and "convolve_boards" not in _written(given.network_settings):
         given, boards = _with_network(given, convolve_boards=True), ["Encoder: a convolution for each board."]
     if _plays_itself(given) and given.trainer_type != LEARNER:
-        settings, reasons = _for_self_play(_with_network(given, **_NETWORK), spec, seen.group_size > 0)
+        settings, reasons = _for_self_play(given, spec, seen.group_size > 0)
     elif why := _why_config_stands(run, given, spec):
         settings, reasons = _tuned(given, name, spec, why)
     else:
@@ -168,14 +168,18 @@ def _plays_itself(settings: BehaviorSettings) -> bool:
     return settings.self_play is not None and not settings.self_play.only_fixed
 
 
-def _for_self_play(given: BehaviorSettings, spec: BehaviorSpec, grouped: bool) -> Choice:
+def _for_self_play(
+    given: BehaviorSettings, spec: BehaviorSpec, grouped: bool, saved: BehaviorSettings | None = None
+) -> Choice:
+    """With the network of any `saved` weights."""
+    network = _NETWORK | {"hidden_units": auto_self_play.hidden_units(given, spec)}
+    given = _with_network(given, **network) if saved is None else _with_saved_network(given, saved)
     learner = _TEAM_LEARNER if grouped or given.traits.group_credit else _RIVAL_LEARNER
     settings = _with_gamma(_with_algorithm(given, learner), _GAMMA)
     settings = settings.with_hyperparameters(**auto_self_play.hyperparameters(settings, spec))
-    return Choice(
-        settings.model_copy(update={"time_horizon": auto_self_play.TIME_HORIZON}),
-        [f"Algorithm: {learner} with a magnet, since old steps say little about new opponents."],
-    )
+    reasons = [f"Algorithm: {learner} with a magnet, since old steps say little about new opponents."]
+    reasons += [f"Network: {network['num_layers']} x {network['hidden_units']} units."] * (saved is None)
+    return Choice(settings.model_copy(update={"time_horizon": auto_self_play.TIME_HORIZON}), reasons)
 
 
 def _with_saved_league(given: BehaviorSettings, saved: BehaviorSettings) -> BehaviorSettings:
@@ -283,7 +287,9 @@ def _for_saved_weights(
         )
         reasons = _describe_learner(settings, given, remote_agents)
     elif _plays_itself(given) and not saved.traits.off_policy:
-        settings, reasons = _for_self_play(given, spec, seen.group_size > 0 or saved.traits.group_credit)
+        settings, reasons = _for_self_play(
+            given, spec, seen.group_size > 0 or saved.traits.group_credit, saved
+        )
     else:
         # The on-policy ones share their policy, but a game that has needed POCA still does.
         if given.traits.off_policy or saved.traits.off_policy or saved.traits.group_credit:

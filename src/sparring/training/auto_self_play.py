@@ -10,7 +10,7 @@ TIME_HORIZON = 1000
 
 # A long run takes larger updates, whose noise would otherwise be its exploitability. Convolutions need many.
 _UPDATES, _LEAST_BUFFER, _MOST_BUFFER, _MOST_BOARD_BUFFER = 128, 2048, 16_384, 4096
-_RATE_A_STEP = 1.8e-7  # of the buffer
+_UNITS, _RATE_A_STEP = 128, 1.8e-7  # the learning rate at that width, for each step of the buffer
 _BETA, _FINAL_BETA, _CONTINUOUS_BETA = 0.15, 0.04, 0.01
 
 _TURNS, _SWAPS_A_TURN = 20, 50
@@ -20,18 +20,20 @@ _OWN_KEYS = {"opponents": [RANDOM_BASELINE], "opponent_ratio": 0.05, "simultaneo
 _SCHEDULE_KEYS = {"team_change", "play_against_latest_model_ratio"}
 
 
+def hidden_units(settings: BehaviorSettings, spec: BehaviorSpec) -> int:
+    """A long run has the steps to tell rare situations apart, and needs the units for it."""
+    return _UNITS * (2 if _buffer_size(settings, spec) > _MOST_BOARD_BUFFER else 1)
+
+
 def hyperparameters(settings: BehaviorSettings, spec: BehaviorSpec) -> dict[str, Any]:
     """Those of PPO or POCA."""
-    board = any(each.board for each in spec.sensors)
-    convolves = board or any(each.kind is not SensorKind.VECTOR for each in spec.sensors)
-    buffer = min(
-        max(settings.max_steps // _UPDATES, _LEAST_BUFFER), _MOST_BOARD_BUFFER if convolves else _MOST_BUFFER
-    )
+    buffer, board = _buffer_size(settings, spec), any(each.board for each in spec.sensors)
+    narrowness = _UNITS / max(settings.network_settings.hidden_units, _UNITS)
     values = {
         "buffer_size": buffer,
         "batch_size": min(buffer // 8, 1024),
         "num_epoch": 4,
-        "learning_rate": round(_RATE_A_STEP * buffer, 5),
+        "learning_rate": round(_RATE_A_STEP * buffer * narrowness, 5),
         "lambd": 0.9,
         "beta": _CONTINUOUS_BETA if spec.continuous else _BETA,
         "magnet": round(_LEAST_BUFFER / buffer, 2),
@@ -72,3 +74,10 @@ def describe_league(league: SelfPlaySettings) -> str:
         league.simultaneous_ratio
     )
     return f"Self-play: turns of {league.team_change:,} steps{''.join(f', {each}' for each in parts)}."
+
+
+def _buffer_size(settings: BehaviorSettings, spec: BehaviorSpec) -> int:
+    plain = all(each.kind is SensorKind.VECTOR and not each.board for each in spec.sensors)
+    return min(
+        max(settings.max_steps // _UPDATES, _LEAST_BUFFER), _MOST_BUFFER if plain else _MOST_BOARD_BUFFER
+    )
