@@ -225,3 +225,25 @@ def test_training_finds_an_opponent_against_whom_nothing_is_gained(tmp_path, luc
     )
 
     assert ("elo-without-strength" in [each.code for each in read_findings(run.folder)]) == lucky
+
+
+def test_turns_against_one_opponent_wait_for_long_matches_to_end(play):
+    game = ShapedGame(*(Side("Duel", HYBRID, 2, team, False, 1) for team in range(2)), length=40)
+    league = {"opponents": "baseline:random", "opponent_ratio": 1, "team_change": 10}
+
+    run = play(game, self_play=league, max_steps=1000, summary_freq=1000)
+
+    assert last_tags(run)["Self-play/Points against baseline:random"] > 0.8 and game.resets > 5
+
+
+def test_an_opponent_that_has_no_side_or_would_be_lost_is_refused(tmp_path, capsys):
+    (config := tmp_path / "short.yaml").write_text("default_settings: {max_steps: 300}", encoding="utf-8")
+    train = ["train", str(config), f"--results-dir={tmp_path}", "--seed=0", "--env"]
+    assert main([*train, HANDS, "--against=tests.match_games:rock"]) == 0
+
+    for flags, message in [
+        ([HANDS, "--resume"], "Name it again"),
+        ([HANDS, "--force", f"--against={tmp_path / 'ppo'}"], "in the run that --force replaces"),
+        (["builtin:Basic", "--run-id=solo", "--against=baseline:random"], "All agents are on one team"),
+    ]:
+        assert main([*train, *flags]) == 2 and message in capsys.readouterr().err

@@ -11,6 +11,7 @@ from sparring.config.load import load_settings
 from sparring.training import auto
 from tests.lives import HYBRID
 from tests.match_games import Agree, Guess, Hands
+from tests.shaped_game import ShapedGame, Side
 from tests.tiny_games import quick_settings
 
 
@@ -106,3 +107,18 @@ def test_the_export_warns_only_of_a_policy_that_mixes(tmp_path, caplog):
         sparring.export_onnx(run.folder, tmp_path / "out")
 
         assert ("leave Deterministic Inference off" in caplog.text) == bool(beta)
+
+
+def test_opposed_groups_that_are_seldom_paid_get_poca_in_a_league_and_pass_it_on(tmp_path):
+    def train(steps, **start):
+        sides = (Side(name, HYBRID, 2, team, True, 1 - 2 * team) for team, name in enumerate("AB"))
+        settings = {
+            "compute_ms": 0.02,
+            "default_settings": {"max_steps": steps},
+            "checkpoint_settings": start,
+        }
+        return stored(ShapedGame(*sides, length=150).train(tmp_path, settings), "A")
+
+    first, second = train(6700, run_id="first"), train(10, run_id="second", initialize_from="first")
+
+    assert all(each["trainer_type"] == "poca" and each["self_play"] for each in (first, second))

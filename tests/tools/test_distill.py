@@ -78,6 +78,10 @@ def test_with_opponents_each_behavior_gets_a_student_that_holds_its_own(tmp_path
     ] and outcome.measure == "points"
     assert outcome.kept.mean > 0.85 and outcome.against_teacher.mean > 0.4
     assert sparring.duel(tmp_path / "s", "baseline:random", Guess, seed=0).points.mean > 0.85
+    tiers = sparring.tiers(
+        tmp_path / "s", Guess, tmp_path, COPIES, names=["a", "b"], episodes=20, seed=0, verbose=False
+    )
+    assert len(tiers.tiers["a"].files) == 2
 
 
 def test_a_teacher_that_does_not_fit_is_refused(tmp_path):
@@ -88,6 +92,7 @@ def test_a_teacher_that_does_not_fit_is_refused(tmp_path):
         ("baseline:random", Aim, "s.onnx", "gives no probabilities"),
         (run.folder, Aim, "s.bin", "end --output with .onnx"),
         (run.models["Aim"], Aim, run.models["Aim"], "is the teacher"),
+        (run.folder / "Aim/checkpoint.pt", Aim, run.folder / "Aim/checkpoint.onnx", "is the teacher"),
     ]:
         with pytest.raises(sparring.SparringError, match=message):
             sparring.distill(model, game, tmp_path / output, max_kb=9, force=True, verbose=False)

@@ -6,8 +6,8 @@ import pytest
 
 import sparring
 from sparring.cli.main import main
-from sparring.tools.estimates import Tally
-from sparring.tools.standings import Tournament
+from sparring.tools.estimates import Estimate, Tally
+from sparring.tools.standings import Exploit, Tournament
 from tests.match_games import Guess, Hands, paper, rock, scissors
 from tests.tiny_games import quick_settings
 
@@ -63,6 +63,18 @@ def test_a_runs_checkpoints_are_rated_and_the_report_draws_them(tmp_path, capsys
     assert "95% interval" in capsys.readouterr().out
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count('title="') >= 4 * 4 and "a&amp;b at 1,0" in page and "a&b" not in page
+
+
+def test_exploits_alone_join_the_saved_ratings(tmp_path):
+    rated, exploit = (
+        Tournament.of({("a", "b"): Tally(3, 0, 1)}),
+        Exploit(9, Tally(1, 0, 0), *[Estimate(1, None)] * 2),
+    )
+    rated.save(path := tmp_path / "tournament.json")
+
+    joined = Tournament({}, {}, [], {"a": exploit}).laid_over(path)
+
+    assert (joined.ratings, joined.exploits) == (rated.ratings, {"a": exploit})
 
 
 def test_a_damaged_tournament_is_a_problem_in_the_report(tmp_path, caplog):

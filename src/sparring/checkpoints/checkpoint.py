@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 import sys
 import zipfile
 from collections import deque
@@ -170,6 +171,8 @@ def find_checkpoints(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = list(path.glob(NEWEST_CHECKPOINT)) or RunFolder(path).newest_checkpoints()
+    # Or a student's, one for each behavior. A numbered checkpoint is only one of its behavior's.
+    found = found or [each for each in sorted(path.glob("*.pt")) if _is_students(each)]
     if not found and (seeds := RunFolder(path).seeds()):
         raise CheckpointError(
             f"{path} holds a run for each seed. Name one, such as {seeds[min(seeds)].path}. Only `report` and "
@@ -180,6 +183,10 @@ def find_checkpoints(path: Path) -> list[Path]:
             f"{path} holds no {NEWEST_CHECKPOINT}. Name a run's folder, such as results/ppo."
         )
     return found
+
+
+def _is_students(path: Path) -> bool:
+    return path.with_suffix(".onnx").is_file() and not re.search(r"-\d+$", path.stem)
 
 
 def save_replay(replay: Replay, path: Path) -> None:

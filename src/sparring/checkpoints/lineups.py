@@ -1,6 +1,5 @@
 """Who plays each behavior of a game without learning: models, a baseline, or a user's function."""
 
-import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparring.checkpoints.models import Model, load_models
-from sparring.config.behavior import BASELINE_PREFIX
+from sparring.config.behavior import BASELINE_PREFIX, names_function
 from sparring.config.registry import import_named
 from sparring.engines.base import Engine, Env
 from sparring.engines.wrappers.function import FunctionPlayer
@@ -24,7 +23,6 @@ from sparring.steps import Actions, Array
 PlayerSource = Path | Policy | Callable[..., Any]
 
 _RANDOM = "random"
-_FUNCTION_NAME = re.compile(r"[\w.]+:\w+(#\d+)?")
 
 
 class Lineup:
@@ -100,7 +98,7 @@ def load_lineup(
     if isinstance(source, Path):
         if (text := str(source)).lower().startswith(BASELINE_PREFIX):
             return _BaselineLineup(engine, text.lower().removeprefix(BASELINE_PREFIX), rng)
-        if _FUNCTION_NAME.fullmatch(text) and not source.exists():
+        if names_function(text):
             return _FunctionLineup(import_named(text), text)
     elif not isinstance(source, Policy):
         return _FunctionLineup(source, player_name(source))

@@ -90,7 +90,7 @@ def load_models(
         onnx = OnnxPolicy(newest(source), seed=rng)
         actor = _OnnxActor(onnx, deterministic)
         return [Model(source.stem, onnx.spec, actor, onnx.memory_size, onnx.head_outputs, named=onnx.named)]
-    if (files := sorted(source.glob("*.onnx"))) and not RunFolder(source).has(NEWEST_CHECKPOINT, "*/*.pt"):
+    if source.is_dir() and (files := onnx_files(source)):
         return [model for file in files for model in load_models(file, deterministic=deterministic, seed=rng)]
     models = []
     for checkpoint in map(read_checkpoint, find_checkpoints(source)):
@@ -100,6 +100,13 @@ def load_models(
         model = policy_model(checkpoint.behavior, policy, deterministic or as_trained, rng)
         models.append(replace(model, lessons=checkpoint.lessons))
     return models
+
+
+def onnx_files(source: Path) -> list[Path]:
+    """The file itself, or those of a folder that is no run's. Empty if the source stands for checkpoints."""
+    if not source.is_dir():
+        return [source] if source.suffix.lower() == ".onnx" else []
+    return [] if RunFolder(source).has(NEWEST_CHECKPOINT, "*/*.pt") else sorted(source.glob("*.onnx"))
 
 
 def load_exported(path: Path, *, deterministic: bool, seed: int) -> list[Model]:

@@ -68,7 +68,7 @@ def run_tournament(arguments: argparse.Namespace) -> None:
         for line in _tournament_lines(tournament):
             say(line)
     if path := arguments.output or usual_place(arguments.models):
-        tournament.save(path)
+        (tournament if arguments.output else tournament.laid_over(path)).save(path)
         logger.info("Saved to %s.", path)
 
 
@@ -155,7 +155,7 @@ def add_distill_arguments(parser: argparse.ArgumentParser) -> None:
         type=positive_number,
         required=True,
         metavar="N",
-        help="the most that the student's file may take, in units of 1,000 bytes",
+        help="the most that each behavior's file may take, in units of 1,000 bytes",
     )
     add_output(
         parser,

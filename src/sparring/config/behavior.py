@@ -1,6 +1,7 @@
 """How one behavior is trained: everything under `behaviors.<name>` or `default_settings`."""
 
 import os
+import re
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from pydantic import (
@@ -278,6 +279,12 @@ class BehaviorSettings(Section):
     def _space_checkpoints_evenly(self) -> Self:
         self.__dict__["checkpoint_interval"] = self._checkpoint_interval()
         return self
+
+
+def names_function(player: str) -> bool:
+    """Whether an opponent is written as `module:function`, and is neither a baseline nor a file."""
+    named = re.fullmatch(r"[\w.]+:\w+(#\d+)?", player) and not player.lower().startswith(BASELINE_PREFIX)
+    return bool(named) and not os.path.exists(player)  # noqa: PTH110 (pathlib raises for a name that is too long)
 
 
 def hyperparameters_of(algorithm: str) -> type[Section]:

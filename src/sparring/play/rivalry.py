@@ -6,7 +6,7 @@ from itertools import product
 
 from sparring.steps import GAME_SHIFT, Report
 
-_FEWEST_PAYMENTS = 10  # to two teams at once
+_FEWEST_PAYMENTS = 5  # to two teams at once
 _CLEAR_COSINE = 0.2  # One winner among six still gives as much.
 
 
@@ -16,6 +16,12 @@ class Rivalry:
     def __init__(self) -> None:
         self._products: defaultdict[tuple[int, int], float] = defaultdict(float)
         self._counts: Counter[tuple[int, int]] = Counter()
+        self.teams: set[int] = set()
+
+    @property
+    def undecided(self) -> bool:
+        """Whether there are several teams, of which too little has been seen."""
+        return len(self.teams) > 1 and not self._cosines()
 
     @property
     def opposed(self) -> bool:
@@ -30,6 +36,7 @@ class Rivalry:
     def add(self, report: Report) -> None:
         by_game: defaultdict[int, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
         for steps in report.steps.values():
+            self.teams.update(steps.team.tolist())
             rewards = steps.reward + steps.group_reward
             columns = (each[rewards != 0].tolist() for each in (steps.agent, steps.team, rewards))
             for agent, team, reward in zip(*columns, strict=True):

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparring.errors import ConfigError
 from sparring.play.collector import PolicyCollector
 from sparring.play.player import DRAW, INTERRUPTED, LOSS, Played
 from sparring.selfplay.opponents import FixedScore, Opponents, Phase, Snapshot, elo_change
@@ -118,6 +119,16 @@ class League:
     def advance_if_due(self, finished: Collection[str]) -> bool:
         """Begin the next phase, or the turn of a team that has not `finished`. If true, reset the game."""
         before, leader = self.phase, self._leader()
+        if (
+            leader is not None
+            and leader.settings.only_fixed
+            and len(self._teams) < 2
+            and leader.phase_is_over
+        ):
+            raise ConfigError(
+                f"All agents are on one team, so nobody is left for {before.fixed_opponent} to play. "
+                "Put the sides on different teams, or train without that opponent."
+            )
         if self.learning_team is not None and self._turn_is_over(self.learning_team, finished):
             return self._change_team(self.learning_team, finished) or self.phase != before
         if leader is None or not leader.phase_is_over:

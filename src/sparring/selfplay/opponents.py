@@ -15,7 +15,10 @@ from sparring.play.player import DRAW, LOSS, WIN
 
 _FORM_MEMORY = 100  # about how many games `form` looks back
 _MIN_WEIGHT = 0.01  # so that a beaten opponent is still met, in case its lesson is forgotten
-_LONGEST_PHASE = 2  # turns, if it waits for episodes to end
+_MOST_TURNS_WAITED, _MOST_SHARE_WAITED = (
+    2,
+    1 / 8,
+)  # of the run, by a phase for episodes to end: the longer counts
 
 
 def elo_change(own: float, opponent: float, result: float) -> float:
@@ -139,6 +142,10 @@ class Opponents:
         self.by_team: dict[int, Opponent] = {}
         self._phases, self._phase = phases_of(self.settings), 0
         self._phase_began = step
+        # ML-Agents' own turns do not wait.
+        waits = len(self._phases) > 1 or self.settings.only_fixed
+        longest = max(_MOST_TURNS_WAITED * self.settings.team_change, _MOST_SHARE_WAITED * settings.max_steps)
+        self._longest_wait = longest if waits else 0
         self._ended_steps = 0  # in the episodes that have ended since
         self._against_fixed: dict[tuple[str, int], Snapshot] = {}  # by opponent and learning team
         self._since_swap = 0  # decisions of opponents
@@ -185,10 +192,10 @@ class Opponents:
 
     @property
     def phase_is_over(self) -> bool:
-        """Whether it has had its share of `team_change`. A short one also waits until half its steps have a result."""
-        steps, turn = self._step - self._phase_began, self.settings.team_change
-        settled = len(self._phases) == 1 or 2 * self._ended_steps >= steps or steps > _LONGEST_PHASE * turn
-        return steps > self.phase.share * turn and settled
+        """Whether it has had its share of `team_change`, and half of its steps have led to a result."""
+        steps = self._step - self._phase_began
+        settled = 2 * self._ended_steps >= steps or steps > self._longest_wait
+        return steps > self.phase.share * self.settings.team_change and settled
 
     @property
     def turn_is_over(self) -> bool:

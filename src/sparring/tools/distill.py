@@ -10,8 +10,11 @@ from typing import Literal
 
 import numpy as np
 
+from sparring.checkpoints.archive import warn_if_mixed
 from sparring.checkpoints.checkpoint import Checkpoint, find_checkpoints, read_checkpoint
 from sparring.checkpoints.lineups import Lineup
+from sparring.checkpoints.models import onnx_files
+from sparring.config.behavior import SelfPlaySettings
 from sparring.engines.base import Env
 from sparring.errors import CheckpointError, ConfigError
 from sparring.export.model import export_policy
@@ -79,8 +82,9 @@ def distill_model(
         raise CheckpointError(
             f"{model} gives no probabilities to learn from. Name a run, a checkpoint or a model."
         )
-    if output.exists() and output.samefile(model):
-        raise ConfigError(f"{output} is the teacher. Choose another --output.")
+    for written in (output, output.with_suffix(".pt"), output.with_suffix("")):
+        if written.exists() and (written.samefile(model) or written.samefile(model.parent)):
+            raise ConfigError(f"{written} is the teacher, or holds it. Choose another --output.")
     taught = _teacher_files(evaluator, model)
     check_free([output, output.with_suffix(".pt")], overwrite)
     with evaluator.open_game([teacher]) as env:
@@ -88,6 +92,10 @@ def distill_model(
         students = _train(evaluator, env, teacher, int(max_kb * 1000), steps, referee.opposed)
         learned = {name: export_policy(each.policy) for name, each in students.items()}
         files = write_models(output, learned)
+        for student in (
+            students.values() if referee.opposed else ()
+        ):  # Further training then finds its opponents.
+            student.settings = student.settings.model_copy(update={"self_play": SelfPlaySettings()})
         _write_checkpoints(evaluator, students, files, evaluator.lessons([teacher]))
         logger.info("Scoring the teacher, the student and random play on %d episodes each.", episodes)
         lineups = [as_shipped(evaluator, each, place) for place, each in enumerate([taught, learned])]
@@ -137,10 +145,15 @@ def _train(
 
 def _teacher_files(evaluator: Evaluator, model: Path) -> dict[str, bytes]:
     """Its ONNX models, by behavior."""
-    if model.suffix.lower() == ".onnx":
-        return {model.stem: model.read_bytes()}
-    checkpoints, trusting = map(read_checkpoint, find_checkpoints(model)), evaluator.import_encoders
-    return {each.behavior: export_policy(each.build_policy(import_encoders=trusting)) for each in checkpoints}
+    if files := onnx_files(model):
+        return {each.stem: each.read_bytes() for each in files}
+    models = {}
+    for checkpoint in map(read_checkpoint, find_checkpoints(model)):
+        warn_if_mixed(checkpoint)
+        models[checkpoint.behavior] = export_policy(
+            checkpoint.build_policy(import_encoders=evaluator.import_encoders)
+        )
+    return models
 
 
 def _write_checkpoints(

@@ -20,10 +20,14 @@ class Referee:
     def __init__(self, evaluator: Evaluator, env: Env, first: Lineup) -> None:
         self._evaluator, self._env = evaluator, env
         self.random = evaluator.load(Path(RANDOM_BASELINE), seed_offset=-1)
-        rivalry = Rivalry()
-        scorer = Scorer(env, _FIRST_EPISODES, first, on_report=rivalry.add)
-        scorer.play()
-        self.opposed = len(scorer.teams) > 1 and not rivalry.allied
+        alone, mixed = Rivalry(), Rivalry()
+        Scorer(env, _FIRST_EPISODES, first, on_report=alone.add).play()
+        if len(alone.teams) > 1 and alone.allied:  # So are two equals who always draw, if a draw pays.
+            home = min(alone.teams)
+            Scorer(
+                env, _FIRST_EPISODES, lambda team: first if team == home else self.random, on_report=mixed.add
+            ).play()
+        self.opposed = len(alone.teams) > 1 and (not alone.allied or mixed.opposed)
 
     def points(self, lineup: Lineup, opponent: Lineup, episodes: int) -> Estimate:
         """Its share in so many matches, half of them on each side."""

@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from itertools import permutations
 from pathlib import Path
 from typing import Self
@@ -57,6 +58,13 @@ class Tournament:
         points = self.results[player][opponent].points
         higher = self.ratings[player].mean > self.ratings[opponent].mean
         return points.differs_from(0.5) and (points.mean > 0.5) != higher
+
+    def laid_over(self, path: Path) -> Self:
+        """Exploits alone do not replace the ratings that are saved at `path`, but join them."""
+        with suppress(CheckpointError):
+            if not self.ratings:
+                return replace(saved := self.read(path), exploits=saved.exploits | self.exploits)
+        return self
 
     def to_json(self) -> str:
         return json.dumps({"version": _VERSION, **asdict(self)})

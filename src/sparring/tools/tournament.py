@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 MOST_PLAYERS = 32
 _MOST_CHECKPOINTS = 10  # of one run
-_SAME_STEP = 0.01  # Checkpoints that are so near, as a share of the run, are one player.
+_SAME_STEP = 0.01  # A checkpoint that is so near the last, as a share of the run, is the same player.
 
 
 def play_tournament(
@@ -92,7 +92,7 @@ def _earlier_checkpoints(run: Path) -> dict[int, list[Path]]:
         return {}
     leader = max(newest, key=lambda each: len(saved[each.behavior]))
     steps = saved[leader.behavior]
-    steps = steps[np.diff(steps, append=leader.step) > _SAME_STEP * leader.step]
+    steps = steps[steps < (1 - _SAME_STEP) * leader.step]
     chosen = steps[np.linspace(0, len(steps) - 1, min(len(steps), _MOST_CHECKPOINTS - 1)).round().astype(int)]
     return {
         step: [folder.numbered(name, own[abs(own - step).argmin()], ".pt") for name, own in saved.items()]
@@ -127,5 +127,6 @@ def _exploit(evaluator: Evaluator, name: str, frozen: Lineup, steps: int, episod
         run = run_training(settings, live=False, engine=engine, opponents={name: frozen})
         if run.interrupted:
             raise KeyboardInterrupt
-        outcome = duel(evaluator, evaluator.load(run.folder, seed_offset=-1), frozen, episodes)
+        with evaluator.open_game([frozen]) as env:
+            outcome = duel(evaluator, evaluator.load(run.folder, seed_offset=-1), frozen, episodes, env)
     return Exploit(steps, outcome.overall, outcome.overall.points, outcome.reward)

@@ -12,11 +12,12 @@ from sparring.algorithms.hyperparameters import describe_tuning
 from sparring.checkpoints.checkpoint import ImportedCheckpoint
 from sparring.checkpoints.restore import Start
 from sparring.checkpoints.run import Run, first_weights
-from sparring.config.behavior import BASELINE_PREFIX, BehaviorSettings, hyperparameters_of
+from sparring.config.behavior import BehaviorSettings, hyperparameters_of, names_function
 from sparring.config.fields import Section
 from sparring.config.network import MemorySettings
 from sparring.config.registry import ALGORITHMS
 from sparring.config.settings import RunSettings
+from sparring.errors import ConfigError
 from sparring.experience.table import Experience, row_bytes
 from sparring.nets.cameras import is_camera
 from sparring.nets.images import SMALLEST_SIDE
@@ -82,7 +83,9 @@ def choose(
         return _tuned(given, name, spec, "the config asks for it")
     if start is not None and start.resumed:
         given = _with_saved_league(given, start.checkpoint.settings)
-    elif given.self_play is not None or seen.teams > 1:
+    elif (
+        given.self_play is not None or seen.teams > 1 or (start and _plays_itself(start.checkpoint.settings))
+    ):
         given = auto_self_play.with_league(given)
     if start is not None and _can_follow(start.checkpoint.settings):
         settings, reasons = _for_saved_weights(run, given, name, spec, start, seen)
@@ -108,9 +111,14 @@ def next_review(step: int, max_steps: int) -> int | None:
 
 
 def revise(
-    settings: BehaviorSettings, name: str, spec: BehaviorSpec, played: Experience, *, opposed: bool = False
+    settings: BehaviorSettings,
+    name: str,
+    spec: BehaviorSpec,
+    played: Experience,
+    *,
+    opposed: bool | None = False,
 ) -> Choice | None:
-    """Other settings, if what has been `played` calls for them, or the game's teams are seen to be `opposed`."""
+    """Other settings, if what has been `played` calls for them, or the teams are `opposed`. None leaves that open."""
     reasons = []
     if settings.network_settings.memory is None and (dependence := dependence_on_history(played, spec)):
         settings = _with_network(settings, memory=_MEMORY)
@@ -126,7 +134,7 @@ def revise(
             *why,
             auto_self_play.describe_league(settings.self_play),
         ]
-    elif shared:
+    elif shared and opposed is not None:
         teams = _with_algorithm(settings, _TEAM_LEARNER)
         settings, why = _tuned(teams, name, spec, "its agents earn group rewards")
         reasons += why
@@ -186,11 +194,16 @@ def _with_saved_league(given: BehaviorSettings, saved: BehaviorSettings) -> Beha
     """A resumed run's, under any keys that are written. A file must not decide what code runs."""
     if saved.self_play is None:
         return given
-    baselines = [each for each in saved.self_play.opponents if each.startswith(BASELINE_PREFIX)]
     written = _written(given.self_play) if given.self_play else {}
-    return given.model_copy(
-        update={"self_play": saved.self_play.model_copy(update={"opponents": baselines} | written)}
-    )
+    if "opponents" not in written and (functions := list(filter(names_function, saved.self_play.opponents))):
+        raise ConfigError(
+            f"The run played against the function {functions[0]}, which a checkpoint may not import. Name it again, "
+            "with --against or under self_play.opponents, or resume with no config."
+        )
+    changes: dict[str, Any] = {"self_play": saved.self_play.model_copy(update=written)}
+    if given.checkpoint_interval == BehaviorSettings().checkpoint_interval:
+        changes["checkpoint_interval"] = saved.checkpoint_interval
+    return given.model_copy(update=changes)
 
 
 def _why_config_stands(run: RunSettings, given: BehaviorSettings, spec: BehaviorSpec) -> str | None:

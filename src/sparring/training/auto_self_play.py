@@ -1,4 +1,4 @@
-"""What `preset: auto` gives a behavior that has opponents. docs/opponents.md has the reasons."""
+"""What `preset: auto` gives a behavior that has opponents. docs/self-play.md has the reasons."""
 
 import math
 from typing import Any

@@ -9,6 +9,7 @@ import numpy as np
 from sparring.checkpoints.lineups import Lineup, load_lineup
 from sparring.config.settings import RunSettings
 from sparring.engines.base import Engine, Env
+from sparring.errors import ConfigError
 from sparring.play.collector import Collector
 
 
@@ -42,6 +43,11 @@ class FixedOpponents:
 
 def check_opponents(settings: RunSettings, engine: Engine) -> None:
     """Refuse one that cannot be loaded, before the run's folder is touched."""
+    start = settings.checkpoint_settings
     for behavior in filter(None, [settings.default_settings, *settings.behaviors.values()]):
         for opponent in behavior.self_play.opponents if behavior.self_play else ():
             load_lineup(Path(opponent), engine, np.random.default_rng(0))
+            if start.force and Path(opponent).resolve().is_relative_to(Path(start.write_path).resolve()):
+                raise ConfigError(
+                    f"The opponent {opponent} is in the run that --force replaces. Choose another --run-id."
+                )

@@ -84,7 +84,7 @@ class BehaviorBuilder:
         return behavior, resumed
 
     def revise(
-        self, old: BehaviorTrainer, others: Collection[BehaviorTrainer], *, opposed: bool
+        self, old: BehaviorTrainer, others: Collection[BehaviorTrainer], *, opposed: bool | None
     ) -> BehaviorTrainer | None:
         """An untrained behavior at the same step, if what `old` has played changes the auto preset's mind."""
         name, spec, replay = old.name, old.policy.spec, old.algorithm.replay
@@ -149,6 +149,7 @@ class BehaviorBuilder:
             self._league.add(name, opponents := Opponents(behavior.policy, settings, step, rng))
             if resumed is not None and resumed.self_play:
                 opponents.load_state_dict(resumed.self_play["opponents"])
+                behavior.mixing = resumed.self_play.get("mixing", 0.0)
         # This comes last, since building draws numbers too.
         if resumed is not None and resumed.random and not inference:
             rng.bit_generator.state = resumed.random["numpy"]

@@ -150,7 +150,7 @@ class Trainer:
         Their episodes cannot go on, so the game must then be reset.
         """
         due = [name for name, step in self._reviews.items() if self.behaviors[name].step >= step]
-        if due and self._rivalry.opposed:  # Both sides enter the league at once.
+        if due and self._opposed:  # Both sides enter the league at once.
             due = list(self._reviews)
         return [new for name in due if (new := self._review(self.behaviors[name])) is not None]
 
@@ -227,6 +227,11 @@ class Trainer:
         self.timers.lap("startup")
         return behavior
 
+    @property
+    def _opposed(self) -> bool:
+        """Whether the game calls for a league. A frozen rival is a fixed part of the game."""
+        return self._rivalry.opposed and not any(each.settings.frozen for each in self.behaviors.values())
+
     def _plan_review(self, behavior: BehaviorTrainer) -> None:
         step = auto.next_review(behavior.step, behavior.settings.max_steps)
         if step is not None and behavior.training and auto.may_revise(self.run, behavior.settings):
@@ -236,7 +241,13 @@ class Trainer:
         name, run = old.name, self.run
         del self._reviews[name]
         others = [each for each in self.behaviors.values() if each is not old]
-        new = None if old.finished else self._builder.revise(old, others, opposed=self._rivalry.opposed)
+        # The choice of POCA is final, so it waits for as long as it can to learn whether there are opponents.
+        waits = self._rivalry.undecided and auto.next_review(old.step, old.settings.max_steps) is not None
+        new = (
+            None
+            if old.finished
+            else self._builder.revise(old, others, opposed=None if waits else self._opposed)
+        )
         if new is not None:
             self.behaviors[name] = new
             self._trackers[name] = BestModelTracker(new, self.lessons, run.seed, run.folder)
