@@ -44,6 +44,7 @@ __all__ = [
     "distill",
     "duel",
     "evaluate",
+    "export_gdscript",
     "export_onnx",
     "load",
     "tiers",
@@ -290,6 +291,11 @@ def export_onnx(checkpoint: PathLike, output: PathLike | None = None) -> list[Pa
         output: an `.onnx` file or a folder. None means where training puts the model.
     """
     return export_checkpoints(Path(checkpoint), None if output is None else Path(output))
+
+
+def export_gdscript(checkpoint: PathLike, output: PathLike | None = None) -> list[Path]:
+    """As `export_onnx`, but each policy is a `.gd` script that needs nothing but Godot 4."""
+    return export_checkpoints(Path(checkpoint), None if output is None else Path(output), suffix=".gd")
 
 
 def _evaluator(env: Game, settings: Settings, seed: int | None, deterministic: bool = False) -> Evaluator:

@@ -36,4 +36,4 @@ class CheckpointError(SparringError):
 
 
 class ExportError(SparringError):
-    """A policy cannot be written as an ONNX model that Unity runs."""
+    """A policy cannot be written as a model that its game runs."""

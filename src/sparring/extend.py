@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.fields import Section as Settings
-from sparring.engines.base import Advice, Engine, Env, Launch
-from sparring.errors import ConfigError, GameError
+from sparring.engines.base import Advice, Engine, Env, Launch, restart_limit
+from sparring.errors import ConfigError, GameClosed, GameError
 from sparring.processes import ChildProgram
-from sparring.spec import BehaviorSpec, Sensor
+from sparring.spec import BehaviorSpec, Leaf, Sensor
 from sparring.steps import (
     DECIDING,
     TERMINATED,
@@ -51,9 +51,11 @@ __all__ = [
     "ConfigError",
     "Engine",
     "Env",
+    "GameClosed",
     "GameError",
     "Gaussian",
     "Launch",
+    "Leaf",
     "OffPolicyAlgorithm",
     "Policy",
     "Report",
@@ -66,6 +68,7 @@ __all__ = [
     "Traits",
     "TransitionBatch",
     "Transitions",
+    "restart_limit",
 ]
 # These need PyTorch, which an engine and its game processes should not wait for.
 _MODULES = {

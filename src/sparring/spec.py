@@ -117,11 +117,13 @@ class BehaviorSpec:
     spatial: tuple[int, ...] = ()
     # If the first branch chooses a function: for each of its choices, the other branches that then count.
     arguments: tuple[tuple[int, ...], ...] = ()
-    # Of a Python game: what its actions stand for, and its one-hot sensors. Older files do not say.
+    # Of a Python or Godot game: what its actions stand for, and its one-hot sensors. Older files do not say.
     actions: tuple[Leaf, ...] = field(default=(), compare=False)
     one_hots: tuple[Leaf, ...] = field(default=(), compare=False)
     # The version of com.unity.ml-agents in the running game, if it has one. That decides which models it can run.
     unity_package: str = field(default="", compare=False)
+    # Whose loader its ONNX model is for. Godot's needs `actions`, in the order in which the game declares them.
+    model_format: Literal["unity", "godot"] = field(default="unity", compare=False)
 
     @property
     def screen(self) -> Sensor | None:
@@ -168,6 +170,7 @@ class BehaviorSpec:
             tuple(map(tuple, fields.get("arguments", ()))),
             tuple(map(Leaf.from_dict, fields.get("actions", ()))),
             tuple(map(Leaf.from_dict, fields.get("one_hots", ()))),
+            model_format=fields.get("model_format", "unity"),
         )
 
     def _shapes(self) -> tuple[object, ...]:

@@ -23,6 +23,7 @@ from sparring.config.settings import RunSettings
 from sparring.config.starcraft import StarCraftSettings
 from sparring.errors import CheckpointError, ConfigError, ExportError
 from sparring.experience.replay import Replay
+from sparring.export.gdscript import policy_script
 from sparring.export.model import export_policy
 from sparring.files import current, explain, remove, saving, write_atomically
 from sparring.metrics.run_logs import TrainingStatus
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 
 _GAME_SECTIONS = "env_settings", "engine_settings", "environment_parameters"
 _BEST_JUDGED = "judged.pt"
+_SUFFIXES = ".onnx", ".gd"
 _MUCH_MIXING = 0.1  # the chance that two draws differ
 
 
@@ -63,13 +65,18 @@ def warn_if_mixed(checkpoint: Checkpoint) -> None:
         )
 
 
-def export_checkpoints(source: Path, output: Path | None, *, import_encoders: bool = False) -> list[Path]:
-    """Write the ONNX model of a checkpoint, or of each behavior in a run's folder. Returns the files.
+def export_checkpoints(
+    source: Path, output: Path | None, *, import_encoders: bool = False, suffix: str = ".onnx"
+) -> list[Path]:
+    """Write the model of a checkpoint, or of each behavior in a run's folder. Returns the files.
 
-    `output` is an `.onnx` file or a folder. By default a model goes where training would have put it.
+    `suffix` is `.onnx`, or `.gd` for GDScript. `output` is such a file or a folder. By default a model goes where
+    training would have put it.
     """
     paths = find_checkpoints(source)
-    one_file = output is not None and output.suffix.lower() == ".onnx"
+    one_file = output is not None and output.suffix.lower() in _SUFFIXES
+    if output is not None and one_file and output.suffix.lower() != suffix:
+        raise ConfigError(f"{output} does not suit that format. End it with {suffix}, or name a folder.")
     if one_file and len(paths) > 1:
         raise ConfigError(
             f"{source} has {len(paths)} behaviors, so the output must be a folder, not {output}."
@@ -77,13 +84,17 @@ def export_checkpoints(source: Path, output: Path | None, *, import_encoders: bo
     written = []
     for path in paths:
         checkpoint = read_checkpoint(path)
-        model = export_policy(checkpoint.build_policy(import_encoders=import_encoders))
+        policy = checkpoint.build_policy(import_encoders=import_encoders)
+        model = (
+            policy_script(policy, checkpoint.behavior).encode() if suffix == ".gd" else export_policy(policy)
+        )
         if output is not None:
             target = output if one_file else RunFolder(output).model(checkpoint.behavior)
         elif isinstance(checkpoint, ImportedCheckpoint):  # The usual places hold ML-Agents' own models.
             target = path.with_suffix(".sparring.onnx")
         else:
             target = _usual_place(path, checkpoint.behavior)
+        target = target if one_file else target.with_suffix(suffix)
         try:
             write_atomically(target, model)
         except OSError as error:

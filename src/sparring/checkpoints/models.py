@@ -28,6 +28,7 @@ from sparring.checkpoints.matching import (
 )
 from sparring.errors import CheckpointError
 from sparring.experience.table import Decisions
+from sparring.export.godot import GodotOnnxPolicy, open_model
 from sparring.export.runtime import HeadOutputs, OnnxPolicy
 from sparring.fast.actors import Actor, choose_actor
 from sparring.files import newest
@@ -87,7 +88,7 @@ def load_models(
     if not source.exists():
         raise CheckpointError(f"{source} does not exist. Name a run's folder, a checkpoint or an .onnx file.")
     if source.suffix.lower() == ".onnx":
-        onnx = OnnxPolicy(newest(source), seed=rng)
+        onnx = open_model(newest(source), rng)
         actor = _OnnxActor(onnx, deterministic)
         return [Model(source.stem, onnx.spec, actor, onnx.memory_size, onnx.head_outputs, named=onnx.named)]
     if source.is_dir() and (files := onnx_files(source)):
@@ -149,7 +150,7 @@ class _OnnxActor:
 
     name = "ONNX Runtime"
 
-    def __init__(self, policy: OnnxPolicy, deterministic: bool) -> None:
+    def __init__(self, policy: OnnxPolicy | GodotOnnxPolicy, deterministic: bool) -> None:
         self._policy, self._deterministic = policy, deterministic
 
     def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:

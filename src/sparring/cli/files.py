@@ -14,16 +14,24 @@ def add_export_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "checkpoint", type=Path, help="export this .pt file, or the newest in a behavior's or a run's folder"
     )
-    add_output(parser, "PATH", "write to this .onnx file or folder (default: where training puts the model)")
+    add_output(parser, "PATH", "write to this file or folder (default: where training puts the model)")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=["onnx", "gdscript"],
+        help="gdscript needs nothing but Godot 4 (default: onnx, unless the output ends with .gd)",
+    )
     add_import_encoders(parser)
 
 
 def run_export(arguments: argparse.Namespace) -> None:
-    """Write the ONNX model of a checkpoint, or of each behavior in a run."""
+    """Write the model of a checkpoint, or of each behavior in a run."""
     from sparring.checkpoints.archive import export_checkpoints
 
-    trusting = arguments.import_encoders
-    for path in export_checkpoints(arguments.checkpoint, arguments.output, import_encoders=trusting):
+    output, trusting = arguments.output, arguments.import_encoders
+    named = output is not None and output.suffix.lower() == ".gd"
+    suffix = ".gd" if arguments.format == "gdscript" or (named and not arguments.format) else ".onnx"
+    for path in export_checkpoints(arguments.checkpoint, output, import_encoders=trusting, suffix=suffix):
         logger.info("Exported %s", path)
 
 
@@ -31,7 +39,7 @@ def add_inspect_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file",
         type=Path,
-        help="describe this .demo, .pt or .onnx file, a folder's recordings, or a run's newest checkpoints",
+        help="describe this .demo, .json, .pt or .onnx file, a folder's recordings, or a run's newest checkpoints",
     )
     add_json(parser)
 

@@ -45,7 +45,9 @@ def run_train(arguments: argparse.Namespace) -> None:
 
 
 def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("demos", type=Path, help="learn from this .demo file, or from all in this folder")
+    parser.add_argument(
+        "demos", type=Path, help="learn from this .demo file or Godot's .json, or from all in this folder"
+    )
     parser.add_argument(
         "--behavior",
         metavar="NAME",
@@ -62,18 +64,21 @@ def add_imitate_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_imitate(arguments: argparse.Namespace) -> None:
-    """Train and export a policy from recordings alone. No game is started: --env only chooses default settings."""
+    """Train and export a policy from recordings alone. Only a Godot game is started, to ask for its spaces."""
     from sparring.demos.load import load_demonstrations
     from sparring.training.configure import run_settings
-    from sparring.training.imitating import run_imitation
+    from sparring.training.imitating import declared_behavior, run_imitation
 
     defaults = None if arguments.config else _default_config(arguments) or _IMITATION_DEFAULTS
     # Training may go on from here with the same settings. Auto would shorten max_steps for its own learner.
     settings = run_settings(arguments.config, defaults, flag_overrides(arguments), preset="tuned")
     order = settings.env_settings.float_image_order
-    demonstrations = load_demonstrations(arguments.demos, pairing=arguments.pairing, float_image_order=order)
+    name, live = declared_behavior(settings, arguments.demos, arguments.behavior)
+    demonstrations = load_demonstrations(
+        arguments.demos, live=live, pairing=arguments.pairing, float_image_order=order
+    )
     may_choose = not arguments.config or settings.preset == "auto"
-    run_imitation(demonstrations, settings, arguments.behavior, may_choose=may_choose)
+    run_imitation(demonstrations, settings, name, may_choose=may_choose)
 
 
 def add_sweep_arguments(parser: argparse.ArgumentParser) -> None:

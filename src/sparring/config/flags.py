@@ -38,10 +38,10 @@ _GAME = Group(
         Flag(
             "--env",
             "GAME",
-            "a Unity player, builtin:NAME, gym:ID, pettingzoo:ID, sc2:MAP or module:Engine (default: the Editor)",
+            "Unity player, godot:PATH, builtin:NAME, gym:ID, pettingzoo:ID, sc2:MAP or module:Engine (default: Editor)",
             key="env_path",
         ),
-        Flag("--env-args", _REST, "pass everything after this flag to the Unity player"),
+        Flag("--env-args", _REST, "pass everything after this flag to the Unity or Godot game"),
         Flag("--num-envs", "N", "copies of the game to run (default: 1)"),
         Flag("--num-areas", "N", "training areas in each copy (default: 1)"),
         Flag("--seed", "N", "seed of the trainer and the games (default: -1, which draws one)"),

@@ -120,6 +120,7 @@ ENGINES = Registry(
     "sparring.engines",
     {
         "unity": "sparring.engines.unity.engine:UnityEngine",
+        "godot": "sparring.engines.godot.engine:GodotEngine",
         "gym": "sparring.engines.python.engine:GymEngine",
         "pettingzoo": "sparring.engines.python.engine:PettingZooEngine",
         "builtin": "sparring.engines.builtin.engine:BuiltinEngine",

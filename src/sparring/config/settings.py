@@ -70,9 +70,9 @@ class EnvSettings(Section):
     """Which game to play, and how to start it."""
 
     env_path: Annotated[PathText, AfterValidator(spelled_env)] | None = None
-    """A Unity player, builtin:NAME, gym:ID, pettingzoo:ID, sc2:MAP or module:Engine; null waits for the Editor."""
+    """A Unity player, godot:PATH, builtin:NAME, gym:ID, pettingzoo:ID, sc2:MAP or module:Engine; null is the Editor."""
     env_args: list[str] | None = None
-    """Command-line arguments for a Unity player."""
+    """Command-line arguments for a Unity player or a Godot game."""
     base_port: Port = 5005
     """The first player's port; each further player takes the next."""
     num_envs: PositiveCount = 1
@@ -90,7 +90,7 @@ class EnvSettings(Section):
     restarts_rate_limit_period_s: Count = 60
     """That period, in seconds."""
     env_kwargs: Arguments = Field(default_factory=dict)
-    """Keyword arguments for a gym: or pettingzoo: game, or the options of your own engine."""
+    """Keyword arguments for a gym: or pettingzoo: game, or the options of godot: or of your own engine."""
     subprocesses: bool = False
     """Spread the copies of a game written in Python over processes, at most one a core."""
     float_image_order: FloatOrder = "auto"

@@ -79,15 +79,15 @@ class DemoFile:
 
 
 def find_demos(path: Path) -> list[Path]:
-    """The file itself, or the `.demo` files directly inside a folder, by name."""
+    """The file itself, or the `.demo` files directly inside a folder, by name, or else its `.json` files."""
     try:
-        files = sorted(filter(is_demo, path.iterdir())) if path.is_dir() else [path]
+        files = _inside(path) if path.is_dir() else [path]
         found = bool(files) and files[0].is_file()
     except OSError as error:
         raise _unreadable(path, error) from error
     if not found:
         raise DemoError(
-            f"There is no recording at {path}. Name a {SUFFIX} file, or a folder that holds some."
+            f"There is no recording at {path}. Name a {SUFFIX} file, Godot's .json, or a folder that holds some."
         )
     return files
 
@@ -129,6 +129,22 @@ def delimited(message: Message) -> bytes:
 def is_demo(path: Path) -> bool:
     """macOS leaves a hidden "._name.demo" beside a file that it copies to another system."""
     return path.suffix.lower() == SUFFIX and not path.name.startswith("._") and path.is_file()
+
+
+def is_json(path: Path) -> bool:
+    """Whether it would be one of Godot's recordings."""
+    return path.suffix.lower() == ".json" and not path.name.startswith("._") and path.is_file()
+
+
+def holds_demos(path: Path) -> bool:
+    """Whether it is a recording, or a folder of them and not a run's."""
+    if not path.is_dir():
+        return is_demo(path) or is_json(path)
+    return any(map(is_demo, found := _inside(path))) or (bool(found) and not any(path.glob("*/*.pt")))
+
+
+def _inside(folder: Path) -> list[Path]:
+    return sorted(filter(is_demo, folder.iterdir())) or sorted(filter(is_json, folder.iterdir()))
 
 
 def _unreadable(path: Path, error: OSError) -> DemoError:

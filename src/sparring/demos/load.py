@@ -12,8 +12,10 @@ from sparring.demos.framing import (
     check_file_size,
     decoded_row_bytes,
     find_demos,
+    is_json,
     read_file,
 )
+from sparring.demos.godot import demonstrated_table
 from sparring.demos.recording import LinkedRows, Recording, arrange, decode_file, fits, open_decoder
 from sparring.experience.table import Experience
 from sparring.spec import BehaviorSpec
@@ -42,13 +44,19 @@ def load_demonstrations(
     pairing: DemoPairing = "auto",
     float_image_order: FloatOrder = "auto",
 ) -> Demonstrations:
-    """Read a `.demo` file, or all those in a folder.
+    """Read a `.demo` file or one of Godot's, or all those in a folder.
 
     Args:
         live: the game's behavior. The recordings must fit it, and are converted to its types.
         pairing: whether the answer to an observation is in the "next" record or in the "same" one.
         float_image_order: the layout of uncompressed [C, H, W] images, where the file does not settle it.
     """
+    if is_json((paths := find_demos(path))[0]):
+        if live is None:
+            raise DemoError(
+                f"{path} does not say what its numbers stand for. Name its game: --env godot:PATH."
+            )
+        return Demonstrations(paths[0].stem, live, demonstrated_table(paths, live))
     recordings = _read_all(path, live, float_image_order)
     spec = live or recordings[0].spec
     arranged = [arrange(recording, pairing) for recording in recordings]

@@ -27,6 +27,8 @@ class Env(Protocol):
 
     - `state_dict()` and `load_state_dict(state)`, over plain data and arrays. A resumed run then goes on in
       mid-episode: loading stands in for the first `reset`, so the next call is `step`.
+    - `send(actions)`, which starts the next `step` and does not wait for it. That step is given the same actions.
+      The trainer then learns while the game plays, and copies of the game play at the same time.
     - `render()`, which returns a [height, width, 3] uint8 picture, and `render_fps`, for `sparring watch`.
     """
 
@@ -56,6 +58,22 @@ def can_save(env: Env) -> bool:
     return getattr(env, "saveable", hasattr(env, "state_dict") and hasattr(env, "load_state_dict"))
 
 
+def restart_limit(env: EnvSettings, earlier: Sequence[float], now: float) -> str | None:
+    """The limit that forbids another restart of a game, given the times of its `earlier` ones."""
+    remedy = "Mend the game, or raise the limit; -1 lifts it."
+    if 0 <= env.max_lifetime_restarts <= len(earlier):
+        return f"--max-lifetime-restarts is {env.max_lifetime_restarts}. {remedy}"
+    period = env.restarts_rate_limit_period_s
+    if 0 <= env.restarts_rate_limit_n <= sum(now - then < period for then in earlier):
+        return f"--restarts-rate-limit-n allows {env.restarts_rate_limit_n} in {period} s. {remedy}"
+    return None
+
+
+def is_remote(env: Env) -> bool:
+    """Whether the game can take a step in a process of its own while this one works, by `send` before `step`."""
+    return getattr(env, "remote", hasattr(env, "send"))
+
+
 def declared_spaces(env: Env, behavior: str) -> tuple[Any, Any] | None:
     """A Gymnasium or PettingZoo game's own observation and action space. Other games have none."""
     return getattr(env, "declared_spaces", lambda _: None)(behavior)
@@ -76,6 +94,10 @@ class Forwarding:
         return can_save(self._env)
 
     @property
+    def remote(self) -> bool:
+        return is_remote(self._env)
+
+    @property
     def render(self) -> Callable[[], Array] | None:
         return getattr(self._env, "render", None)
 
@@ -91,6 +113,9 @@ class Forwarding:
 
     def reset(self) -> Report:
         return self._env.reset()
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        self._call("send", actions)
 
     def step(self, actions: Mapping[str, Actions]) -> Report:
         return self._env.step(actions)
@@ -133,6 +158,7 @@ class Advice:
     groups: str = "Put the agents that play together in a group."
     speed_up: str = "Or play more copies with --num-envs."
     watch: str = "To see this game, run `sparring eval MODEL` and look at its own window."
+    report_restarts: str = "If it is a restart, end the episode there."
 
 
 @dataclass(frozen=True)

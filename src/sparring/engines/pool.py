@@ -15,7 +15,7 @@ import numpy as np
 from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EnvSettings
-from sparring.engines.base import Env, Forwarding, can_save
+from sparring.engines.base import Env, Forwarding, can_save, is_remote
 from sparring.engines.checks import close_all, failure
 from sparring.errors import ConfigError, GameError, SparringError
 from sparring.processes import CLOSING_SECONDS, ChildFunction, LogRelay, pickle_for_child, send_logs
@@ -80,6 +80,7 @@ class Pool:
         self._members = members
         self._behaviors: dict[str, BehaviorSpec] = {}
         self._deciding: list[dict[str, int]] = []  # for each member, how many rows by behavior
+        self._sent = False
 
     @property
     def behaviors(self) -> Mapping[str, BehaviorSpec]:
@@ -91,6 +92,10 @@ class Pool:
     def saveable(self) -> bool:
         return all(map(can_save, self._members))
 
+    @property
+    def remote(self) -> bool:
+        return all(map(is_remote, self._members))
+
     def declared_spaces(self, behavior: str) -> tuple[Any, Any] | None:
         return next(filter(None, self._call_all("declared_spaces", behavior)), None)
 
@@ -98,19 +103,18 @@ class Pool:
         self._call_all("set_parameters", dict(parameters))
 
     def reset(self) -> Report:
+        self._sent = False
         return self._merge(self._call_all("reset"))
 
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        self._call_each("send", self._shares(actions))
+        self._sent = True
+
     def step(self, actions: Mapping[str, Actions]) -> Report:
-        used: dict[str, int] = defaultdict(int)
-        shares = []
-        for deciding in self._deciding:
-            share = {}
-            for behavior, count in deciding.items():
-                rows = slice(used[behavior], used[behavior] + count)
-                share[behavior] = Actions(*(column[rows] for column in actions[behavior]))
-                used[behavior] += count
-            shares.append((share,))
-        return self._merge(self._call_each("step", shares))
+        if not self._sent and self.remote:  # So that they all play at once.
+            self.send(actions)
+        self._sent = False
+        return self._merge(self._call_each("step", self._shares(actions)))
 
     def state_dict(self) -> dict[str, Any]:
         return {"members": self._call_all("state_dict"), "deciding": self._deciding}
@@ -123,6 +127,19 @@ class Pool:
         members, self._members = self._members, []
         for member in members:
             member.close()
+
+    def _shares(self, actions: Mapping[str, Actions]) -> list[tuple[dict[str, Actions]]]:
+        """Each member's actions, as the arguments of a call."""
+        used: dict[str, int] = defaultdict(int)
+        shares = []
+        for deciding in self._deciding:
+            share = {}
+            for behavior, count in deciding.items():
+                rows = slice(used[behavior], used[behavior] + count)
+                share[behavior] = Actions(*(column[rows] for column in actions[behavior]))
+                used[behavior] += count
+            shares.append((share,))
+        return shares
 
     def _call_all(self, method: str, *arguments: Any) -> list[Any]:
         return self._call_each(method, [arguments] * len(self._members))

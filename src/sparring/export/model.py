@@ -13,19 +13,17 @@ from torch.overrides import TorchFunctionMode
 
 from sparring.errors import ExportError
 from sparring.export import unity
+from sparring.export.godot import beyond_the_loader, godot_model
 from sparring.export.graph import BATCH, Graph, Value
 from sparring.export.lower import lower
 from sparring.export.runtime import model_inputs, open_session, write_metadata
-from sparring.export.trace import Recorder, Trace
+from sparring.export.trace import TRACED_BATCHES, Recorder, Trace
 from sparring.nets.cameras import CoarsePixels
 from sparring.nets.inputs import Normalizer
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ActionDistribution
 from sparring.spec import SensorKind
 from sparring.steps import Array
-
-# Not 1, which broadcasts and squeezes as no other size does.
-_TRACED_BATCHES = (2, 3)
 
 # Agents in each of several consecutive steps. Neither size was traced.
 _CHECKED_BATCHES = (5, 5, 5, 1)
@@ -37,10 +35,20 @@ _JITTERED_RUNS = 3
 
 
 def export_policy(policy: Policy, *, always_samples: bool = False) -> bytes:
-    """The contents of a checked .onnx file. Changes neither the policy nor any global random state.
+    """The contents of a checked .onnx file, for the policy's game. Changes neither it nor any global random state.
 
-    With `always_samples`, the outputs for deterministic inference repeat the sampled ones.
+    With `always_samples`, deterministic inference gives a sample too.
     """
+    for_godot = policy.spec.model_format == "godot" and beyond_the_loader(policy) is None
+    return _export(policy, for_godot, always_samples)
+
+
+def unity_model(policy: Policy) -> bytes:
+    """The same in Unity's format, whatever the game. That one holds memory, masks and sampling."""
+    return _export(policy, for_godot=False, always_samples=False)
+
+
+def _export(policy: Policy, for_godot: bool, always_samples: bool) -> bytes:
     if policy.spec.screen is not None:
         raise ExportError("A policy that reads feature layers has no ONNX form. Use its checkpoint instead.")
     try:
@@ -51,7 +59,9 @@ def export_policy(policy: Policy, *, always_samples: bool = False) -> bytes:
             _check_weights(policy)
             saved, heads = _build(policy, always_samples=False)
             _check_behavior(saved, policy, heads)
-            if always_samples:
+            if for_godot:  # It has the nodes that have just been checked.
+                saved = godot_model(policy, always_samples=always_samples)
+            elif always_samples:
                 saved, _ = _build(policy, always_samples=True)
     except ExportError:
         raise
@@ -93,7 +103,7 @@ def _build(policy: Policy, *, always_samples: bool) -> tuple[bytes, dict[str, st
         graph.stacked[memory.name] = graph.add("Transpose", unity.MEMORY_IN, perm=[1, 0, 2])
         arguments[unity.MEMORY_IN] = memory
 
-    values = lower(graph, arguments, *(_trace(policy, rows) for rows in _TRACED_BATCHES))
+    values = lower(graph, arguments, *(_trace(policy, rows) for rows in TRACED_BATCHES))
 
     if memory_size:
         after = values[unity.MEMORY_OUT].name

@@ -43,9 +43,12 @@ class HeadOutputs(NamedTuple):
 class OnnxPolicy:
     """A model in ML-Agents' format 3. The same `seed` gives the same samples."""
 
-    def __init__(self, path: Path, seed: int | np.random.Generator | None = None) -> None:
+    def __init__(
+        self, path: Path, seed: int | np.random.Generator | None = None, model: onnx.ModelProto | None = None
+    ) -> None:
+        """`model` is the file's content, if that has been read."""
         self._path = path
-        self._model = model = _read(path)
+        self._model = model = model or read_model(path)
         constants = _constants(model.graph)
         _check_version(path, constants)
         spec, self.memory_size = _describe(path, model.graph, constants)
@@ -53,13 +56,8 @@ class OnnxPolicy:
         self.spec = named or spec
         self.named = named is not None  # Otherwise its sensors are called as its inputs are.
         self._outputs = {output.name for output in model.graph.output}
-        _seed_random_nodes(model.graph, seed)
-        try:
-            self._session = open_session(model.SerializeToString())
-        except Exception as error:  # ONNX Runtime's errors have no other common base.
-            raise CheckpointError(
-                f"ONNX Runtime cannot load {path}: {error}. Export the model again."
-            ) from error
+        seed_random_nodes(model.graph, seed)
+        self._session = open_session(model.SerializeToString(), path)
 
     def act(
         self, observations: list[Array], masks: Array, memory: Array, *, deterministic: bool
@@ -121,7 +119,7 @@ class OnnxPolicy:
             raise CheckpointError(f"ONNX Runtime cannot run {self._path}: {error}") from error
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def read_model(path: Path) -> onnx.ModelProto:
     not_onnx = f"{path} is not an ONNX model, or is cut short. Name the .onnx file that training wrote."
     try:
         model = onnx.load_model_from_string(path.read_bytes())
@@ -196,7 +194,7 @@ def _describe(
     return spec, memory_size
 
 
-def _seed_random_nodes(graph: onnx.GraphProto, seed: int | np.random.Generator | None) -> None:
+def seed_random_nodes(graph: onnx.GraphProto, seed: int | np.random.Generator | None) -> None:
     """Each node gets a seed of its own, so that branches are sampled independently."""
     random = np.random.default_rng(seed)
     for node in graph.node:
@@ -217,15 +215,20 @@ def _gaussians(graph: onnx.GraphProto) -> Iterator[tuple[str, str, bool]]:
                 yield mean, std, bool(readers(sample.output[0], "Tanh"))
 
 
-def open_session(model: bytes) -> Any:
-    """A quiet session on one thread, which runs the graph as it is written."""
+def open_session(model: bytes, path: Path | None = None) -> Any:
+    """A quiet session on one thread, which runs the graph as it is written. A failure is blamed on any `path`."""
     onnxruntime.disable_telemetry_events()  # Some Windows builds ignore the environment variable.
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = _FATAL_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    try:
+        return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's errors have no other common base.
+        if path is None:
+            raise
+        raise CheckpointError(f"ONNX Runtime cannot load {path}: {error}. Export the model again.") from error
 
 
 def model_inputs(observations: Sequence[Array], masks: Array, memory: Array) -> dict[str, Array]:
@@ -259,23 +262,31 @@ def write_metadata(model: onnx.ModelProto, spec: BehaviorSpec) -> None:
     model.metadata_props.add(key=METADATA_KEY, value=json.dumps(metadata.model_dump()))
 
 
-def _read_metadata(path: Path, model: onnx.ModelProto, spec: BehaviorSpec) -> BehaviorSpec | None:
-    """`spec`, which the graph gave, with the names and meanings added. None if the model does not hold them."""
+def stored_metadata(path: Path, model: onnx.ModelProto) -> _Metadata | None:
     text = next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), None)
     if text is None:
         return None
-    damaged = CheckpointError(f"The metadata of {path} is damaged, or is another model's. Export it again.")
     try:
         fields = json.loads(text)
         if (version := _Versioned.model_validate(fields).version) != METADATA_VERSION:
             raise CheckpointError(
                 f"{path} has metadata of version {version}; this Sparring reads {METADATA_VERSION}. Upgrade it."
             )
-        metadata = _Metadata.model_validate(fields)
+        return _Metadata.model_validate(fields)
     except (ValueError, RecursionError) as error:
-        raise damaged from error
+        raise _damaged(path) from error
+
+
+def _damaged(path: Path) -> CheckpointError:
+    return CheckpointError(f"The metadata of {path} is damaged, or is another model's. Export it again.")
+
+
+def _read_metadata(path: Path, model: onnx.ModelProto, spec: BehaviorSpec) -> BehaviorSpec | None:
+    """`spec`, which the graph gave, with the names and meanings added. None if the model does not hold them."""
+    if (metadata := stored_metadata(path, model)) is None:
+        return None
     if not _describes(metadata, spec):
-        raise damaged
+        raise _damaged(path)
     sensors = tuple(
         replace(each, name=name) for each, name in zip(spec.sensors, metadata.sensors, strict=True)
     )

@@ -15,6 +15,8 @@ from torch.overrides import TorchFunctionMode
 from sparring.errors import ExportError
 from sparring.export.composites import COMPOSITES
 
+TRACED_BATCHES = (2, 3)  # Not 1, which broadcasts and squeezes as no other size does.
+
 # fmt: off
 # Calls that ask about a tensor, or make a new one like it, without reading its values.
 _QUERIES = frozenset({

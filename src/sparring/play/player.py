@@ -5,7 +5,6 @@ from typing import Any, Final, NamedTuple, Self
 
 import numpy as np
 
-from sparring.engines.base import Env
 from sparring.experience.roster import Agents, Episodes
 from sparring.play.collector import Collector
 from sparring.steps import DECIDING, TERMINATED, Actions, Array, Report, Steps
@@ -113,11 +112,6 @@ class Player:
         for (name, _), collector in self._collectors.items():
             if behavior in (None, name):
                 collector.forget(agents)
-
-
-def is_remote(env: Env) -> bool:
-    """Whether the game can take a step in a process of its own while this one works, by `send` before `step`."""
-    return hasattr(env, "send")
 
 
 def match_results(episodes: Episodes, groups_in_play: Array) -> Array:

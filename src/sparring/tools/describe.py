@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sparring.demos.framing import SUFFIX, find_demos, is_demo, read_file
+from sparring.demos.framing import SUFFIX, find_demos, holds_demos, is_json, read_file
+from sparring.demos.godot import read_episodes
 from sparring.demos.recording import arrange, decode_file, detect_pairing, open_decoder
 from sparring.errors import SparringError
 from sparring.spec import BehaviorSpec, Leaf
@@ -24,15 +25,17 @@ def describe(path: Path) -> list[Description]:
     suffix = path.suffix.lower()
     try:
         path.stat()
-        if any(map(is_demo, path.iterdir() if path.is_dir() else [path])):
-            return [_recording(each) for each in find_demos(path)]
+        if holds_demos(path):
+            return [(_godot_recording if is_json(each) else _recording)(each) for each in find_demos(path)]
         if path.is_dir() or suffix == ".pt":
             return _checkpoints(path)
         if suffix == ".onnx":
             return [_onnx(path)]
     except OSError as error:
         raise SparringError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    raise SparringError(f"Cannot tell what {path} is. Name a {SUFFIX}, .pt or .onnx file, or a folder.")
+    raise SparringError(
+        f"Cannot tell what {path} is. Name a {SUFFIX}, .json, .pt or .onnx file, or a folder."
+    )
 
 
 def as_lines(description: Description) -> Iterator[str]:
@@ -76,6 +79,17 @@ def _recording(path: Path) -> Description:
     }
 
 
+def _godot_recording(path: Path) -> Description:
+    episodes = read_episodes(path)
+    sizes = (
+        {"observation_size": len(episodes[0][0][0]), "action_size": len(episodes[0][1][0])}
+        if episodes
+        else {}
+    )
+    counts = {"pairs": sum(len(actions) for _, actions in episodes), "episodes": len(episodes)}
+    return {"kind": "recording", "path": str(path), "bytes": path.stat().st_size, **sizes, **counts}
+
+
 def _checkpoints(path: Path) -> list[Description]:
     # Here, so that a look at a recording does not wait for torch.
     from sparring.checkpoints.checkpoint import find_checkpoints, read_checkpoint
@@ -100,10 +114,10 @@ def _checkpoints(path: Path) -> list[Description]:
 
 
 def _onnx(path: Path) -> Description:
-    from sparring.export.runtime import OnnxPolicy
+    from sparring.export.godot import open_model
     from sparring.files import newest
 
-    policy = OnnxPolicy(newest(path))
+    policy = open_model(newest(path))
     return _common("onnx", path, path.stem, policy.spec) | {"memory_size": policy.memory_size}
 
 

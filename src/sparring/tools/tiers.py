@@ -5,6 +5,7 @@ import json
 import logging
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -17,7 +18,8 @@ from sparring.checkpoints.checkpoint import find_checkpoints, read_checkpoint
 from sparring.checkpoints.folder import file_name
 from sparring.checkpoints.lineups import Lineup
 from sparring.checkpoints.models import policy_model
-from sparring.errors import CheckpointError, ConfigError
+from sparring.errors import CheckpointError, ConfigError, ExportError
+from sparring.export.gdscript import policy_script
 from sparring.export.model import export_policy
 from sparring.nets.policy import Policy
 from sparring.steps import Array
@@ -114,6 +116,8 @@ def make_tiers(
         )
         for at, name in enumerate(names)
     }
+    for name, temperature in zip(names, temperatures, strict=True):
+        write_models(folder / f"{name}.gd", _scripts(_heated(policies, temperature)))
     outcome = Tiers("points" if referee.opposed else "gain", tiers, rated, evaluator.seed)
     write_file(folder / RECORD_FILE, _record(outcome, run, evaluator, folder))
     _warn_of_misses(outcome)
@@ -248,9 +252,23 @@ def _heated(policies: Policies, temperature: float) -> Policies:
 
 
 def _export(policies: Policies, temperature: float) -> dict[str, bytes]:
-    """Under Deterministic Inference all tiers would play alike, so the weakened ones sample there too."""
-    hot = _heated(policies, temperature)
-    return {name: export_policy(each, always_samples=temperature != 1) for name, each in hot.items()}
+    """Under Deterministic Inference all tiers would play alike, so the weakened ones sample there too.
+
+    Godot's loader never samples continuous actions, so there the strongest does as well.
+    """
+    return {
+        name: export_policy(each, always_samples=temperature != 1 or each.spec.model_format == "godot")
+        for name, each in _heated(policies, temperature).items()
+    }
+
+
+def _scripts(policies: Policies) -> dict[str, bytes]:
+    """Those of a Godot game that GDScript covers."""
+    scripts = {}
+    for name in (name for name, each in policies.items() if each.spec.model_format == "godot"):
+        with suppress(ExportError):
+            scripts[name] = policy_script(policies[name], name).encode()
+    return scripts
 
 
 def _record(outcome: Tiers, run: Path, evaluator: Evaluator, folder: Path) -> bytes:

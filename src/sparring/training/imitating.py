@@ -1,7 +1,9 @@
 """A run without a game: `sparring imitate`."""
 
 import logging
+from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 
 from sparring.algorithms.imitation import LOSS, Errors, Imitation
 from sparring.checkpoints.archive import Archive, try_export
@@ -10,13 +12,17 @@ from sparring.checkpoints.restore import find_start, load_start
 from sparring.checkpoints.run import Run, as_run, begin_run
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.settings import RunSettings
+from sparring.demos.framing import find_demos
 from sparring.demos.load import Demonstrations
+from sparring.engines.catalog import open_env
 from sparring.errors import ConfigError
+from sparring.export.godot import warn_if_unloadable
 from sparring.fast.choose import policy_for_training
 from sparring.fast.hardware import modest_threads
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.summary import HELD_OUT_LOSS
+from sparring.spec import BehaviorSpec
 from sparring.terminal import Interrupts
 from sparring.training import auto
 from sparring.training.behavior import seed_behavior
@@ -48,6 +54,24 @@ def run_imitation(
         _imitate(name, demonstrations, run, may_choose)
 
 
+def declared_behavior(
+    settings: RunSettings, demos: Path, name: str | None
+) -> tuple[str | None, BehaviorSpec | None]:
+    """The name and the spec of a Godot game's behavior, since no recording holds all that its model needs."""
+    if not (settings.env_settings.env_path or "").startswith("godot:"):
+        return name, None
+    find_demos(demos)  # A typo should cost no time.
+    with closing(open_env(settings, 0, None)) as env:
+        env.reset()
+        behaviors = dict(env.behaviors)
+    if name not in behaviors and len(behaviors) > 1:
+        raise ConfigError(
+            f"The game has the policies {list(behaviors)}. Choose the recorded one with --behavior."
+        )
+    own = name if name in behaviors else next(iter(behaviors))
+    return name or own, behaviors[own]
+
+
 def _imitate(name: str, demonstrations: Demonstrations, run: Run, may_choose: bool) -> None:
     settings, own, timers = run.settings, run.settings.for_behavior(name), Timers()
     spec, archive = demonstrations.spec, Archive(run.folder)
@@ -76,6 +100,7 @@ def _imitate(name: str, demonstrations: Demonstrations, run: Run, may_choose: bo
             )
         step = start.checkpoint.step if start is not None and start.resumed else 0
         try_export(name, policy)
+        warn_if_unloadable(name, policy)
         archive.admit(name, own.max_steps)
         archive.save_configuration(as_run(run, {} if own == given else {name: own}))
         reporter.add_behavior(name, run.folder.behavior(name), own, step=step)

@@ -5,9 +5,9 @@ from functools import partial
 
 from sparring.checkpoints.exact_resume import ExactResume, log_new_episodes
 from sparring.checkpoints.lineups import Lineup
-from sparring.engines.base import Engine, Env, can_save
+from sparring.engines.base import Engine, Env, can_save, is_remote
 from sparring.play.collector import Collector
-from sparring.play.player import Player, is_remote
+from sparring.play.player import Player
 from sparring.play.quarantine import Quarantined
 from sparring.steps import Actions, Steps
 from sparring.terminal import Interrupts

@@ -21,6 +21,7 @@ from sparring.config.rewards import RewardSettings
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError, GameError
 from sparring.experience.replay import Replay
+from sparring.export.godot import warn_if_unloadable
 from sparring.export.unity import warn_if_unrunnable
 from sparring.fast.choose import build_algorithm
 from sparring.fast.hardware import usable_device
@@ -170,6 +171,7 @@ def _prepare_training(behavior: BehaviorTrainer, others: Collection[BehaviorTrai
     check_storable(name, algorithm)
     if (model := try_export(name, algorithm.policy)) is not None:
         warn_if_unrunnable(name, model, algorithm.policy.spec.unity_package)
+    warn_if_unloadable(name, algorithm.policy)
     if algorithm.replay is not None:
         reserve_replay(behavior, algorithm.replay, others)
 

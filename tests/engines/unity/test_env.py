@@ -22,9 +22,9 @@ from sparring.config.parameters import (
     UniformSampler,
 )
 from sparring.config.settings import EngineSettings, EnvSettings
+from sparring.engines.base import restart_limit
 from sparring.engines.unity import env as env_module
 from sparring.engines.unity.env import UnityEnv
-from sparring.engines.unity.game import restart_limit
 from sparring.errors import ConfigError, GameClosed, GameError
 from sparring.steps import DECIDING, GAME_SHIFT, TERMINATED, TRUNCATED, Actions, Aggregation, Stat
 from tests.fake_unity.client import free_ports, in_thread, playing

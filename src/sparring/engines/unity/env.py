@@ -11,6 +11,7 @@ import numpy as np
 from sparring import ram
 from sparring.config.parameters import Sampler
 from sparring.config.settings import EngineSettings, EnvSettings
+from sparring.engines.base import restart_limit
 from sparring.engines.pool import own_draws
 from sparring.engines.unity.conversation import Conversation, RecordBatch, Stage
 from sparring.engines.unity.game import (
@@ -19,7 +20,6 @@ from sparring.engines.unity.game import (
     find_player,
     player_arguments,
     prepare_log,
-    restart_limit,
     start_player,
 )
 from sparring.engines.unity.messages import check_same_spec

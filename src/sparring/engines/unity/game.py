@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 
-from sparring.config.settings import EngineSettings, EnvSettings
+from sparring.config.settings import EngineSettings
 from sparring.engines.unity.conversation import Conversation, Received, Stage
 from sparring.engines.unity.server import Server
 from sparring.errors import GameError
@@ -141,17 +141,6 @@ class UnityGame:
             f"{self.name} did not connect to port {self.port} within {limit}. Start the trainer first, then "
             "press Play in a scene that has an active Agent. For more time, raise --timeout-wait."
         )
-
-
-def restart_limit(env: EnvSettings, earlier: Sequence[float], now: float) -> str | None:
-    """The limit that forbids another restart of a player, given the times of its `earlier` ones."""
-    remedy = "Mend the game, or raise the limit; -1 lifts it."
-    if 0 <= env.max_lifetime_restarts <= len(earlier):
-        return f"--max-lifetime-restarts is {env.max_lifetime_restarts}. {remedy}"
-    period = env.restarts_rate_limit_period_s
-    if 0 <= env.restarts_rate_limit_n <= sum(now - then < period for then in earlier):
-        return f"--restarts-rate-limit-n allows {env.restarts_rate_limit_n} in {period} s. {remedy}"
-    return None
 
 
 def end_games(games: Iterable[UnityGame], timeout: float) -> None:

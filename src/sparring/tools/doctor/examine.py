@@ -12,7 +12,7 @@ from sparring.config.behavior import BehaviorSettings
 from sparring.config.games import engine_of
 from sparring.config.parameters import lesson_samplers
 from sparring.config.settings import RunSettings
-from sparring.engines.base import Engine, Env
+from sparring.engines.base import Engine, Env, is_remote
 from sparring.engines.catalog import open_env
 from sparring.health.evidence import has_several_teams, standard_error
 from sparring.health.findings import Finding
@@ -25,7 +25,6 @@ from sparring.health.reward_checks import (
     check_teams,
     known_discount,
 )
-from sparring.play.player import is_remote
 from sparring.tools.doctor.checks import (
     ENOUGH_DECISIONS,
     check_actions,
@@ -34,6 +33,7 @@ from sparring.tools.doctor.checks import (
 )
 from sparring.tools.doctor.pace import Pace
 from sparring.tools.doctor.play import RANDOM, BlindTrial, Playthrough, rerun
+from sparring.tools.doctor.restarts import check_silent_restarts
 from sparring.tools.doctor.starter import starting_config
 from sparring.training import auto
 
@@ -186,6 +186,8 @@ def _check_behavior(name: str, playthrough: Playthrough, settings: BehaviorSetti
     yield from check_observations(evidence, settings)
     yield from check_episodes(evidence, settings)
     yield from check_first_rewards(playthrough.trials[name])
+    if (random := playthrough.trials[name].get(RANDOM)) is not None and random.decisions:
+        yield from check_silent_restarts(random.rows, evidence.advice)
     yield from check_teams(evidence, settings, name)
     # Against an opponent that holds the same action, a score says nothing.
     rivals = has_several_teams(playthrough.evidence.values())

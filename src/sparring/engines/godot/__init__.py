@@ -1,0 +1,1 @@
+"""Games that use the Godot RL Agents plugin. It needs only what `sparring.extend` makes public."""

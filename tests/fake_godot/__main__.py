@@ -1,0 +1,5 @@
+import sys
+
+from tests.fake_godot.game import play
+
+play(sys.argv[1:])
