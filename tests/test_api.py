@@ -23,6 +23,7 @@ def trained(game, settings, folder):
     return sparring.train(game, settings, results_dir=folder, seed=1, verbose=False)
 
 
+@pytest.mark.long
 def test_the_readmes_example_runs_and_solves_cartpole(tmp_path, monkeypatch):
     (example,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "README.md").read_text(encoding="utf-8"), re.DOTALL

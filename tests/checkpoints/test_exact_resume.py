@@ -165,6 +165,7 @@ def test_stopping_and_resuming_gives_the_bytes_of_not_stopping(tmp_path, name, c
     assert resumed[0].read_bytes() == straight[0].read_bytes() and GO_ON in caplog.messages
 
 
+@pytest.mark.long
 def test_ctrl_c_and_resuming_gives_the_weights_of_not_stopping_for_two_behaviors(tmp_path):
     network = {"hidden_units": 8, "convolutions": [{"channels": 2, "size": 1}]}
     run = "builtin:MoveToBeacon", {"network_settings": network, "summary_freq": 170}, {}

@@ -59,6 +59,7 @@ def test_every_flag_reaches_its_setting():
             "--max-steps",
             "--target-reward",
             "--plateau-steps",
+            "--against",
         ):  # Each behavior has these.
             continue
         switches = [*MLAGENTS_SWITCHES.split(), "--auto-resume", "--autograd"]

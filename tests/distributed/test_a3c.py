@@ -109,6 +109,7 @@ class Watched(Recall):
             print(self.steps, file=file)
 
 
+@pytest.mark.long
 def test_two_workers_learn_to_remember_count_every_step_and_follow_a_lesson(tmp_path):
     network = {"normalize": True, "memory": {"sequence_length": 8, "memory_size": 16}}
     settings = a3c(16_000, 8, network, batch_size=64, learning_rate=0.01)
@@ -125,6 +126,7 @@ def test_two_workers_learn_to_remember_count_every_step_and_follow_a_lesson(tmp_
     assert sparring.evaluate(result.models["Watched"], Recall, seed=1)["Recall"].mean_reward > 0.9
 
 
+@pytest.mark.long
 def test_a_worker_that_dies_is_replaced_and_both_are_sent_the_game_itself_and_a_local_encoder(
     tmp_path, caplog
 ):
@@ -164,6 +166,7 @@ def test_the_cap_on_an_episodes_length_is_a_truncation(tmp_path):
     assert tags["Policy/Extrinsic Value Estimate"] == pytest.approx(10, abs=0.3)  # As an ending, under 3.
 
 
+@pytest.mark.long
 def test_ctrl_c_saves_and_leaves_no_worker_or_player_behind(tmp_path):
     config, settings = tmp_path / "a3c.yaml", a3c(10**9)
     settings["env_settings"]["base_port"], settings["default_settings"]["summary_freq"] = free_ports(2), 1000

@@ -86,7 +86,7 @@ def test_an_installed_engine_has_its_entry_points_name_as_a_prefix(tmp_path, mon
     ("env_path", "keys", "message"),
     [
         ("gim:CartPole-v1", {}, r"no engine or module 'gim'. Did you mean 'gym'\?.* builtin:, sc2:"),
-        ("godot:game", {}, r"no engine or module 'godot'.*module:Class"),
+        ("unreal:game", {}, r"no engine or module 'unreal'.*module:Class"),
         (f"{OWN}:Missing", {}, r"has no attribute 'Missing'"),
         (f"{OWN}:Echo", {}, r"not a subclass of Engine"),
         (f"{OWN}:Engine", {}, r"Define open"),

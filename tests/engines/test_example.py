@@ -23,6 +23,7 @@ def beside_the_example(tmp_path, monkeypatch):
     sys.modules.pop("engine", None)
 
 
+@pytest.mark.long
 def test_the_program_learns(capsys):
     runpy.run_path("engine.py", run_name="__main__")
 

@@ -45,7 +45,7 @@ class MonitoredRun:
             returns = prize * (self._rng.random(EPISODES) < success)
             rows, steps = np.arange(EPISODES), records(returns, ending, self._group)
             ended = Episodes(returns, np.zeros(EPISODES), np.full(EPISODES, LENGTH), rows, steps, rows)
-            self.monitor.add_episodes("A", ended, None)
+            self.monitor.add_episodes("A", ended, None, {})
             for update in (metrics, {tag: value for tag, value in metrics.items() if tag != KL}):
                 self._step += EPISODES * LENGTH // 2
                 self.monitor.advance("A", self._step, dict(update), training=True)

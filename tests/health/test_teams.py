@@ -32,4 +32,6 @@ RIVAL = Side("A", HYBRID, team=1)
 def test_groups_teams_and_lessons_that_cannot_work_get_one_warning(play, caplog, sides, settings, warning):
     play(ShapedGame(*sides, stats=[Stat("Goals", 1)]), **settings)
 
-    assert [bool(re.search(warning, message)) for message in caplog.messages] == [True] * bool(warning)
+    # An untrained player mixes its actions, which the export says.
+    messages = [message for message in caplog.messages if "mixes its actions" not in message]
+    assert [bool(re.search(warning, message)) for message in messages] == [True] * bool(warning)

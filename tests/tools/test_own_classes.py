@@ -138,5 +138,5 @@ def test_an_engines_own_baseline_is_scored_recorded_and_filmed(capsys):
 
 
 def test_a_baseline_that_the_engine_lacks_is_refused_with_those_that_it_has(capsys):
-    assert main(["eval", "baseline:random", ENV]) == 2
-    assert "has no baseline 'random'. Name baseline:Honest." in capsys.readouterr().err
+    assert main(["eval", "baseline:cheat", ENV]) == 2
+    assert "has no baseline 'cheat'. Name baseline:random or baseline:Honest." in capsys.readouterr().err

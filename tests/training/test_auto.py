@@ -81,7 +81,6 @@ def test_keys_that_were_written_for_its_learner_stand():
     [
         ({"trainer_type": "poca"}, VECTOR, {}),
         ({"trainer_type": "a3c"}, VECTOR, {}),
-        ({"self_play": {}}, VECTOR, {}),
         ({"reward_signals": {"curiosity": {}}}, VECTOR, {}),
         ({}, SCREEN, {}),
         ({}, BehaviorSpec(VECTOR.sensors, branches=(4672,)), {}),

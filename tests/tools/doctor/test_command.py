@@ -30,6 +30,7 @@ def test_the_baseline_is_that_of_a_plain_loop(doctor):
     assert baseline["mean_reward"] == pytest.approx(np.mean(returns), abs=3 * baseline["standard_error"])
 
 
+@pytest.mark.long
 def test_an_agent_learns_with_the_written_config(doctor):
     visit = doctor(FETCH)
     settings = load_settings(Path(visit.result["config"])).model_dump(exclude_unset=True)
