@@ -30,6 +30,8 @@ from sparring.tools.student import Student
 logger = logging.getLogger(__name__)
 
 _ROUNDS = 20
+# A small student that falls from the start spends its weights on states that good play never reaches.
+_GUIDED_ROUNDS = 12  # over which the teacher hands over
 # Of each round in turn. An opponent may play anything, and two good players would never show the student that.
 _MISTAKES = 0.0, 0.2, 0.5
 _TIMED_DECISIONS = 300
@@ -130,6 +132,7 @@ def _train(
     for number in range(_ROUNDS):
         for student in students.values():
             student.mistakes = _MISTAKES[number % len(_MISTAKES)] * opposed
+            student.guidance = max(1 - number / _GUIDED_ROUNDS, 0)
         report, began, ended = game.reset(), decisions, 0
         # A round ends with a reset. So it goes on until half its steps have led to an ending, or it is far too long.
         while decisions - began < steps / _ROUNDS * (1 if 2 * ended >= decisions - began else 4):

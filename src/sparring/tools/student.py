@@ -24,7 +24,7 @@ from sparring.nets.cameras import is_camera
 from sparring.nets.inputs import rows_at_once
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.play.collector import Collector
-from sparring.steps import Array
+from sparring.steps import Actions, Array
 
 _NARROWEST, _WIDEST = 4, 256  # units
 _BATCH_SIZE, _LEARNING_RATE = 256, 5e-3
@@ -41,18 +41,29 @@ class Student:
         self._distiller = Distiller(self.policy)
         self._actor = choose_actor(self.policy, False, rng)
         self.name = self._actor.name
-        self.collector = Collector(teacher.spec, self, self.policy.memory_size, record=True)
+        self.collector = Collector(
+            teacher.spec, self, self.policy.memory_size + teacher.memory_size, record=True
+        )
+        self.guidance = 0.0  # the share of its actions that are the teacher's
         self.mistakes = 0.0  # the share of its actions that are random
 
     def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
-        """Decide for D agents, as an `Actor`."""
-        decisions = self._actor(observations, masks, memory)
+        """Decide for D agents, as an `Actor`. The memory is its own, and then the teacher's."""
+        own, taught = map(np.ascontiguousarray, np.hsplit(memory, [self.policy.memory_size]))
+        decisions = self._actor(observations, masks, own)
+        if self.guidance:
+            guide = self._teacher.actor(observations, masks, taught)
+            self._replace(decisions.actions, guide.actions, self.guidance)
+            taught = guide.memory
         if self.mistakes:
-            rows = self._rng.random(len(masks)) < self.mistakes
             random = random_actions(self.policy.spec, self._rng, observations, masks)
-            for own, other in zip(decisions.actions, random, strict=True):
-                own[rows] = other[rows]
-        return decisions
+            self._replace(decisions.actions, random, self.mistakes)
+        return decisions._replace(memory=np.hstack([decisions.memory, taught]))
+
+    def _replace(self, actions: Actions, others: Actions, share: float) -> None:
+        rows = self._rng.random(len(actions.discrete)) < share
+        for own, other in zip(actions, others, strict=True):
+            own[rows] = other[rows]
 
     def learn(self, progress: float) -> float:
         """Label what it has played since the last call, in whole episodes, and train on all. Returns the mean loss."""
