@@ -11,6 +11,7 @@ import sys
 
 import gymnasium
 import stable_baselines3
+import torch
 from gymnasium.wrappers import FlattenObservation
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -47,6 +48,7 @@ def score(algorithm: str, task: str, seed: int, episodes: int, file: str) -> Non
 
 
 def main(command: str, algorithm: str, task: str, seed: str, count: str, file: str) -> None:
+    torch.set_num_threads(1)  # On busy cores, more make it ten times slower.
     {"train": train, "eval": score}[command](algorithm, task, int(seed), int(count), file)
 
 
