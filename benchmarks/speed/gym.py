@@ -1,6 +1,6 @@
-"""One training run on Gymnasium, by Sparring, Stable-Baselines3 or SBX. The game keeps the clock and the score.
+"""One training run on Gymnasium, by Sparring or a peer. The game keeps the clock and the score.
 
-    python -m benchmarks.speed.gym {Sparring,SB3,SBX} {ppo,sac} SEED
+    python -m benchmarks.speed.gym {Sparring,SB3,SBX,RLtools} {ppo,sac} SEED
 
 It imports only the trainer that it is asked for, so each can have an environment of its own.
 """
@@ -120,10 +120,35 @@ def train_theirs(package: str, algorithm: str, score: Score, seed: int) -> None:
     trainer("MlpPolicy", games, seed=seed, **score.work.theirs).learn(score.work.last)
 
 
+def train_rltools(score: Score, seed: int) -> None:
+    """It compiles C++ for the game before the clock starts. Its layers are 2 x 64 by default."""
+    from rltools import SAC
+
+    def make() -> gymnasium.Env:
+        game = gymnasium.wrappers.RescaleAction(Scored(score), -1, 1)
+        game.reset(seed=seed)
+        return game
+
+    theirs = score.work.theirs
+    state = SAC(
+        make,
+        enable_evaluation=False,
+        ACTOR_BATCH_SIZE=theirs["batch_size"],
+        CRITIC_BATCH_SIZE=theirs["batch_size"],
+        N_WARMUP_STEPS=theirs["learning_starts"],
+        OPTIMIZER_ALPHA=theirs["learning_rate"],
+        STEP_LIMIT=theirs["buffer_size"],
+    ).State(seed)
+    while score.steps < score.work.last:
+        state.step()
+
+
 def main(trainer: str, algorithm: str, seed: str) -> None:
     score = Score(work := WORK[algorithm])
     if trainer in PACKAGES:
         train_theirs(PACKAGES[trainer], algorithm, score, int(seed))
+    elif trainer == "RLtools":
+        train_rltools(score, int(seed))
     else:
         train_ours(score, int(seed))
     speed = (work.last - work.first) / (score.times[1] - score.times[0])

@@ -1,5 +1,6 @@
 """How much memory this process may use, and the refusal of what needs more. Sizes are bytes."""
 
+import gc
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -113,3 +114,15 @@ def _cgroup_limits() -> list[int]:
                     with suppress(OSError, ValueError):  # It is not there, or says "max".
                         limits.append(int((_ROOT / mount / folder / name).read_bytes()))
     return limits
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """For large imports. All that they make is kept, and searching it for garbage would take a third of their time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,11 +1,14 @@
 """A run from start to end: what is opened around the trainer, which driver plays, and how it stops."""
 
+import importlib
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from sparring import ram
 from sparring.checkpoints.exact_resume import log_new_episodes
@@ -26,6 +29,7 @@ from sparring.files import current
 from sparring.metrics.reporter import Reporter
 from sparring.metrics.run_logs import Timers
 from sparring.metrics.writers import load_writers, require_wandb, wandb_writers
+from sparring.play.quarantine import all_finite
 from sparring.terminal import Interrupts
 from sparring.training.callbacks import Callback, Callbacks
 from sparring.training.fixed_opponents import check_opponents
@@ -94,6 +98,7 @@ def run_training(
             build_shared=build_shared,
         )
         driver = games.enter_context(closing(_open_driver(trainer, engine, opponents or {})))
+        _load_while_the_game_starts(interrupts)
         with modest_threads():
             interrupted = _play_and_save(driver, trainer, interrupts)
     behaviors = trainer.behaviors
@@ -127,9 +132,18 @@ def _open_driver(trainer: Trainer, engine: Engine, opponents: Mapping[str, Lineu
     return LocalDriver(trainer, engine, open_env(settings, run.seed, run.folder.logs, engine), opponents)
 
 
+def _load_while_the_game_starts(interrupts: Interrupts) -> None:
+    """Import ONNX, and have numba set itself up by a first call of any kernel."""
+    interrupts.hold()  # In mid-import, libraries swallow Ctrl-C or turn it into another exception.
+    with ram.without_collections():
+        importlib.import_module("sparring.export.model")
+        all_finite(np.zeros(0, np.float32))
+
+
 def _play_and_save(driver: Driver, trainer: Trainer, interrupts: Interrupts) -> bool:
     """Run the driver, and save however that ends. Returns whether the run was cut short."""
     try:
+        interrupts.release()
         driver.run(interrupts)
         interrupts.raise_if_pending()
         return False

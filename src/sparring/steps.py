@@ -71,6 +71,15 @@ class Steps:
 _PLAIN_COLUMNS = ("agent", "reward", "ending", "masks", "team", "group", "group_reward")
 
 
+class HeadOutputs(NamedTuple):
+    """The distribution of N agents' actions, as arrays. A model without continuous actions has A = 0."""
+
+    mean: Array  # [N, A] of the Gaussian, before a sample is scaled or squashed for the game
+    std: Array  # [N, A]
+    squashed: bool  # whether the game gets tanh of a sample
+    probabilities: list[Array]  # [N, K] for each branch
+
+
 class Actions(NamedTuple):
     """One row for each deciding row of a `Steps`, in the same order."""
 

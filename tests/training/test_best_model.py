@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 import sparring
 from sparring.algorithms.base import Algorithm
-from sparring.checkpoints import archive
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
+from sparring.export import model
 from sparring.metrics.run_logs import Timers
 from sparring.selfplay.league import League
 from sparring.spec import BehaviorSpec, Sensor
@@ -213,8 +213,8 @@ def test_the_best_of_a_short_tuned_run_on_3dball_scores_as_well_as_its_last(tmp_
 
 
 def test_the_end_of_a_run_names_the_best_and_it_is_exported_only_at_saves(run, caplog, monkeypatch):
-    export, exports = archive.export_policy, []
-    monkeypatch.setattr(archive, "export_policy", lambda policy: exports.append(1) or export(policy))
+    export, exports = model.export_policy, []
+    monkeypatch.setattr(model, "export_policy", lambda policy: exports.append(1) or export(policy))
 
     result = run(Scripted(lambda step: min(step, 500)))
 

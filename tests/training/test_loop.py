@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from sparring.algorithms.ppo import PPO
-from sparring.checkpoints import archive
 from sparring.checkpoints.checkpoint import read_checkpoint
 from sparring.cli.main import main
 from sparring.config.load import load_settings
@@ -222,7 +221,7 @@ def test_a_signal_during_an_update_lets_it_finish_and_then_saves(train, monkeypa
 def test_a_failing_export_is_announced_before_the_first_step_and_does_not_end_the_run(
     train, capsys, monkeypatch
 ):
-    monkeypatch.setattr(archive, "export_policy", raising(ExportError("No such operator.")))
+    monkeypatch.setattr("sparring.export.model.export_policy", raising(ExportError("No such operator.")))
 
     assert train() == 0
 

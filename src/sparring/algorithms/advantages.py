@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.algorithms.base import Accelerator, action_distribution
+from sparring.algorithms.base import Accelerator, Encode, action_distribution
 from sparring.experience.table import Carryover, Experience
 from sparring.experience.windows import Minibatch
 from sparring.nets.inputs import rows_at_once
@@ -59,14 +59,12 @@ def active_components(spec: BehaviorSpec, masks: Array, discrete: Array) -> Arra
     return active
 
 
-def encode_table(
-    encode: Callable[[list[Tensor]], Tensor], policy: Policy, experience: Experience, accelerator: Accelerator
-) -> Tensor:
+def encode_table(encode: Encode, policy: Policy, experience: Experience, accelerator: Accelerator) -> Tensor:
     """[N, width] the result of `encode` for every row, on the inputs as the policy scales them."""
-    device, observations = next(policy.parameters()).device, accelerator.observations(experience)
+    observations = accelerator.observations(experience)
 
     def encode_rows(rows: slice) -> Tensor:
-        return encode(policy.inputs([torch.as_tensor(each[rows], device=device) for each in observations]))
+        return accelerator.encode(encode, policy, [each[rows] for each in observations])
 
     return in_parts(encode_rows, len(experience), rows_at_once(observations), accelerator)
 

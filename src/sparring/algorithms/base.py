@@ -84,11 +84,15 @@ class Traits:
     max_entropy: bool = False  # Values include an entropy bonus; entropy is summed over an action's values.
 
 
+Encode = Callable[[list[Tensor]], Tensor]  # from a policy's inputs to features
+
+
 class Accelerator:
     """Where `fast/` may stand in for parts of a built-in algorithm. This base runs every part as it is written."""
 
     # Takes the gradient steps of the algorithm's method of this name, with the same arguments and results.
     optimize: Any = None
+    baseline_features: Any = None  # Likewise for the method of POCA's critic, where no gradient is needed.
 
     def __init__(self, name: str = "PyTorch") -> None:
         self.name = name
@@ -100,6 +104,11 @@ class Accelerator:
     def observations(self, experience: Experience) -> Sequence[Array | Tensor]:
         """A table's observations, from wherever they are quickest to read."""
         return experience.observations
+
+    def encode(self, encode: Encode, policy: Policy, observations: Sequence[Array | Tensor]) -> Tensor:
+        """[N, width] the critic's first part, `encode`, on some rows of those `observations`."""
+        device = next(policy.parameters()).device
+        return encode(policy.inputs([torch.as_tensor(each, device=device) for each in observations]))
 
     def inputs(self, policy: Policy, observations: list[Array]) -> list[Tensor]:
         """What `policy.inputs` makes of some rows' observations."""

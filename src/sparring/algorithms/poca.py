@@ -251,7 +251,8 @@ class POCA(PPO):
             return critic.value_features(seeing, members[part])
 
         def baselines(part: slice) -> Tensor:
-            return critic.baseline_features(seeing, acting, each_rows_members[part], rows[part])
+            features = accelerator.baseline_features or critic.baseline_features
+            return features(seeing, acting, each_rows_members[part], rows[part])
 
         for_value = in_parts(values, len(members), size, accelerator)[lineup]
         return for_value, in_parts(baselines, len(rows), size, accelerator), each_rows_members

@@ -23,8 +23,6 @@ from sparring.config.settings import RunSettings
 from sparring.config.starcraft import StarCraftSettings
 from sparring.errors import CheckpointError, ConfigError, ExportError
 from sparring.experience.replay import Replay
-from sparring.export.gdscript import policy_script
-from sparring.export.model import export_policy
 from sparring.files import current, explain, remove, saving, write_atomically
 from sparring.metrics.run_logs import TrainingStatus
 from sparring.nets.policy import Policy
@@ -39,6 +37,8 @@ _MUCH_MIXING = 0.1  # the chance that two draws differ
 
 def try_export(name: str, policy: Policy) -> bytes | None:
     """The policy as an ONNX model. A failure is a warning: it must never end a run."""
+    from sparring.export.model import export_policy
+
     if policy.spec.screen is not None:
         logger.info("%s reads feature layers, so it is saved as checkpoints only, with no ONNX model.", name)
         return None
@@ -73,6 +73,9 @@ def export_checkpoints(
     `suffix` is `.onnx`, or `.gd` for GDScript. `output` is such a file or a folder. By default a model goes where
     training would have put it.
     """
+    from sparring.export.gdscript import policy_script
+    from sparring.export.model import export_policy
+
     paths = find_checkpoints(source)
     one_file = output is not None and output.suffix.lower() in _SUFFIXES
     if output is not None and one_file and output.suffix.lower() != suffix:

@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import onnx
 import torch
 from google.protobuf.message import DecodeError
 
@@ -181,6 +180,8 @@ def _training_status(checkpoint: Path) -> dict[str, dict[str, Any]]:
 
 def _exported_sensors(checkpoint: Path) -> Iterator[tuple[Sensor, ...]]:
     """The sensors of each model of this behavior, the likeliest first. A model does not name them."""
+    import onnx
+
     name, folder = _behavior_name(checkpoint), checkpoint.absolute().parent
     numbered = (path for path in folder.glob("*.onnx") if _behavior_name(path) == name)
     newest_first = sorted(numbered, key=lambda path: (len(path.name), path.name), reverse=True)
@@ -197,7 +198,7 @@ def _exported_sensors(checkpoint: Path) -> Iterator[tuple[Sensor, ...]]:
         yield tuple(sensors)
 
 
-def _goal_inputs(graph: onnx.GraphProto) -> set[str]:
+def _goal_inputs(graph: Any) -> set[str]:
     """Everything that flows into the first layer of the network that generates weights from goals."""
     found: set[str] = set()
     for node in reversed(graph.node):

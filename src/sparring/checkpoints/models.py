@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -28,14 +29,16 @@ from sparring.checkpoints.matching import (
 )
 from sparring.errors import CheckpointError
 from sparring.experience.table import Decisions
-from sparring.export.godot import GodotOnnxPolicy, open_model
-from sparring.export.runtime import HeadOutputs, OnnxPolicy
 from sparring.fast.actors import Actor, choose_actor
 from sparring.files import newest
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import SquashedGaussian
 from sparring.spec import BehaviorSpec, Leaf, Sensor
-from sparring.steps import Actions, Array
+from sparring.steps import Actions, Array, HeadOutputs
+
+if TYPE_CHECKING:
+    from sparring.export.godot import GodotOnnxPolicy
+    from sparring.export.runtime import OnnxPolicy
 
 logger = logging.getLogger(__name__)
 
@@ -88,6 +91,8 @@ def load_models(
     if not source.exists():
         raise CheckpointError(f"{source} does not exist. Name a run's folder, a checkpoint or an .onnx file.")
     if source.suffix.lower() == ".onnx":
+        from sparring.export.godot import open_model
+
         onnx = open_model(newest(source), rng)
         actor = _OnnxActor(onnx, deterministic)
         return [Model(source.stem, onnx.spec, actor, onnx.memory_size, onnx.head_outputs, named=onnx.named)]
@@ -150,7 +155,7 @@ class _OnnxActor:
 
     name = "ONNX Runtime"
 
-    def __init__(self, policy: OnnxPolicy | GodotOnnxPolicy, deterministic: bool) -> None:
+    def __init__(self, policy: "OnnxPolicy | GodotOnnxPolicy", deterministic: bool) -> None:
         self._policy, self._deterministic = policy, deterministic
 
     def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:

@@ -34,8 +34,11 @@ def add_train_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run_train(arguments: argparse.Namespace) -> None:
     """Train agents, and export each behavior as an ONNX model."""
-    from sparring.run import run_training
-    from sparring.training.configure import run_settings, settings_by_seed
+    from sparring.ram import without_collections
+
+    with without_collections():
+        from sparring.run import run_training
+        from sparring.training.configure import run_settings, settings_by_seed
 
     defaults = None if arguments.config else _default_config(arguments)
     asked = arguments.config, defaults, flag_overrides(arguments)

@@ -1,4 +1,8 @@
-"""ONNX models that Unity runs."""
+"""ONNX models that Unity runs.
+
+ONNX and its runtime take most of a second to import. What a run needs before it has started the game therefore
+imports them only where it uses them.
+"""
 
 import os
 

@@ -12,7 +12,6 @@ from sparring.errors import CheckpointError
 from sparring.export.graph import BATCH, Graph, Value
 from sparring.export.lower import lower
 from sparring.export.runtime import (
-    HeadOutputs,
     OnnxPolicy,
     open_session,
     read_model,
@@ -24,7 +23,7 @@ from sparring.export.trace import TRACED_BATCHES, Recorder, Trace
 from sparring.nets.policy import Policy
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.spec import BehaviorSpec, Sensor, SensorKind
-from sparring.steps import Actions, Array
+from sparring.steps import Actions, Array, HeadOutputs
 
 logger = logging.getLogger(__name__)
 

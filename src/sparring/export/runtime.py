@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
@@ -20,7 +20,7 @@ from pydantic import BaseModel
 from sparring.errors import CheckpointError
 from sparring.export import unity
 from sparring.spec import BehaviorSpec, Leaf, Sensor
-from sparring.steps import Actions, Array
+from sparring.steps import Actions, Array, HeadOutputs
 
 _RANDOM_OPERATORS = ("Multinomial", "RandomNormalLike")
 _SEED_LIMIT = 2**24  # ONNX keeps a seed in a float32.
@@ -29,15 +29,6 @@ _FATAL_ONLY = 4  # Errors still arrive as exceptions.
 
 METADATA_KEY = "sparring"
 METADATA_VERSION = 1
-
-
-class HeadOutputs(NamedTuple):
-    """The distribution of N agents' actions, as arrays. A model without continuous actions has A = 0."""
-
-    mean: Array  # [N, A] of the Gaussian, before a sample is scaled or squashed for the game
-    std: Array  # [N, A]
-    squashed: bool  # whether the game gets tanh of a sample
-    probabilities: list[Array]  # [N, K] for each branch
 
 
 class OnnxPolicy:

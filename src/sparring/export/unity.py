@@ -3,7 +3,6 @@
 import logging
 
 import numpy as np
-import onnx
 
 from sparring.engines.unity.messages import parse_version
 from sparring.spec import BehaviorSpec
@@ -93,7 +92,7 @@ def warn_if_unrunnable(name: str, model: bytes, package: str) -> None:
     major = parse_version(package)[:1]
     if major and major < (2,):
         problem = "it reads only an older format. Upgrade the game's package to 2.0 or later"
-    elif major == (2,) and (layers := _beyond_barracuda(onnx.load_model_from_string(model).graph)):
+    elif major == (2,) and (layers := _beyond_barracuda(model)):
         problem = (
             f"an encoder has {' and '.join(sorted(layers))}. "
             "Change the encoder, or upgrade the game's package to 3.0 or later"
@@ -105,7 +104,10 @@ def warn_if_unrunnable(name: str, model: bytes, package: str) -> None:
     )
 
 
-def _beyond_barracuda(graph: onnx.GraphProto) -> set[str]:
+def _beyond_barracuda(model: bytes) -> set[str]:
+    import onnx
+
+    graph = onnx.load_model_from_string(model).graph
     shapes, found = {weight.name: list(weight.dims) for weight in graph.initializer}, set()
     for node in graph.node:
         attributes = {each.name: each for each in node.attribute}

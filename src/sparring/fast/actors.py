@@ -12,9 +12,11 @@ from sparring.algorithms.dsac import DSAC
 from sparring.experience.table import Decisions
 from sparring.fast.boards import ExplicitEncoder
 from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
-from sparring.fast.inputs import TensorInputs, VectorInputs, has_images, is_swish_mlp, unknown_part
+from sparring.fast.inputs import VectorInputs, has_images, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import affine, lstm_step, swish_layer
 from sparring.fast.normalized_mlp import ExplicitMLP
+from sparring.fast.passes import Passes
+from sparring.fast.perception import Perception
 from sparring.fast.restated import changed_networks, why_autograd
 from sparring.nets.custom import UserCode
 from sparring.nets.policy import Policy
@@ -47,7 +49,11 @@ def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) 
     if unknown_part(policy) is not None:
         return TorchActor(policy, deterministic)
     if not on_cpu:
-        small = not has_images(policy) and sum(map(torch.numel, policy.parameters())) <= _MOST_WEIGHTS_TO_COPY
+        small = (
+            policy.body.is_builtin
+            and not has_images(policy)
+            and sum(map(torch.numel, policy.parameters())) <= _MOST_WEIGHTS_TO_COPY
+        )
         return CopyActor(policy, deterministic, rng) if small else TorchActor(policy, deterministic)
     if changed_networks() is None and kernels_match(policy):
         return FusedActor(policy, deterministic, rng)
@@ -103,16 +109,14 @@ class TorchActor:
 class FusedActor:
     """Acts on the CPU with BLAS products and compiled kernels. It reads the weights through NumPy views.
 
-    What comes before the memory is left to PyTorch, unless it is a stack of Swish layers.
+    What comes before the memory is left to PyTorch, where no kernel covers it.
     """
 
     def __init__(self, policy: Policy, deterministic: bool, rng: np.random.Generator) -> None:
         self._body = body = policy.body
         self._vectors = VectorInputs(policy) if is_swish_mlp(body) else None
-        self.name = (
-            "PyTorch's encoders and fused CPU kernels" if self._vectors is None else "fused CPU kernels"
-        )
-        self._inputs = TensorInputs(policy)
+        self._perception = Perception(policy, body)
+        self.name = "PyTorch's encoders and " * (not self._perception.is_explicit) + "fused CPU kernels"
         self._policy, self._head_weight = policy, policy.heads.output.weight
         self._view_weights()
         self._continuous = policy.spec.continuous
@@ -147,7 +151,7 @@ class FusedActor:
     def _view_weights(self) -> None:
         """Take NumPy views of the weights. They move to a new optimiser, or by `vector_to_parameters`."""
         body, heads = self._body, self._policy.heads
-        self._address = self._head_weight.data_ptr()
+        self._address, self._passes = self._head_weight.data_ptr(), Passes()
         self._layers = [_views(layer) for layer in body.stack.layers]
         self._lstm = None if body.memory is None else _views(body.memory)
         self._heads = _views(heads.output)
@@ -156,8 +160,10 @@ class FusedActor:
 
     def _perceive(self, observations: list[Array]) -> Array:
         if self._vectors is None:
-            with torch.inference_mode():
-                return self._body.perceive(self._inputs(observations)).contiguous().numpy()
+            features = self._perception.forward(self._passes, observations)
+            if not self._body.is_builtin:
+                self._body.check_finite(torch.from_numpy(features))
+            return features
         units = self._vectors(observations)
         for weight, bias in self._layers:
             units = swish_layer(units, weight, bias)

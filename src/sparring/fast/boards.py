@@ -7,13 +7,11 @@ import numpy as np
 from torch import nn
 
 from sparring.fast import board_kernels as kernels
-from sparring.fast.inputs import is_stock
-from sparring.fast.layer_kernels import normalize
+from sparring.fast.inputs import is_stock, vector_scaler
 from sparring.fast.normalized_mlp import ExplicitMLP
 from sparring.nets.boards import BoardConvolution
 from sparring.nets.body import SensorEncoder
 from sparring.nets.flat import FlatAdam
-from sparring.nets.inputs import Normalizer
 from sparring.nets.shared import NormalizedMLP, SharedPolicy
 from sparring.steps import Array
 
@@ -67,12 +65,7 @@ class ExplicitEncoder:
 
 class _Vector:
     def __init__(self, scaler: nn.Module, width: int) -> None:
-        self.width = width
-        self._moments = (scaler.mean.numpy(), scaler.std.numpy()) if isinstance(scaler, Normalizer) else None
-
-    def forward(self, values: Array) -> Array:
-        values = np.ascontiguousarray(values, np.float32)  # One layout, so that each kernel is compiled once.
-        return values if self._moments is None else normalize(values, *self._moments)
+        self.forward, self.width = vector_scaler(scaler), width
 
 
 class _Board:

@@ -20,7 +20,7 @@ from sparring.fast.fused_ppo import FusedPPO
 from sparring.fast.fused_sac import FusedSAC
 from sparring.fast.gpu import CudaRecorder, DeviceOptions, OnDevice
 from sparring.fast.hardware import choose_device, useful_threads
-from sparring.fast.inputs import convolves, is_stock, is_swish_mlp, unknown_part
+from sparring.fast.inputs import convolves, is_stock, is_swish_mlp, own_modules, unknown_part
 from sparring.fast.layer_kernels import fused_unroll
 from sparring.fast.passes import is_large, processor_has_bfloat16
 from sparring.fast.restated import changed_for_acting_only, changed_networks, has_own_loop, why_autograd
@@ -130,11 +130,16 @@ def _beyond_kernels(algorithm: PPO | SAC) -> str | None:
     if (part := unknown_part(policy)) is not None:
         return part
     trained = nn.ModuleList(each.module for each in algorithm.parts().values() if isinstance(each, FlatAdam))
-    if not is_stock(trained) or not all(weight.requires_grad for weight in trained.parameters()):
+    weights = (weight for each in own_modules(trained) for weight in each.parameters(recurse=False))
+    if not is_stock(trained, encoders_too=False) or not all(weight.requires_grad for weight in weights):
         return "frozen layers, or a critic that is not the built-in one"
+    if isinstance(algorithm, PPO) and {*algorithm.critic.parameters()} & {*policy.parameters()}:
+        return "weights that the actor and the critic share"
     if isinstance(algorithm, POCA | SAC) and body.activation != "swish":
         return f"the activation {body.activation}"
-    if isinstance(algorithm, SAC) and (not body.is_mlp or body.memory is not None or policy.spec.arguments):
+    if isinstance(algorithm, SAC) and (
+        not is_swish_mlp(body) or body.memory is not None or policy.spec.arguments
+    ):
         return "SAC with memory, goals, or sensors other than vectors"
     return None if kernels_match(policy) else "networks whose layers have been changed"
 
@@ -164,7 +169,7 @@ def _shared(algorithm: Algorithm, reason: str | None, ranks: Ranks) -> Accelerat
         )
     if reason is not None:
         return SharedSteps(algorithm, DeviceOptions(), 1, ranks)
-    threaded = _is_on_cpu(algorithm.policy) and unknown_part(algorithm.policy) is None
+    threaded = _is_on_cpu(algorithm.policy) and _is_all_built_in(algorithm.policy)
     threads = useful_threads(with_pytorch=True) if threaded else 1
     return SharedSteps(algorithm, _device_options(algorithm), threads, ranks)
 
@@ -176,6 +181,10 @@ def _fuse_memories(*networks: nn.Module) -> None:
             module.use_unroll(fused_unroll)
 
 
+def _is_all_built_in(policy: Policy) -> bool:
+    return unknown_part(policy) is None and policy.body.is_builtin
+
+
 def _is_on_cpu(policy: Policy) -> bool:
     return next(policy.parameters()).is_cpu
 
@@ -183,7 +192,7 @@ def _is_on_cpu(policy: Policy) -> bool:
 def _device_options(algorithm: Algorithm) -> DeviceOptions:
     """Whether to use CUDA graphs and bfloat16. Not for feature layers or a user's modules: they may read values."""
     policy, device = algorithm.policy, algorithm.device
-    if device.type != "cuda" or unknown_part(policy) is not None:
+    if device.type != "cuda" or not _is_all_built_in(policy):
         return DeviceOptions()
     # With memory, minibatches differ in shape. With a thread, CUDA could not sample actions during a recording.
     graphs = not (policy.memory_size or algorithm.settings.threaded)

@@ -1,6 +1,7 @@
 """Which networks the kernels know, and how observations reach them."""
 
 import inspect
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -8,8 +9,9 @@ from torch import Tensor, nn
 
 from sparring.fast.layer_kernels import average_cells, normalize, scale_pixels
 from sparring.nets.boards import BoardConvolution
-from sparring.nets.body import Body
+from sparring.nets.body import Body, SensorEncoder
 from sparring.nets.cameras import CoarsePixels
+from sparring.nets.custom import CustomBody
 from sparring.nets.inputs import Normalizer, PixelNormalizer
 from sparring.nets.policy import Policy
 from sparring.spec import SensorKind
@@ -19,16 +21,32 @@ _STOCK_MODULES = "sparring.nets.", "sparring.algorithms.", "torch.nn.modules."
 
 
 def unknown_part(policy: Policy) -> str | None:
-    """What the policy has that no kernel may touch, if anything. A user's module may not bear threads or reordering."""
+    """What the policy has that no kernel may touch, if anything. A user's encoder or body is left to PyTorch."""
     if policy.spec.screen is not None:
         return "feature layers"
-    built_in = type(policy) is Policy and type(policy.body) is Body and policy.body.is_builtin
-    return None if built_in and is_stock(policy) else "modules that are not built in, or have hooks"
+    built_in = type(policy) is Policy and type(policy.body) is Body
+    return (
+        None
+        if built_in and is_stock(policy, encoders_too=False)
+        else "modules that are not built in, or have hooks"
+    )
 
 
-def is_stock(network: nn.Module) -> bool:
-    """Whether all its modules are Sparring's or PyTorch's, without hooks and without methods of their own."""
-    for module in network.modules():
+def own_modules(network: nn.Module) -> list[nn.Module]:
+    """All its modules but a user's encoders and body, with whatever stands beside those in a sensor encoder."""
+    found = [network]
+    for name, child in network.named_children():
+        found += [] if name == "encoder" and _holds_users(child) else own_modules(child)
+    return found
+
+
+def _holds_users(encoder: nn.Module) -> bool:
+    return isinstance(encoder, CustomBody) or (isinstance(encoder, SensorEncoder) and encoder.has_users)
+
+
+def is_stock(network: nn.Module, *, encoders_too: bool = True) -> bool:
+    """Whether its modules are Sparring's or PyTorch's, without hooks and without methods of their own."""
+    for module in network.modules() if encoders_too else own_modules(network):
         kind = type(module)
         hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
         patched = any(inspect.isfunction(getattr(kind, name, None)) for name in vars(module))
@@ -39,7 +57,7 @@ def is_stock(network: nn.Module) -> bool:
 
 def is_swish_mlp(body: Body) -> bool:
     """Whether all that comes before its memory is a stack of Swish layers on the sensors' own values."""
-    return body.is_mlp and body.activation == "swish"
+    return body.is_mlp and body.is_builtin and body.activation == "swish"
 
 
 def has_images(policy: Policy) -> bool:
@@ -51,24 +69,28 @@ def convolves(policy: Policy) -> bool:
     return has_images(policy) or any(isinstance(each, BoardConvolution) for each in policy.modules())
 
 
+def vector_scaler(scaler: nn.Module) -> Callable[[Array], Array]:
+    """What one of `Inputs.scalers` does to [N, F] values. It follows a normaliser as that changes."""
+    moments = (scaler.mean.numpy(), scaler.std.numpy()) if isinstance(scaler, Normalizer) else None
+
+    def scale(values: Array) -> Array:
+        values = np.ascontiguousarray(values, np.float32)  # One layout, so that each kernel is compiled once.
+        return values if moments is None else normalize(values, *moments)
+
+    return scale
+
+
 class VectorInputs:
-    """`Inputs` and `SensorEncoder` for a policy that reads vectors. It follows the normalisers as they change."""
+    """`Inputs` and `SensorEncoder` for a policy that reads vectors."""
 
     def __init__(self, policy: Policy) -> None:
-        self._moments = [
-            (scaler.mean.numpy(), scaler.std.numpy()) if isinstance(scaler, Normalizer) else None
-            for scaler in policy.inputs.scalers
-        ]
+        sensors = enumerate(zip(policy.spec.sensors, policy.inputs.scalers, strict=True))
+        # An empty sensor may have any rank.
+        self._scales = {at: vector_scaler(scaler) for at, (sensor, scaler) in sensors if all(sensor.shape)}
 
     def __call__(self, observations: list[Array]) -> Array:
         """[N, F] the sensors' values, normalised and joined."""
-        # One layout, so that each kernel is compiled once.
-        parts = [np.ascontiguousarray(values, np.float32) for values in observations]
-        parts = [
-            values if moments is None else normalize(values, *moments)
-            for values, moments in zip(parts, self._moments, strict=True)
-            if all(values.shape[1:])  # An empty sensor may have any rank.
-        ]
+        parts = [scale(observations[index]) for index, scale in self._scales.items()]
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
 
@@ -87,10 +109,11 @@ class TensorInputs:
         ]
 
     def __call__(self, observations: list[Array]) -> list[Tensor]:
-        sensors = zip(self._scales, self._scalers, observations, strict=True)
-        return [
-            scale(np.require(values, requirements=["C", "W"]), scaler) for scale, scaler, values in sensors
-        ]
+        return [self.scale(index, values) for index, values in enumerate(observations)]
+
+    def scale(self, index: int, values: Array) -> Tensor:
+        """The values of the sensor with this index."""
+        return self._scales[index](np.require(values, requirements=["C", "W"]), self._scalers[index])
 
 
 def _scaled(values: Array, scaler: nn.Module) -> Tensor:

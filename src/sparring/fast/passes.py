@@ -5,25 +5,19 @@ returns the one at its inputs. It may overwrite its argument, and can be called 
 """
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from llvmlite.binding import get_host_cpu_features
-from torch import Tensor, nn
+from torch import Tensor
 
-from sparring.fast.inputs import TensorInputs
-from sparring.fast.layer_kernels import add_rows, column_sums, lstm_backward, lstm_forward, swish_with_slope
-from sparring.nets.attention import HEADS, AttentionPool
+from sparring.fast.layer_kernels import column_sums, lstm_backward, lstm_forward, swish_with_slope
 from sparring.nets.layers import MLP, Memory
-from sparring.ops.compiled import kernel
 from sparring.steps import Array
 
 Backward = Callable[[Array], Any]
-_IMAGES_PADDED_TO = 8
-_NORM_EPSILON = np.float32(1e-5)  # PyTorch's
 # With fewer multiplications than this, or a narrower side, converting costs more than bfloat16 saves.
 _LARGE_PRODUCT = 16_000_000
 _LEAST_SIDE = 64
@@ -74,35 +68,29 @@ def processor_has_bfloat16() -> bool:
     return torch.backends.mkldnn.is_available() and get_host_cpu_features().get("avx512bf16", False)
 
 
-class Encoding(NamedTuple):
-    """The first part of a network, as PyTorch runs it."""
-
-    inputs: TensorInputs
-    encode: Callable[[list[Tensor]], Tensor]
-    parameters: list[nn.Parameter]
-
-
 class Passes:
     """The passes of one thread, which writes to a gradient buffer that is laid out like `FlatAdam`'s.
 
     A parameter's gradient is stored, not added, so each part may be passed once between two reads of the buffer.
     """
 
-    def __init__(self, gradients: Array, bfloat16: bool) -> None:
-        self.gradients, self._bfloat16 = gradients, bfloat16
+    def __init__(self, gradients: Array | None = None, bfloat16: bool = False) -> None:
+        """Without `gradients`, it serves for forward passes only."""
+        self.gradients, self.bfloat16 = np.empty(0, np.float32) if gradients is None else gradients, bfloat16
         self._known: dict[int, tuple[Array, Array]] = {}
 
     def views(self, parameter: Tensor) -> tuple[Array, Array]:
         """A parameter's values and its gradient."""
         if id(parameter) not in self._known:
             gradient = self.gradients[parameter.storage_offset() :][: parameter.numel()]
-            self._known[id(parameter)] = parameter.detach().numpy(), gradient.reshape(parameter.shape)
+            shape = parameter.shape if len(self.gradients) else 0
+            self._known[id(parameter)] = parameter.detach().numpy(), gradient.reshape(shape)
         return self._known[id(parameter)]
 
     def product(self, weight: Tensor, inputs: Array, to_inputs: bool = True) -> tuple[Array, Backward]:
         """`inputs @ weight.T`. Without `to_inputs`, the backward pass ends at the weight."""
         values, d_weight = self.views(weight)
-        products = _BFLOAT16 if self._bfloat16 and is_large(len(inputs), *values.shape) else _FLOAT32
+        products = _BFLOAT16 if self.bfloat16 and is_large(len(inputs), *values.shape) else _FLOAT32
         left, right = products.rows(inputs), products.weights(values)
 
         def backward(d_outputs: Array) -> Array | None:
@@ -172,25 +160,6 @@ class Passes:
 
         return outputs[step + 1, window], backward
 
-    def encoder(self, part: Encoding, observations: list[Array], rows: Array) -> tuple[Array, Backward]:
-        """Leave a part to PyTorch. It comes first in the network, so the backward pass ends at its parameters."""
-        count, convolves, parameters = len(rows), part.inputs.convolves, part.parameters
-        if convolves:  # oneDNN builds and keeps a kernel for each number of images.
-            rows = np.pad(rows, (0, -count % _IMAGES_PADDED_TO), "edge")
-        inputs = part.inputs([sensor[rows] for sensor in observations])
-        # Both are settings of this thread alone. No weight is used twice, so none is cached.
-        with torch.enable_grad(), torch.autocast("cpu", torch.bfloat16, self._bfloat16 and convolves, False):
-            outputs = part.encode(inputs)[:count].float()
-
-        def backward(d_outputs: Array) -> None:
-            with torch.enable_grad():  # Given a gradient to start from, autograd would import sympy.
-                total = (outputs * torch.from_numpy(d_outputs)).sum()
-            found = torch.autograd.grad(total, parameters, materialize_grads=True)
-            for parameter, gradient in zip(parameters, found, strict=True):
-                self.views(parameter)[1][...] = gradient.numpy()
-
-        return np.ascontiguousarray(outputs.detach().numpy()), backward
-
 
 def chain(*backwards: Backward) -> Backward:
     """The backward pass through parts that were passed in this order."""
@@ -201,123 +170,3 @@ def chain(*backwards: Backward) -> Backward:
         return gradient
 
     return backward
-
-
-def pool_sets(passes: Passes, pool: AttentionPool, entities: Array, sets: Array) -> tuple[Array, Backward]:
-    """`AttentionPool` over sets that share their entities, as POCA's groups do: each is projected only once.
-
-    It gives [S, H] for [T, H] entities, which it overwrites, and [S, G] indices into them, padded with -1. The sets
-    are packed: `entity` names the one in each of `P` places, and set `s` has those from `starts[s]` to `starts[s + 1]`.
-    """
-    sizes = (sets >= 0).sum(axis=1)
-    entity, starts = sets[sets >= 0], np.append(0, sizes.cumsum())
-    scales = _normalize(entities)
-    projections = [passes.linear(layer, entities) for layer in (pool.query, pool.key, pool.value)]
-    query, key, value = (projected for projected, _ in projections)
-    weights = np.empty((len(entity), HEADS, sets.shape[1]), np.float32)
-    mixed, to_attended = passes.linear(pool.output, _attend(query, key, value, entity, starts, weights))
-    add_rows(mixed, np.arange(len(entity)), entities, entity)
-    mixed_scales, owner = _normalize(mixed), np.repeat(np.arange(len(sets)), sizes)
-    share = (1 / sizes[:, None]).astype(np.float32)
-    totals = np.zeros((len(sets), pool.width), np.float32)
-    add_rows(totals, owner, mixed, np.arange(len(entity)))
-
-    def backward(d_pooled: Array) -> Array:
-        d_mixed, d_entities = (d_pooled * share)[owner], np.zeros_like(entities)
-        _normalize_backward(d_mixed, mixed, mixed_scales)
-        add_rows(d_entities, entity, d_mixed, np.arange(len(entity)))
-        gradients = _attend_backward(to_attended(d_mixed), query, key, value, entity, starts, weights)
-        for gradient, (_, to_entities) in zip(gradients, projections, strict=True):
-            d_entities += to_entities(gradient)
-        _normalize_backward(d_entities, entities, scales)
-        return d_entities
-
-    return totals * share, backward
-
-
-@kernel
-def _dot(left: Array, right: Array) -> np.float32:
-    total = np.float32(0)
-    for index in range(len(left)):
-        total += left[index] * right[index]
-    return total
-
-
-@kernel
-def _add(target: Array, factor: np.float32, source: Array) -> None:
-    for index in range(len(target)):
-        target[index] += factor * source[index]
-
-
-@kernel
-def _normalize(matrix: Array) -> Array:
-    """`layer_norm` in place. Returns what each row was multiplied by."""
-    scales, evenly = np.empty(len(matrix), np.float32), np.empty(matrix.shape[1], np.float32)
-    evenly[:] = 1 / len(evenly)
-    for index in range(len(matrix)):
-        row = matrix[index]
-        mean = _dot(row, evenly)
-        for column in range(len(row)):
-            row[column] -= mean
-        scale = scales[index] = np.float32(1) / np.sqrt(_dot(row, row) * evenly[0] + _NORM_EPSILON)
-        for column in range(len(row)):
-            row[column] *= scale
-    return scales
-
-
-@kernel
-def _normalize_backward(gradient: Array, normalized: Array, scales: Array) -> None:
-    """Turn the gradient after `_normalize` into the one before it."""
-    evenly = np.empty(gradient.shape[1], np.float32)
-    evenly[:] = 1 / len(evenly)
-    for index in range(len(gradient)):
-        row, output, scale = gradient[index], normalized[index], scales[index]
-        mean, along = _dot(row, evenly), _dot(row, output) * evenly[0]
-        for column in range(len(row)):
-            row[column] = (row[column] - mean - along * output[column]) * scale
-
-
-@kernel
-def _attend(query: Array, key: Array, value: Array, entity: Array, starts: Array, weights: Array) -> Array:
-    """[P, H] what each place takes from the values of its set. Fills the [P, heads, G] `weights`."""
-    attended = np.zeros((len(entity), query.shape[1]), np.float32)
-    size, scale = query.shape[1] // HEADS, np.float32(1 / math.sqrt(query.shape[1]))
-    for number in range(len(starts) - 1):
-        mates = entity[starts[number] : starts[number + 1]]
-        for place in range(starts[number], starts[number + 1]):
-            for head in range(HEADS):
-                part, shares = slice(head * size, (head + 1) * size), weights[place, head]
-                top, total = np.float32(-np.inf), np.float32(0)
-                for index in range(len(mates)):
-                    shares[index] = scale * _dot(query[entity[place], part], key[mates[index], part])
-                    top = max(top, shares[index])
-                for index in range(len(mates)):
-                    shares[index] = np.exp(shares[index] - top)
-                    total += shares[index]
-                for index in range(len(mates)):
-                    shares[index] /= total
-                    _add(attended[place, part], shares[index], value[mates[index], part])
-    return attended
-
-
-@kernel
-def _attend_backward(
-    d_attended: Array, query: Array, key: Array, value: Array, entity: Array, starts: Array, weights: Array
-) -> Array:
-    """[3, T, H] the gradients at the queries, the keys and the values."""
-    found, d_shares = np.zeros((3, *query.shape), np.float32), np.empty(weights.shape[2], np.float32)
-    size, scale = query.shape[1] // HEADS, np.float32(1 / math.sqrt(query.shape[1]))
-    for number in range(len(starts) - 1):
-        mates = entity[starts[number] : starts[number + 1]]
-        for place in range(starts[number], starts[number + 1]):
-            for head in range(HEADS):
-                part, shares, own = slice(head * size, (head + 1) * size), weights[place, head], entity[place]
-                for index in range(len(mates)):
-                    d_shares[index] = _dot(d_attended[place, part], value[mates[index], part])
-                mean = _dot(d_shares[: len(mates)], shares)
-                for index, mate in enumerate(mates):
-                    d_score = scale * shares[index] * (d_shares[index] - mean)
-                    _add(found[0, own, part], d_score, key[mate, part])
-                    _add(found[1, mate, part], d_score, query[own, part])
-                    _add(found[2, mate, part], shares[index], d_attended[place, part])
-    return found

@@ -36,7 +36,7 @@ FINGERPRINTS = {
     "nets.inputs:Inputs.forward": "4877dd97",
     "nets.inputs:Normalizer.forward": "f81998c5",
     "nets.inputs:PixelNormalizer.forward": "2cd5c435",
-    "nets.body:Body.forward": "900fe4e1",
+    "nets.body:Body.forward": "659e02e1",
     "nets.body:Body.over_windows": "9603c318",
     "nets.body:Body.perceive": "d5b7ccdb",
     "nets.body:Body.digest": "7d25aafd",

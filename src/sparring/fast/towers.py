@@ -5,18 +5,21 @@ A tower works out its gradient on one piece of a minibatch at a time. Together t
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from sparring.algorithms.advantages import Rollout
-from sparring.algorithms.base import ENTROPY, POLICY_LOSS, VALUE_LOSS, Metrics
+from sparring.algorithms.base import ENTROPY, POLICY_LOSS, VALUE_LOSS, Encode, Metrics
 from sparring.algorithms.on_policy import Critic
 from sparring.algorithms.poca import BASELINE_LOSS, GroupCritic, GroupRollout
 from sparring.algorithms.ppo import PPO, Coefficients
 from sparring.experience.groups import GroupBatch
+from sparring.fast.attention import pool_sets
 from sparring.fast.hardware import TaskPool, ThreadedAccelerator, useful_threads
 from sparring.fast.head_kernels import (
     Targets,
@@ -25,9 +28,9 @@ from sparring.fast.head_kernels import (
     gaussian_gradient,
     value_gradient,
 )
-from sparring.fast.inputs import TensorInputs, VectorInputs, is_swish_mlp
 from sparring.fast.layer_kernels import adam, add_rows
-from sparring.fast.passes import Backward, Encoding, Passes, chain, pool_sets
+from sparring.fast.passes import Backward, Passes, chain
+from sparring.fast.perception import Perception
 from sparring.nets.body import Body
 from sparring.nets.policy import Policy
 from sparring.steps import Array
@@ -57,6 +60,7 @@ class Tower(Protocol):
     """A part of the networks that shares no parameter with the others."""
 
     modules: list[nn.Module]  # whose parameters lie side by side in the flat buffer
+    perception: Perception
     piece_size: int  # steps, about as many as keep its work in a core's cache
 
     def __call__(self, passes: Passes, rollout: Any, piece: Piece, coefficients: Coefficients, /) -> Metrics:
@@ -70,12 +74,15 @@ class ActorTower:
 
     def __init__(self, policy: Policy, shared: Critic | None = None) -> None:
         self.modules: list[nn.Module] = [policy] if shared is None else [policy, shared]
-        self._body, self._heads, self._shared = _BodyPass(policy, policy.body), policy.heads, shared
+        self._body, self._heads, self._shared = policy.body, policy.heads, shared
+        self.perception = Perception(policy, policy.body)
         self._branches = np.array(policy.heads.branches, np.int64)
 
     def __call__(self, passes: Passes, rollout: Rollout, piece: Piece, coefficients: Coefficients) -> Metrics:
         targets, table = Targets.of(rollout), rollout.experience
-        features, backward = self._body(passes, table.observations, table.memory, piece)
+        features, backward = _over_windows(
+            passes, self.perception, self._body, table.observations, table.memory, piece
+        )
         terms, d_features = self._act(passes, features, targets, piece, coefficients)
         if self._shared is not None:
             terms[VALUE_LOSS], from_values = _fit_values(
@@ -111,10 +118,11 @@ class CriticTower:
     def __init__(self, policy: Policy, critic: Critic) -> None:
         assert critic.body is not None
         self.modules: list[nn.Module] = [critic]
-        self._body, self._critic = _BodyPass(policy, critic.body), critic
+        self._body, self._critic, self.perception = critic.body, critic, Perception(policy, critic.body)
 
     def __call__(self, passes: Passes, rollout: Rollout, piece: Piece, coefficients: Coefficients) -> Metrics:
-        features, backward = self._body(passes, rollout.experience.observations, rollout.critic_memory, piece)
+        columns, memory = rollout.experience.observations, rollout.critic_memory
+        features, backward = _over_windows(passes, self.perception, self._body, columns, memory, piece)
         loss, d_features = _fit_values(
             passes, self._critic, features, Targets.of(rollout), piece, coefficients
         )
@@ -130,8 +138,7 @@ class GroupTower:
     def __init__(self, policy: Policy, critic: GroupCritic, clips_baseline: bool) -> None:
         self.modules: list[nn.Module] = [critic]
         self._critic, self._branches, self._clips_baseline = critic, policy.spec.branches, clips_baseline
-        self._vectors = VectorInputs(policy) if critic.encoder.only_joins else None
-        self._encoding = Encoding(TensorInputs(policy), critic.encode, list(critic.encoder.parameters()))
+        self.perception = Perception(policy, critic.encoder)
 
     def __call__(
         self, passes: Passes, rollout: GroupRollout, piece: Piece, coefficients: Coefficients
@@ -151,13 +158,22 @@ class GroupTower:
         chain(to_encoder, to_entities, to_pooled)(np.concatenate([d_lineups, d_features[len(members) :]]))
         return terms
 
+    def baseline_features(self, bfloat16: bool, *arguments: Tensor) -> Tensor:
+        """`GroupCritic.baseline_features`."""
+        passes, (seeing, acting, members, own) = (
+            Passes(bfloat16=bfloat16),
+            (each.numpy() for each in arguments),
+        )
+        rows, places = np.unique(members[members >= 0], return_inverse=True)
+        sets = members.copy()
+        sets[members >= 0] = places + (members != own[:, None])[members >= 0] * len(rows)
+        pooled, _ = pool_sets(passes, self._critic.pool, np.concatenate([seeing[rows], acting[rows]]), sets)
+        return torch.from_numpy(passes.stack(self._critic.stack, pooled)[0])
+
     def _embed(self, passes: Passes, rollout: Rollout, rows: Array) -> tuple[Array, Backward]:
         """[2U, H] each of the rows as it sees, then each as it sees and acts."""
-        critic, table, learned = self._critic, rollout.experience, self._vectors is None
-        if self._vectors is not None:
-            encoding, to_encoder = self._vectors([sensor[rows] for sensor in table.observations]), chain()
-        else:
-            encoding, to_encoder = passes.encoder(self._encoding, table.observations, rows)
+        critic, table, learned = self._critic, rollout.experience, self.perception.learns
+        encoding, to_encoder = self.perception(passes, [sensor[rows] for sensor in table.observations])
         discrete = table.discrete[rows]
         choices = [discrete[:, [at]] == np.arange(size) for at, size in enumerate(self._branches)]
         with_action = np.concatenate([encoding, table.continuous[rows], *choices], axis=1)
@@ -201,27 +217,13 @@ class GroupTower:
         return terms, to_features(d_features)
 
 
-class _BodyPass:
-    """`Body.over_windows`. What comes before the memory is left to PyTorch, unless it is a stack of Swish layers."""
-
-    def __init__(self, policy: Policy, body: Body) -> None:
-        self._body = body
-        self._vectors = VectorInputs(policy) if is_swish_mlp(body) else None
-        parts = [part for part in (body.encoder, body.stack, body.hyper) if part is not None]
-        parameters = [parameter for part in parts for parameter in part.parameters()]
-        self._encoding = Encoding(TensorInputs(policy), body.perceive, parameters)
-
-    def __call__(
-        self, passes: Passes, columns: list[Array], memory: Array, piece: Piece
-    ) -> tuple[Array, Backward]:
-        body = self._body
-        if self._vectors is not None:
-            inputs = self._vectors([sensor[piece.rows] for sensor in columns])
-            features, to_start = passes.stack(body.stack, inputs, to_inputs=False)
-        else:
-            features, to_start = passes.encoder(self._encoding, columns, piece.rows)
-        features, to_features = passes.memory(body.memory, features, memory[piece.first_rows], piece.filled)
-        return features, chain(to_start, to_features)
+def _over_windows(
+    passes: Passes, perception: Perception, body: Body, columns: list[Array], memory: Array, piece: Piece
+) -> tuple[Array, Backward]:
+    """`Body.over_windows`."""
+    features, to_start = perception(passes, [sensor[piece.rows] for sensor in columns])
+    features, to_features = passes.memory(body.memory, features, memory[piece.first_rows], piece.filled)
+    return features, chain(to_start, to_features)
 
 
 def _fit_values(
@@ -258,10 +260,25 @@ class Towers(ThreadedAccelerator):
     """
 
     def __init__(self, ppo: PPO, bfloat16: bool, threads: int) -> None:
-        name = "CPU kernels on several threads" + (", large layers in bfloat16" if bfloat16 else "")
-        super().__init__(name, useful_threads(with_pytorch=True))
+        """A user's module may not bear threads or reordering. With one, a tower takes each minibatch whole, in turn."""
+        self._is_users = not ppo.policy.body.is_builtin
+        name = "PyTorch's encoders and CPU kernels" if self._is_users else "CPU kernels on several threads"
+        name += ", large layers in bfloat16" * bfloat16
+        super().__init__(name, 1 if self._is_users else useful_threads(with_pytorch=True))
         self.towers, self._optimizer, self._bfloat16 = _towers_of(ppo), ppo.optimizer, bfloat16
-        self._step_threads, self._max_norm = threads, ppo.hyperparameters.max_grad_norm
+        self._step_threads, self._max_norm = (
+            1 if self._is_users else threads,
+            ppo.hyperparameters.max_grad_norm,
+        )
+        (self._critics_perception,) = (
+            tower.perception for tower in self.towers if ppo.critic in tower.modules
+        )
+        if isinstance(groups := self.towers[-1], GroupTower):
+            self.baseline_features = partial(groups.baseline_features, bfloat16)
+
+    def encode(self, encode: Encode, policy: Policy, observations: Sequence[Any]) -> Tensor:
+        passes = Passes(bfloat16=self._bfloat16)
+        return torch.from_numpy(self._critics_perception.forward(passes, list(observations)))
 
     def optimize(self, rollout: Rollout, minibatches: Array, coefficients: Coefficients) -> Metrics:
         jobs = [job for tower in self.towers for job in self._jobs(tower, *minibatches.shape[1:])]
@@ -279,7 +296,9 @@ class Towers(ThreadedAccelerator):
         return {name: total / len(minibatches) for name, total in means.items()}
 
     def _jobs(self, tower: Tower, windows: int, length: int) -> list[_Job]:
-        count = min(math.ceil(windows * length / tower.piece_size), windows, _MOST_PIECES)
+        count = min(
+            math.ceil(windows * length / tower.piece_size), windows, 1 if self._is_users else _MOST_PIECES
+        )
         gradients, jobs = self._optimizer.gradients.numpy(), []
         for index in range(count):
             # Most of a further buffer is never touched, and so takes no memory.
@@ -327,5 +346,5 @@ def _run(rollout: Rollout, windows: Array, coefficients: Coefficients, job: _Job
 
 
 def _span(tower: Tower) -> slice:
-    first, *_, last = (parameter for module in tower.modules for parameter in module.parameters())
+    first, *_, last = (each for module in tower.modules for each in module.parameters() if each.requires_grad)
     return slice(first.storage_offset(), last.storage_offset() + last.numel())

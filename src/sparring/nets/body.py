@@ -55,8 +55,12 @@ class Body(nn.Module):
         """One step for each of N agents: [N, width] features, and their next [N, memory size] memories."""
         features = self.perceive(inputs, planes)
         if not self.is_builtin:
-            check_finite(features, self._user_modules)
+            self.check_finite(features)
         return (features, memory) if self.memory is None else self.memory.step(features, memory)
+
+    def check_finite(self, features: Tensor) -> None:
+        """Refuse to act on NaN from the user's modules."""
+        check_finite(features, self._user_modules)
 
     def over_windows(
         self, inputs: Sequence[Tensor], memory: Tensor, filled: Tensor, planes: Tensor | None = None
@@ -94,6 +98,7 @@ class SensorEncoder(nn.Module):
         self._direct = [index for index in range(len(sensors)) if index not in self._pooled]
         built = [_encoder(sensors[index], settings) for index in self._direct]
         self.encoders = nn.ModuleList(encoder for encoder, _ in built)
+        self.has_users = bool(settings.encoders)  # whether any of them is the user's
         layered = [place for place, index in enumerate(self._direct) if sensors[index].layers]
         self._screen = layered[0] if layered else None  # its place among the `encoders`
         self._read = [place for place, index in enumerate(self._direct) if all(sensors[index].shape)]

@@ -19,6 +19,7 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
     file's kernels call, delete `__pycache__`.
     """
     options: dict[str, Any] = {"nogil": True, "fastmath": _FLOAT_RULES, "error_model": "numpy"}
+    options["no_cfunc_wrapper"] = True  # No C code calls a kernel, and the wrapper takes time to compile.
     try:
         compiled = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Without a source file or a writable folder, each process compiles anew.

@@ -18,13 +18,12 @@ from sparring.errors import ConfigError
 from sparring.experience.table import Decisions, Experience
 from sparring.experience.windows import cut_windows, shuffled_minibatches
 from sparring.export.model import export_policy
-from sparring.export.runtime import HeadOutputs
 from sparring.fast.actors import choose_actor
 from sparring.nets.cameras import is_camera
 from sparring.nets.inputs import rows_at_once
 from sparring.ops.distributions import ACTION_RANGE
 from sparring.play.collector import Collector
-from sparring.steps import Actions, Array
+from sparring.steps import Actions, Array, HeadOutputs
 
 _NARROWEST, _WIDEST = 4, 256  # units
 _BATCH_SIZE, _LEARNING_RATE = 256, 5e-3

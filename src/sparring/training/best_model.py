@@ -62,7 +62,7 @@ class Performance:
     def describe(self) -> str:
         """The figures in words, for the log."""
         reward = f"mean reward {self.reward:.3f} over {self.episodes} episodes"
-        reward = reward if self.episodes else "too few episodes for a mean"
+        reward = reward if self.episodes else "too few episodes have ended lately for a mean"
         return reward if self.elo is None else f"Elo {self.elo:.1f}, and {reward}"
 
 
@@ -186,9 +186,9 @@ class BestModelTracker:
         step, recent, best = self._behavior.step, self._recent(), self._comparable_best()
         if not (self._best or self._last) and self._window.ended < self._behavior.settings.judged_episodes:
             return
-        reward, episodes = (
-            (math.nan, 0) if recent is None else (float(recent.rewards.mean()), len(recent.rewards))
-        )
+        reward, episodes = math.nan, 0
+        if recent is not None and not recent.outlasted:
+            reward, episodes = float(recent.rewards.mean()), len(recent.rewards)
         improved_at = best.improved_at if best and not reward > best.reward else step
         last = Performance(reward, elo, episodes, improved_at, self._conditions, last=True)
         clearly_worse = False
@@ -225,13 +225,15 @@ class BestModelTracker:
         (checkpoint, performance), folder, best = chosen, self._folder.best, self._comparable_best()
         path = current(folder.model(name) if folder.model(name).exists() else folder.newest_checkpoint(name))
         line = f"The best model of {name} is {path}, from step {checkpoint.step}: {performance.describe()}."
-        if self._last:
+        if self._last and not performance.episodes:
+            line += " It is also the last. `sparring eval` scores it."
+        elif self._last:
             line += " It is also the last, and those figures are from the episodes that led up to it."
         elif not best:
             line += (
                 " That was in an earlier lesson or game: too few episodes have ended since to judge another."
             )
-        if self._last and self._best and best and not performance.score >= best.score:
+        if self._last and self._best and best and performance.score < best.score:
             aside, step = current(judged_checkpoint(self._folder, name)), self._best.checkpoint.step
             line += f" They cannot tell it from {aside}, of step {step}: {best.describe()}."
         logger.info("%s", line)

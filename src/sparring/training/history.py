@@ -12,7 +12,7 @@ import numpy as np
 
 from sparring.experience.table import Experience
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, Array
+from sparring.steps import DECIDING, TRUNCATED, Array
 
 _MOST_ROWS = 600  # in one regression, whose cost grows with their cube
 _FEWEST_ROWS = 20  # in each half
@@ -169,7 +169,9 @@ def _of_reward(sample: _Sample, target: str) -> Iterator[Dependence]:
         return
     # A reward is mostly for what has come of an action, so that counts as the present too.
     outcome = sample.lives.observations(after) - sample.now
-    seen = _standardized(np.column_stack([sample.now, outcome, sample.lives.actions(sample.rows)]))
+    # So does a time limit. The past foretells it, by its mere length, but no action depends on that.
+    timed_out = (played.ending[after] == TRUNCATED) | (played.age[after] == played.age.max())
+    seen = _standardized(np.column_stack([sample.now, outcome, sample.lives.actions(sample.rows), timed_out]))
     present, wanted = (
         np.column_stack([seen, np.ones(len(seen))]).astype(np.float32),
         reward[:, 0].astype(np.float32),

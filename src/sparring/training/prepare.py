@@ -21,7 +21,6 @@ from sparring.config.rewards import RewardSettings
 from sparring.config.settings import RunSettings
 from sparring.errors import ConfigError, GameError
 from sparring.experience.replay import Replay
-from sparring.export.godot import warn_if_unloadable
 from sparring.export.unity import warn_if_unrunnable
 from sparring.fast.choose import build_algorithm
 from sparring.fast.hardware import usable_device
@@ -167,6 +166,8 @@ class BehaviorBuilder:
 
 def _prepare_training(behavior: BehaviorTrainer, others: Collection[BehaviorTrainer]) -> None:
     """Try out saving and exporting, and reserve any replay: better to hear of a failure now than after a night."""
+    from sparring.export.godot import warn_if_unloadable
+
     name, algorithm = behavior.name, behavior.algorithm
     check_storable(name, algorithm)
     if (model := try_export(name, algorithm.policy)) is not None:
