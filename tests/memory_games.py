@@ -47,3 +47,23 @@ class Drift(gymnasium.Env):
 
     def _observe(self):
         return np.array([self.place, self.speed * self.shows_speed], np.float32)
+
+
+class Tightrope(gymnasium.Env):
+    """Paid 0.1 a step. Half of its episodes end in a fall that nothing foretells, and the others at the time limit."""
+
+    observation_space, action_space = Box(0, 1, (2,)), Discrete(2)
+
+    def __init__(self, says_truncated):
+        self.says_truncated = says_truncated
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age, self.falls_at = 0, self.np_random.choice([3, 4, 99, 99])
+        return self.np_random.random(2, np.float32), {}
+
+    def step(self, action):
+        self.age += 1
+        fell, timed_out = self.age == self.falls_at, self.age == 12
+        ending = (fell, timed_out) if self.says_truncated else (fell or timed_out, False)
+        return self.np_random.random(2, np.float32), -1.0 if fell else 0.1, *ending, {}
