@@ -55,7 +55,7 @@ SETTINGS = {
     "default_settings": {
         "max_steps": 10_000,
         "summary_freq": 2_000,
-        "hyperparameters": {"batch_size": 64, "buffer_size": 256, "learning_rate": 1e-2},
+        "hyperparameters": {"batch_size": 64, "buffer_size": 256, "learning_rate": 2e-2},
         "network_settings": {"body": {"module": KeyMatcher, "arguments": {"width": 16}}},
     },
 }

@@ -143,6 +143,10 @@ def test_each_network_gets_the_fastest_path_that_knows_it():
 
     actors = [type(choose_actor(algorithm.policy, False, np.random.default_rng(0))) for algorithm in learners]
 
-    assert actors == [FusedActor, FusedActor, TorchActor]
+    assert actors == [FusedActor] * 3
     methods = [algorithm.method.partition(",")[0] for algorithm in learners]
-    assert methods == ["fused CPU kernels", "CPU kernels on several threads", "PyTorch on cpu"]
+    assert methods == [
+        "fused CPU kernels",
+        "CPU kernels on several threads",
+        "PyTorch's encoders and CPU kernels",
+    ]

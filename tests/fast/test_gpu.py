@@ -14,6 +14,7 @@ from sparring.fast.choose import build_algorithm
 from sparring.fast.gpu import DeviceColumns, DeviceOptions, GraphedStep, LargeLayersInBfloat16
 from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import HyperLayer
+from sparring.nets.policy import Policy
 from sparring.spec import BehaviorSpec, Sensor
 from tests.fast.taped import Tape, TapeRecorder
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, random_steps
@@ -21,6 +22,7 @@ from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, 
 SEEING = BehaviorSpec(EVERYTHING.sensors[:2], continuous=1, branches=(3,))
 MEMORY = {"memory": {"sequence_length": 4, "memory_size": 8}}
 ON_POLICY = {"num_epoch": 2, "max_grad_norm": 1.0}
+FALLING_RATE = {"learning_rate_schedule": "linear"}
 GPUS = [
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")),
     pytest.param("mps", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs MPS")),
@@ -28,11 +30,11 @@ GPUS = [
 
 
 def build(spec, trainer, device="cpu", **network):
-    own = {"steps_per_update": 10, "buffer_size": 1000} if trainer == "sac" else ON_POLICY
+    own = {"steps_per_update": 10, "buffer_size": 1000} if trainer.endswith("sac") else ON_POLICY
     settings = {
         "trainer_type": trainer,
         "max_steps": 300,
-        "hyperparameters": {"batch_size": 16, "learning_rate_schedule": "linear", **own},
+        "hyperparameters": {"batch_size": 16, **own, **({} if trainer == "dsac" else FALLING_RATE)},
         "network_settings": {"hidden_units": 16, "normalize": True, **network},
     }
     torch.manual_seed(0)
@@ -48,10 +50,11 @@ def build(spec, trainer, device="cpu", **network):
 def as_on_a_gpu(monkeypatch):
     """Builds an algorithm that takes the GPU's path."""
 
-    def built(recorder, *arguments, **network):
+    def built(recorder, *arguments, trial=False, bfloat16=False, **network):
         with monkeypatch.context() as patch:
             patch.setattr(choose, "_is_on_cpu", lambda policy: False)
-            patch.setattr(choose, "_device_options", lambda _: DeviceOptions(recorder))
+            patch.setattr(choose, "_needs_trial", lambda *_: trial)
+            patch.setattr(choose, "_device_options", lambda _: DeviceOptions(recorder, bfloat16))
             return build(*arguments, **network)
 
     return built
@@ -111,6 +114,56 @@ def test_target_kl_ends_an_update_after_the_same_epoch_as_on_the_cpu(as_on_a_gpu
     epochs = [each.learn(table, 0)["Policy/Epochs"] for each in (ours, build(HYBRID, "ppo"))]
 
     assert epochs[0] == epochs[1] < 10
+
+
+@pytest.mark.parametrize(
+    ("spec", "trainer", "network"),
+    [(SEEING, "ppo", {}), (EVERYTHING, "poca", MEMORY), (SEEING, "sac", {}), (SEEING, "dsac", MEMORY)],
+)
+def test_a_device_that_only_rounds_passes_its_trial_and_the_run_is_as_without_one(
+    spec, trainer, network, as_on_a_gpu, caplog
+):
+    tried, untried = (
+        as_on_a_gpu(None if network else TapeRecorder(), spec, trainer, trial=trial, bfloat16=True, **network)
+        for trial in (True, False)
+    )
+
+    assert not caplog.records
+    assert all(map(torch.equal, tried.trained_weights, untried.trained_weights))
+    assert tried.rng.random() == untried.rng.random()
+
+
+class IdleRecorder(TapeRecorder):
+    """Its graphs do nothing."""
+
+    def record(self, step):
+        return lambda: None, super().record(step)[1]
+
+
+class BrokenRecorder(TapeRecorder):
+    def warm_up(self, step):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered\nMore lines")
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca", "sac"])
+@pytest.mark.parametrize(
+    ("recorder", "cause"),
+    [
+        (IdleRecorder, "differ from the CPU's by"),
+        (BrokenRecorder, "failed (CUDA error: an illegal memory access"),
+    ],
+)
+def test_a_device_whose_first_steps_go_wrong_is_left_for_the_cpu(
+    trainer, recorder, cause, as_on_a_gpu, caplog, monkeypatch
+):
+    moved = []
+    monkeypatch.setattr(Policy, "cpu", lambda policy: moved.append(policy) or policy)
+
+    algorithm = as_on_a_gpu(recorder(), HYBRID, trainer, trial=True)
+
+    (warning,) = caplog.messages
+    assert warning.startswith("Learning on the CPU") and cause in warning
+    assert moved == [algorithm.policy]
 
 
 def test_goal_conditioning_reads_no_value_off_the_cpu():

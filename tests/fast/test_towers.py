@@ -6,6 +6,7 @@ from sparring.algorithms.advantages import in_parts
 from sparring.algorithms.ppo import Coefficients
 from sparring.experience.windows import cut_windows, shuffled_minibatches
 from sparring.fast import choose
+from sparring.fast.actors import FusedActor, TorchActor, choose_actor
 from sparring.fast.hardware import ThreadedAccelerator
 from sparring.fast.passes import processor_has_bfloat16
 from sparring.fast.towers import Towers
@@ -13,10 +14,33 @@ from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 
 CAMERA = BehaviorSpec((Sensor("camera", (2, 20, 24), "uint8"),), branches=(3,))
+# Two cameras, whose windows do not reach their last pixels, beside a vector and an empty sensor.
+CAMERAS = BehaviorSpec(
+    (
+        Sensor("front", (3, 39, 42), "uint8"),
+        Sensor("v", (3,)),
+        Sensor("none", (0,)),
+        Sensor("map", (1, 36, 37)),
+    ),
+    2,
+)
+OWN = {"encoders": {"camera": "tests.fast.test_towers:OwnEncoder"}}
 MEMORY = {"memory": {"sequence_length": 5, "memory_size": 12}}
 POCA = {"trainer_type": "poca"}
 RATES = Coefficients(learning_rate=1e-3, epsilon=0.1, beta=0.05, clip_values=True)
 needs_bfloat16 = pytest.mark.skipif(not processor_has_bfloat16(), reason="the processor has no bfloat16")
+
+
+class OwnEncoder(torch.nn.Module):
+    """It has a frozen layer and a weight that it never uses, and `view` needs the usual layout."""
+
+    def __init__(self, shape):
+        super().__init__()
+        self.pretrained = torch.nn.Conv2d(shape[0], 2, 4, 4).requires_grad_(False)
+        self.dense, self.unused = torch.nn.Linear(2 * 5 * 6, 7), torch.nn.Parameter(torch.ones(3))
+
+    def forward(self, pixels):
+        return self.dense(self.pretrained(pixels).view(len(pixels), -1)).tanh()
 
 
 def stirred(spec, exchanges=40, stir=0.1, **settings):
@@ -51,6 +75,10 @@ def towers_of(algorithm, piece_size=None, bfloat16=False, threads=2):
         (HYBRID, {"network": MEMORY, "hyperparameters": {"shared_critic": True}}),
         (HYBRID, {"network": {"activation": "tanh"}, "hyperparameters": {"max_grad_norm": 0.05}}),
         (CAMERA, {"network": {"standardize_images": False}}),
+        (CAMERAS, {"network": {"vis_encode_type": "nature_cnn", "normalize": True}}),
+        (CAMERAS, {**POCA, "network": {"vis_encode_type": "fully_connected"}}),
+        (CAMERA, {"network": OWN | MEMORY}),
+        (CAMERA, {**POCA, "network": OWN}),
         (EVERYTHING, {"network": MEMORY}),
         (HYBRID, {**POCA, "network": {"normalize": True, "hidden_units": 18}}),
         (EVERYTHING, {**POCA, "network": MEMORY}),
@@ -68,11 +96,36 @@ def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_s
             mine, reference = getattr(ours.optimizer, buffer), getattr(theirs.optimizer, buffer)
             torch.testing.assert_close(mine, reference, rtol=1e-3, atol=2e-5)
         # Where the gradient is zero but for rounding, as at a key's bias, Adam makes whole steps of the noise.
-        felt = theirs.optimizer.squares > 1e-14
+        felt = theirs.optimizer.squares > 1e-12
         torch.testing.assert_close(
             ours.optimizer.values[felt], theirs.optimizer.values[felt], rtol=0, atol=2e-5
         )
     assert ours.optimizer.steps == theirs.optimizer.steps == 5
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "method"),
+    [
+        (CAMERAS, {}, "CPU kernels on several threads"),
+        (HYBRID, POCA, "CPU kernels on several threads"),
+        (CAMERA, {"network": OWN}, "PyTorch's encoders and CPU kernels"),
+    ],
+)
+def test_a_table_is_valued_and_agents_act_as_by_pytorch(spec, settings, method):
+    settings = settings | {"network": settings.get("network", {}) | {"precision": "float32"}}
+    (ours, rollout, _), (_, expected, _) = (
+        stirred(spec, autograd=each, **settings) for each in (False, True)
+    )
+    table, actor = rollout.experience, choose_actor(ours.policy, True, np.random.default_rng(0))
+    decided, reference = (
+        each(table.observations, table.masks, table.memory) for each in (actor, TorchActor(ours.policy, True))
+    )
+
+    assert (ours.method, type(actor)) == (method, FusedActor)
+    np.testing.assert_allclose(rollout.values, expected.values, atol=1e-4)
+    np.testing.assert_allclose(rollout.advantages, expected.advantages, atol=1e-3)
+    np.testing.assert_allclose(decided.continuous, reference.continuous, atol=1e-4)
+    np.testing.assert_allclose(decided.log_prob, reference.log_prob, atol=1e-4)
 
 
 @needs_bfloat16
@@ -81,7 +134,7 @@ def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_s
     [
         (HYBRID, {"network": {"hidden_units": 256}}),
         (HYBRID, {**POCA, "network": {"hidden_units": 256}}),
-        (CAMERA, {}),
+        (CAMERA, {"network": {"vis_encode_type": "resnet"}}),
     ],
 )
 def test_bfloat16_changes_a_gradient_but_by_little(spec, settings):

@@ -1,6 +1,7 @@
 """Building an algorithm for training: on which device, and whether anything stands in for its gradient steps."""
 
 import logging
+from functools import partial
 
 import numpy as np
 import torch
@@ -26,6 +27,7 @@ from sparring.fast.passes import is_large, processor_has_bfloat16
 from sparring.fast.restated import changed_for_acting_only, changed_networks, has_own_loop, why_autograd
 from sparring.fast.shared import Ranks, SharedSteps
 from sparring.fast.towers import ActorTower, Towers
+from sparring.fast.trial import why_untrusted
 from sparring.nets.flat import FlatAdam
 from sparring.nets.layers import Memory
 from sparring.nets.policy import Policy
@@ -58,7 +60,6 @@ def build_algorithm(
         autograd: run the algorithm as it is written, even where a kernel or a CUDA graph could stand in.
         ranks: the processes that share its gradient steps, each of which must make this call.
     """
-    kind = settings.algorithm
     if settings.traits.workers:
         if device not in (None, "cpu"):
             raise ConfigError(
@@ -66,6 +67,29 @@ def build_algorithm(
             )
         device = "cpu"
     policy = _placed_policy(spec, settings, device if ranks is None else str(ranks.device))
+    if ranks is None and _needs_trial(policy, settings):
+        policy = _where_trusted(policy, settings, autograd)
+    return _started(policy, settings, rng, autograd, ranks)
+
+
+def policy_for_training(
+    spec: BehaviorSpec, settings: BehaviorSettings, *, device: str | None = None
+) -> Policy:
+    """The algorithm's untrained policy, for learning from demonstrations alone."""
+    policy = _placed_policy(spec, settings, device)
+    if changed_networks() is None:
+        _fuse_memories(policy)
+    return policy
+
+
+def _started(
+    policy: Policy,
+    settings: BehaviorSettings,
+    rng: np.random.Generator,
+    autograd: bool,
+    ranks: Ranks | None = None,
+) -> Algorithm:
+    kind = settings.algorithm
     with guard_for(kind):
         algorithm: Algorithm = kind(policy, settings, rng)
         if not hasattr(algorithm, "accelerator"):
@@ -81,14 +105,30 @@ def build_algorithm(
     return algorithm
 
 
-def policy_for_training(
-    spec: BehaviorSpec, settings: BehaviorSettings, *, device: str | None = None
-) -> Policy:
-    """The algorithm's untrained policy, for learning from demonstrations alone."""
-    policy = _placed_policy(spec, settings, device)
-    if changed_networks() is None:
-        _fuse_memories(policy)
-    return policy
+def _needs_trial(policy: Policy, settings: BehaviorSettings) -> bool:
+    """Only the built-in code is known to bear random observations, and to draw no numbers on the device."""
+    return not _is_on_cpu(policy) and policy.body.is_builtin and why_autograd(settings.algorithm) is None
+
+
+def _where_trusted(policy: Policy, settings: BehaviorSettings, autograd: bool) -> Policy:
+    """The policy, moved to the CPU if learning on its device comes out differently."""
+    device = next(policy.parameters()).device
+
+    def build(
+        place: torch.device | str, as_written: bool, own: BehaviorSettings, rng: np.random.Generator
+    ) -> Algorithm:
+        return _started(untrained_policy(policy.spec, own).to(place), own, rng, as_written)
+
+    why = why_untrusted(policy.spec, settings, partial(build, device, autograd), partial(build, "cpu", True))
+    if why is None:
+        return policy
+    logger.warning(
+        "Learning on the CPU and not on %s, because %s. Please report this, with the card and PyTorch's version. "
+        "--autograd tries the device without CUDA graphs and bfloat16.",
+        device,
+        why,
+    )
+    return policy.cpu()
 
 
 def _placed_policy(spec: BehaviorSpec, settings: BehaviorSettings, device: str | None) -> Policy:

@@ -21,8 +21,6 @@ from sparring.steps import Array
 
 _IMAGES_PADDED_TO = 8  # oneDNN builds and keeps a kernel for each number of images.
 _NO_IMAGES = np.empty((0, 0, 0, 0), np.float32)
-# Multiply-adds of one convolution on one image, from which on oneDNN's bfloat16 is quicker than these kernels.
-_COSTLY_CONVOLUTION = 10**12
 
 
 class Perception:
