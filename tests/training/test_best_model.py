@@ -143,7 +143,7 @@ def test_the_last_weights_are_the_best_once_episodes_outlast_those_that_ended(ru
     assert best(result.folder).step == result.steps["A"] and "clearly worse" not in caplog.text
     assert result.best_models["A"].read_bytes() == result.models["A"].read_bytes()
     assert read_checkpoint(result.folder / "best/A/judged.pt").verdict["reward"] == 2
-    assert ("judged.pt" in caplog.text) == dip
+    assert ("judged.pt" in caplog.text) == dip and "too long for a mean" in caplog.text
 
 
 def test_a_recovery_in_the_last_few_episodes_counts(run, caplog):

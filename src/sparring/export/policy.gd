@@ -14,6 +14,11 @@ var memory := _filled($memory_size, 0.0)
 var _ticks := 0
 
 
+func _init() -> void:
+	# Decide once all else has moved in a tick, as a Sync node at the end of its scene does.
+	set("process_physics_priority" if "process_physics_priority" in self else "process_priority", 1000)
+
+
 func _physics_process(_delta: float) -> void:
 	var controller = get_parent()
 	if controller.has_method("set_action") and _ticks % action_repeat == 0:

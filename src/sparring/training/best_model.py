@@ -62,7 +62,7 @@ class Performance:
     def describe(self) -> str:
         """The figures in words, for the log."""
         reward = f"mean reward {self.reward:.3f} over {self.episodes} episodes"
-        reward = reward if self.episodes else "too few episodes have ended lately for a mean"
+        reward = reward if self.episodes else "too few episodes for a mean"
         return reward if self.elo is None else f"Elo {self.elo:.1f}, and {reward}"
 
 
@@ -132,6 +132,7 @@ class BestModelTracker:
         self._best, self._last = _read_saved(folder, behavior.name)
         self._unsaved = True  # A kill may have come between writing the checkpoint and its model.
         self._decline: str | None = None  # the last weights' figures, if they are clearly worse
+        self._outlasted = False  # whether the episodes under way are longer than those of their figures
         self._least_round = min(behavior.settings.traits.buffer_steps or math.inf, _MOST_STEPS_AWAITED)
         self._agents = 0
         self._candidate: tuple[Checkpoint, _Round] | None = None  # weights, and the round before them
@@ -186,12 +187,12 @@ class BestModelTracker:
         step, recent, best = self._behavior.step, self._recent(), self._comparable_best()
         if not (self._best or self._last) and self._window.ended < self._behavior.settings.judged_episodes:
             return
-        reward, episodes = math.nan, 0
-        if recent is not None and not recent.outlasted:
-            reward, episodes = float(recent.rewards.mean()), len(recent.rewards)
+        reward, episodes = (
+            (math.nan, 0) if recent is None else (float(recent.rewards.mean()), len(recent.rewards))
+        )
         improved_at = best.improved_at if best and not reward > best.reward else step
         last = Performance(reward, elo, episodes, improved_at, self._conditions, last=True)
-        clearly_worse = False
+        clearly_worse, self._outlasted = False, recent is not None and recent.outlasted
         if best is None:  # An earlier lesson's stays only while next to nothing has been learned in this one.
             keep_best = step - self._began < 2 * self._least_round and self._lately_confirmed()
         elif best.elo is not None and elo is not None:
@@ -224,8 +225,10 @@ class BestModelTracker:
             return
         (checkpoint, performance), folder, best = chosen, self._folder.best, self._comparable_best()
         path = current(folder.model(name) if folder.model(name).exists() else folder.newest_checkpoint(name))
-        line = f"The best model of {name} is {path}, from step {checkpoint.step}: {performance.describe()}."
-        if self._last and not performance.episodes:
+        stale = self._last and self._outlasted and performance.elo is None
+        figures = "its episodes have grown too long for a mean" if stale else performance.describe()
+        line = f"The best model of {name} is {path}, from step {checkpoint.step}: {figures}."
+        if stale:
             line += " It is also the last. `sparring eval` scores it."
         elif self._last:
             line += " It is also the last, and those figures are from the episodes that led up to it."
@@ -233,9 +236,9 @@ class BestModelTracker:
             line += (
                 " That was in an earlier lesson or game: too few episodes have ended since to judge another."
             )
-        if self._last and self._best and best and performance.score < best.score:
+        if self._last and self._best and best and not performance.score >= best.score:
             aside, step = current(judged_checkpoint(self._folder, name)), self._best.checkpoint.step
-            line += f" They cannot tell it from {aside}, of step {step}: {best.describe()}."
+            line += f" It may be no better than {aside}, of step {step}: {best.describe()}."
         logger.info("%s", line)
         if self._decline:
             logger.warning(
