@@ -1,6 +1,6 @@
 """What workers gain in a slow game, and what one learner can take in.
 
-    python -m benchmarks.cluster {scaling,solving} --standin FOLDER
+    python -m benchmarks.cluster {scaling,solving} [--standin FOLDER]
     python -m benchmarks.cluster capacity
 
 The first two need Linux, where they keep Ray in a network namespace, and a machine that does nothing else.
@@ -14,13 +14,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from benchmarks.ablation import Task, steps_to_target
 from benchmarks.learning import REWARD, curve
 from benchmarks.speed.rows import SLOW_GAME_MS, slow_game
 from benchmarks.speed.tables import spread
-from benchmarks.speed.unity import SPARRING, race
+from benchmarks.speed.unity import SPARRING, Scene, race
 from sparring.config.behavior import BehaviorSettings
 from sparring.distributed.driver import RolloutBuffer
 from sparring.experience.table import Table
@@ -46,29 +45,26 @@ SHAPES = {
 }
 
 
-def scaling(standin: Path, seeds: int) -> Iterator[str]:
+def scaling(standin: Path | None, seeds: int) -> Iterator[str]:
     yield "| Workers | Steps a second |\n|---|---|"
     for workers in (1, 4):
         runs = [slow_game(standin, workers, seed, _trainer(workers)) for seed in range(1, seeds + 1)]
         yield f"| {workers} | {spread([run['speed'] for run in runs], ',.0f')} |"
 
 
-def solving(standin: Path, seeds: int) -> Iterator[str]:
+def solving(standin: Path | None, seeds: int) -> Iterator[str]:
     yield "| Workers | Steps to a reward of 90 | Final reward |\n|---|---|---|"
     for workers in (0, 4):
         steps, rewards = zip(*(_solve(standin, workers, seed) for seed in range(1, seeds + 1)), strict=True)
         yield f"| {workers} | {spread(steps, ',.0f')} | {spread(rewards, '.0f')} |"
 
 
-def _solve(standin: Path, workers: int, seed: int) -> tuple[float, float]:
+def _solve(standin: Path | None, workers: int, seed: int) -> tuple[float, float]:
     """The delay does not change the steps of a local run, so that has none."""
-    settings = yaml.safe_load((standin / "configs/ball.yaml").read_bytes())
-    (behavior,) = settings["behaviors"].values()
-    behavior["summary_freq"] = 1000
+    scene = Scene("ball", standin, delay_ms=SLOW_GAME_MS if workers else 0)
+    (behavior,) = scene.settings()["behaviors"].values()
     with tempfile.TemporaryDirectory() as scratch:
-        (config := Path(scratch, "slow.yaml")).write_text(yaml.safe_dump(settings), encoding="utf-8")
-        delay = SLOW_GAME_MS if workers else 0
-        result = race(_trainer(workers), config, "ball", standin, seed, delay_ms=delay, results=Path(scratch))
+        result = race(_trainer(workers), scene, seed, results=Path(scratch), summary_freq=1000)
         needed = steps_to_target(curve(Path(scratch, "ppo"), REWARD), Task("", 90, behavior["max_steps"]))
     return needed, result["reward"]
 
@@ -121,17 +117,17 @@ def _noise(spec: BehaviorSpec, rng: np.random.Generator) -> Steps:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["scaling", "solving", "capacity"])
-    parser.add_argument("--standin", type=Path, help="the stand-in player's folder")
+    parser.add_argument(
+        "--standin", type=Path, help="the stand-in player's folder (default: play the fake game)"
+    )
     parser.add_argument("--runs", type=int, default=3, help="seeds to take the median of (default: 3)")
     options = parser.parse_args()
     if options.what == "capacity":
         with modest_threads():
             print(*capacity(), sep="\n")
-    elif options.standin is None:
-        parser.error(f"{options.what} needs --standin")
     else:
         measure = scaling if options.what == "scaling" else solving
-        print(*measure(options.standin.resolve(), options.runs), sep="\n")
+        print(*measure(options.standin and options.standin.resolve(), options.runs), sep="\n")
 
 
 if __name__ == "__main__":

@@ -16,6 +16,9 @@ class Scorer:
 	var _decisions := 0
 	var _total := 0.0
 
+	func _init() -> void:
+		process_physics_priority = 999
+
 	func _physics_process(_delta: float) -> void:
 		var controller = get_parent()
 		if _ticks % action_repeat == 0:

@@ -1,6 +1,6 @@
 """Race Sparring against its peers: the same work and settings, one after the other.
 
-    python -m benchmarks.speed --mlagents PATH --standin FOLDER --sb-python PATH
+    python -m benchmarks.speed [WORK ...] --mlagents PATH
 
 Needs Linux or macOS, and a machine that does nothing else. Each run is added to the results file at once, and
 a run that is already there is not repeated.
@@ -8,22 +8,26 @@ a run that is already there is not repeated.
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.speed import tables
-from benchmarks.speed.rows import Contender, Tools, paced, probes, races
+from benchmarks.speed.rows import Contender, Tools, paced, probes, races, waits
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("work", nargs="*", help="by default all that the tools given allow")
     parser.add_argument("--mlagents", help="ML-Agents' own mlagents-learn, in its own environment")
-    parser.add_argument("--standin", type=Path, help="the stand-in player's folder")
+    parser.add_argument(
+        "--standin", type=Path, help="the stand-in player's folder (default: play the fake game)"
+    )
     parser.add_argument("--sb-python", help="a Python that has stable-baselines3 and sbx-rl")
+    parser.add_argument("--rltools-python", help="a Python that has rltools[mkl] and gymnasium")
     parser.add_argument("--runs", type=int, default=3, help="seeds to take the median of (default: 3)")
-    parser.add_argument("--results", type=Path, default=Path("results", "speed.json"))
+    parser.add_argument("--results", type=Path, help="a JSON file (default: one for each game, in results/)")
     parser.add_argument("--plot", type=Path, help="a PNG file to write")
     return parser.parse_args()
 
@@ -43,18 +47,27 @@ def run_all(work: Mapping[str, Mapping[str, Contender]], seeds: int, file: Path)
 
 def main() -> None:
     options = parse_arguments()
-    tools = Tools(options.mlagents, options.standin and options.standin.resolve(), options.sb_python)
-    rows, at_pace = races(tools), paced(tools)
-    work = probes(tools) | {key: row.contenders for key, row in rows.items()} | at_pace
+    for name in (
+        "OPENBLAS_CORETYPE",
+        "OPENBLAS_L2_SIZE",
+    ):  # They would keep NumPy from the processor's best code.
+        os.environ.pop(name, None)
+    standin = options.standin and options.standin.resolve()
+    tools = Tools(options.mlagents, standin, options.sb_python, options.rltools_python)
+    file = options.results or Path("results", "speed-standin.json" if standin else "speed.json")
+    rows, at_pace, waiting = races(tools), paced(tools), waits(tools)
+    work = probes(tools) | {key: row.contenders for key, row in rows.items()} | at_pace | waiting
     if unknown := set(options.work) - set(work):
         sys.exit(f"Cannot run {sorted(unknown)}. With the tools given, the choices are: {', '.join(work)}.")
-    runs = run_all({key: work[key] for key in options.work or work}, options.runs, options.results)
+    runs = run_all({key: work[key] for key in options.work or work}, options.runs, file)
     rows = {key: row for key, row in rows.items() if key in runs}
     print(*tables.race_table(rows, runs), sep="\n", end="\n\n")
     if "ball" in runs:
         print(*tables.target_table(runs["ball"]), sep="\n", end="\n\n")
     if scenes := {key: runs[key] for key in at_pace if key in runs}:
         print(*tables.pace_table(scenes), sep="\n", end="\n\n")
+    if scenes := {key: runs[key] for key in waiting if key in runs}:
+        print(*tables.wait_table(scenes), sep="\n", end="\n\n")
     print(*tables.probe_table(runs), sep="\n")
     if options.plot:
         tables.plot(rows, runs, options.plot)

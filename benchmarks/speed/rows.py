@@ -9,26 +9,31 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
 from benchmarks.speed.process import Result, measured
-from benchmarks.speed.unity import SPARRING, race
+from benchmarks.speed.unity import SPARRING, Scene, race
 
-CONFIGS = Path(__file__).parents[1]
-OURS, TUNED, CEILING = "Sparring", "Sparring, tuned", "No policy, no learning"
-AUTO = "Sparring, auto"
+OURS, TUNED, AUTO, CEILING = "Sparring", "Sparring, tuned", "Sparring, auto", "No policy, no learning"
+OWN_ENCODER = "Sparring, a user's encoder"
+TRAINERS = {
+    OURS: SPARRING,
+    TUNED: [*SPARRING, "--preset=tuned"],
+    AUTO: [*SPARRING, "--preset=auto"],
+    CEILING: [sys.executable, "-m", "benchmarks.speed.ceiling"],
+}
 REAL_PACE_MS = 10  # that a real game takes for a step
+QUICK_PACE_MS, QUICK_PACE_STEPS = 5, 42_000
 SLOW_GAME_MS, SLOW_GAME_STEPS = 20, 6000  # for each player
 
 Contender = Callable[[int], Result]  # from a seed
 
 
 class Tools(NamedTuple):
-    """What is not part of this repository. Work that needs a missing one is left out."""
+    """What is not part of this repository. Work that needs a missing peer is left out."""
 
     mlagents: str | None  # ML-Agents' own mlagents-learn
-    standin: Path | None
+    standin: Path | None  # Without it, the project's fake game is played.
     sb_python: str | None  # a Python with stable-baselines3 and sbx-rl
+    rltools_python: str | None
 
 
 class Row(NamedTuple):
@@ -38,109 +43,110 @@ class Row(NamedTuple):
 
 def races(tools: Tools) -> dict[str, Row]:
     """Each row has peers first, in the order in which they run."""
-    rows = {}
-    if tools.mlagents and tools.standin:
-        rows |= _standin_races(tools.mlagents, tools.standin)
-    if tools.mlagents:
-        on_teams = _pair(tools.mlagents, CONFIGS / "teams.yaml", "teams", None)
-        rows["teams"] = Row("POCA, teams of 4", on_teams)
-    if tools.sb_python:
-        for algorithm, title in (("ppo", "PPO on CartPole-v1"), ("sac", "SAC on Pendulum-v1")):
-            pythons = {"SB3": tools.sb_python, "SBX": tools.sb_python, OURS: sys.executable}
-            runs = {name: partial(_gym, python, name, algorithm) for name, python in pythons.items()}
-            rows[f"gym-{algorithm}"] = Row(title, runs)
+    rows = _unity_races(tools.mlagents, tools.standin) if tools.mlagents else {}
+    peers = dict.fromkeys(["SB3", "SBX"], tools.sb_python) if tools.sb_python else {}
+    with_rltools = peers | ({"RLtools": tools.rltools_python} if tools.rltools_python else {})
+    for algorithm, title, pythons in (
+        ("ppo", "PPO on CartPole-v1", peers),
+        ("sac", "SAC on Pendulum-v1", with_rltools),
+    ):
+        runs = {
+            name: partial(_printed, python, "gym", name, algorithm)
+            for name, python in (pythons | {OURS: sys.executable}).items()
+        }
+        rows |= {f"gym-{algorithm}": Row(title, runs)} if pythons else {}
     return rows
 
 
 def probes(tools: Tools) -> dict[str, dict[str, Contender]]:
     """Figures that have no peer."""
-    found: dict[str, dict[str, Contender]] = {"kernel": {OURS: _kernel}, "help": {OURS: _help}}
-    if tools.standin:
-        found["slow"] = {
-            str(players): partial(slow_game, tools.standin, players, players=players) for players in (1, 8)
-        }
-    return found
+    ball, python = Scene("ball", tools.standin), sys.executable
+    return {
+        "kernel": {OURS: partial(_printed, python, "kernel")},
+        **{name: {OURS: partial(_printed, python, "updates", name)} for name in ("layers", "groups", "auto")},
+        "start": {
+            "help": partial(_timed, "-m", "sparring", "--help"),
+            "torch": partial(_timed, "-c", "import torch"),
+            "one step": partial(race, SPARRING, ball, max_steps=1),
+            "cold": partial(_with_cold_kernels, ball),
+        },
+        "slow": {str(count): partial(slow_game, tools.standin, count, players=count) for count in (1, 8)},
+    }
 
 
 def paced(tools: Tools) -> dict[str, dict[str, Contender]]:
-    """The stand-in's scenes that have a reward target, at a real game's pace, each with its usual config."""
-    if tools.standin is None:
-        return {}
-    trainers = {AUTO: [*SPARRING, "--preset=auto"], TUNED: [*SPARRING, "--preset=tuned"]}
-    if tools.mlagents:
-        trainers["mlagents"] = [tools.mlagents]
-    configs = {"ball": "ball", "crowd": "ball", "recall": "recall", "grid": "grid"}
+    """The scenes that have a reward target, at a real game's pace. Each run is cut short, with its schedules intact."""
+    minutes = {"ball": 0.6, "crowd": 1.5, "recall": 0.3, "grid": 0.7}
+    rows: dict[str, dict[str, Contender]] = {}
+    for name, limit in minutes.items():
+        scene = Scene(name, tools.standin, delay_ms=REAL_PACE_MS)
+        trainers = {each: [*TRAINERS[each], f"--max-minutes={limit}"] for each in (AUTO, TUNED)}
+        trainers |= {"mlagents": [tools.mlagents]} if tools.mlagents else {}
+        rows[f"paced-{name}"] = {each: partial(race, command, scene) for each, command in trainers.items()}
+    return rows
+
+
+def waits(tools: Tools) -> dict[str, dict[str, Contender]]:
+    """How long a quick game waits for its trainer."""
+    trainers = {name: TRAINERS[name] for name in (CEILING, TUNED)}
+    trainers[f"{AUTO}, --compute-ms 0.25"] = [*TRAINERS[AUTO], "--compute-ms=0.25"]
     return {
-        f"paced-{scene}": {
-            name: partial(
-                race,
-                command,
-                tools.standin / "configs" / f"{config}.yaml",
-                scene,
-                tools.standin,
-                delay_ms=REAL_PACE_MS,
+        f"waits-{name}": {
+            each: partial(
+                race, command, Scene(name, tools.standin, delay_ms=QUICK_PACE_MS), max_steps=QUICK_PACE_STEPS
             )
-            for name, command in trainers.items()
+            for each, command in trainers.items()
         }
-        for scene, config in configs.items()
+        for name in ("ball", "wide", "recall")
     }
 
 
-def _standin_races(mlagents: str, standin: Path) -> dict[str, Row]:
-    def pair(scene: str, config: str, players: int = 1) -> dict[str, Contender]:
-        return _pair(mlagents, standin / "configs" / f"{config}.yaml", scene, standin, players)
+def _unity_races(mlagents: str, standin: Path | None) -> dict[str, Row]:
+    def row(title: str, scene: Scene, *others: str, **more: Contender) -> Row:
+        commands = {"mlagents": [mlagents]} | {name: TRAINERS[name] for name in (OURS, *others)}
+        return Row(title, {name: partial(race, each, scene) for name, each in commands.items()} | more)
 
-    ball, idle = standin / "configs/ball.yaml", [sys.executable, "-m", "benchmarks.speed.ceiling"]
-    tuned = partial(race, [*SPARRING, "--preset=tuned"], ball, "ball", standin)
-    ceiling = {scene: {CEILING: partial(race, idle, ball, scene, standin)} for scene in ("ball", "crowd")}
+    def own_encoder(scene: Scene, sensor: str, kind: str) -> dict[str, Contender]:
+        network = {"num_layers": 1, "encoders": {sensor: f"benchmarks.speed.encoders:{kind}"}}
+        return {OWN_ENCODER: partial(race, SPARRING, scene, network_settings=network)}
+
+    ball, grid = Scene("ball", standin), Scene("grid", standin)
+    vector, camera = ("VectorSensor", "CameraSensor") if standin else ("vector", "camera")
     return {
-        "ball": Row("ball", pair("ball", "ball") | ceiling["ball"] | {TUNED: tuned}),
-        "crowd": Row("crowd", pair("crowd", "ball") | ceiling["crowd"]),
-        "players": Row("ball, 4 players", pair("ball", "ball", players=4)),
-        "sac": Row("ball, SAC", pair("ball", "ball-sac")),
-        "wide": Row("wide", pair("wide", "wide")),
-        "recall": Row("recall", pair("recall", "recall")),
-        "grid": Row("grid", pair("grid", "grid")),
+        "ball": row("ball", ball, CEILING, TUNED, **own_encoder(ball, vector, "FirstLayer")),
+        "crowd": row("crowd", Scene("crowd", standin), CEILING),
+        "players": row("ball, 4 players", ball._replace(players=4), CEILING),
+        "sac": row("ball, SAC", ball._replace(config="ball-sac")),
+        "wide": row("wide", Scene("wide", standin), CEILING),
+        "recall": row("recall", Scene("recall", standin), CEILING),
+        "grid": row("grid", grid, CEILING, **own_encoder(grid, camera, "SimpleCamera")),
+        "teams": row("POCA, teams of 4", Scene("teams", None)),
     }
 
 
-def _pair(
-    mlagents: str, config: Path, scene: str, standin: Path | None, players: int = 1
-) -> dict[str, Contender]:
-    commands = {"mlagents": [mlagents], OURS: SPARRING}
-    return {
-        name: partial(race, each, config, scene, standin, players=players) for name, each in commands.items()
-    }
-
-
-def _gym(python: str, trainer: str, algorithm: str, seed: int) -> Result:
-    return _printed([python, "-m", "benchmarks.speed.gym", trainer, algorithm, str(seed)])
-
-
-def _kernel(seed: int) -> Result:
-    return _printed([sys.executable, "-m", "benchmarks.speed.kernel"])
-
-
-def _printed(command: list[str]) -> Result:
-    output, megabytes = measured(command, {})
+def _printed(python: str, module: str, *arguments: object) -> Result:
+    """What a module of this package prints. Its last argument is the seed."""
+    output, megabytes = measured([python, "-m", f"benchmarks.speed.{module}", *map(str, arguments)], {})
     (line,) = (line for line in output.splitlines() if line.startswith('{"'))
     return json.loads(line) | {"memory": megabytes}
 
 
-def _help(seed: int) -> Result:
+def _timed(*arguments: object) -> Result:
+    """Run Python on all but the last, which is the seed."""
     before = time.perf_counter()
-    measured([sys.executable, "-m", "sparring", "--help"], {})
-    return {"seconds": time.perf_counter() - before}
+    _, megabytes = measured([sys.executable, *map(str, arguments[:-1])], {})
+    return {"seconds": time.perf_counter() - before, "memory": megabytes}
+
+
+def _with_cold_kernels(scene: Scene, seed: int) -> Result:
+    with tempfile.TemporaryDirectory() as empty:
+        return race(SPARRING, scene, seed, variables={"NUMBA_CACHE_DIR": empty}, max_steps=1)
 
 
 def slow_game(
-    standin: Path, games: int, seed: int, trainer: Sequence[str] = SPARRING, players: int = 1
+    standin: Path | None, games: int, seed: int, trainer: Sequence[str] = SPARRING, players: int = 1
 ) -> Result:
     """`games` counts all the players. They learn at a rate of 0, since falls cost the stand-in extra exchanges."""
-    settings = yaml.safe_load((standin / "configs/ball.yaml").read_bytes())
-    (behavior,) = settings["behaviors"].values()
-    behavior["max_steps"] = SLOW_GAME_STEPS * games
-    behavior["hyperparameters"] |= {"buffer_size": SLOW_GAME_STEPS // 3, "learning_rate": 0}
-    with tempfile.TemporaryDirectory() as scratch:
-        (config := Path(scratch, "slow.yaml")).write_text(yaml.safe_dump(settings), encoding="utf-8")
-        return race(trainer, config, "ball", standin, seed, players=players, delay_ms=SLOW_GAME_MS)
+    scene = Scene("ball", standin, players=players, delay_ms=SLOW_GAME_MS)
+    idle = {"buffer_size": SLOW_GAME_STEPS // 3, "learning_rate": 0}
+    return race(trainer, scene, seed, max_steps=SLOW_GAME_STEPS * games, hyperparameters=idle)

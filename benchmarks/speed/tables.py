@@ -8,15 +8,30 @@ from statistics import median
 from matplotlib.figure import Figure
 
 from benchmarks.speed.process import Result
-from benchmarks.speed.rows import CEILING, OURS, REAL_PACE_MS, SLOW_GAME_MS, TUNED, Row
+from benchmarks.speed.rows import CEILING, OURS, QUICK_PACE_MS, REAL_PACE_MS, SLOW_GAME_MS, TUNED, Row
 
 Runs = dict[str, dict[str, list[Result]]]  # by work and contender, one result a seed
+# For the figures of `updates`: a row's title, the endings of the names that are divided, and the format.
+_RATIOS = {
+    "layers": (
+        "Explicit passes against autocast, as a multiple of its speed: {}",
+        "autocast",
+        "explicit",
+        ".2f",
+    ),
+    "groups": ("POCA's update for {}50, as a multiple of its time for 5", "50", "5", ".1f"),
+    "auto": ("DSAC's update, as a share of the rate of its bare products: {}", "products", "updates", ".0%"),
+}
 
 
 def ratios(runs: Mapping[str, Sequence[Result]]) -> list[float]:
     """For each seed, our speed over that of the faster peer."""
     peers = zip(
-        *(_column(results, "speed") for name, results in runs.items() if name not in (OURS, TUNED, CEILING)),
+        *(
+            _column(results, "speed")
+            for name, results in runs.items()
+            if not name.startswith((OURS, CEILING))
+        ),
         strict=False,
     )
     return [ours / max(theirs) for ours, theirs in zip(_column(runs[OURS], "speed"), peers, strict=False)]
@@ -46,13 +61,22 @@ def target_table(ball: Mapping[str, Sequence[Result]]) -> Iterator[str]:
 
 
 def pace_table(runs: Runs) -> Iterator[str]:
-    yield f"| At {REAL_PACE_MS} ms a step | Trainer | Steps to the target | Seconds | Final reward |"
-    yield "|---" * 5 + "|"
-    styles = {"steps to target": ",.0f", "seconds to target": ".1f", "reward": ".3g"}
+    yield f"| At {REAL_PACE_MS} ms a step | Trainer | Steps to the target | Seconds |"
+    yield "|---" * 4 + "|"
+    styles = {"steps to target": ",.0f", "seconds to target": ".1f"}
     for key, contenders in runs.items():
         for place, (name, results) in enumerate(contenders.items()):
             figures = [spread(_column(results, figure), style) for figure, style in styles.items()]
             yield f"| {' | '.join(['' if place else key.removeprefix('paced-'), name, *figures])} |"
+
+
+def wait_table(runs: Runs) -> Iterator[str]:
+    trainers = list(next(iter(runs.values())))
+    yield f"| At {QUICK_PACE_MS} ms a step | {' | '.join(trainers)} |"
+    yield "|---" * (1 + len(trainers)) + "|"
+    for key, contenders in runs.items():
+        shares = (spread(_column(results, "waiting"), ".0%") for results in contenders.values())
+        yield f"| {key.removeprefix('waits-')} | {' | '.join(shares)} |"
 
 
 def probe_table(runs: Runs) -> Iterator[str]:
@@ -63,11 +87,27 @@ def probe_table(runs: Runs) -> Iterator[str]:
         yield f"| Fused PPO step at batch 64, microseconds of CPU | {spread(_column(kernel, 'step'), '.0f')} |"
         yield f"| A bare product at batch 64, GFLOP/s | {spread(_column(kernel, 'product rate'), '.0f')} |"
         yield f"| The step's rate, as a percentage of that | {spread(shares, '.0f')} |"
-    if "help" in runs:
-        yield f"| `sparring --help`, seconds | {spread(_column(runs['help'][OURS], 'seconds'), '.2f')} |"
-    if "ball" in runs:
-        waits = _column(runs["ball"][OURS], "first action")
-        yield f"| From the command to the first action on ball, seconds | {spread(waits, '.1f')} |"
+    for key, (title, above, below, style) in _RATIOS.items():
+        results = runs.get(key, {}).get(OURS, [])
+        for name in (
+            name.removesuffix(above) for name in (results[0] if results else ()) if name.endswith(above)
+        ):
+            values = [each[name + above] / each[name + below] for each in results]
+            yield f"| {title.format(name.removesuffix(': '))} | {spread(values, style)} |"
+    if start := runs.get("start"):
+        yield f"| `sparring --help`, seconds | {spread(_column(start['help'], 'seconds'), '.2f')} |"
+        yield f"| Importing PyTorch alone, seconds | {spread(_column(start['torch'], 'seconds'), '.1f')} |"
+        for key, title in (("one step", "A whole run of one step"), ("cold", "The same with cold kernels")):
+            times = [
+                ours["seconds"] / bare["seconds"]
+                for ours, bare in zip(start[key], start["torch"], strict=False)
+            ]
+            yield f"| {title}, as a multiple of that | {spread(times, '.1f')} |"
+        more = [
+            ours["memory"] - bare["memory"]
+            for ours, bare in zip(start["one step"], start["torch"], strict=False)
+        ]
+        yield f"| That run's peak memory beyond PyTorch's, MB | {spread(more, '.0f')} |"
     if "slow" in runs:
         pairs = zip(*(_column(results, "speed") for results in runs["slow"].values()), strict=False)
         gain = spread([many / one for one, many in pairs], ".1f")

@@ -40,6 +40,7 @@ class Result:
     exchanges: int = 0  # answered with a step
     steps: int = 0  # actions received
     seconds: float = 0.0  # from the first actions to the latest
+    waited_seconds: float = 0.0  # of those, for replies
     told_to_quit: bool = False
     faults: list = field(default_factory=list)
     episodes: list = field(default_factory=list)  # [steps, seconds, return]
@@ -86,12 +87,15 @@ class Client:
         rng, result, started = np.random.default_rng(self.result.seed), self.result, None
         tick = scene.reset(rng)
         while result.exchanges < exchanges:
-            if (orders := self._read_orders(self.call(self._request(scene, tick)))) is None:
+            request, asked = self._request(scene, tick), time.perf_counter()
+            reply, waited = self.call(request), time.perf_counter() - asked
+            if (orders := self._read_orders(reply)) is None:
                 return False
             if get(orders, 4) == 1:
                 result.resets += 1
                 tick = scene.reset(rng)
                 continue
+            result.waited_seconds += waited * bool(started)
             started = started or time.perf_counter()
             result.seconds = time.perf_counter() - started
             try:

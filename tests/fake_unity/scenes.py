@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from tests.fake_unity.oddities import Oddities
+from tests.fake_unity.races import Corridor, Crane, Puppet
 from tests.fake_unity.scene import Brain, Tick
 from tests.fake_unity.wire import Record, compressed, floats, png_file, vectors
 
@@ -309,8 +310,11 @@ SCENES = {
     "basic": Basic,
     "camera": Camera,
     "choose": Choose,
+    "corridor": Corridor,
+    "crane": Crane,
     "dash": Dash,
     "oddities": Oddities,
+    "puppet": Puppet,
     "quiz": Quiz,
     "teams": Teams,
 }
