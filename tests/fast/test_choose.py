@@ -322,3 +322,40 @@ def test_the_fused_actor_follows_weights_that_are_replaced_and_not_changed_in_pl
     np.testing.assert_allclose(
         fused(*arguments).continuous, TorchActor(policy, True)(*arguments).continuous, rtol=1e-4
     )
+
+
+class Strict(nn.Module):
+    """It takes only the blank rows of its construction, and has no weights but those of a network from elsewhere."""
+
+    def __init__(self, sensors):
+        super().__init__()
+        self.outside = [nn.Linear(sensors[0].shape[0], 4)]
+
+    def forward(self, observations):
+        assert not observations[0].any()
+        return self.outside[0](observations[0])
+
+
+@pytest.mark.parametrize("trainer", ["ppo", "poca"])
+def test_a_users_body_keeps_the_kernels_and_is_shown_no_made_up_rows(trainer):
+    body = {"body": "tests.fast.test_choose:Strict"}
+    algorithm, _ = make_learner(**small(trainer), network=body)
+    table = collect(make_learner(HYBRID)[1], RandomLives(HYBRID, 1, groups=2), 15)
+    table.observations[0][:] = 0
+
+    algorithm.learn(table, 0)
+
+    assert algorithm.method == "PyTorch's encoders and CPU kernels" and algorithm.optimizer.steps
+
+
+def test_a_patched_layer_of_pytorchs_in_a_cameras_encoder_is_called(monkeypatch):
+    calls, forward = [], nn.Conv2d.forward
+    monkeypatch.setattr(nn.Conv2d, "forward", lambda *arguments: calls.append(1) or forward(*arguments))
+    algorithm, collector = make_learner(camera := BehaviorSpec(EVERYTHING.sensors[1:2], continuous=1))
+    table = collect(collector, RandomLives(camera, 1), 15)
+    rollout = algorithm.estimate_advantages(table)
+    calls.clear()
+
+    algorithm.accelerator.optimize(rollout, table.transitions()[None, :, None], algorithm.coefficients(0))
+
+    assert calls

@@ -156,14 +156,26 @@ class BrokenRecorder(TapeRecorder):
 def test_a_device_whose_first_steps_go_wrong_is_left_for_the_cpu(
     trainer, recorder, cause, as_on_a_gpu, caplog, monkeypatch
 ):
-    moved = []
-    monkeypatch.setattr(Policy, "cpu", lambda policy: moved.append(policy) or policy)
+    places, move = [], Policy.to
+    monkeypatch.setattr(choose, "choose_device", lambda *_: torch.device("cuda"))
+    monkeypatch.setattr(Policy, "to", lambda policy, place: places.append(str(place)) or move(policy, "cpu"))
 
-    algorithm = as_on_a_gpu(recorder(), HYBRID, trainer, trial=True)
+    as_on_a_gpu(recorder(), HYBRID, trainer, trial=True)
 
     (warning,) = caplog.messages
-    assert warning.startswith("Learning on the CPU") and cause in warning
-    assert moved == [algorithm.policy]
+    assert warning.startswith("Learning on the CPU and not on cuda") and cause in warning
+    assert "cuda" in places and set(places[places.index("cuda") + 1 :]) == {"cpu"}
+
+
+def test_the_trial_covers_large_layers_in_bfloat16(as_on_a_gpu, caplog, monkeypatch):
+    monkeypatch.setitem(ON_POLICY, "batch_size", 1024)
+    as_on_a_gpu(None, HYBRID, "ppo", trial=True, bfloat16=True, hidden_units=256)
+    assert not caplog.messages
+    monkeypatch.setattr(torch.Tensor, "bfloat16", lambda tensor: -tensor.to(torch.bfloat16).abs())
+
+    as_on_a_gpu(None, HYBRID, "ppo", trial=True, bfloat16=True, hidden_units=256)
+
+    assert "differ from the CPU's" in caplog.text
 
 
 def test_goal_conditioning_reads_no_value_off_the_cpu():

@@ -86,7 +86,7 @@ def towers_of(algorithm, piece_size=None, bfloat16=False, threads=2):
 )
 def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_size):
     (ours, rollout, batches), (theirs, _, _) = stirred(spec, **settings), stirred(spec, **settings)
-    descents = towers_of(ours, piece_size), theirs.optimize
+    descents, felt = (towers_of(ours, piece_size), theirs.optimize), True
 
     for part in np.split(batches(30), [1]):
         terms, expected = (descent(rollout, part, RATES) for descent in descents)
@@ -96,7 +96,7 @@ def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_s
             mine, reference = getattr(ours.optimizer, buffer), getattr(theirs.optimizer, buffer)
             torch.testing.assert_close(mine, reference, rtol=1e-3, atol=2e-5)
         # Where the gradient is zero but for rounding, as at a key's bias, Adam makes whole steps of the noise.
-        felt = theirs.optimizer.squares > 1e-12
+        felt &= theirs.optimizer.squares > 1e-14
         torch.testing.assert_close(
             ours.optimizer.values[felt], theirs.optimizer.values[felt], rtol=0, atol=2e-5
         )

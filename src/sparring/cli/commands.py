@@ -5,8 +5,6 @@ what it needs itself, so that `--help` waits for neither PyTorch nor NumPy.
 """
 
 import argparse
-import atexit
-import gc
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -68,7 +66,6 @@ def _execute(namespace: argparse.Namespace) -> int:
     from sparring.metrics.console import console_logging, printable
     from sparring.ram import explaining_shortage
 
-    atexit.register(gc.freeze)  # Python's last search for garbage would take half a second.
     debug = bool(getattr(namespace, "debug", False))
     # Training logs to standard output, as ML-Agents does. The other commands keep it for their result.
     trains = namespace.command in (training.run_train, training.run_imitate)

@@ -1,6 +1,7 @@
 """The commands that train, and those that prepare a training's configuration."""
 
 import argparse
+import gc
 import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
@@ -36,9 +37,15 @@ def run_train(arguments: argparse.Namespace) -> None:
     """Train agents, and export each behavior as an ONNX model."""
     from sparring.ram import without_collections
 
+    fresh = (
+        "torch" not in sys.modules
+    )  # Then no code of the user's has run, whose objects may need finalising.
     with without_collections():
         from sparring.run import run_training
         from sparring.training.configure import run_settings, settings_by_seed
+
+        if fresh:
+            gc.freeze()  # No later search looks at the libraries, of which the one at exit would take half a second.
 
     defaults = None if arguments.config else _default_config(arguments)
     asked = arguments.config, defaults, flag_overrides(arguments)

@@ -19,7 +19,8 @@ from sparring.fast.passes import Passes
 from sparring.fast.perception import Perception
 from sparring.fast.restated import changed_networks, why_autograd
 from sparring.nets.custom import UserCode
-from sparring.nets.policy import Policy
+from sparring.nets.layers import Memory
+from sparring.nets.policy import ActionHeads, Policy
 from sparring.nets.shared import SharedPolicy
 from sparring.steps import Actions, Array
 
@@ -65,6 +66,11 @@ def kernels_match(policy: Policy) -> bool:
 
     Fingerprints show changes to what a network computes. This shows changes to the layers that it is built of.
     """
+    if (
+        not policy.body.is_builtin
+    ):  # A user's module may not bear made-up rows. Kernels run only what follows it.
+        later = nn.ModuleList([policy.heads, policy.body.memory]).modules()
+        return all(type(each) in (nn.ModuleList, ActionHeads, Memory, nn.Linear, nn.LSTM) for each in later)
     spec, rng = policy.spec, np.random.default_rng(0)
     observations = [
         rng.uniform(0, 255 if each.dtype == "uint8" else 4, (_PROBE_ROWS, *each.shape)).astype(each.dtype)

@@ -66,17 +66,23 @@ def build_algorithm(
                 f"{settings.trainer_type} shares its model in main memory, and cannot use {device!r}. Use ppo there."
             )
         device = "cpu"
-    policy = _placed_policy(spec, settings, device if ranks is None else str(ranks.device))
-    if ranks is None and _needs_trial(policy, settings):
-        policy = _where_trusted(policy, settings, autograd)
-    return _started(policy, settings, rng, autograd, ranks)
+    policy = _untrained(spec, settings)
+    place = choose_device(policy, device if ranks is None else str(ranks.device))
+    if (
+        ranks is None
+        and _needs_trial(policy, settings, place)
+        and not _passes_trial(spec, settings, place, autograd)
+    ):
+        place = torch.device("cpu")
+    return _started(policy.to(place), settings, rng, autograd, ranks)
 
 
 def policy_for_training(
     spec: BehaviorSpec, settings: BehaviorSettings, *, device: str | None = None
 ) -> Policy:
     """The algorithm's untrained policy, for learning from demonstrations alone."""
-    policy = _placed_policy(spec, settings, device)
+    policy = _untrained(spec, settings)
+    policy.to(choose_device(policy, device))
     if changed_networks() is None:
         _fuse_memories(policy)
     return policy
@@ -105,37 +111,37 @@ def _started(
     return algorithm
 
 
-def _needs_trial(policy: Policy, settings: BehaviorSettings) -> bool:
+def _needs_trial(policy: Policy, settings: BehaviorSettings, device: torch.device) -> bool:
     """Only the built-in code is known to bear random observations, and to draw no numbers on the device."""
-    return not _is_on_cpu(policy) and policy.body.is_builtin and why_autograd(settings.algorithm) is None
+    return device.type != "cpu" and policy.body.is_builtin and why_autograd(settings.algorithm) is None
 
 
-def _where_trusted(policy: Policy, settings: BehaviorSettings, autograd: bool) -> Policy:
-    """The policy, moved to the CPU if learning on its device comes out differently."""
-    device = next(policy.parameters()).device
+def _passes_trial(
+    spec: BehaviorSpec, settings: BehaviorSettings, device: torch.device, autograd: bool
+) -> bool:
+    """Whether learning comes out on the device as on the CPU. If not, the log says so."""
 
     def build(
         place: torch.device | str, as_written: bool, own: BehaviorSettings, rng: np.random.Generator
     ) -> Algorithm:
-        return _started(untrained_policy(policy.spec, own).to(place), own, rng, as_written)
+        return _started(untrained_policy(spec, own).to(place), own, rng, as_written)
 
-    why = why_untrusted(policy.spec, settings, partial(build, device, autograd), partial(build, "cpu", True))
-    if why is None:
-        return policy
-    logger.warning(
-        "Learning on the CPU and not on %s, because %s. Please report this, with the card and PyTorch's version. "
-        "--autograd tries the device without CUDA graphs and bfloat16.",
-        device,
-        why,
-    )
-    return policy.cpu()
+    why = why_untrusted(spec, settings, partial(build, device, autograd), partial(build, "cpu", True))
+    if why is not None:
+        logger.warning(
+            "Learning on the CPU and not on %s, because %s. Please report this, with the card and PyTorch's version. "
+            "--autograd tries the device without CUDA graphs and bfloat16.",
+            device,
+            why,
+        )
+    return why is None
 
 
-def _placed_policy(spec: BehaviorSpec, settings: BehaviorSettings, device: str | None) -> Policy:
+def _untrained(spec: BehaviorSpec, settings: BehaviorSettings) -> Policy:
     policy = untrained_policy(spec, settings)
     if (warning := changed_for_acting_only()) is not None:
         logger.warning(warning)
-    return policy.to(choose_device(policy, device))
+    return policy
 
 
 def _accelerator(algorithm: Algorithm, reason: str | None) -> Accelerator:

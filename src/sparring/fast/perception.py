@@ -56,7 +56,9 @@ class Perception:
             for parameter, gradient in zip(self._parameters, found, strict=True):
                 passes.views(parameter)[1][...] = gradient.numpy(force=True)
 
-        return np.array(outputs.numpy(force=True), order="C"), backward if outputs.requires_grad else chain()
+        return np.array(
+            outputs.numpy(force=True), order="C"
+        ), backward if outputs.requires_grad and self.learns else chain()
 
     @torch.no_grad()
     def forward(self, passes: Passes, observations: list[Array]) -> Array:
@@ -115,13 +117,19 @@ def _has_plain_sensors(policy: Policy, encoder: nn.Module) -> bool:
         expected = [nn.Conv2d, nn.LeakyReLU] * kinds.count(nn.Conv2d) + [nn.Flatten, nn.Linear, nn.LeakyReLU]
         if type(part) is not nn.Identity and not (sensor.kind is SensorKind.IMAGE and kinds == expected):
             return False
-    convolutions = (each for each in encoder.modules() if isinstance(each, nn.Conv2d))
-    return all(map(_is_plain, convolutions))
+    return all(_is_plain(layer) for part in encoder.encoders for layer in part.modules())
 
 
-def _is_plain(layer: nn.Conv2d) -> bool:
-    square = len(set(layer.kernel_size)) == len(set(layer.stride)) == 1
-    return square and (layer.padding, layer.dilation, layer.groups) == ((0, 0), (1, 1), 1)
+def _is_plain(layer: nn.Module) -> bool:
+    """Whether it computes what the kernels do."""
+    if (
+        not getattr(type(layer).forward, "__globals__", {}).get("__name__", "").startswith("torch.")
+    ):  # It has been patched.
+        return False
+    if isinstance(layer, nn.Conv2d):
+        square = len(set(layer.kernel_size)) == len(set(layer.stride)) == 1
+        return square and (layer.padding, layer.dilation, layer.groups) == ((0, 0), (1, 1), 1)
+    return not isinstance(layer, nn.LeakyReLU) or layer.negative_slope >= 0
 
 
 def _see(passes: Passes, layers: list[Any], planes: Array) -> tuple[Array, Backward]:
@@ -132,7 +140,7 @@ def _see(passes: Passes, layers: list[Any], planes: Array) -> tuple[Array, Backw
         planes, backward = _convolution(passes, layer, np.float32(after.negative_slope), planes, depth > 0)
         backwards.append(backward)
     by_channel, leak = planes.transpose(0, 3, 1, 2), np.float32(activation.negative_slope)
-    units, to_planes = passes.linear(dense, np.ascontiguousarray(by_channel).reshape(len(planes), -1))
+    units, to_planes = passes.linear(dense, np.ascontiguousarray(by_channel).reshape(-1, dense.in_features))
     units = np.where(units > 0, units, units * leak)
 
     def from_units(d_units: Array) -> Array:

@@ -10,21 +10,20 @@ from sparring.algorithms.base import Algorithm
 from sparring.config.behavior import BehaviorSettings
 from sparring.config.rewards import RewardSettings
 from sparring.experience.table import Experience
-from sparring.spec import BehaviorSpec
+from sparring.fast.passes import is_large
+from sparring.spec import BehaviorSpec, SensorKind
 
 # Builds an algorithm from these settings and this generator.
 Build = Callable[[BehaviorSettings, np.random.Generator], Algorithm]
 
-_AGENTS, _STEPS, _WINDOW = 2, 32, 4
-# Eight gradient steps: enough for a CUDA graph to be recorded and replayed. Keys that an algorithm lacks are left out.
+_AGENTS, _WINDOW = 2, 4
+_BATCH_SIZE, _LARGE_BATCH_SIZE = 16, 512  # Only with the latter are dense layers multiplied in bfloat16.
+# Two minibatches give eight gradient steps, enough to record and replay a CUDA graph. An algorithm takes its own keys.
 _HYPERPARAMETERS = {
-    "batch_size": 16,
-    "buffer_size": 2 * _STEPS,
     "learning_rate": 1e-4,
     "num_epoch": 4,
     "target_kl": None,
     "buffer_init_steps": 0,
-    "steps_per_update": 4.0,
     "compute_ms": 1e6,
 }
 # As a share of the CPU's result. bfloat16 and TF32 round, and Adam makes whole steps of gradients that are only noise.
@@ -33,11 +32,16 @@ _MOST_DIFFERENCE = {"gradients": 0.2, "changes of the weights": 0.5}
 
 def why_untrusted(spec: BehaviorSpec, settings: BehaviorSettings, device: Build, cpu: Build) -> str | None:
     """How a built-in algorithm's first steps on a device differ from the CPU's, if they do. No random state moves."""
-    settings = _shortened(settings)
-    expected = _first_steps(spec, settings, cpu)
+    settings = _shortened(spec, settings)
+    try:
+        expected = _first_steps(spec, settings, cpu)
+    except (
+        Exception
+    ):  # That says nothing of the device. If the settings are at fault, the run itself will tell.
+        return None
     try:
         found = _first_steps(spec, settings, device)
-    except (RuntimeError, TypeError) as error:  # The type depends on the back end.
+    except Exception as error:  # The type depends on the back end.
         first_line = str(error).strip().partition("\n")[0].rstrip(".")
         return f"its first gradient steps failed ({first_line})"
     for ours, theirs in zip(found, expected, strict=True):
@@ -47,7 +51,7 @@ def why_untrusted(spec: BehaviorSpec, settings: BehaviorSettings, device: Build,
     return None
 
 
-def _shortened(settings: BehaviorSettings) -> BehaviorSettings:
+def _shortened(spec: BehaviorSpec, settings: BehaviorSettings) -> BehaviorSettings:
     network, known = settings.network_settings, type(settings.hyperparameters).model_fields
     if network.memory is not None:
         network = network.model_copy(
@@ -58,7 +62,11 @@ def _shortened(settings: BehaviorSettings) -> BehaviorSettings:
         "reward_signals": {"extrinsic": RewardSettings()},
         "behavioral_cloning": None,
     }
-    own = {key: value for key, value in _HYPERPARAMETERS.items() if key in known}
+    rows, width = min(settings.hyperparameters.batch_size, _LARGE_BATCH_SIZE), network.hidden_units
+    if not is_large(rows, width, width) or any(each.kind is not SensorKind.VECTOR for each in spec.sensors):
+        rows = _BATCH_SIZE
+    sizes = {"batch_size": rows, "buffer_size": 4 * rows, "steps_per_update": rows / 4}
+    own = {key: value for key, value in (_HYPERPARAMETERS | sizes).items() if key in known}
     return settings.model_copy(update=plain).with_hyperparameters(**own)
 
 
@@ -71,18 +79,20 @@ def _first_steps(spec: BehaviorSpec, settings: BehaviorSettings, build: Build) -
             algorithm.replay.allocate()
         optimizers = algorithm.flat_optimizers
         before = [each.values.clone() for each in optimizers]
-        algorithm.train_on(_random_table(spec, algorithm.policy.memory_size), 0)
+        algorithm.train_on(
+            _random_table(spec, algorithm.policy.memory_size, 2 * settings.hyperparameters.batch_size), 0
+        )
     return [
         (each.means.cpu(), (each.values - old).cpu()) for each, old in zip(optimizers, before, strict=True)
     ]
 
 
-def _random_table(spec: BehaviorSpec, memory_size: int) -> Experience:
+def _random_table(spec: BehaviorSpec, memory_size: int, steps: int) -> Experience:
     """Episodes of one group, which are all under way."""
-    rng, table = np.random.default_rng(0), Experience.blank(spec, memory_size, _STEPS + _AGENTS)
+    rng, table = np.random.default_rng(0), Experience.blank(spec, memory_size, steps + _AGENTS)
     rows = np.arange(len(table))
     table.age[:], table.agent[:] = np.divmod(rows, _AGENTS)
-    table.successor[:_STEPS], table.exchange[:], table.group[:], table.masks[:] = (
+    table.successor[:steps], table.exchange[:], table.group[:], table.masks[:] = (
         rows[_AGENTS:],
         table.age,
         1,
