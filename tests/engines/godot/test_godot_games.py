@@ -3,6 +3,7 @@
 import ast
 import json
 import socket
+import sys
 import threading
 import time
 from contextlib import closing, suppress
@@ -17,10 +18,12 @@ import sparring.extend
 from sparring.cli.main import main
 from sparring.config.load import load_settings
 from sparring.engines.catalog import open_env
+from sparring.engines.godot.spaces import read_policies
 from sparring.processes import free_ports
 from sparring.steps import TRUNCATED, Actions
 from tests.fake_godot import write_game
-from tests.fake_godot.game import play
+from tests.fake_godot.game import BOX, Point, play
+from tests.programs import write_program
 from tests.tiny_games import quick_settings
 
 
@@ -62,6 +65,7 @@ def test_two_policies_learn_hybrid_actions_and_a_camera_in_two_games(trained):
     assert scores["eye"].info == {"is_success": scores["eye"].mean_reward}
     first, *_, last = map(json.loads, starts.read_text("utf-8").splitlines())
     assert first[:3] == ["--fixed-fps", "60", "--headless"] and "--headless" not in last
+    assert "--disable-vsync" in last
 
 
 def test_a_run_resumes_and_the_loaders_limits_are_said_at_the_start(trained, caplog):
@@ -148,6 +152,45 @@ def test_a_game_that_cannot_start_says_why(tmp_path, monkeypatch):
     ]:
         with pytest.raises(sparring.SparringError, match=message):
             sparring.evaluate("baseline:random", game, settings)
+
+
+def test_an_import_that_was_interrupted_is_done_again(tmp_path, monkeypatch):
+    engine, starts = tmp_path / ("godot.exe" if sys.platform == "win32" else "godot"), tmp_path / "starts"
+    write_program(engine, "tests.fake_godot", after=["--fault=absent", f"--log={starts}"])
+    monkeypatch.setenv("GODOT", str(engine))
+    (project := tmp_path / "my gäme").mkdir()
+    (project / "project.godot").touch()
+
+    def interrupt_the_editor(*_, **__):
+        (project / ".godot/global_script_class_cache.cfg").touch()
+        raise KeyboardInterrupt
+
+    settings = load_settings({"env_settings": {"env_path": f"godot:{project}"}})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("sparring.engines.godot.programs.ChildProgram", interrupt_the_editor)
+        open_env(settings, 0, None)
+    for _ in range(2):
+        with pytest.raises(sparring.SparringError, match="no Sync"):
+            sparring.evaluate("baseline:random", f"godot:{project}")
+
+    assert ["--import" in line for line in starts.read_text("utf-8").splitlines()] == [True, False, False]
+
+
+def test_a_project_that_cannot_be_written_to_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("GODOT", sys.executable)
+    (tmp_path / "project.godot").touch()
+    (tmp_path / ".godot").touch()  # Permissions would not stop an administrator.
+
+    with pytest.raises(sparring.SparringError, match=r"Cannot import .* a folder that you can write to"):
+        sparring.evaluate("baseline:random", f"godot:{tmp_path}")
+
+
+def test_an_observations_key_that_may_have_lost_a_letter_is_named(caplog):
+    spaces = {"observation_space": {"h he": BOX["obs"]}, "action_space": Point.actions}
+
+    read_policies({"type": "env_info", "n_agents": 1} | spaces, [])
+
+    assert "has the key 'h he'" in caplog.text
 
 
 def test_the_editors_game_is_waited_for_and_its_stop_ends_the_run(tmp_path):

@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _PROJECT_FILE = "project.godot"
 _CLASS_TABLE = Path(".godot", "global_script_class_cache.cfg")
+_UNFINISHED = Path(".godot", "sparring.importing")  # The editor writes the table before it imports assets.
 _IMPORT_SECONDS, _POLL_SECONDS = 1800, 0.1
 
 
@@ -30,8 +31,15 @@ def game_command(path: str, launch: Launch) -> list[str]:
     if not os.path.isfile(project / _PROJECT_FILE):  # noqa: PTH113 (pathlib raises for a name that is too long)
         return [str(_exported_game(path))]
     command = [_engine(launch.options.godot), "--path", str(project)]
-    if not (project / _CLASS_TABLE).exists():
-        _import(command, project, launch.debug)
+    if not _is_imported(project):
+        try:
+            with FileLock(project / ".godot" / "sparring.lock"):  # Other copies and workers wait.
+                if not _is_imported(project):
+                    _import(command, project, launch.debug)
+        except OSError as error:
+            raise GameError(
+                f"Cannot import {project}: {error.strerror}. Copy it to a folder that you can write to."
+            ) from error
     return command
 
 
@@ -40,7 +48,8 @@ def game_arguments(launch: Launch, port: int, seed: int, *, rendering: bool) -> 
     watched = launch.engine_settings.time_scale == 1
     pace = [] if watched else ["--fixed-fps", "60"]
     shown = (rendering or watched) and not launch.engine_settings.no_graphics
-    window = [] if shown else ["--headless", "--disable-render-loop"]
+    unpaced = [] if watched else ["--disable-vsync"]  # Otherwise each tick waits for the screen.
+    window = unpaced if shown else ["--headless", "--disable-render-loop"]
     own = [f"--port={port}", f"--env_seed={seed}", "--speedup=1"]
     return [*pace, *window, *own, *(launch.env_settings.env_args or ())]
 
@@ -71,25 +80,28 @@ def _engine(setting: str | None) -> str:
     )
 
 
+def _is_imported(project: Path) -> bool:
+    return (project / _CLASS_TABLE).exists() and not (project / _UNFINISHED).exists()
+
+
 def _import(command: list[str], project: Path, debug: bool) -> None:
     """Have the editor build the table of script classes, without which the plugin's scripts do not load."""
-    with FileLock(project / ".godot" / "sparring.lock"):  # Other copies and workers wait.
-        if (project / _CLASS_TABLE).exists():
-            return
-        logger.info("Importing %s, which is needed once.", project)
-        with ExitStack() as held:  # The editor's own listeners must not meet those of one that is open.
-            ports = [
-                held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)
-            ]
-        arguments = ["--headless", "--import", "--lsp-port", str(ports[0]), "--dap-port", str(ports[1])]
-        editor = ChildProgram(command[0], [*command[1:], *arguments], show_output=debug)
-        try:
-            deadline = time.monotonic() + _IMPORT_SECONDS
-            while editor.exit_status() is None and time.monotonic() < deadline:
-                time.sleep(_POLL_SECONDS)
-            if not (project / _CLASS_TABLE).exists():
-                raise GameError(
-                    f"Godot could not import {project}. Open it once in the editor.{editor.output_tail()}"
-                )
-        finally:
-            editor.stop()
+    logger.info("Importing %s, which is needed once.", project)
+    (project / _UNFINISHED).touch()
+    with ExitStack() as held:  # The editor's own listeners must not meet those of one that is open.
+        ports = [
+            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(2)
+        ]
+    arguments = ["--headless", "--import", "--lsp-port", str(ports[0]), "--dap-port", str(ports[1])]
+    editor = ChildProgram(command[0], [*command[1:], *arguments], show_output=debug)
+    try:
+        deadline = time.monotonic() + _IMPORT_SECONDS
+        while editor.exit_status() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        (project / _UNFINISHED).unlink()  # From here on, opening it in the editor is the remedy.
+        if editor.exit_status() is None or not (project / _CLASS_TABLE).exists():
+            raise GameError(
+                f"Godot could not import {project}. Open it once in the editor.{editor.output_tail()}"
+            )
+    finally:
+        editor.stop()

@@ -171,6 +171,7 @@ def read_policies(message: dict[str, Any], action_order: Sequence[str]) -> list[
     policies: dict[str, GodotPolicy] = {}
     for place, (name, *own) in enumerate(zip(names, observed, actions, strict=True)):
         if name not in policies:
+            _warn_of_spaces(name, [*own[0], *own[1]])
             ordered = _in_order(name, own[1], action_order, sorts=next(iter(message)) != "type")
             policies[name] = GodotPolicy(name or _USUAL_POLICY, own[0], ordered)
         elif not policies[name].has_spaces(*own):
@@ -182,16 +183,20 @@ def read_policies(message: dict[str, Any], action_order: Sequence[str]) -> list[
     return list(policies.values())
 
 
+def _warn_of_spaces(name: str, keys: list[str]) -> None:
+    """The game, its ONNX loader and an exported script all go by the real key."""
+    if spaced := [key for key in keys if " " in key]:
+        logger.warning(
+            "%r has the key %r. Godot sends letters outside ASCII as spaces: if it had any, rename it.",
+            name,
+            spaced[0],
+        )
+
+
 def _in_order(
     name: str, actions: dict[str, _Action], order: Sequence[str], *, sorts: bool
 ) -> dict[str, _Action]:
     """`sorts`: the plugin has sorted the message's keys, as its version 0.3 does."""
-    if spaced := [key for key in actions if " " in key]:
-        logger.warning(
-            "%r has the action %r. Godot sends letters outside ASCII as spaces: if it had any, rename it.",
-            name,
-            spaced[0],
-        )
     if order and (unlisted := actions.keys() - set(order)):
         raise GameError(f"env_kwargs.action_order lacks {min(unlisted)!r}, an action of {name!r}. Add it.")
     if sorts and len(actions) > 1 and not order:
