@@ -21,7 +21,7 @@ TRAINERS = {
     CEILING: [sys.executable, "-m", "benchmarks.speed.ceiling"],
 }
 REAL_PACE_MS = 10  # that a real game takes for a step
-QUICK_PACE_MS, QUICK_PACE_STEPS = 5, 42_000
+QUICK_PACE_MS, QUICK_PACE_STEPS = 5, {"ball": 20_000, "wide": 27_000, "recall": 12_000}
 SLOW_GAME_MS, SLOW_GAME_STEPS = 20, 6000  # for each player
 
 Contender = Callable[[int], Result]  # from a seed
@@ -88,16 +88,18 @@ def paced(tools: Tools) -> dict[str, dict[str, Contender]]:
 
 def waits(tools: Tools) -> dict[str, dict[str, Contender]]:
     """How long a quick game waits for its trainer."""
-    trainers = {name: TRAINERS[name] for name in (CEILING, TUNED)}
-    trainers[f"{AUTO}, --compute-ms 0.25"] = [*TRAINERS[AUTO], "--compute-ms=0.25"]
+    runs = {
+        CEILING: partial(race, TRAINERS[CEILING]),
+        TUNED: partial(race, TRAINERS[TUNED]),
+        f"{TUNED}, threaded": partial(race, TRAINERS[TUNED], threaded=True),
+        f"{AUTO}, --compute-ms 0.25": partial(race, [*TRAINERS[AUTO], "--compute-ms=0.25"]),
+    }
+    scenes = (Scene(name, tools.standin, delay_ms=QUICK_PACE_MS) for name in QUICK_PACE_STEPS)
     return {
-        f"waits-{name}": {
-            each: partial(
-                race, command, Scene(name, tools.standin, delay_ms=QUICK_PACE_MS), max_steps=QUICK_PACE_STEPS
-            )
-            for each, command in trainers.items()
+        f"waits-{scene.name}": {
+            name: partial(run, scene, max_steps=QUICK_PACE_STEPS[scene.name]) for name, run in runs.items()
         }
-        for name in ("ball", "wide", "recall")
+        for scene in scenes
     }
 
 

@@ -17,6 +17,7 @@ from sparring.steps import DECIDING, TERMINATED, TRUNCATED
 from tests.fake_unity.client import free_ports
 from tests.fake_unity.launcher import write_player
 from tests.fast.test_fused_dsac import episodes
+from tests.lives import make_learner, random_steps
 from tests.scripted_demos import record_script
 from tests.tiny_games import Aim, Patience, Recall, Spot, recall_script, unit_box
 
@@ -76,6 +77,28 @@ def test_the_discount_follows_the_time_limit_and_the_unit_the_largest_return(lim
 
     assert scale.discount == pytest.approx(discount)
     assert scale.unit == pytest.approx(1.2 * 3 * (1 - 0.99**limit) / 0.01)
+
+
+@pytest.mark.parametrize("drained_before", [True, False])
+def test_episodes_that_a_restart_cuts_off_do_not_pass_for_a_time_limit(drained_before):
+    collector, scale = make_learner(SPEC)[1], ReturnScale(0.99)
+
+    def play(exchanges):
+        for _ in range(exchanges):
+            collector.act(random_steps(SPEC, np.random.default_rng(0), range(1)))
+
+    def observe():
+        table = collector.drain()
+        scale.observe(table, np.ones(len(table.transitions())))
+
+    play(30)
+    if drained_before:
+        observe()
+    collector.forget(None)
+    play(3 if drained_before else 60)  # Otherwise a longer episode shows it.
+    observe()
+
+    assert scale.discount == 0.99
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ logger = logging.getLogger(__name__)
 
 _HORIZONS_AN_EPISODE = 5
 _LEAST_DISCOUNT = 0.95
+_LEAST_SHARE_OF_LONGEST = 0.8  # episode, for a time limit. In decisions, a limit in seconds varies.
 _HEADROOM = 1.2  # for returns above any that has been seen
 _LEAST_UNIT = 1e-8
 _SAVED = (
@@ -62,7 +63,8 @@ class ReturnScale(nn.Module):
     def observe(self, table: Experience, rewards: Array) -> None:
         """Take in the [transitions] rewards of a table. Tables must come in order."""
         # Discounted into the past, which needs no future and has the same size as a return.
-        running = self.running_returns.recall(table, slice(self.running_returns.count(table)))
+        carried = self.running_returns.count(table)
+        running = self.running_returns.recall(table, slice(carried))
         running += [0.0] * (len(table) - len(running))
         discount, rows = self.discount, table.transitions()
         for row, after, reward in zip(rows, table.successor[rows], rewards.tolist(), strict=True):
@@ -76,12 +78,13 @@ class ReturnScale(nn.Module):
         self.longest_episode = int(table.age.max(initial=self.longest_episode))
         if len(self.rewards) < 2:
             self.rewards = sorted({*self.rewards, *rewards.tolist()})[:2]
-        if len(ages := table.age[table.ending == TRUNCATED]):
-            self.time_limit = max(self.time_limit, int(ages.max()))
-            if abs(self.discount - discount) >= _WORTH_A_LINE:
-                logger.info(
-                    "Episodes are cut off after %d steps, so the discount is %.3f.", ages.max(), self.discount
-                )
+        # A restart or a reset cuts episodes off too. Their rows were mostly carried over, and others outlive them.
+        cut_off = int(table.age[carried:][table.ending[carried:] == TRUNCATED].max(initial=self.time_limit))
+        self.time_limit = cut_off if cut_off >= _LEAST_SHARE_OF_LONGEST * self.longest_episode else 0
+        if self.time_limit and abs(self.discount - discount) >= _WORTH_A_LINE:
+            logger.info(
+                "Episodes are cut off after %d steps, so the discount is %.3f.", cut_off, self.discount
+            )
 
     def get_extra_state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _SAVED}

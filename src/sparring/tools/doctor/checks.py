@@ -40,6 +40,15 @@ _CLEARLY = 0.25  # better than standing still, as a share of its score
 _LEEWAY = 1.5  # The zeros act a moment before the first action, when a reward may be somewhat larger.
 
 
+def _action_labels(spec: BehaviorSpec) -> list[str]:
+    """Each continuous action and each branch, with the game's own name for it if it has one."""
+    labels = [f"continuous action {index}" for index in range(spec.continuous)]
+    labels += [f"branch {index}" for index in range(len(spec.branches))]
+    leaves = sorted(spec.actions, key=lambda leaf: leaf.discrete)
+    names = [leaf.name for leaf in leaves for _ in leaf.low] if len(leaves) > 1 else [""] * len(labels)
+    return [f"{label} ({name!r})" if name else label for label, name in zip(labels, names, strict=True)]
+
+
 def check_actions(playthrough: Playthrough, seed: int, rerun: Rerun) -> Iterator[Finding]:
     """Find actions that change nothing. If none seems to, the game is played again to make sure."""
     rng, inert, advice = np.random.default_rng([seed, 1]), [], playthrough.advice
@@ -53,8 +62,7 @@ def check_actions(playthrough: Playthrough, seed: int, rerun: Rerun) -> Iterator
         if not acting.any() and not _strategies_differ(trials):
             inert.append((name, rows))
         elif acting.any() and not acting.all() and np.median(strengths[acting]) > _CLEAR_EFFECT:
-            labels = [f"continuous action {index}" for index in range(spec.continuous)]
-            labels += [f"branch {index}" for index in range(len(spec.branches))]
+            labels = _action_labels(spec)
             idle = first_few([label for label, acts in zip(labels, acting, strict=True) if not acts])
             detail = f"In {len(rows.reward):,} records, nothing followed from {idle}."
             fix = f"They may matter only rarely. Otherwise use them in {advice.action_code}, or remove them."
