@@ -114,3 +114,4 @@ class Report:
     stats: list[Stat] = field(default_factory=list)
     restarted: tuple[int, ...] = ()  # games whose earlier agents are gone without an ending
     dropped: dict[str, list[int]] = field(default_factory=dict)  # by behavior, agents that go so after this
+    under_way: bool = False  # A reset's episodes have begun unseen, as in Godot. No score counts them.

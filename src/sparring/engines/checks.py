@@ -212,7 +212,9 @@ def _checked_report(report: Any, behaviors: Mapping[str, BehaviorSpec]) -> Repor
         if np.size(steps.agent):
             checked[name] = _checked_steps(name, steps, behaviors[name])
     stats = [_checked_stat(stat, behaviors) for stat in report.stats or ()]
-    return Report(checked, stats, (0,) if report.restarted else (), dict(report.dropped))
+    return Report(
+        checked, stats, (0,) if report.restarted else (), dict(report.dropped), bool(report.under_way)
+    )
 
 
 def _checked_steps(behavior: str, steps: Steps, spec: BehaviorSpec) -> Steps:

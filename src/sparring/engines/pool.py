@@ -164,6 +164,7 @@ class Pool:
                 parts[behavior].append(steps)
             merged.stats += report.stats
             merged.restarted += report.restarted
+            merged.under_way |= report.under_way
             for behavior, agents in report.dropped.items():
                 merged.dropped.setdefault(behavior, []).extend(agents)
         if not parts.keys() <= self._behaviors.keys():
@@ -228,7 +229,9 @@ class _Numbered(Forwarding):
             each if each.agent is None else each._replace(agent=each.agent | bits) for each in report.stats
         ]
         dropped = {name: [agent | bits for agent in agents] for name, agents in report.dropped.items()}
-        return Report(report.steps, stats, (self._number,) if report.restarted else (), dropped)
+        return Report(
+            report.steps, stats, (self._number,) if report.restarted else (), dropped, report.under_way
+        )
 
 
 def _open_range(

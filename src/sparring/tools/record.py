@@ -12,7 +12,7 @@ from sparring.errors import ConfigError
 from sparring.experience.roster import Arrivals
 from sparring.files import replacing
 from sparring.spec import BehaviorSpec
-from sparring.steps import DECIDING, Actions, Steps
+from sparring.steps import DECIDING, Actions, Array, Steps
 from sparring.tools.evaluate import Evaluator, scores_by_behavior
 from sparring.tools.scores import Score, Scorer
 
@@ -32,12 +32,12 @@ def record_models(
     destination, lineup = _Destination(output, overwrite), evaluator.load(path)
     recordings: dict[str, _EpisodeRows] = {}
 
-    def keep(name: str, arrivals: Arrivals, actions: Actions | None) -> None:
+    def keep(name: str, arrivals: Arrivals, actions: Actions | None, scored: Array) -> None:
         if name not in recordings:
             if env.behaviors[name].screen is not None:
                 raise DemoError(f"{name!r} reads feature layers, which a .demo file cannot hold.")
-            recordings[name] = _EpisodeRows(destination.claim(name), env.behaviors[name], episodes)
-        recordings[name].add(arrivals, actions)
+            recordings[name] = _EpisodeRows(destination.claim(name), env.behaviors[name])
+        recordings[name].add(arrivals, actions, scored)
 
     with evaluator.open_game([lineup]) as env:
         scores = scores_by_behavior(Scorer(env, episodes, lineup, on_batch=keep), lineup)
@@ -49,15 +49,14 @@ def record_models(
 class _EpisodeRows:
     """The rows of the first episodes of one behavior that begin, and the action after each."""
 
-    def __init__(self, path: Path, spec: BehaviorSpec, episodes: int) -> None:
-        self.path, self.spec, self._episodes = path, spec, episodes
+    def __init__(self, path: Path, spec: BehaviorSpec) -> None:
+        self.path, self.spec = path, spec
         self._steps: list[Steps] = []
         self._actions: list[Actions] = []  # a row for each row of `_steps`; zeros at an ending
         self._rows = 0
 
-    def add(self, arrivals: Arrivals, actions: Actions | None) -> None:
+    def add(self, arrivals: Arrivals, actions: Actions | None, wanted: Array) -> None:
         steps, episode = arrivals.steps, arrivals.life["birth"]
-        wanted = episode < self._episodes
         if not wanted.any():
             return
         kept = steps.take(wanted)

@@ -16,7 +16,7 @@ from sparring.experience.roster import Arrivals
 from sparring.play.collector import Collector
 from sparring.play.player import DRAW, INTERRUPTED, LEFT_EARLY, Played, Player
 from sparring.play.quarantine import find_faults, is_finite
-from sparring.steps import Actions, Report, Stat
+from sparring.steps import Actions, Array, Report, Stat
 from sparring.tools.estimates import Estimate, Interval, difference, mean_interval, one_per_cluster, widened
 
 MAX_EPISODE_STEPS = 100_000
@@ -72,6 +72,7 @@ class Scorecard:
         self._matches: list[Match] = []  # of each counted episode
         self._info: defaultdict[str, list[float]] = defaultdict(list)
         self._last_seen = 0  # exchange
+        self.first_birth = 0  # of the episodes that count
         self.results: dict[Match, float] = {}  # `WIN`, `DRAW` or `LOSS`, if the seat is one team's
 
     @property
@@ -90,12 +91,16 @@ class Scorecard:
         net, paid = (np.bincount(clusters.ravel(), each) for each in (self.totals, np.abs(self.totals)))
         return bool(2 * np.count_nonzero(np.abs(net) < 1e-4 * paid) > np.count_nonzero(paid))
 
+    def counts(self, births: Array) -> Array:
+        """Which of the episodes with these numbers are scored."""
+        return (births >= self.first_birth) & (births < self.first_birth + self._wanted)
+
     def count(self, played: Played, info: FinalInfo, exchange: int) -> None:
         """Take in the episodes that ended in an exchange, using up their values in `info`."""
         self._last_seen = exchange
         if (ended := played.episodes) is None:
             return
-        scored = ended.births < self._wanted
+        scored = self.counts(ended.births)
         self._counted += zip(
             ended.returns[scored], ended.group_returns[scored], ended.lengths[scored], strict=True
         )
@@ -153,7 +158,7 @@ class Scorer:
         env: The game, which is reset when play starts.
         episodes: How many to score for each seat.
         lineup: That of all teams, or a function that gives a team's.
-        on_batch: Is shown the rows of each batch, and the actions of its behavior.
+        on_batch: Is shown the rows of each batch, the actions of its behavior, and which rows are scored.
         on_report: Is shown each report.
     """
 
@@ -162,7 +167,7 @@ class Scorer:
         env: Env,
         episodes: int,
         lineup: Lineup | Callable[[int], Lineup],
-        on_batch: Callable[[str, Arrivals, Actions | None], None] | None = None,
+        on_batch: Callable[[str, Arrivals, Actions | None, Array], None] | None = None,
         on_report: Callable[[Report], None] = lambda _: None,
     ) -> None:
         self._env, self._episodes, self._lineup, self._on_batch = env, episodes, lineup, on_batch
@@ -205,9 +210,12 @@ class Scorer:
         info = _final_info(report.stats)
         for each in played:
             card = self.cards[Seat(each.behavior, each.team)]
+            card.first_birth += each.decisions * report.under_way
             card.count(each, info, self._exchange)
-            if self._on_batch and card.collector.arrivals:
-                self._on_batch(each.behavior, card.collector.arrivals, actions.get(each.behavior))
+            if self._on_batch and (arrivals := card.collector.arrivals):
+                self._on_batch(
+                    each.behavior, arrivals, actions.get(each.behavior), card.counts(arrivals.life["birth"])
+                )
         for card in self.cards.values():
             card.check_progress(self._exchange)
         return actions

@@ -239,3 +239,12 @@ def test_the_doctor_names_silent_restarts_in_godots_terms(tmp_path, monkeypatch,
 
     fixes = {each["code"]: each["fix"] for each in json.loads(capsys.readouterr().out)["findings"]}
     assert ("reset_after" in fixes.get("silent-restart", "")) == (scene == "drift")
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_no_score_counts_the_episodes_whose_start_a_reset_has_hidden(copies, tmp_path):
+    game = write_game(tmp_path, "--scene=honest")
+
+    (score,) = sparring.evaluate("baseline:random", game, episodes=10, num_envs=copies, seed=0).values()
+
+    assert (score.episodes, score.mean_length) == (10, 20)

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,7 @@ class GodotEnv(Env):
         count = len(self._teams)
         first = self._receive_step() | {"reward": [0] * count, "done": [False] * count}
         self._ages = np.full(count, -1)
-        return self._report(first)
+        return replace(self._report(first), under_way=True)
 
     def _receive_step(self) -> Message:
         self._sent = False
