@@ -346,16 +346,3 @@ def test_a_users_body_keeps_the_kernels_and_is_shown_no_made_up_rows(trainer):
     algorithm.learn(table, 0)
 
     assert algorithm.method == "PyTorch's encoders and CPU kernels" and algorithm.optimizer.steps
-
-
-def test_a_patched_layer_of_pytorchs_in_a_cameras_encoder_is_called(monkeypatch):
-    calls, forward = [], nn.Conv2d.forward
-    monkeypatch.setattr(nn.Conv2d, "forward", lambda *arguments: calls.append(1) or forward(*arguments))
-    algorithm, collector = make_learner(camera := BehaviorSpec(EVERYTHING.sensors[1:2], continuous=1))
-    table = collect(collector, RandomLives(camera, 1), 15)
-    rollout = algorithm.estimate_advantages(table)
-    calls.clear()
-
-    algorithm.accelerator.optimize(rollout, table.transitions()[None, :, None], algorithm.coefficients(0))
-
-    assert calls

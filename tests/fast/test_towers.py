@@ -14,16 +14,6 @@ from sparring.spec import BehaviorSpec, Sensor
 from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner
 
 CAMERA = BehaviorSpec((Sensor("camera", (2, 20, 24), "uint8"),), branches=(3,))
-# Two cameras, whose windows do not reach their last pixels, beside a vector and an empty sensor.
-CAMERAS = BehaviorSpec(
-    (
-        Sensor("front", (3, 39, 42), "uint8"),
-        Sensor("v", (3,)),
-        Sensor("none", (0,)),
-        Sensor("map", (1, 36, 37)),
-    ),
-    2,
-)
 OWN = {"encoders": {"camera": "tests.fast.test_towers:OwnEncoder"}}
 MEMORY = {"memory": {"sequence_length": 5, "memory_size": 12}}
 POCA = {"trainer_type": "poca"}
@@ -75,8 +65,6 @@ def towers_of(algorithm, piece_size=None, bfloat16=False, threads=2):
         (HYBRID, {"network": MEMORY, "hyperparameters": {"shared_critic": True}}),
         (HYBRID, {"network": {"activation": "tanh"}, "hyperparameters": {"max_grad_norm": 0.05}}),
         (CAMERA, {"network": {"standardize_images": False}}),
-        (CAMERAS, {"network": {"vis_encode_type": "nature_cnn", "normalize": True}}),
-        (CAMERAS, {**POCA, "network": {"vis_encode_type": "fully_connected"}}),
         (CAMERA, {"network": OWN | MEMORY}),
         (CAMERA, {**POCA, "network": OWN}),
         (EVERYTHING, {"network": MEMORY}),
@@ -106,7 +94,7 @@ def test_losses_gradients_and_adam_steps_equal_autograds(spec, settings, piece_s
 @pytest.mark.parametrize(
     ("spec", "settings", "method"),
     [
-        (CAMERAS, {}, "CPU kernels on several threads"),
+        (EVERYTHING, {}, "CPU kernels on several threads"),
         (HYBRID, POCA, "CPU kernels on several threads"),
         (CAMERA, {"network": OWN}, "PyTorch's encoders and CPU kernels"),
     ],
@@ -134,7 +122,7 @@ def test_a_table_is_valued_and_agents_act_as_by_pytorch(spec, settings, method):
     [
         (HYBRID, {"network": {"hidden_units": 256}}),
         (HYBRID, {**POCA, "network": {"hidden_units": 256}}),
-        (CAMERA, {"network": {"vis_encode_type": "resnet"}}),
+        (CAMERA, {}),
     ],
 )
 def test_bfloat16_changes_a_gradient_but_by_little(spec, settings):

@@ -15,7 +15,6 @@ from sparring.fast.head_kernels import choose_continuous, choose_discrete, choos
 from sparring.fast.inputs import VectorInputs, has_images, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import affine, lstm_step, swish_layer
 from sparring.fast.normalized_mlp import ExplicitMLP
-from sparring.fast.passes import Passes
 from sparring.fast.perception import Perception
 from sparring.fast.restated import changed_networks, why_autograd
 from sparring.nets.custom import UserCode
@@ -69,7 +68,7 @@ def kernels_match(policy: Policy) -> bool:
     if (
         not policy.body.is_builtin
     ):  # A user's module may not bear made-up rows. Kernels run only what follows it.
-        later = nn.ModuleList([policy.heads, policy.body.memory]).modules()
+        later = nn.ModuleList(filter(None, [policy.heads, policy.body.memory])).modules()
         return all(type(each) in (nn.ModuleList, ActionHeads, Memory, nn.Linear, nn.LSTM) for each in later)
     spec, rng = policy.spec, np.random.default_rng(0)
     observations = [
@@ -115,14 +114,14 @@ class TorchActor:
 class FusedActor:
     """Acts on the CPU with BLAS products and compiled kernels. It reads the weights through NumPy views.
 
-    What comes before the memory is left to PyTorch, where no kernel covers it.
+    What comes before the memory is left to PyTorch, unless it is a stack of Swish layers.
     """
 
     def __init__(self, policy: Policy, deterministic: bool, rng: np.random.Generator) -> None:
         self._body = body = policy.body
         self._vectors = VectorInputs(policy) if is_swish_mlp(body) else None
         self._perception = Perception(policy, body)
-        self.name = "PyTorch's encoders and " * (not self._perception.is_explicit) + "fused CPU kernels"
+        self.name = "PyTorch's encoders and " * (self._vectors is None) + "fused CPU kernels"
         self._policy, self._head_weight = policy, policy.heads.output.weight
         self._view_weights()
         self._continuous = policy.spec.continuous
@@ -157,7 +156,7 @@ class FusedActor:
     def _view_weights(self) -> None:
         """Take NumPy views of the weights. They move to a new optimiser, or by `vector_to_parameters`."""
         body, heads = self._body, self._policy.heads
-        self._address, self._passes = self._head_weight.data_ptr(), Passes()
+        self._address = self._head_weight.data_ptr()
         self._layers = [_views(layer) for layer in body.stack.layers]
         self._lstm = None if body.memory is None else _views(body.memory)
         self._heads = _views(heads.output)
@@ -166,7 +165,7 @@ class FusedActor:
 
     def _perceive(self, observations: list[Array]) -> Array:
         if self._vectors is None:
-            features = self._perception.forward(self._passes, observations)
+            features = self._perception.forward(observations)
             if not self._body.is_builtin:
                 self._body.check_finite(torch.from_numpy(features))
             return features

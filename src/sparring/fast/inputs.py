@@ -109,11 +109,10 @@ class TensorInputs:
         ]
 
     def __call__(self, observations: list[Array]) -> list[Tensor]:
-        return [self.scale(index, values) for index, values in enumerate(observations)]
-
-    def scale(self, index: int, values: Array) -> Tensor:
-        """The values of the sensor with this index."""
-        return self._scales[index](np.require(values, requirements=["C", "W"]), self._scalers[index])
+        sensors = zip(self._scales, self._scalers, observations, strict=True)
+        return [
+            scale(np.require(values, requirements=["C", "W"]), scaler) for scale, scaler, values in sensors
+        ]
 
 
 def _scaled(values: Array, scaler: nn.Module) -> Tensor:

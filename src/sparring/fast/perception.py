@@ -1,42 +1,34 @@
-"""The passes through all that comes before a network's memory: explicit where they can be, else by PyTorch.
+"""The passes through all that comes before a network's memory: explicit for vectors, and otherwise by PyTorch.
 
 `N` counts rows. This part is the first, so its backward pass ends at its parameters.
 """
-
-from collections.abc import Callable
-from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.fast import image_kernels as kernels
-from sparring.fast.inputs import TensorInputs, is_stock, vector_scaler
+from sparring.fast.inputs import TensorInputs, VectorInputs, is_swish_mlp
 from sparring.fast.passes import Backward, Passes, chain
 from sparring.nets.body import Body, SensorEncoder
+from sparring.nets.custom import CustomBody
 from sparring.nets.policy import Policy
-from sparring.spec import SensorKind
 from sparring.steps import Array
 
 _IMAGES_PADDED_TO = 8  # oneDNN builds and keeps a kernel for each number of images.
-_NO_IMAGES = np.empty((0, 0, 0, 0), np.float32)
 
 
 class Perception:
     """A body's `perceive`, or a sensor encoder alone. It follows the weights and the normalisers as they change."""
 
-    def __init__(self, policy: Policy, network: Body | nn.Module) -> None:
-        self._policy, self._inputs = policy, TensorInputs(policy)
-        self._body = network if isinstance(network, Body) else None
-        self._encoder: Any = network if self._body is None else self._body.encoder
-        parts = [self._encoder, *((self._body.stack, self._body.hyper) if self._body else ())]
+    def __init__(self, policy: Policy, network: Body | SensorEncoder | CustomBody) -> None:
+        self._policy, self._network, self._inputs = policy, network, TensorInputs(policy)
+        if isinstance(network, Body):
+            parts, explicit = [network.encoder, network.stack, network.hyper], is_swish_mlp(network)
+        else:
+            parts, explicit = [network], network.only_joins
+        self._vectors = VectorInputs(policy) if explicit else None
         layers = nn.ModuleList(part for part in parts if part is not None)
         self._parameters = [each for each in layers.parameters() if each.requires_grad]
-        self._is_users = not policy.body.is_builtin
-        plain = self._body is None or (self._body.activation == "swish" and self._body.hyper is None)
-        self.is_explicit = plain and not self._is_users and _has_plain_sensors(policy, self._encoder)
-        self._vectors = [vector_scaler(each) for each in policy.inputs.scalers]
 
     @property
     def learns(self) -> bool:
@@ -44,8 +36,11 @@ class Perception:
 
     def __call__(self, passes: Passes, observations: list[Array]) -> tuple[Array, Backward]:
         """[N, width] features, and their backward pass."""
-        if self.is_explicit:
-            return self._explicitly(passes, observations)
+        if self._vectors is not None:
+            values = self._vectors(observations)
+            if isinstance(self._network, Body):
+                return passes.stack(self._network.stack, values, to_inputs=False)
+            return values, chain()
         with torch.enable_grad():
             outputs = self._by_pytorch(observations, passes.bfloat16)
 
@@ -56,113 +51,29 @@ class Perception:
             for parameter, gradient in zip(self._parameters, found, strict=True):
                 passes.views(parameter)[1][...] = gradient.numpy(force=True)
 
-        return np.array(
-            outputs.numpy(force=True), order="C"
-        ), backward if outputs.requires_grad and self.learns else chain()
+        features = np.array(outputs.numpy(force=True), order="C")
+        return features, backward if outputs.requires_grad and self.learns else chain()
 
     @torch.no_grad()
-    def forward(self, passes: Passes, observations: list[Array]) -> Array:
+    def forward(self, observations: list[Array], bfloat16: bool = False) -> Array:
         """The features alone."""
-        if self.is_explicit:
-            return self._explicitly(passes, observations)[0]
-        return self._by_pytorch(observations, passes.bfloat16).contiguous().numpy(force=True)
+        if self._vectors is not None:
+            return self(Passes(bfloat16=bfloat16), observations)[0]
+        return self._by_pytorch(observations, bfloat16).contiguous().numpy(force=True)
 
     def _by_pytorch(self, observations: list[Array], bfloat16: bool) -> Tensor:
-        encode: Callable[[list[Tensor]], Tensor] = (
-            self._body.perceive if self._body else lambda inputs: self._encoder(inputs)[0]
-        )
-        if self._is_users:  # It gets the rows, the layout and the precision that autograd would give it.
-            return encode(self._policy.inputs([torch.tensor(each) for each in observations]))
-        count, rounds = len(observations[0]), bfloat16 and self._inputs.convolves
-        if self._inputs.convolves and torch.is_grad_enabled() and count % _IMAGES_PADDED_TO:
+        if (
+            not self._policy.body.is_builtin
+        ):  # A user's gets the rows, layout and precision that autograd would give.
+            return self._encode(self._policy.inputs([torch.tensor(each) for each in observations]))
+        count, convolves = len(observations[0]), self._inputs.convolves
+        if convolves and torch.is_grad_enabled() and count % _IMAGES_PADDED_TO:
             rows = np.arange(count + -count % _IMAGES_PADDED_TO).clip(max=count - 1)
             observations = [each[rows] for each in observations]
         # It is a setting of this thread alone. No weight is used twice, so none is cached.
-        with torch.autocast("cpu", torch.bfloat16, rounds, cache_enabled=False):
-            return encode(self._inputs(observations))[:count].float()
+        with torch.autocast("cpu", torch.bfloat16, bfloat16 and convolves, cache_enabled=False):
+            return self._encode(self._inputs(observations))[:count].float()
 
-    def _explicitly(self, passes: Passes, observations: list[Array]) -> tuple[Array, Backward]:
-        parts: list[Array] = []
-        backwards: list[Backward] = []
-        for index, (values, layers) in enumerate(zip(observations, self._encoder.encoders, strict=True)):
-            if isinstance(layers, nn.Sequential):
-                images = self._inputs.scale(index, values).permute(0, 2, 3, 1).contiguous().numpy()
-                features, backward = _see(passes, list(layers), images)
-            elif all(values.shape[1:]):  # An empty sensor may have any rank.
-                features, backward = self._vectors[index](values), chain()
-            else:
-                continue
-            parts.append(features)
-            backwards.append(backward)
-
-        def to_sensors(gradient: Array) -> None:
-            edges = pairwise(accumulate((part.shape[1] for part in parts), initial=0))
-            for (start, stop), backward in zip(edges, backwards, strict=True):
-                backward(np.ascontiguousarray(gradient[:, start:stop]))
-
-        encoding = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-        if self._body is None:
-            return encoding, to_sensors
-        encodes = not self._encoder.only_joins
-        features, to_encoding = passes.stack(self._body.stack, encoding, to_inputs=encodes)
-        return features, chain(to_sensors, to_encoding) if encodes else to_encoding
-
-
-def _has_plain_sensors(policy: Policy, encoder: nn.Module) -> bool:
-    """Whether each is a vector as it is, or an image under unpadded convolutions and one dense layer."""
-    if not isinstance(encoder, SensorEncoder) or encoder.entities or not is_stock(encoder):
-        return False
-    for sensor, part in zip(policy.spec.sensors, encoder.encoders, strict=True):
-        kinds = [type(layer) for layer in part.children()]
-        expected = [nn.Conv2d, nn.LeakyReLU] * kinds.count(nn.Conv2d) + [nn.Flatten, nn.Linear, nn.LeakyReLU]
-        if type(part) is not nn.Identity and not (sensor.kind is SensorKind.IMAGE and kinds == expected):
-            return False
-    return all(_is_plain(layer) for part in encoder.encoders for layer in part.modules())
-
-
-def _is_plain(layer: nn.Module) -> bool:
-    """Whether it computes what the kernels do."""
-    if (
-        not getattr(type(layer).forward, "__globals__", {}).get("__name__", "").startswith("torch.")
-    ):  # It has been patched.
-        return False
-    if isinstance(layer, nn.Conv2d):
-        square = len(set(layer.kernel_size)) == len(set(layer.stride)) == 1
-        return square and (layer.padding, layer.dilation, layer.groups) == ((0, 0), (1, 1), 1)
-    return not isinstance(layer, nn.LeakyReLU) or layer.negative_slope >= 0
-
-
-def _see(passes: Passes, layers: list[Any], planes: Array) -> tuple[Array, Backward]:
-    """An image's encoder, on [N, H, W, C] pixels."""
-    *convolutions, _, dense, activation = layers
-    backwards = []
-    for depth, (layer, after) in enumerate(zip(convolutions[::2], convolutions[1::2], strict=True)):
-        planes, backward = _convolution(passes, layer, np.float32(after.negative_slope), planes, depth > 0)
-        backwards.append(backward)
-    by_channel, leak = planes.transpose(0, 3, 1, 2), np.float32(activation.negative_slope)
-    units, to_planes = passes.linear(dense, np.ascontiguousarray(by_channel).reshape(-1, dense.in_features))
-    units = np.where(units > 0, units, units * leak)
-
-    def from_units(d_units: Array) -> Array:
-        kernels.leaky_backward(units.reshape(-1), d_units.reshape(-1), leak)
-        return np.ascontiguousarray(to_planes(d_units).reshape(by_channel.shape).transpose(0, 2, 3, 1))
-
-    return units, chain(*backwards, from_units)
-
-
-def _convolution(
-    passes: Passes, layer: Any, leak: np.float32, images: Array, to_inputs: bool
-) -> tuple[Array, Backward]:
-    (weight, d_weight), (bias, d_bias) = passes.views(layer.weight), passes.views(layer.bias)
-    by_tap, window = weight.transpose(2, 3, 1, 0), (layer.kernel_size[0], layer.stride[0])
-    taps = np.ascontiguousarray(by_tap).reshape(-1, len(weight))
-    planes = kernels.convolve(images, taps, bias, *window, leak)
-
-    def backward(d_planes: Array) -> Array:
-        kernels.leaky_backward(planes.reshape(-1), d_planes.reshape(-1), leak)
-        d_sums, d_images = d_planes.reshape(-1, len(bias)), np.zeros_like(images) if to_inputs else _NO_IMAGES
-        d_taps = kernels.convolve_backward(images, taps, *window, d_sums, d_bias, d_images)
-        d_weight.transpose(2, 3, 1, 0)[:] = d_taps.reshape(by_tap.shape)
-        return d_images
-
-    return planes, backward
+    def _encode(self, inputs: list[Tensor]) -> Tensor:
+        network = self._network
+        return network.perceive(inputs) if isinstance(network, Body) else network(inputs)[0]

@@ -277,8 +277,7 @@ class Towers(ThreadedAccelerator):
             self.baseline_features = partial(groups.baseline_features, bfloat16)
 
     def encode(self, encode: Encode, policy: Policy, observations: Sequence[Any]) -> Tensor:
-        passes = Passes(bfloat16=self._bfloat16)
-        return torch.from_numpy(self._critics_perception.forward(passes, list(observations)))
+        return torch.from_numpy(self._critics_perception.forward(list(observations), self._bfloat16))
 
     def optimize(self, rollout: Rollout, minibatches: Array, coefficients: Coefficients) -> Metrics:
         jobs = [job for tower in self.towers for job in self._jobs(tower, *minibatches.shape[1:])]

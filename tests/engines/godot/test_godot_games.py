@@ -243,8 +243,8 @@ def test_the_doctor_names_silent_restarts_in_godots_terms(tmp_path, monkeypatch,
 
 @pytest.mark.parametrize("copies", [1, 2])
 def test_no_score_counts_the_episodes_whose_start_a_reset_has_hidden(copies, tmp_path):
-    game = write_game(tmp_path, "--scene=honest")
+    game, settings = write_game(tmp_path, "--scene=honest"), {"env_settings": {"num_envs": copies}}
 
-    (score,) = sparring.evaluate("baseline:random", game, episodes=10, num_envs=copies, seed=0).values()
+    (score,) = sparring.evaluate("baseline:random", game, settings=settings, episodes=10, seed=0).values()
 
     assert (score.episodes, score.mean_length) == (10, 20)
