@@ -8,7 +8,11 @@ from tests.lives import EVERYTHING, HYBRID, RandomLives, collect, make_learner, 
 
 CPU = torch.device("cpu")
 MEMORY = {"memory": {"memory_size": 8, "sequence_length": 5}}
-NETWORKS = {"plain": (HYBRID, {}), "memory": (HYBRID, MEMORY), "every sensor": (EVERYTHING, MEMORY)}
+NETWORKS = {
+    "plain": (HYBRID, {}),
+    "memory": (HYBRID, MEMORY),
+    "every sensor": (EVERYTHING, MEMORY | {"precision": "float32"}),
+}
 
 
 def make_poca(name="plain", **settings):

@@ -14,7 +14,7 @@ NETWORKS = {
     "shared": (HYBRID, {}, True),
     "memory": (HYBRID, MEMORY, False),
     "shared memory": (HYBRID, MEMORY, True),
-    "every sensor": (EVERYTHING, MEMORY, False),
+    "every sensor": (EVERYTHING, MEMORY | {"precision": "float32"}, False),
 }
 
 

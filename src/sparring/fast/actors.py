@@ -12,13 +12,13 @@ from sparring.algorithms.dsac import DSAC
 from sparring.experience.table import Decisions
 from sparring.fast.boards import ExplicitEncoder
 from sparring.fast.head_kernels import choose_continuous, choose_discrete, choose_squashed
-from sparring.fast.inputs import VectorInputs, has_images, is_swish_mlp, unknown_part
+from sparring.fast.inputs import VectorInputs, has_images, has_swish_stack, is_swish_mlp, unknown_part
 from sparring.fast.layer_kernels import affine, lstm_step, swish_layer
 from sparring.fast.normalized_mlp import ExplicitMLP
 from sparring.fast.perception import Perception
 from sparring.fast.restated import changed_networks, why_autograd
 from sparring.nets.custom import UserCode
-from sparring.nets.layers import Memory
+from sparring.nets.layers import MLP, Memory
 from sparring.nets.policy import ActionHeads, Policy
 from sparring.nets.shared import SharedPolicy
 from sparring.steps import Actions, Array
@@ -65,11 +65,11 @@ def kernels_match(policy: Policy) -> bool:
 
     Fingerprints show changes to what a network computes. This shows changes to the layers that it is built of.
     """
-    if (
-        not policy.body.is_builtin
-    ):  # A user's module may not bear made-up rows. Kernels run only what follows it.
-        later = nn.ModuleList(filter(None, [policy.heads, policy.body.memory])).modules()
-        return all(type(each) in (nn.ModuleList, ActionHeads, Memory, nn.Linear, nn.LSTM) for each in later)
+    # A user's module may not bear made-up rows. Kernels run only what follows it.
+    if not (body := policy.body).is_builtin:
+        later = nn.ModuleList(each for each in (body.stack, body.memory, policy.heads) if each is not None)
+        known = nn.ModuleList, MLP, ActionHeads, Memory, nn.Linear, nn.LSTM
+        return all(type(each) in known for each in later.modules())
     spec, rng = policy.spec, np.random.default_rng(0)
     observations = [
         rng.uniform(0, 255 if each.dtype == "uint8" else 4, (_PROBE_ROWS, *each.shape)).astype(each.dtype)
@@ -114,13 +114,13 @@ class TorchActor:
 class FusedActor:
     """Acts on the CPU with BLAS products and compiled kernels. It reads the weights through NumPy views.
 
-    What comes before the memory is left to PyTorch, unless it is a stack of Swish layers.
+    Encoders are left to PyTorch, and so are hidden layers other than a stack of Swish layers.
     """
 
     def __init__(self, policy: Policy, deterministic: bool, rng: np.random.Generator) -> None:
         self._body = body = policy.body
         self._vectors = VectorInputs(policy) if is_swish_mlp(body) else None
-        self._perception = Perception(policy, body)
+        self._perception = Perception(policy, body.encoder if has_swish_stack(body) else body)
         self.name = "PyTorch's encoders and " * (self._vectors is None) + "fused CPU kernels"
         self._policy, self._head_weight = policy, policy.heads.output.weight
         self._view_weights()
@@ -157,19 +157,16 @@ class FusedActor:
         """Take NumPy views of the weights. They move to a new optimiser, or by `vector_to_parameters`."""
         body, heads = self._body, self._policy.heads
         self._address = self._head_weight.data_ptr()
-        self._layers = [_views(layer) for layer in body.stack.layers]
+        self._layers = [_views(layer) for layer in body.stack.layers] if has_swish_stack(body) else []
         self._lstm = None if body.memory is None else _views(body.memory)
         self._heads = _views(heads.output)
         self._log_std = None if heads.log_std is None else heads.log_std.detach().numpy()
         self._spread = None if heads.spread is None else _views(heads.spread)
 
     def _perceive(self, observations: list[Array]) -> Array:
-        if self._vectors is None:
-            features = self._perception.forward(observations)
-            if not self._body.is_builtin:
-                self._body.check_finite(torch.from_numpy(features))
-            return features
-        units = self._vectors(observations)
+        units = (self._vectors or self._perception.forward)(observations)
+        if not self._body.is_builtin and not np.isfinite(units).all():
+            self._body.check_finite(torch.from_numpy(units))
         for weight, bias in self._layers:
             units = swish_layer(units, weight, bias)
         return units

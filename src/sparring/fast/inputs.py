@@ -55,9 +55,14 @@ def is_stock(network: nn.Module, *, encoders_too: bool = True) -> bool:
     return True
 
 
+def has_swish_stack(body: Body) -> bool:
+    """Whether all that lies between its encoder and its memory is a stack of Swish layers."""
+    return body.hyper is None and body.activation == "swish"
+
+
 def is_swish_mlp(body: Body) -> bool:
-    """Whether all that comes before its memory is a stack of Swish layers on the sensors' own values."""
-    return body.is_mlp and body.is_builtin and body.activation == "swish"
+    """Whether all that comes before its memory is such a stack, on the sensors' own values."""
+    return body.is_mlp and body.is_builtin and has_swish_stack(body)
 
 
 def has_images(policy: Policy) -> bool:

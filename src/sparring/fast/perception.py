@@ -1,4 +1,4 @@
-"""The passes through all that comes before a network's memory: explicit for vectors, and otherwise by PyTorch.
+"""The passes through all that comes before a network's memory: explicit for Swish layers, and otherwise by PyTorch.
 
 `N` counts rows. This part is the first, so its backward pass ends at its parameters.
 """
@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.fast.inputs import TensorInputs, VectorInputs, is_swish_mlp
+from sparring.fast.inputs import TensorInputs, VectorInputs, has_swish_stack
 from sparring.fast.passes import Backward, Passes, chain
 from sparring.nets.body import Body, SensorEncoder
 from sparring.nets.custom import CustomBody
+from sparring.nets.layers import MLP
 from sparring.nets.policy import Policy
 from sparring.steps import Array
 
@@ -21,26 +22,45 @@ class Perception:
     """A body's `perceive`, or a sensor encoder alone. It follows the weights and the normalisers as they change."""
 
     def __init__(self, policy: Policy, network: Body | SensorEncoder | CustomBody) -> None:
-        self._policy, self._network, self._inputs = policy, network, TensorInputs(policy)
+        self._policy, self._inputs = policy, TensorInputs(policy)
+        self._stack: MLP | None = None
+        if isinstance(network, Body) and has_swish_stack(network):
+            self._stack = network.stack
+            network = network.encoder
+        self._network = network  # what is left to PyTorch
         if isinstance(network, Body):
-            parts, explicit = [network.encoder, network.stack, network.hyper], is_swish_mlp(network)
+            parts, joins = [network.encoder, network.stack, network.hyper], False
         else:
-            parts, explicit = [network], network.only_joins
-        self._vectors = VectorInputs(policy) if explicit else None
+            parts, joins = [network], network.only_joins
+        self._vectors = VectorInputs(policy) if joins else None
         layers = nn.ModuleList(part for part in parts if part is not None)
         self._parameters = [each for each in layers.parameters() if each.requires_grad]
 
     @property
     def learns(self) -> bool:
+        """Whether any part that PyTorch runs has weights to train."""
         return bool(self._parameters)
 
     def __call__(self, passes: Passes, observations: list[Array]) -> tuple[Array, Backward]:
         """[N, width] features, and their backward pass."""
+        encoding, to_encoder = self._with_backward(passes, observations)
+        if self._stack is None:
+            return encoding, to_encoder
+        features, to_encoding = passes.stack(self._stack, encoding, to_inputs=self.learns)
+        return features, chain(to_encoder, to_encoding)
+
+    @torch.no_grad()
+    def forward(self, observations: list[Array], bfloat16: bool = False) -> Array:
+        """The features alone."""
+        if self._vectors is None:
+            encoding = self._by_pytorch(observations, bfloat16).contiguous().numpy(force=True)
+        else:
+            encoding = self._vectors(observations)
+        return encoding if self._stack is None else Passes(bfloat16=bfloat16).stack(self._stack, encoding)[0]
+
+    def _with_backward(self, passes: Passes, observations: list[Array]) -> tuple[Array, Backward]:
         if self._vectors is not None:
-            values = self._vectors(observations)
-            if isinstance(self._network, Body):
-                return passes.stack(self._network.stack, values, to_inputs=False)
-            return values, chain()
+            return self._vectors(observations), chain()
         with torch.enable_grad():
             outputs = self._by_pytorch(observations, passes.bfloat16)
 
@@ -54,17 +74,9 @@ class Perception:
         features = np.array(outputs.numpy(force=True), order="C")
         return features, backward if outputs.requires_grad and self.learns else chain()
 
-    @torch.no_grad()
-    def forward(self, observations: list[Array], bfloat16: bool = False) -> Array:
-        """The features alone."""
-        if self._vectors is not None:
-            return self(Passes(bfloat16=bfloat16), observations)[0]
-        return self._by_pytorch(observations, bfloat16).contiguous().numpy(force=True)
-
     def _by_pytorch(self, observations: list[Array], bfloat16: bool) -> Tensor:
-        if (
-            not self._policy.body.is_builtin
-        ):  # A user's gets the rows, layout and precision that autograd would give.
+        # A user's module gets the rows, layout and precision that autograd would give it.
+        if not self._policy.body.is_builtin:
             return self._encode(self._policy.inputs([torch.tensor(each) for each in observations]))
         count, convolves = len(observations[0]), self._inputs.convolves
         if convolves and torch.is_grad_enabled() and count % _IMAGES_PADDED_TO:
