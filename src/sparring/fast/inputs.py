@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -103,24 +104,29 @@ class TensorInputs:
     """`Inputs` for encoders that PyTorch runs on the CPU. It follows the normalisers as they change.
 
     A byte image is scaled in one pass, and laid out with its channels last, for which convolutions are quickest.
+    But a user's module gets the layout that autograd would give it, and copies, which it may overwrite.
     """
 
     def __init__(self, policy: Policy) -> None:
         self._scalers = list(policy.inputs.scalers)
         self.convolves = convolves(policy)
+        self._is_users = not policy.body.is_builtin
         self._scales = [
-            _pixels if sensor.kind is SensorKind.IMAGE and sensor.dtype == "uint8" else _scaled
-            for sensor in policy.spec.sensors
+            _pixels
+            if each.kind is SensorKind.IMAGE and each.dtype == "uint8" and not self._is_users
+            else _scaled
+            for each in policy.spec.sensors
         ]
 
     def __call__(self, observations: list[Array]) -> list[Tensor]:
         sensors = zip(self._scales, self._scalers, observations, strict=True)
-        return [
-            scale(np.require(values, requirements=["C", "W"]), scaler) for scale, scaler, values in sensors
-        ]
+        prepare = partial(np.array, order="C") if self._is_users else partial(np.require, requirements="CW")
+        return [scale(prepare(values), scaler) for scale, scaler, values in sensors]
 
 
 def _scaled(values: Array, scaler: nn.Module) -> Tensor:
+    if type(scaler) is Normalizer and values.dtype == np.float32:
+        return torch.from_numpy(vector_scaler(scaler)(values))
     tensor = torch.from_numpy(values)
     return scaler(tensor / 255 if tensor.dtype == torch.uint8 else tensor)
 

@@ -75,15 +75,15 @@ class Perception:
         return features, backward if outputs.requires_grad and self.learns else chain()
 
     def _by_pytorch(self, observations: list[Array], bfloat16: bool) -> Tensor:
-        # A user's module gets the rows, layout and precision that autograd would give it.
-        if not self._policy.body.is_builtin:
-            return self._encode(self._policy.inputs([torch.tensor(each) for each in observations]))
-        count, convolves = len(observations[0]), self._inputs.convolves
-        if convolves and torch.is_grad_enabled() and count % _IMAGES_PADDED_TO:
+        # Only the built-in convolutions have their rows padded and their precision lowered.
+        if not (self._inputs.convolves and self._policy.body.is_builtin):
+            return self._encode(self._inputs(observations))
+        count = len(observations[0])
+        if torch.is_grad_enabled() and count % _IMAGES_PADDED_TO:
             rows = np.arange(count + -count % _IMAGES_PADDED_TO).clip(max=count - 1)
             observations = [each[rows] for each in observations]
         # It is a setting of this thread alone. No weight is used twice, so none is cached.
-        with torch.autocast("cpu", torch.bfloat16, bfloat16 and convolves, cache_enabled=False):
+        with torch.autocast("cpu", torch.bfloat16, bfloat16, cache_enabled=False):
             return self._encode(self._inputs(observations))[:count].float()
 
     def _encode(self, inputs: list[Tensor]) -> Tensor:
