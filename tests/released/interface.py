@@ -6,6 +6,7 @@ Each line is one fact that a user's program may rely on. So a change that only a
 import argparse
 import contextlib
 import dataclasses
+import enum
 import importlib.util
 import inspect
 import io
@@ -101,6 +102,8 @@ def _members(path, kind):
 
 def _name(path, value):
     yield f"name {path}"
+    if isinstance(value, enum.EnumType):  # Its signature is Python's own, and differs between versions.
+        return
     if inspect.isfunction(value) or inspect.ismethod(value) or isinstance(value, type):
         with contextlib.suppress(ValueError):  # An exception has no signature.
             for index, each in enumerate(inspect.signature(value).parameters.values()):
