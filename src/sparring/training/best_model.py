@@ -228,10 +228,9 @@ class BestModelTracker:
         stale = self._last and self._outlasted and performance.elo is None
         figures = "its episodes have grown too long for a mean" if stale else performance.describe()
         line = f"The best model of {name} is {path}, from step {checkpoint.step}: {figures}."
-        if stale:
-            line += " It is also the last. `sparring eval` scores it."
-        elif self._last:
-            line += " It is also the last, and those figures are from the episodes that led up to it."
+        if self._last:
+            lagging = "" if stale else ", and those figures are from the episodes that led up to it"
+            line += f" It is also the last{lagging}. `sparring eval` scores it."
         elif not best:
             line += (
                 " That was in an earlier lesson or game: too few episodes have ended since to judge another."
