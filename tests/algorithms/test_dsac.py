@@ -204,6 +204,29 @@ def test_only_novelty_finds_a_far_goal(score, monkeypatch, searches):
     assert (score(FarGoal, settings(4000, steps_per_update=4)) > 0.5) == searches
 
 
+class KeepStill(gymnasium.Env):
+    """It shows nothing, and pays once one of its four actions has been taken sixteen times in a row."""
+
+    observation_space, action_space = unit_box(1), gymnasium.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        self.streak = self.age = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.streak, self.age = (self.streak + 1) * (action == 2), self.age + 1
+        rests = self.streak == 16
+        return np.zeros(1, np.float32), float(rests), rests or self.age == 24, False, {}
+
+
+@pytest.mark.parametrize("holds", [True, False])
+def test_only_held_noise_finds_what_a_long_repetition_pays(score, monkeypatch, holds):
+    if not holds:
+        monkeypatch.setattr(dsac.DSAC, "holds_noise", lambda _: False)
+
+    assert (score(KeepStill, settings(3000, steps_per_update=4)) > 0.5) == holds
+
+
 @pytest.mark.parametrize(("scene", "steps", "pace"), [("choose", 4000, 2), ("camera", 1500, 4)])
 def test_unity_games_are_learned_over_grpc(score, tmp_path, scene, steps, pace):
     """`choose` has hybrid masked actions and agents that come and go; `camera` needs a PNG, entities and a goal."""

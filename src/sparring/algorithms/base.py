@@ -168,6 +168,10 @@ class Algorithm:
         """The behavior's reward signals. They are built at first use, after the subclass's networks."""
         return RewardStreams(self.settings.reward_signals, self.policy, self.rng)
 
+    def holds_noise(self) -> bool:
+        """Whether agents should now keep the random numbers behind their discrete choices for several decisions."""
+        return False
+
     def ready(self, table: Table) -> bool:
         """Whether to `learn` now: at `buffer_size` transitions, or 1,024 if there is no such hyperparameter."""
         return table.transitions >= getattr(self.hyperparameters, "buffer_size", Traits.rollout_steps)

@@ -237,6 +237,10 @@ class DSAC(OffPolicyAlgorithm):
         steps = max(hyper.steps_per_update, cost / (_LEARNING_SHARE * hyper.compute_ms))
         self.hyperparameters = hyper.model_copy(update={"steps_per_update": steps})
 
+    def holds_noise(self) -> bool:
+        """Not before the game has paid or ended a few times: a search for a key and its door needs many short tries."""
+        return bool(self.policy.spec.branches) and self.scale.finds >= _FINDS_SOUGHT
+
     def add_to_replay(self, experience: Experience, transitions: Array) -> Metrics:
         if isinstance(traces := self.policy.body.memory, Traces):
             traces.observe(*self._values_and_memory(experience, transitions))
@@ -391,9 +395,7 @@ class DSAC(OffPolicyAlgorithm):
     def _is_searching(self, step: int) -> bool:
         """Whether a goal may lie further away than the policy's own noise would ever carry it."""
         early = step < min(_SEARCH_STEPS, _SEARCH_PROGRESS * self.settings.max_steps)
-        return self.scale.terminations + self.scale.payments < _FINDS_SOUGHT and (
-            early or len(self.scale.rewards) < 2
-        )
+        return self.scale.finds < _FINDS_SOUGHT and (early or len(self.scale.rewards) < 2)
 
     def _with_novelty(self, sample: DSACSample[Array]) -> DSACSample[Array]:
         """Add a bonus for the row that each step leads to, unless the episode has ended there."""

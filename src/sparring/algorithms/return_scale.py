@@ -56,6 +56,11 @@ class ReturnScale(nn.Module):
         return max(_HEADROOM * self.largest_return, _LEAST_UNIT)
 
     @property
+    def finds(self) -> int:
+        """How often the game has paid, or ended by itself."""
+        return self.terminations + self.payments
+
+    @property
     def is_race(self) -> bool:
         """Whether the game only charges, and along the way, so that its point is to reach an ending cheaply."""
         return not self.payments and 0 < 2 * self.terminations < self.charges

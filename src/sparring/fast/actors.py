@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from sparring.algorithms.dsac import DSAC
 from sparring.experience.table import Decisions
@@ -21,6 +21,7 @@ from sparring.nets.custom import UserCode
 from sparring.nets.layers import MLP, Memory
 from sparring.nets.policy import ActionHeads, Policy
 from sparring.nets.shared import SharedPolicy
+from sparring.ops.distributions import ActionDistribution
 from sparring.steps import Actions, Array
 
 _MOST_WEIGHTS_TO_COPY = 2_000_000
@@ -36,7 +37,16 @@ class Actor(Protocol):
         """Decide for D agents, given their columns of `Steps` and their [D, M] memories."""
 
 
-def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> Actor:
+class PolicyActor(Actor, Protocol):
+    """An actor whose discrete choices can be steered."""
+
+    def __call__(
+        self, observations: list[Array], masks: Array, memory: Array, uniform: Array | None = None
+    ) -> Decisions:
+        """Any [D, branches] `uniform` numbers take the place of its own: each choice is that quantile of its branch."""
+
+
+def choose_actor(policy: Policy, deterministic: bool, rng: np.random.Generator) -> PolicyActor:
     """The fastest way to act with this policy. A small one acts on the CPU, wherever it learns."""
     on_cpu = next(policy.parameters()).is_cpu
     if (
@@ -98,7 +108,9 @@ class TorchActor:
         self.name = f"PyTorch on {self._device}"
 
     @torch.inference_mode()
-    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+    def __call__(
+        self, observations: list[Array], masks: Array, memory: Array, uniform: Array | None = None
+    ) -> Decisions:
         *sensors, allowed, before = (
             torch.asarray(column, device=self._device, copy=None if column.flags.writeable else True)
             for column in (*observations, masks, memory)
@@ -106,6 +118,10 @@ class TorchActor:
         with self._guard:
             distribution, after = self._policy(sensors, allowed, before)
         continuous, discrete = distribution.choose(self._deterministic)
+        if uniform is not None and not self._deterministic:
+            discrete = _quantiles(
+                distribution, torch.asarray(uniform, dtype=torch.float32, device=self._device)
+            )
         log_prob = distribution.log_prob(continuous, discrete)
         actions = Actions(distribution.for_game(continuous).numpy(force=True), discrete.numpy(force=True))
         return Decisions(actions, *(part.numpy(force=True) for part in (continuous, log_prob, after)))
@@ -130,7 +146,9 @@ class FusedActor:
         self._deterministic = deterministic
         self._rng = rng
 
-    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+    def __call__(
+        self, observations: list[Array], masks: Array, memory: Array, uniform: Array | None = None
+    ) -> Decisions:
         if self._head_weight.data_ptr() != self._address:
             self._view_weights()
         units = self._perceive(observations)
@@ -148,7 +166,7 @@ class FusedActor:
             spread = affine(units, *self._spread)
             continuous, for_game = choose_squashed(outputs, spread, self._noise(count), log_prob)
         if len(self._branches):
-            uniform = self._rng.random((count, len(self._branches)))
+            uniform = self._rng.random((count, len(self._branches))) if uniform is None else uniform
             masks = np.ascontiguousarray(masks)
             discrete = choose_discrete(outputs, masks, self._branches, uniform, self._deterministic, log_prob)
         return Decisions(Actions(for_game, discrete), continuous, log_prob, memory)
@@ -221,14 +239,27 @@ class CopyActor:
         self._actor = choose_actor(self._copy, deterministic, rng)
         self.name = f"{self._actor.name} on a copy"
 
-    def __call__(self, observations: list[Array], masks: Array, memory: Array) -> Decisions:
+    def __call__(
+        self, observations: list[Array], masks: Array, memory: Array, uniform: Array | None = None
+    ) -> Decisions:
         if (changes := self._count_changes()) != self._changes:
             self._copy.load_state_dict(self._policy.state_dict())
             self._changes = changes
-        return self._actor(observations, masks, memory)
+        return self._actor(observations, masks, memory, uniform)
 
     def _count_changes(self) -> int:
         return sum(tensor._version for tensor in self._watched)
+
+
+def _quantiles(distribution: ActionDistribution, uniform: Tensor) -> Tensor:
+    """[N, B] each branch's first choice whose cumulative probability reaches its share of the total, from [N, B]."""
+    choices = []
+    for branch, share in zip(distribution.branches, uniform.unbind(dim=1), strict=True):
+        cumulative = branch.logits.softmax(dim=1).cumsum(dim=1)
+        # Above 0 and within the total, so that it never falls on a forbidden choice at either end.
+        wanted = share.clamp(min=torch.finfo().tiny)[:, None] * cumulative[:, -1:]
+        choices.append((cumulative < wanted).sum(dim=1))
+    return torch.stack(choices, dim=1)
 
 
 def _views(layer: nn.Module) -> list[Array]:

@@ -58,7 +58,7 @@ class Collector:
         everyone = len(deciding) == len(steps)
         rows = slice(None) if everyone else deciding  # A slice copies nothing.
         memory = self._memory_of(arrivals, deciding)
-        decisions = self._actor([sensor[rows] for sensor in steps.observations], steps.masks[rows], memory)
+        decisions = self._decide(arrivals, rows, memory)
         if memory.size:
             self._memory[arrivals.slot[rows]] = decisions.memory
         if self.table is not None:
@@ -91,6 +91,10 @@ class Collector:
         if self.table is not None:
             self.table.load_state_dict(state["table"])
         self._memory = np.array(state["memory"])
+
+    def _decide(self, arrivals: Arrivals, rows: Array | slice, memory: Array) -> Decisions:
+        steps = arrivals.steps
+        return self._actor([sensor[rows] for sensor in steps.observations], steps.masks[rows], memory)
 
     def _memory_of(self, arrivals: Arrivals, deciding: Array) -> Array:
         """[D, M] memories of the deciding agents: zeros at birth."""

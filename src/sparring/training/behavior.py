@@ -85,6 +85,10 @@ class BehaviorTrainer:
         """Whether it will learn no more. It is still `training` then, until it has been saved."""
         return not self.training or self._stopped_early or self.step > self.settings.max_steps
 
+    def holds_noise(self) -> bool:
+        """Whether its agents should keep their random numbers for several decisions, which only serves learning."""
+        return self.training and self.algorithm.holds_noise()
+
     def learn_from(self, source: ExperienceSource) -> None:
         """Name the source of the experience for `learn`. It is told to stop recording when training ends."""
         self._source = source

@@ -7,6 +7,7 @@ from sparring.checkpoints.exact_resume import ExactResume, log_new_episodes
 from sparring.checkpoints.lineups import Lineup
 from sparring.engines.base import Engine, Env, can_save, is_remote
 from sparring.play.collector import Collector
+from sparring.play.held_noise import HeldNoiseCollector
 from sparring.play.player import Player
 from sparring.play.quarantine import Quarantined
 from sparring.steps import Actions, Steps
@@ -118,8 +119,9 @@ class LocalDriver:
         self._add_collector(self._trainer.add_behavior(name, spec, alone=alone, seen=seen))
 
     def _add_collector(self, behavior: BehaviorTrainer) -> None:
-        policy = behavior.policy
-        collector = Collector(policy.spec, behavior.actor, policy.memory_size, record=behavior.training)
+        collector = HeldNoiseCollector(
+            behavior.policy, behavior.actor, behavior.rng, behavior.holds_noise, record=behavior.training
+        )
         self._collectors[behavior.name] = collector
         behavior.learn_from(collector)
 
