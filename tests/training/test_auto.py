@@ -156,13 +156,14 @@ def test_group_rewards_bring_poca_also_after_a_resume_before_they_were_looked_fo
     assert saved("again").settings.trainer_type == "poca"
 
 
-def test_a_stop_and_a_resume_change_nothing_and_the_stored_file_repeats_the_run():
+@pytest.mark.parametrize(("game", "first_part"), [("builtin:3DBall", 600), ("builtin:Basic", 1200)])
+def test_a_stop_and_a_resume_change_nothing_and_the_stored_file_repeats_the_run(game, first_part):
     def stop(summary):
         summary.stop()
 
-    train("builtin:3DBall", 1500, run_id="straight")
-    train("builtin:3DBall", 1500, {"summary_freq": 600}, callbacks=[stop])
-    assert saved().step < 1000
+    train(game, 1500, run_id="straight")
+    train(game, 1500, {"summary_freq": first_part}, callbacks=[stop])
+    assert saved().step < first_part + 200
     assert main(["train", "--resume"]) == 0
     assert main(["train", "results/straight/configuration.yaml", "--run-id", "again"]) == 0
 
