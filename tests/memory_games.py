@@ -67,3 +67,19 @@ class Tightrope(gymnasium.Env):
         fell, timed_out = self.age == self.falls_at, self.age == 12
         ending = (fell, timed_out) if self.says_truncated else (fell or timed_out, False)
         return self.np_random.random(2, np.float32), -1.0 if fell else 0.1, *ending, {}
+
+
+class Errand(gymnasium.Env):
+    """It ends by chance, and pays more the sooner that is. It shows only where the agent happens to stand."""
+
+    observation_space, action_space = Box(0, 1, (2,)), Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.age = 0
+        return self.np_random.random(2, np.float32), {}
+
+    def step(self, action):
+        self.age += 1
+        done = self.np_random.random() < 0.05 or self.age == 20
+        return self.np_random.random(2, np.float32), done * (1 - self.age / 25), done, False, {}

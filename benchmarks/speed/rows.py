@@ -76,7 +76,7 @@ def probes(tools: Tools) -> dict[str, dict[str, Contender]]:
 
 def paced(tools: Tools) -> dict[str, dict[str, Contender]]:
     """The scenes that have a reward target, at a real game's pace. Each run is cut short, with its schedules intact."""
-    minutes = {"ball": 0.6, "crowd": 1.5, "recall": 0.3, "grid": 0.7}
+    minutes = {"ball": 0.8, "crowd": 1.5, "recall": 0.3, "grid": 0.7}
     rows: dict[str, dict[str, Contender]] = {}
     for name, limit in minutes.items():
         scene = Scene(name, tools.standin, delay_ms=REAL_PACE_MS)

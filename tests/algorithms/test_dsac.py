@@ -113,6 +113,19 @@ def test_a_race_is_a_game_that_charges_along_the_way_and_never_pays(usual, last,
     assert scale.is_race == is_race
 
 
+def test_noise_is_held_only_while_the_game_keeps_paying():
+    algorithm, table = built(), episodes(SPEC, 0, count=1, length=6)
+    table.ending[-1] = TRUNCATED
+
+    def holds_after(tables, reward):
+        for _ in range(tables):
+            algorithm.scale.observe(table, np.array([0, 0, 0, 0, reward], float))
+        return algorithm.holds_noise()
+
+    stages = [(9, 1), (1, 1), (199, 0), (1, 0), (1, 1)]
+    assert [holds_after(*stage) for stage in stages] == [False, True, True, False, True]
+
+
 def test_the_traces_at_a_time_limit_are_those_that_the_agent_would_have_had():
     algorithm = built(network_settings={"memory": {}})
     traces = algorithm.policy.body.memory

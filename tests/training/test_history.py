@@ -12,7 +12,7 @@ from sparring.play.collector import Collector
 from sparring.play.player import Player
 from sparring.tools.doctor.play import RANDOM
 from sparring.training.history import dependence_on_history
-from tests.memory_games import Cue, Drift, Tightrope
+from tests.memory_games import Cue, Drift, Errand, Tightrope
 
 
 def played_at_random(game, steps=1000):
@@ -54,6 +54,7 @@ def test_what_a_game_hides_is_found_where_it_was_shown(game, source):
         lambda: Drift(shows_speed=True),
         lambda: Tightrope(says_truncated=True),  # The past foretells the last reward, but only by its length.
         lambda: Tightrope(says_truncated=False),
+        Errand,  # Likewise where a quicker episode pays more.
         "gym:Pendulum-v1",  # Its last change predicts the next far better than a linear model of the present does.
         "builtin:3DBall",
     ],

@@ -75,6 +75,7 @@ _NOVELTY_WEIGHT = 0.02  # in the critics' unit
 _FINDS_SOUGHT, _SEARCH_STEPS, _SEARCH_PROGRESS = 10, 25_000, 1 / 3
 # The first way to an ending is seldom the cheapest, so in a race novelty pays for this share of the run.
 _RACE_PROGRESS = 0.6
+_LONGEST_DROUGHT = 1000  # steps without a payment or an ending, for which noise is still held
 _LOG_ALPHA_RANGE = math.log(1e-8), 0.0
 
 
@@ -238,8 +239,9 @@ class DSAC(OffPolicyAlgorithm):
         self.hyperparameters = hyper.model_copy(update={"steps_per_update": steps})
 
     def holds_noise(self) -> bool:
-        """Not before the game has paid or ended a few times: a search for a key and its door needs many short tries."""
-        return bool(self.policy.spec.branches) and self.scale.finds >= _FINDS_SOUGHT
+        """Only while the game keeps paying or ending: a search for a key and its door needs many short tries."""
+        finding = self.scale.finds >= _FINDS_SOUGHT and self.scale.steps_without_find < _LONGEST_DROUGHT
+        return finding and bool(self.policy.spec.branches)
 
     def add_to_replay(self, experience: Experience, transitions: Array) -> Metrics:
         if isinstance(traces := self.policy.body.memory, Traces):
@@ -374,11 +376,13 @@ class DSAC(OffPolicyAlgorithm):
         return loss, ActorReport(loss.item(), *entropies.tolist())
 
     def rollout_state(self) -> State:
-        return super().rollout_state() | {"returns": self.scale.running_returns.state_dict()}
+        returns, drought = self.scale.running_returns.state_dict(), self.scale.steps_without_find
+        return super().rollout_state() | {"returns": returns, "steps_without_find": drought}
 
     def load_rollout_state(self, state: State) -> None:
         super().load_rollout_state(state)
         self.scale.running_returns.load_state_dict(state["returns"])
+        self.scale.steps_without_find = state.get("steps_without_find", 0)  # Older checkpoints lack it.
 
     def _learning_rate(self, progress: float) -> float:
         quick: float = _QUICK_UPDATES_AN_INPUT * max(self.policy.body.state_width, _FEWEST_INPUTS)

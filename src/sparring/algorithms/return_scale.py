@@ -36,6 +36,7 @@ class ReturnScale(nn.Module):
         self.time_limit, self.largest_return = 0, 0.0  # 0 until an episode has reached a limit
         self.terminations = 0  # episodes that have ended by themselves
         self.payments = self.charges = 0  # rewards above 0, and below
+        self.steps_without_find = 0  # since the last payment or termination
         self.longest_episode = 0  # in steps, be it still under way
         self.rewards: list[float] = []  # two different ones, once there have been two
         self.running_returns = Carryover()  # of the episodes under way
@@ -77,8 +78,10 @@ class ReturnScale(nn.Module):
         waiting = table.open_rows()
         self.running_returns.keep(table, table.agent[waiting].tolist(), [running[row] for row in waiting])
         self.largest_return = max(self.largest_return, *map(abs, running))
+        finds = self.finds
         self.terminations += int((table.ending == TERMINATED).sum())
         self.payments += int((rewards > 0).sum())
+        self.steps_without_find = 0 if self.finds > finds else self.steps_without_find + len(rewards)
         self.charges += int((rewards < 0).sum())
         self.longest_episode = int(table.age.max(initial=self.longest_episode))
         if len(self.rewards) < 2:

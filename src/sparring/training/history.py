@@ -167,6 +167,9 @@ def _of_reward(sample: _Sample, target: str) -> Iterator[Dependence]:
     # So many rows in effect hold the variance. A few could be predicted by luck.
     if not reward.size or len(reward) / np.mean(reward**4) < _FEWEST_ROWS:
         return
+    # A reward for being quick follows the episode's length, which the past also tells. No action depends on that.
+    age = _standardized(played.age[after, None].astype(np.float64))
+    reward = reward - age @ (age.T @ reward) / len(reward)
     # A reward is mostly for what has come of an action, so that counts as the present too.
     outcome = sample.lives.observations(after) - sample.now
     # So does a time limit. The past foretells it, by its mere length, but no action depends on that.
