@@ -41,7 +41,7 @@ ABLATION_STEPS = {
     "Pendulum": 3000,
     "HalfCheetah": 20_000,
     "DoorKey": 8000,
-    "Breakout": 50_000,
+    "LunarLander": 100_000,
     "RepeatFirst": 8000,
     "SimpleSpread": 30_000,
     "GridWorld": 15_000,
@@ -68,7 +68,7 @@ ABLATIONS = {
         {"algorithms.return_scale:_LEAST_DISCOUNT": 1.0}, ("SimpleSpread", "Pendulum")
     ),
     "no-novelty": Ablation({"algorithms.dsac:_NOVELTY_WEIGHT": 0.0}, ("Acrobot", "DoorKey")),
-    "fresh-noise": Ablation({"algorithms.dsac:DSAC.holds_noise": lambda _: False}, ("Breakout",)),
+    "fresh-noise": Ablation({"algorithms.dsac:DSAC.holds_noise": lambda _: False}, ("LunarLander",)),
     "group-replay": Ablation({"training.auto:_MOST_STEPS_AN_UPDATE": 0.25}, ("SimpleSpread",)),
     "no-race": Ablation({"algorithms.dsac:_RACE_PROGRESS": 0.0}, ("MountainCar",)),
     "narrow-start": Ablation({"algorithms.dsac:_OPENING_STEPS": 1}, ("HalfCheetah",)),
